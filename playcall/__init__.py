@@ -1,0 +1,1 @@
+"""Run playbooks: state machines that direct AI coding agents."""

@@ -1,0 +1,1 @@
+"""Adapters for real agents, with the approvals, usage and redaction that they share."""

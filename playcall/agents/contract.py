@@ -1,0 +1,122 @@
+"""What every adapter takes and gives, whether it plays a role or is being evaluated."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Literal, Protocol, TypeAlias
+
+import attrs
+
+from playcall.ports.results import CallStatus
+
+ItemKind: TypeAlias = Literal[
+    "message", "reasoning", "tool_call", "command", "file_change", "approval", "plan", "notice"
+]
+
+
+@attrs.frozen
+class Tool:
+    server: str | None = None
+    name: str | None = None
+
+
+@attrs.frozen
+class Command:
+    text: str | None = None
+    cwd: str | None = None
+    exit_code: int | None = None
+    output_tail: str | None = None
+
+
+@attrs.frozen
+class Item:
+    """One thing that an agent did. A ``started`` item is later ``completed`` under the same id.
+
+    Its text is whole and unredacted: whoever stores it redacts first and shortens afterwards.
+    """
+
+    id: str
+    kind: ItemKind
+    lifecycle: Literal["started", "completed"]
+    title: str
+    status: str | None = None
+    text: str | None = None
+    tool: Tool | None = None
+    command: Command | None = None
+
+
+@attrs.frozen
+class Usage:
+    """What one call used. ``None`` is unknown, which is not zero.
+
+    Both cache figures are parts of ``input``, and ``cost_usd`` is only what the vendor reported.
+    """
+
+    input: int | None = None
+    output: int | None = None
+    cached_input: int | None = None
+    cache_write_input: int | None = None
+    cost_usd: float | None = None
+    model: str | None = None
+
+
+@attrs.frozen
+class ApprovalRequest:
+    """An agent asks leave to use a tool: ``bash``, ``read``, ``write``, ``mcp__a__b``, ..."""
+
+    id: str
+    tool: str
+    subject: str
+
+
+@attrs.frozen
+class Decision:
+    decision: Literal["accept", "decline"]
+    reason: str
+
+
+Approver: TypeAlias = Callable[[ApprovalRequest], Awaitable[Decision]]
+
+
+@attrs.frozen(kw_only=True)
+class Turn:
+    """One prompt for an agent, and where its progress and questions go."""
+
+    prompt: str
+    cwd: Path
+    resume: str | None = None
+    tools: bool = True
+    images: tuple[bytes, ...] = ()
+    """PNG pictures that go with the prompt."""
+    on_item: Callable[[Item], Awaitable[None]] | None = None
+    on_usage: Callable[[Usage], Awaitable[None]] | None = None
+    """Takes the turn's running total, so that a turn which is cancelled is still accounted for."""
+    approve: Approver | None = None
+    """Answers what the agent's ``permissions`` leave open. Without it, that is declined."""
+    ask_always: bool = False
+    """Put each request that the agent can raise to ``approve``, granting nothing by default."""
+
+
+@attrs.frozen
+class Reply:
+    """How a turn ended. ``error`` names the cause and, where there is one, the fix."""
+
+    status: CallStatus
+    text: str | None = None
+    resume_token: str | None = None
+    usage: Usage = Usage()
+    error: str | None = None
+    rate_limited: bool = False
+    retry_after: float | None = None
+    """Seconds until a rate or usage limit resets, if the vendor said."""
+
+
+class Agent(Protocol):
+    @property
+    def conversational(self) -> bool:
+        """Whether a resume token brings back the earlier turns."""
+
+    async def run(self, turn: Turn) -> Reply:
+        """Work on one turn. A failure of the agent is a reply, not an exception.
+
+        However this ends, cancellation included, no process that it started is left.
+        """

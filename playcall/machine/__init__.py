@@ -1,0 +1,1 @@
+"""A playbook as immutable data, its loader and checks, and a pure transition function."""

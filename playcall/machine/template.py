@@ -1,0 +1,84 @@
+"""Text with ``{{ dotted.name }}`` placeholders. Everything else in it is left alone."""
+
+import functools
+import json
+import re
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
+
+from playcall.ports.wire import Json
+
+Name: TypeAlias = tuple[str, ...]
+
+_MARKUP = re.compile(r"\\\{\{|\{\{[ \t]*+([^\W\d][\w-]*+(?:\.[\w-]++)*+)[ \t]*+\}\}")
+
+
+class Template(NamedTuple):
+    head: str
+    rest: tuple[tuple[Name, str], ...]
+    """Each placeholder, with the text that follows it."""
+
+    @property
+    def names(self) -> list[Name]:
+        return [name for name, _ in self.rest]
+
+
+@functools.lru_cache(maxsize=16384)
+def parse(source: str) -> Template:
+    texts: list[list[str]] = [[]]
+    names: list[Name] = []
+    end = 0
+    for match in _MARKUP.finditer(source):
+        texts[-1].append(source[end : match.start()])
+        end = match.end()
+        if match[1] is None:
+            texts[-1].append("{{")
+        else:
+            names.append(tuple(match[1].split(".")))
+            texts.append([])
+    texts[-1].append(source[end:])
+    head, *tails = map("".join, texts)
+    return Template(head, tuple(zip(names, tails, strict=True)))
+
+
+def look_up(name: Name, scope: Mapping[str, Json]) -> Json:
+    """Follow a dotted name through objects and lists. What is not set yet is empty text."""
+    value: Json = scope
+    for part in name:
+        if isinstance(value, dict):
+            value = value.get(part, "")
+        elif isinstance(value, list) and part.isdecimal() and int(part) < len(value):
+            value = value[int(part)]
+        else:
+            return ""
+    return value
+
+
+def as_text(value: Json) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
+
+
+def render(source: str, scope: Mapping[str, Json]) -> str:
+    """Fill the placeholders in one pass, so that text which a value brings stays text."""
+    head, rest = parse(source)
+    parts = [head]
+    for name, text in rest:
+        parts += as_text(look_up(name, scope)), text
+    return "".join(parts)
+
+
+def render_value(source: Json, scope: Mapping[str, Json]) -> Json:
+    """Render each string in a JSON value. A lone placeholder keeps its value's type."""
+    if isinstance(source, dict):
+        return {key: render_value(item, scope) for key, item in source.items()}
+    if isinstance(source, list):
+        return [render_value(item, scope) for item in source]
+    if not isinstance(source, str):
+        return source
+    match parse(source):
+        case ("", [(name, "")]):
+            return look_up(name, scope)
+        case _:
+            return render(source, scope)

@@ -1,0 +1,77 @@
+"""The errors that a session raises or reports."""
+
+
+class PlaycallError(Exception):
+    """The base of playcall's errors. The message is written for a person to read."""
+
+
+class Aborted(PlaycallError):
+    """The reason of an abort that was given no exception of its own."""
+
+
+class SessionStateError(PlaycallError):
+    """The session cannot do this now: it is busy, closed, or waits for something else."""
+
+
+class NotJsonError(PlaycallError, ValueError):
+    """A value that JSON cannot hold was handed over. The message gives its path."""
+
+
+class SnapshotError(PlaycallError):
+    """A snapshot is damaged, or does not belong to this playbook."""
+
+
+class StoreError(PlaycallError):
+    """The store cannot be read or written."""
+
+
+class WorkflowError(PlaycallError):
+    """A step's work failed. A boundary reports this in its result and never raises it."""
+
+
+class SpawnError(WorkflowError):
+    """A program could not be started."""
+
+
+class StepTimeout(WorkflowError):
+    """A step ran past its state's ``timeout``."""
+
+
+class VisitLimit(WorkflowError):
+    """A state was entered more than ``max_visits`` times."""
+
+
+class ControlError(PlaycallError):
+    """The machinery around a step broke. A boundary raises this once it has settled."""
+
+
+class PortError(ControlError):
+    """A port is missing, or answered with something outside its contract."""
+
+
+class TeardownError(ControlError):
+    """Processes were signalled, but their end could not be confirmed."""
+
+
+class EmissionTimeout(ControlError):
+    """A sink or the store was still blocked long after an abort."""
+
+
+class AdjudicationError(ControlError):
+    """The judge gave no usable verdict, even when asked again."""
+
+
+class NoVerdict(AdjudicationError):
+    """The judge's reply holds no JSON object."""
+
+
+class UnknownGuard(AdjudicationError):
+    """The judge chose an outcome that the state does not declare."""
+
+
+class MissingField(AdjudicationError):
+    """The judge left out a field that the chosen outcome requires."""
+
+
+class RefusedField(AdjudicationError):
+    """The judge wrote a field that only the runtime may fill."""

@@ -1,0 +1,110 @@
+"""What a host's ports answer. Each checks its own shape when it is built."""
+
+from typing import Any, Literal, Self, TypeAlias
+
+import attrs
+
+from playcall.ports.errors import PortError
+from playcall.ports.values import ErrorInfo, Identity, RunResult, StateDescriptor
+from playcall.ports.wire import Json, checked_text, detach
+
+CallStatus: TypeAlias = Literal["ok", "aborted", "error"]
+
+
+def _check(result: Any, *texts: str) -> None:
+    if result.status not in ("ok", "aborted", "error"):
+        raise PortError(f"a result's status is ok, aborted or error, not {result.status!r}")
+    for name in texts:
+        if (text := getattr(result, name)) is not None:
+            checked_text(text, name)
+
+
+@attrs.frozen
+class PlayerResult:
+    """A player's answer. ``resume_token`` names the conversation for the next call."""
+
+    status: CallStatus
+    final_text: str | None = None
+    resume_token: str | None = None
+    error: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        _check(self, "final_text", "resume_token", "error")
+
+
+@attrs.frozen
+class CaptainResult:
+    status: CallStatus
+    final_text: str | None = None
+    error: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        _check(self, "final_text", "error")
+
+
+def _detached_output(output: Json) -> Json:
+    return detach(output, "output")
+
+
+@attrs.frozen
+class PlaybookResult:
+    """How a nested playbook ended."""
+
+    status: CallStatus
+    playbook_id: str
+    child_session_id: str
+    state: StateDescriptor | None = attrs.field(
+        default=None, validator=attrs.validators.instance_of((StateDescriptor, type(None)))
+    )
+    output: Json = attrs.field(default=None, converter=_detached_output)
+    error: ErrorInfo | None = attrs.field(
+        default=None, validator=attrs.validators.instance_of((ErrorInfo, type(None)))
+    )
+
+    def __attrs_post_init__(self) -> None:
+        _check(self)
+        checked_text(self.child_session_id, "child_session_id")
+
+    @classmethod
+    def of(cls, child: Identity, run: RunResult) -> Self:
+        """Report a child's last run to its caller. Only a ``success`` final is ``ok``."""
+        status: CallStatus = (
+            "ok" if run.success else "aborted" if run.outcome == "aborted" else "error"
+        )
+        error = run.error
+        if run.success is False:
+            ending = run.state_description or f"{child.playbook_id} ended in failure."
+            error = ErrorInfo("WorkflowError", ending)
+        return cls(status, child.playbook_id, child.session_id, run.state, run.output, error)
+
+
+@attrs.frozen
+class Settled:
+    """The nested playbook ran to its end within the call."""
+
+    result: PlaybookResult
+
+
+@attrs.frozen
+class Suspended:
+    """The nested playbook is parked. Its result comes through ``resume_playbook_call``."""
+
+    child_session_id: str
+
+
+@attrs.frozen
+class ScriptRequest:
+    """A script state's command. ``env`` is added to the host's own environment."""
+
+    state_id: str
+    command: str
+    cwd: str
+    env: dict[str, str]
+
+
+@attrs.frozen
+class ScriptResult:
+    """A script's exit status, and the tail of its stdout and stderr together."""
+
+    exit_status: int
+    output: str = ""

@@ -1,0 +1,85 @@
+"""JSON values, and the camelCase wire form of the public ones."""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import attrs
+
+from playcall.ports.errors import NotJsonError
+
+Json: TypeAlias = Any
+JsonObject: TypeAlias = dict[str, Json]
+
+MAX_DEPTH = 100
+
+
+@functools.cache
+def camel_case(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.capitalize() for word in rest)
+
+
+def to_json(value: object) -> Json:
+    """Return the wire form of a public value, as new plain dicts and lists.
+
+    Attribute names become camelCase, and attributes that are ``None`` are left out.
+    """
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, Mapping):
+        return {key: to_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_json(item) for item in value]
+    if attrs.has(kind := type(value)):
+        return {
+            camel_case(field.name): to_json(member)
+            for field in attrs.fields(kind)
+            if (member := getattr(value, field.name)) is not None
+        }
+    raise NotJsonError(f"a {kind.__name__} has no JSON form")
+
+
+def detach(value: object, path: str) -> Json:
+    """Return a deep copy of a value that would survive a trip through JSON unchanged.
+
+    Raises:
+        NotJsonError: It would not. The message names the member, starting from ``path``.
+    """
+    return _detach(value, path, MAX_DEPTH)
+
+
+def _detach(value: Any, path: str, room: int) -> Json:
+    # Exact types only: a tuple, an enum or a dict subclass would come back as something else.
+    kind = type(value)
+    if kind is str:
+        return checked_text(value, path)
+    if value is None or kind is bool:
+        return value
+    if kind is int or kind is float:
+        if not -math.inf < value < math.inf or (kind is int and value.bit_length() > 1024):
+            raise NotJsonError(f"{path} is not a finite number that JSON can hold")
+        return value
+    if kind is not list and kind is not dict:
+        raise NotJsonError(f"{path} is a {kind.__name__}, which JSON cannot hold")
+    if not room:
+        raise NotJsonError(f"{path} contains itself or is nested over {MAX_DEPTH} levels deep")
+    if kind is list:
+        return [_detach(item, f"{path}[{index}]", room - 1) for index, item in enumerate(value)]
+    return {
+        checked_text(key, f"the key {key!r} of {path}"): _detach(item, f"{path}.{key}", room - 1)
+        for key, item in value.items()
+    }
+
+
+def checked_text(value: object, path: str) -> str:
+    """Return ``value`` if it is a string that UTF-8 can encode, else raise NotJsonError."""
+    if not isinstance(value, str):
+        raise NotJsonError(f"{path} must be a string, not {type(value).__name__}")
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            raise NotJsonError(f"{path} is not valid Unicode at offset {error.start}") from None
+    return value

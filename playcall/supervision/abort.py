@@ -1,0 +1,40 @@
+"""A request to stop, with a reason."""
+
+import trio
+
+from playcall.ports.errors import Aborted
+
+
+class Abort:
+    """Cancels the work that it was passed to. It can be shared, and stays aborted for good."""
+
+    __slots__ = ("_reason", "_scopes")
+
+    def __init__(self) -> None:
+        self._reason: BaseException | None = None
+        self._scopes: set[trio.CancelScope] = set()
+
+    @property
+    def aborted(self) -> bool:
+        return self._reason is not None
+
+    @property
+    def reason(self) -> BaseException | None:
+        """The first reason given, or ``None`` before the abort."""
+        return self._reason
+
+    def abort(self, reason: BaseException | str = "aborted") -> None:
+        """Abort, from any task. Text becomes the message of an ``Aborted`` error."""
+        if self._reason is None:
+            self._reason = reason if isinstance(reason, BaseException) else Aborted(reason)
+            for scope in self._scopes:
+                scope.cancel()
+
+    def attach(self, scope: trio.CancelScope) -> None:
+        """Have the abort cancel ``scope``: at once, if it has happened."""
+        self._scopes.add(scope)
+        if self._reason is not None:
+            scope.cancel()
+
+    def detach(self, scope: trio.CancelScope) -> None:
+        self._scopes.discard(scope)

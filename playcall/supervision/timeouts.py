@@ -1,0 +1,59 @@
+"""A timeout whose clock the code inside it can stop."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+import attrs
+import trio
+
+from playcall.ports.errors import StepTimeout
+
+
+@attrs.define
+class _Timer:
+    scope: trio.CancelScope
+    left: float = 0.0
+    pauses: int = 0
+
+    def pause(self) -> None:
+        if not self.pauses:
+            self.left = self.scope.deadline - trio.current_time()
+            self.scope.deadline = math.inf
+        self.pauses += 1
+
+    def resume(self) -> None:
+        self.pauses -= 1
+        if not self.pauses:
+            self.scope.deadline = trio.current_time() + self.left
+
+
+# The pause is asked for on the far side of a port, whose signature has no place for a timer.
+_timers: ContextVar[tuple[_Timer, ...]] = ContextVar("timers", default=())
+
+
+@contextlib.contextmanager
+def step_timeout(seconds: float) -> Iterator[None]:
+    """Cancel the block after ``seconds`` and raise StepTimeout, even if it then ends well."""
+    with trio.move_on_after(seconds) as scope:
+        token = _timers.set((*_timers.get(), _Timer(scope)))
+        try:
+            yield
+        finally:
+            _timers.reset(token)
+    if scope.cancel_called:
+        raise StepTimeout(f"timed out after {seconds:g} s")
+
+
+@contextlib.contextmanager
+def timeout_paused() -> Iterator[None]:
+    """Stop the clock of each enclosing step's timeout, for a wait that is not the step's work."""
+    timers = _timers.get()
+    for timer in timers:
+        timer.pause()
+    try:
+        yield
+    finally:
+        for timer in timers:
+            timer.resume()
