@@ -1,0 +1,98 @@
+"""What the adapters share: a turn's account of itself, and the ways in which it can fail."""
+
+import abc
+import re
+
+import attrs
+
+from playcall.agents.contract import Item, ItemKind, Reply, Turn, Usage
+from playcall.agents.spec import AgentSpec
+from playcall.ports.errors import SpawnError
+
+TITLE_LENGTH = 120
+
+
+class Failure(Exception):
+    """Ends a turn with an ``error`` reply. It never leaves the adapter."""
+
+    def __init__(
+        self, message: str, *, rate_limited: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.rate_limited = rate_limited
+        self.retry_after = retry_after
+
+
+@attrs.define
+class Progress:
+    """What a turn has come to so far. A reply carries this whether or not the turn ends well."""
+
+    turn: Turn
+    usage: Usage
+    token: str | None = None
+    _notes: int = 0
+
+    async def emit(self, item: Item) -> None:
+        if self.turn.on_item:
+            await self.turn.on_item(item)
+
+    async def note(self, kind: ItemKind, text: str, *, status: str | None = None) -> None:
+        """Emit a finished item that the agent gave no id."""
+        self._notes += 1
+        name = f"{kind}-{self._notes}"
+        await self.emit(Item(name, kind, "completed", kind.capitalize(), status, text))
+
+    async def used(self, total: Usage) -> None:
+        self.usage = total if total.model else attrs.evolve(total, model=self.usage.model)
+        if self.turn.on_usage:
+            await self.turn.on_usage(self.usage)
+
+    def runs_on(self, model: str) -> None:
+        self.usage = attrs.evolve(self.usage, model=model)
+
+
+class Adapter(abc.ABC):
+    conversational = True
+
+    def __init__(self, spec: AgentSpec) -> None:
+        self.spec = spec
+
+    async def run(self, turn: Turn) -> Reply:
+        progress = Progress(turn, Usage(model=self.spec.model))
+        try:
+            text = await self.work(progress)
+        except SpawnError as error:
+            failure = Failure(str(error))
+        except Failure as error:
+            failure = error
+        else:
+            return Reply("ok", text, progress.token, progress.usage)
+        return Reply(
+            "error",
+            resume_token=progress.token,
+            usage=progress.usage,
+            error=valid_text(str(failure)),
+            rate_limited=failure.rate_limited,
+            retry_after=failure.retry_after,
+        )
+
+    @abc.abstractmethod
+    async def work(self, progress: Progress) -> str:
+        """Return the agent's answer to ``progress.turn``, or raise Failure."""
+
+    def instructed(self, prompt: str) -> str:
+        """The prompt for an agent that has no separate place for its instruction."""
+        return f"{self.spec.instruction}\n\n{prompt}" if self.spec.instruction else prompt
+
+
+def title(text: str) -> str:
+    """The start of ``text`` on one line, in whole words, so that no secret is cut in two."""
+    words = text.split(maxsplit=TITLE_LENGTH)
+    if len(line := " ".join(words)) <= TITLE_LENGTH:
+        return line
+    return line[:TITLE_LENGTH].rpartition(" ")[0] + "…"
+
+
+def valid_text(text: str) -> str:
+    """Replace the lone surrogates that JSON can spell and UTF-8 cannot."""
+    return re.sub("[\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text)

@@ -1,0 +1,194 @@
+"""What calls cost. A vendor's charge, our estimate and the unknown are never mixed up."""
+
+import datetime
+import functools
+from collections.abc import Mapping
+from typing import Literal, Self, TypeAlias
+
+import attrs
+from attrs.validators import ge, optional
+
+from playcall.agents.contract import Usage
+from playcall.ports.wire import JsonObject, to_json
+
+ESTIMATE_SCHEMA = "humanish.actor-estimated-cost.v1"
+
+
+@attrs.frozen(kw_only=True)
+class Rate:
+    """A model's prices. Cached tokens with no price of their own cost as much as other input."""
+
+    input_usd_per_token: float = attrs.field(validator=ge(0))
+    output_usd_per_token: float = attrs.field(validator=ge(0))
+    cached_input_usd_per_token: float | None = attrs.field(default=None, validator=optional(ge(0)))
+    cache_write_usd_per_token: float | None = attrs.field(default=None, validator=optional(ge(0)))
+    as_of: str
+    source: str
+    placeholder: bool | None = None
+
+
+Rates: TypeAlias = Mapping[str, Rate]
+"""An operator's own prices by model id, in any letter case. They override the price library."""
+
+
+@attrs.frozen
+class Breakdown:
+    input_usd: float
+    output_usd: float
+    input_tokens: int
+    output_tokens: int
+    cached_input_tokens: int | None = None
+    cache_write_input_tokens: int | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Estimate:
+    """An amount with the date and source of its rate, or else the ``reason`` for having none."""
+
+    estimated_cost_usd: float | None = None
+    rates_as_of: str | None = None
+    reason: Literal["no_token_usage", "no_rate_for_model", "account_billing_unknown"] | None = None
+    source: str | None = None
+    model_id: str | None = None
+    placeholder: bool | None = None
+    breakdown: Breakdown | None = None
+
+    def to_json(self) -> JsonObject:
+        """The wire form, in which an unknown amount and date are explicit nulls."""
+        known: JsonObject = to_json(self)
+        return {"schema": ESTIMATE_SCHEMA, "estimatedCostUsd": None, "ratesAsOf": None, **known}
+
+
+@attrs.frozen
+class Spend:
+    """A total over calls; add two with ``+``. Each call is charged, estimated or unpriced."""
+
+    calls: int = 0
+    input: int = 0
+    output: int = 0
+    cached_input: int = 0
+    cache_write_input: int = 0
+    charged_usd: float = 0.0
+    estimated_usd: float = 0.0
+    uncounted_calls: int = 0
+    """Calls whose tokens are unknown. With any, the token figures are lower bounds."""
+    unpriced_calls: int = 0
+    """Calls whose cost is unknown. With any, ``usd`` is a lower bound."""
+
+    @classmethod
+    def of(cls, usage: Usage, rates: Rates | None = None) -> Self:
+        """Account for one call, estimating its cost only if the vendor reported none."""
+        guess = estimate(usage, rates).estimated_cost_usd if usage.cost_usd is None else None
+        return cls(
+            1,
+            usage.input or 0,
+            usage.output or 0,
+            usage.cached_input or 0,
+            usage.cache_write_input or 0,
+            usage.cost_usd or 0.0,
+            guess or 0.0,
+            int(usage.input is None or usage.output is None),
+            int(usage.cost_usd is None and guess is None),
+        )
+
+    @property
+    def usd(self) -> float:
+        """All that is known to be spent: the figure to hold against a cap."""
+        return self.charged_usd + self.estimated_usd
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*[getattr(self, name) + getattr(other, name) for name in _SUMMED])
+
+    def __str__(self) -> str:
+        amounts = [
+            f"${amount:,.{2 if amount >= 0.1 else 4}f} {kind}"
+            for amount, kind in ((self.charged_usd, "charged"), (self.estimated_usd, "estimated"))
+            if amount
+        ]
+        if unpriced := self.unpriced_calls:
+            amounts.append(f"{unpriced} call{'s' * (unpriced > 1)} of unknown cost")
+        tokens = f"{self.input + self.output:,} tokens"
+        if self.uncounted_calls:
+            tokens = "tokens unknown" if self.uncounted_calls == self.calls else f"over {tokens}"
+        return f"{tokens}, {' + '.join(amounts) or '$0'}"
+
+
+_SUMMED = tuple(attrs.fields_dict(Spend))
+
+
+def add_usage(first: Usage, second: Usage) -> Usage:
+    """Join the usage of two model requests. A figure is unknown only if it is so in both.
+
+    Use ``Spend`` across calls, since it also keeps count of what is unknown.
+    """
+    figures = {
+        name: (getattr(first, name) or 0) + (getattr(second, name) or 0)
+        for name in ("input", "output", "cached_input", "cache_write_input", "cost_usd")
+        if getattr(first, name) is not None or getattr(second, name) is not None
+    }
+    return attrs.evolve(first, model=second.model or first.model, **figures)
+
+
+def estimate(usage: Usage, rates: Rates | None = None) -> Estimate:
+    """Price the tokens of ``usage`` at the rate of its model. Nothing is guessed."""
+    if usage.input is None or usage.output is None:
+        return Estimate(reason="no_token_usage", model_id=usage.model)
+    if (rate := rate_for(usage.model, rates)) is None:
+        return Estimate(reason="no_rate_for_model", model_id=usage.model)
+    plain, input_usd = usage.input, 0.0
+    for tokens, price in (
+        (usage.cached_input, rate.cached_input_usd_per_token),
+        (usage.cache_write_input, rate.cache_write_usd_per_token),
+    ):
+        if tokens and price is not None:
+            input_usd += min(tokens, plain) * price
+            plain -= min(tokens, plain)
+    input_usd = round(input_usd + plain * rate.input_usd_per_token, 6)
+    output_usd = round(usage.output * rate.output_usd_per_token, 6)
+    tokens_used = usage.input, usage.output, usage.cached_input, usage.cache_write_input
+    return Estimate(
+        estimated_cost_usd=round(input_usd + output_usd, 6),
+        rates_as_of=rate.as_of,
+        source=rate.source,
+        model_id=usage.model,
+        placeholder=rate.placeholder,
+        breakdown=Breakdown(input_usd, output_usd, *tokens_used),
+    )
+
+
+def rate_for(model: str | None, rates: Rates | None = None) -> Rate | None:
+    """Look a model up in ``rates``, then in the data that comes with genai-prices (offline)."""
+    if not (wanted := (model or "").strip().lower()):
+        return None
+    for name, rate in (rates or {}).items():
+        if name.strip().lower() == wanted:
+            return rate
+    return _listed_rate(wanted)
+
+
+@functools.lru_cache(maxsize=1024)
+def _listed_rate(model: str) -> Rate | None:
+    import genai_prices
+
+    provider, _, name = model.rpartition("/")
+    try:
+        listed = genai_prices.calc_price(genai_prices.Usage(), name, provider_id=provider or None)
+    except LookupError:
+        return None
+
+    def per_token(key: str) -> float | None:
+        # Tiers go by the size of one request, which a turn's total does not reveal.
+        price = getattr(listed.model_price, key)
+        return None if price is None else float(getattr(price, "base", price) / 1_000_000)
+
+    input_price, output_price = per_token("input_mtok"), per_token("output_mtok")
+    if input_price is None or output_price is None:
+        return None
+    return Rate(
+        input_usd_per_token=input_price,
+        output_usd_per_token=output_price,
+        cached_input_usd_per_token=per_token("cache_read_mtok"),
+        cache_write_usd_per_token=per_token("cache_write_mtok"),
+        as_of=datetime.date.today().isoformat(),
+        source=f"genai-prices {genai_prices.__version__}",
+    )

@@ -1,0 +1,40 @@
+"""Which program an agent is, and the environment that it gets."""
+
+import os
+import shutil
+from pathlib import Path
+
+from playcall.agents.spec import AgentSpec
+
+_INSTALLERS = {
+    "claude": "npm install -g @anthropic-ai/claude-code",
+    "codex": "npm install -g @openai/codex",
+    "gemini": "npm install -g @google/gemini-cli",
+    "kimi": "uv tool install kimi-cli",
+    "opencode": "npm install -g opencode-ai",
+}
+
+_KEPT_WHEN_CLEARED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TMPDIR", "TZ")
+
+
+def program(spec: AgentSpec) -> list[str]:
+    name, *arguments = spec.argv or [spec.adapter]
+    return [os.path.expanduser(name), *arguments]  # noqa: PTH111 (Path would drop a leading ./)
+
+
+def environment(spec: AgentSpec) -> dict[str, str]:
+    if spec.clear_env:
+        kept = {name: os.environ[name] for name in _KEPT_WHEN_CLEARED if name in os.environ}
+        return {**kept, **spec.env}
+    return {**os.environ, **spec.env}
+
+
+def why_missing(spec: AgentSpec, cwd: Path | None) -> str | None:
+    """Say how to get the agent's program, or return None if it is there."""
+    name = program(spec)[0]
+    located = str(Path(cwd or ".", name).absolute()) if os.sep in name else name
+    if shutil.which(located, path=environment(spec).get("PATH")):
+        return None
+    if spec.command:
+        return f"cannot find a program {name!r} to run; correct the agent's `command`"
+    return f"{name} is not installed; run `{_INSTALLERS[name]}`, or set `command` to its path"

@@ -1,0 +1,48 @@
+"""From the description of an agent to the adapter that runs it."""
+
+import functools
+import os
+import pkgutil
+from collections.abc import Callable
+from pathlib import Path
+
+from playcall.agents.contract import Agent
+from playcall.agents.launch import why_missing
+from playcall.agents.spec import ADAPTERS, AgentSpec
+
+_CLASSES = {
+    "claude": "claude:Claude",
+    "codex": "codex:Codex",
+    "gemini": "acp_presets:Gemini",
+    "kimi": "acp_presets:Kimi",
+    "opencode": "acp_presets:OpenCode",
+    "acp": "acp:Acp",
+    "openai": "openai:OpenAi",
+    "command": "command:CommandAgent",
+    "scripted": "scripted:Scripted",
+}
+
+
+def make_agent(spec: AgentSpec) -> Agent:
+    """Return a new agent. Make one for each player of each session; nothing starts until a turn."""
+    return _adapter(spec.adapter)(spec)
+
+
+@functools.cache
+def _adapter(name: str) -> Callable[[AgentSpec], Agent]:
+    adapter: Callable[[AgentSpec], Agent] = pkgutil.resolve_name(f"{__package__}.{_CLASSES[name]}")
+    return adapter
+
+
+def readiness(spec: AgentSpec, cwd: Path | None = None) -> str | None:
+    """Say why the agent cannot run in ``cwd`` and how to fix that, or return None if it can.
+
+    This starts no program, calls no model and reads no login.
+    """
+    if spec.adapter == "openai":
+        variable = spec.key_variable
+        if variable and not os.environ.get(variable, "").strip():
+            return f"{variable} is not set; export it, or set `baseUrl` to a server with no key"
+    elif "command" in ADAPTERS[spec.adapter].keys:
+        return why_missing(spec, cwd)
+    return None

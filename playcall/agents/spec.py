@@ -1,0 +1,166 @@
+"""The description of an agent, as a config file or a command line gives it."""
+
+import difflib
+import math
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from typing import Literal, TypeAlias
+from urllib.parse import urlsplit
+
+import attrs
+
+from playcall.ports.errors import PlaycallError
+from playcall.ports.wire import camel_case
+
+Grant: TypeAlias = Literal["allow", "ask", "deny"]
+Fault: TypeAlias = tuple[str, str]
+"""The key at fault, as a file spells it, and what is wrong with it."""
+
+
+@attrs.frozen
+class _Adapter:
+    keys: tuple[str, ...]
+    needs: str | None = None
+    efforts: tuple[str, ...] = ("minimal", "low", "medium", "high", "xhigh", "max")
+
+
+_PROGRAM = ("command", "env", "clear_env", "idle_timeout")
+_CODER = _Adapter((*_PROGRAM, "permissions"))
+
+ADAPTERS: Mapping[str, _Adapter] = {
+    "claude": attrs.evolve(_CODER, efforts=(*_CODER.efforts, "ultracode")),
+    "codex": attrs.evolve(_CODER, efforts=(*_CODER.efforts, "ultra")),
+    "gemini": _CODER,
+    "kimi": attrs.evolve(_CODER, efforts=("off", "on")),
+    "opencode": _CODER,
+    "acp": attrs.evolve(_CODER, needs="command"),
+    "openai": _Adapter(("base_url", "api_key_env", "idle_timeout"), needs="model"),
+    "command": _Adapter(_PROGRAM, needs="command"),
+    "scripted": _Adapter(("replies",), needs="replies"),
+}
+_EVERYWHERE = ("adapter", "model", "effort", "instruction")
+
+
+class AgentSpecError(PlaycallError, ValueError):
+    """An agent is described wrongly. ``faults`` lists all that is wrong with it."""
+
+    def __init__(self, *faults: Fault) -> None:
+        super().__init__(*faults)
+        self.faults = faults
+
+    def __str__(self) -> str:
+        return "; ".join(message for _, message in self.faults)
+
+
+@attrs.frozen(kw_only=True)
+class Permissions:
+    """What an agent may do unasked. With nothing set, it may edit and commit where it works."""
+
+    mode: Literal["auto", "bypass"] = "auto"
+    file_write: Grant | None = None
+    shell_execute: Grant | None = None
+    network_access: Grant | None = None
+    writable_paths: tuple[str, ...] = ()
+
+
+@attrs.frozen
+class AgentSpec:
+    """An agent block.
+
+    Raises:
+        AgentSpecError: The adapter or effort is unknown, or a key does not fit the adapter.
+    """
+
+    adapter: str
+    model: str | None = None
+    effort: str | None = None
+    instruction: str | None = None
+    permissions: Permissions = Permissions()
+    command: str | tuple[str, ...] = ()
+    """The program and its first arguments. A string is split into words as a shell would."""
+    env: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    clear_env: bool = False
+    """Give the program only ``env``, the search path and the locale."""
+    replies: tuple[str, ...] = ()
+    base_url: str | None = None
+    api_key_env: str | None = None
+    idle_timeout: float = 1800.0
+
+    def __attrs_post_init__(self) -> None:
+        if self.adapter not in ADAPTERS:
+            raise AgentSpecError(_unknown("adapter", self.adapter, ADAPTERS))
+        if faults := (*self._misfits(), *self._bad_values()):
+            raise AgentSpecError(*faults)
+
+    def __str__(self) -> str:
+        """The short form that ``parse_agent`` reads."""
+        model = f":{self.model}" if self.model else ""
+        return self.adapter + model + (f"@{self.effort}" if self.effort else "")
+
+    @property
+    def argv(self) -> list[str]:
+        return shlex.split(self.command) if isinstance(self.command, str) else list(self.command)
+
+    @property
+    def key_variable(self) -> str | None:
+        """Where ``openai`` finds its key. OpenAI's own is not sent to another server unasked."""
+        return self.api_key_env or (None if self.base_url else "OPENAI_API_KEY")
+
+    def _misfits(self) -> Iterator[Fault]:
+        adapter = ADAPTERS[self.adapter]
+        for field in attrs.fields(AgentSpec):
+            key, value = camel_case(field.name), getattr(self, field.name)
+            if field.name == adapter.needs and not value:
+                yield key, f"the {self.adapter} adapter needs `{key}`"
+            elif value and value != field.default and field.name not in _EVERYWHERE + adapter.keys:
+                takers = ", ".join(name for name, it in ADAPTERS.items() if field.name in it.keys)
+                yield key, f"the {self.adapter} adapter takes no `{key}`; that is for {takers}"
+        if self.effort is not None and self.effort not in adapter.efforts:
+            yield _unknown("effort", self.effort, adapter.efforts)
+
+    def _bad_values(self) -> Iterator[Fault]:
+        if self.model is not None and not self.model.strip():
+            yield "model", "`model` is blank; leave it out for the provider's default"
+        if not 0 < self.idle_timeout <= math.inf:
+            yield "idleTimeout", "`idleTimeout` must be a number of seconds above 0"
+        try:
+            if self.command and not "".join(self.argv[:1]).strip():
+                yield "command", "`command` names no program"
+        except ValueError as error:
+            yield "command", f"`command` cannot be split into words: {error}"
+        if any(not name or "=" in name or "\0" in name + text for name, text in self.env.items()):
+            yield "env", "`env` has an empty name, a name with `=`, or a NUL character"
+        if self.base_url is not None and not _is_web_address(self.base_url):
+            yield "baseUrl", "`baseUrl` must be an address such as http://localhost:11434/v1"
+        if self.api_key_env is not None and not self.api_key_env.isidentifier():
+            yield "apiKeyEnv", "`apiKeyEnv` is the name of an environment variable, not the key"
+        granted = self.permissions
+        limits = {granted.file_write, granted.shell_execute, granted.network_access}
+        if granted.mode == "bypass" and limits & {"ask", "deny"}:
+            yield "permissions", "`mode: bypass` allows everything, so nothing can be ask or deny"
+
+
+def parse_agent(text: str) -> AgentSpec:
+    """Read ``adapter[:model][@effort]``. A model may hold ``:``, and ``@`` before a version.
+
+    Raises:
+        AgentSpecError: The text does not describe a whole agent.
+    """
+    rest, at, effort = text.strip().rpartition("@")
+    is_effort = bool(at) and (effort.isalpha() or not effort)
+    adapter, colon, model = (rest if is_effort else text.strip()).partition(":")
+    return AgentSpec(adapter, model if colon else None, effort if is_effort else None)
+
+
+def _unknown(key: str, value: str, known: Collection[str]) -> Fault:
+    near = difflib.get_close_matches(value.lower(), known, 1)
+    hint = f"did you mean {near[0]!r}?" if near else f"use one of {', '.join(known)}"
+    return key, f"unknown {key} {value!r}; {hint}"
+
+
+def _is_web_address(text: str) -> bool:
+    try:
+        address = urlsplit(text)
+        return address.scheme in ("http", "https") and bool(address.hostname) and address.port != 0
+    except ValueError:
+        return False

@@ -1,0 +1,77 @@
+"""What holds for every test: no network, no real home folder, no keys, and no skipping in CI."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import hypothesis
+import platformdirs
+import pytest
+
+from tests.support import network
+
+hypothesis.settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("quick")
+
+AGENT_VARIABLES = ("ANTHROPIC_", "CLAUDE", "CODEX_", "GEMINI_", "GOOGLE_", "OPENAI_")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--online", action="store_true", help="run only the tests marked `online`")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "online: needs the package index; runs under --online")
+    if config.getoption("--online"):
+        return
+    network.confine()
+    # Playwright's browsers lie under the real home folder.
+    browsers = platformdirs.user_cache_path("ms-playwright")
+    os.environ.setdefault("PLAYWRIGHT_BROWSERS_PATH", str(browsers))
+    for name in list(os.environ):
+        if name.startswith(AGENT_VARIABLES) or name.lower().endswith("_proxy"):
+            del os.environ[name]
+
+
+def pytest_collection_modifyitems(config, items):
+    kept, others = [], []
+    for item in items:
+        wanted = bool(item.get_closest_marker("online")) == config.getoption("--online")
+        (kept if wanted else others).append(item)
+    config.hook.pytest_deselected(items=others)
+    items[:] = kept
+
+
+def _fail_if_skipped(report):
+    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"nothing may be skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
+
+
+@pytest.fixture(autouse=True)
+def home(request, tmp_path_factory, monkeypatch):
+    """A throw-away home folder. Online tests keep the real one, where pip's settings are."""
+    folder = Path(tempfile.mkdtemp(prefix="home-", dir=tmp_path_factory.getbasetemp()))
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder / ".local/state"))
+    if not request.node.get_closest_marker("online"):
+        monkeypatch.setenv("HOME", str(folder))
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / ".config"))
+    return folder
