@@ -1,0 +1,36 @@
+schema: 1
+id: fix
+description: Change the code until the tests pass and a reviewer approves.
+roles: [coder, reviewer]
+input: task                      # the context field that takes the Boss's text
+context: {test_log: "", findings: ""}
+start: implement
+states:
+  implement:
+    role: coder
+    description: Writing the change
+    prompt: |
+      Make this change and commit it: {{ task }}
+      Last test run: {{ test_log }}
+      Review findings: {{ findings }}
+    max_visits: 3
+    on_limit: unsettled
+    next: test
+  test:
+    run: python3 -m pytest -q
+    capture: test_log
+    outcomes:                    # a script's first outcome is exit 0
+      passed: {next: review}
+      broken: {next: implement}
+  review:
+    role: reviewer
+    description: Reviewing the commit
+    prompt: "Review the latest commit against the request: {{ task }}"
+    outcomes:
+      approved: {description: The reviewer has no findings., next: done}
+      changes:
+        description: The reviewer asks for changes.
+        fields: {findings: What must change}
+        next: implement
+  done: {final: success, description: The change is approved., output: {task: "{{ task }}"}}
+  unsettled: {final: failure, description: No agreement after three rounds.}

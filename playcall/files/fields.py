@@ -1,0 +1,90 @@
+"""The keys that stand for a class's attributes in a file."""
+
+import functools
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import attrs
+
+from playcall.ports.wire import camel_case
+
+KeyStyle: TypeAlias = Literal["snake", "camel"]
+Shape: TypeAlias = Literal[
+    "any", "array", "boolean", "function", "integer", "null", "number", "object", "string"
+]
+
+REQUIRED: Mapping[str, bool] = {"playcall.required": True}
+"""Field metadata: a file must have this key, though the attribute has a default in Python."""
+REST: Mapping[str, bool] = {"playcall.rest": True}
+"""Field metadata: this map takes all the keys that no other attribute does."""
+
+
+class Field(NamedTuple):
+    name: str
+    type: Any
+    default: Any
+    """A value, an ``attrs.Factory``, or ``attrs.NOTHING``."""
+    required: bool
+    rest: bool = False
+
+
+def is_record(kind: Any) -> bool:
+    """Whether this is an attrs class or a NamedTuple."""
+    return isinstance(kind, type) and (attrs.has(kind) or hasattr(kind, "_field_defaults"))
+
+
+@functools.cache
+def fields_of(record: Any, style: KeyStyle) -> Mapping[str, Field]:
+    """Return the fields by key. A trailing underscore, as in ``from_``, is no part of a key."""
+    hints = typing.get_type_hints(record)
+    if attrs.has(record):
+        fields = [
+            Field(
+                field.name,
+                hints[field.name],
+                field.default,
+                field.default is attrs.NOTHING or REQUIRED.keys() <= field.metadata.keys(),
+                REST.keys() <= field.metadata.keys(),
+            )
+            for field in attrs.fields(record)
+            if field.init
+        ]
+    else:
+        defaults = record._field_defaults
+        fields = [
+            Field(name, hints[name], defaults.get(name, attrs.NOTHING), name not in defaults)
+            for name in record._fields
+        ]
+    spell = camel_case if style == "camel" else str
+    return {spell(field.name.removesuffix("_")): field for field in fields}
+
+
+def members_of(kind: Any) -> tuple[Any, ...]:
+    """Return the alternatives of a union. Any other type is its only member."""
+    is_union = typing.get_origin(kind) in (typing.Union, types.UnionType)
+    return typing.get_args(kind) if is_union else (kind,)
+
+
+def literals_of(kind: Any) -> tuple[Any, ...]:
+    return typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
+
+
+_SHAPES: Mapping[Any, Shape] = {
+    Any: "any",
+    bool: "boolean",
+    Callable: "function",
+    float: "number",
+    int: "integer",
+    types.NoneType: "null",
+    **dict.fromkeys((str, Path), "string"),
+    **dict.fromkeys((dict, Mapping), "object"),
+    **dict.fromkeys((list, tuple, Sequence, frozenset), "array"),
+}
+
+
+def shape_of(kind: Any) -> Shape:
+    """Return the JSON type that stands for a Python type, which is no union or literal."""
+    return "object" if is_record(kind) else _SHAPES[typing.get_origin(kind) or kind]
