@@ -99,7 +99,7 @@ class _Office:
     finished: int = 0
 
 
-_office: trio.lowlevel.RunVar[_Office] = trio.lowlevel.RunVar("census")
+_office = trio.lowlevel.RunVar[_Office | None]("census", default=None)
 
 
 async def take_census() -> Census:
@@ -108,7 +108,7 @@ async def take_census() -> Census:
     Raises:
         OSError: The process table cannot be read now, as when no file descriptor is free.
     """
-    if (office := _office.get(None)) is None:
+    if (office := _office.get()) is None:
         _office.set(office := _Office())
     too_old = office.begun
     async with office.lane:

@@ -45,10 +45,14 @@ async def run_script(
         grace=grace,
     ) as shell:
         assert isinstance(shell.stdout, trio.lowlevel.FdStream)
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(read, shell.stdout)
-            status = await shell.wait()
-            nursery.cancel_scope.cancel()
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(read, shell.stdout)
+                status = await shell.wait()
+                nursery.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            # The nursery is our own affair: the caller gets a bare Cancelled or KeyboardInterrupt.
+            raise (group.split(trio.Cancelled)[1] or group).exceptions[0] from None
         # A background child may hold the pipe open for ever: take what is in it, and no more.
         with contextlib.suppress(BlockingIOError):
             keep(os.read(shell.stdout.fileno(), _PIPE_BYTES))

@@ -1,0 +1,191 @@
+"""Durable sessions in one SQLite file, which any number of tasks and processes can share."""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import AsyncIterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import trio
+
+from playcall.ports.errors import StoreError
+from playcall.ports.ports import Checkpoint
+from playcall.ports.wire import JsonObject, detach
+from playcall.snapshot import sqlite_lock, sqlite_reads
+from playcall.snapshot.sqlite_file import connect, explain
+from playcall.snapshot.sqlite_lock import SessionLocked
+from playcall.snapshot.sqlite_reads import StoredSession
+from playcall.snapshot.sqlite_worker import Worker
+from playcall.snapshot.sqlite_writes import HostChange
+
+__all__ = [
+    "AmbiguousSession",
+    "SessionLocked",
+    "SqliteStore",
+    "StoredSession",
+    "UnknownSession",
+    "open_store",
+]
+
+_CHECKPOINTS_PER_PAGE = 64
+_CANDIDATES_SHOWN = 5
+
+
+class UnknownSession(StoreError):
+    """No stored session has such an id."""
+
+
+class AmbiguousSession(StoreError):
+    """The ids of several stored sessions start this way."""
+
+
+@contextlib.asynccontextmanager
+async def open_store(path: str | os.PathLike[str]) -> AsyncIterator["SqliteStore"]:
+    """Open the store at ``path``. A new file and any new folders are for their owner alone.
+
+    Raises:
+        StoreError: The file is damaged, is not a store, is too new, or cannot be written.
+    """
+    file = Path(path)
+    try:
+        file, db = await trio.to_thread.run_sync(_open, file)
+    except (OSError, ValueError, sqlite3.Error, StoreError) as error:
+        raise explain(error, file) from error
+    worker = Worker(db, file)
+    try:
+        yield SqliteStore(file, worker)
+    finally:
+        await worker.close()
+
+
+def _open(path: Path) -> tuple[Path, sqlite3.Connection]:
+    real = path.expanduser().resolve()  # Every name of the store must lead to the same lock file.
+    return real, connect(real)
+
+
+class SqliteStore:
+    """A ``Store``, made by ``open_store``. Any method may raise StoreError.
+
+    A read sees every write that was begun before it. A write whose caller is cancelled still
+    happens whole, or not at all.
+    """
+
+    def __init__(self, path: Path, worker: Worker) -> None:
+        self.path = path
+        self._worker = worker
+        self._staged: dict[str, HostChange] = {}
+
+    async def save(self, checkpoint: Checkpoint, /) -> None:
+        """Apply a checkpoint, and what is staged for its session or its root, and make it durable."""
+        if self._staged:
+            who = checkpoint.identity
+            await self._write_with_staged((who.session_id, who.root_session_id), checkpoint)
+        else:
+            await self._worker.write((checkpoint,))
+
+    async def load(self, session_id: str, /) -> dict[str, bytes]:
+        """Return a session's entries, or an empty map if it was never saved."""
+        return await self._worker.read(
+            lambda db: sqlite_reads.values(db, "entries", session_id, "")
+        )
+
+    @contextlib.asynccontextmanager
+    async def lock(self, session_id: str) -> AsyncIterator[None]:
+        """Be the session's one owner for the block, or until this process dies.
+
+        What is still staged for the session at the end is dropped.
+
+        Raises:
+            SessionLocked: At once, if it has an owner, in this process or another.
+        """
+        with sqlite_lock.hold(self.path, session_id):
+            try:
+                yield
+            finally:
+                self._staged.pop(session_id, None)
+                await self._worker.settle()  # A cancelled save must not land on the next owner.
+
+    def owner(self, session_id: str) -> int | None:
+        """Return the pid that holds the lock (0 if in another container), without taking it.
+
+        A session whose status is ``running`` and whose owner is ``None`` was cut short.
+        """
+        return sqlite_lock.owner(self.path, session_id)
+
+    async def sessions(
+        self, *, limit: int | None = 20, cwd: str | None = None, playbook_id: str | None = None
+    ) -> list[StoredSession]:
+        """List root sessions, newest first; with ``cwd``, the most lately summarised first."""
+        return await self._worker.read(lambda db: sqlite_reads.roots(db, limit, cwd, playbook_id))
+
+    async def family(self, root_id: str) -> list[StoredSession]:
+        """List a root session and all that are nested in it, oldest first."""
+        return await self._worker.read(lambda db: sqlite_reads.family(db, root_id))
+
+    async def find(self, prefix: str) -> StoredSession:
+        """Return the session, root or nested, with this id or the only id that starts with it.
+
+        Raises:
+            UnknownSession, AmbiguousSession: There is none, or more than one.
+        """
+        if not (prefix := prefix.strip()):
+            raise UnknownSession("the session id is blank")
+        for start in dict.fromkeys([prefix, prefix.lower()]):
+            query = partial(sqlite_reads.starting_with, prefix=start, limit=_CANDIDATES_SHOWN + 1)
+            if found := await self._worker.read(query):
+                if len(found) == 1 or found[0].session_id == start:
+                    return found[0]
+                names = [f"{each.session_id} ({each.playbook_id})" for each in found]
+                names[_CANDIDATES_SHOWN:] = ["and more"] if names[_CANDIDATES_SHOWN:] else []
+                raise AmbiguousSession(f"{prefix!r} fits several sessions: {', '.join(names)}")
+        raise UnknownSession(f"no session's id starts with {prefix!r} in {self.path}")
+
+    async def trace(self, session_id: str, *, nested: bool = False) -> list[JsonObject]:
+        """Return a session's trace. ``nested`` merges in a root's descendants, in order of saving."""
+        return [
+            event async for page in self.trace_pages(session_id, nested=nested) for event in page
+        ]
+
+    async def trace_pages(
+        self, session_id: str, *, nested: bool = False
+    ) -> AsyncIterator[list[JsonObject]]:
+        """Yield ``trace``, as it was at the start, a few hundred events at a time."""
+        rows = await self._worker.read(lambda db: sqlite_reads.trace_rows(db, session_id, nested))
+        for start in range(0, len(rows), _CHECKPOINTS_PER_PAGE):
+            page = rows[start : start + _CHECKPOINTS_PER_PAGE]
+            yield await self._worker.read(partial(sqlite_reads.events, rows=page))
+
+    def stage(self, session_id: str, records: Mapping[str, bytes | None]) -> None:
+        """Have a host's records commit with the session's next checkpoint; ``None`` deletes one.
+
+        For a root session, the checkpoint of any session nested in it also serves.
+        """
+        self._staging(session_id).records.update(records)
+
+    def stage_summary(self, session_id: str, *, cwd: str, summary: JsonObject) -> None:
+        """Stage what listings show of a session: where it works, and a small JSON object."""
+        encoded = msgspec.json.encode(detach(summary, "summary"))
+        self._staging(session_id).cwd_and_summary = os.fsencode(cwd), encoded
+
+    async def put(self, session_id: str, records: Mapping[str, bytes | None]) -> None:
+        """Make these records durable now, with all that is staged for the session.
+
+        This needs no checkpoint, but only a checkpoint, even an empty one, lists a session.
+        """
+        self.stage(session_id, records)
+        await self._write_with_staged((session_id,))
+
+    async def records(self, session_id: str, prefix: str = "") -> dict[str, bytes]:
+        """Return the session's committed records whose keys start with ``prefix``, in key order."""
+        return await self._worker.read(
+            lambda db: sqlite_reads.values(db, "records", session_id, prefix)
+        )
+
+    def _staging(self, session_id: str) -> HostChange:
+        return self._staged.setdefault(session_id, HostChange(session_id))
+
+    async def _write_with_staged(self, ids: tuple[str, ...], *checkpoints: Checkpoint) -> None:
+        staged = [self._staged.pop(each) for each in ids if each in self._staged]
+        await self._worker.write((*checkpoints, *staged))

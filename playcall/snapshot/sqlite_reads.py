@@ -1,0 +1,104 @@
+"""The store's queries. Each uses an index, so that none slows down as sessions pile up."""
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import attrs
+import msgspec
+
+from playcall.ports.values import Identity
+from playcall.ports.wire import JsonObject
+
+_LAST_CHARACTER = chr(0x10FFFF)
+_COLUMNS = """
+    id, playbook_id, root_id, parent_id, parent_call_id, depth, status, created, updated, cwd, summary
+"""
+_JOINED = "sessions LEFT JOIN summaries ON session_id = id"
+
+
+@attrs.frozen
+class StoredSession:
+    """A session as of its last checkpoint, with the summary that its host gave it, if any."""
+
+    identity: Identity
+    status: str
+    created: datetime
+    updated: datetime
+    cwd: str | None
+    summary: JsonObject
+
+    @property
+    def session_id(self) -> str:
+        return self.identity.session_id
+
+    @property
+    def playbook_id(self) -> str:
+        return self.identity.playbook_id
+
+
+def values(db: sqlite3.Connection, table: str, session_id: str, prefix: str) -> dict[str, bytes]:
+    query = (
+        f"SELECT key, value FROM {table} WHERE session_id = ? AND key BETWEEN ? AND ? ORDER BY 1"
+    )
+    return dict(db.execute(query, (session_id, prefix, prefix + _LAST_CHARACTER)))
+
+
+def roots(
+    db: sqlite3.Connection, limit: int | None, cwd: str | None, playbook_id: str | None
+) -> list[StoredSession]:
+    wanted = "depth = 0 AND playbook_id = coalesce(?, playbook_id)"
+    count = -1 if limit is None else limit
+    if cwd is None:
+        source = f"{_JOINED} WHERE {wanted} ORDER BY sessions.number DESC LIMIT ?"
+        return _sessions(db, source, playbook_id, count)
+    source = (
+        f"summaries CROSS JOIN sessions ON session_id = id WHERE cwd = ? AND {wanted}"
+        " ORDER BY summaries.number DESC LIMIT ?"
+    )
+    return _sessions(db, source, os.fsencode(cwd), playbook_id, count)
+
+
+def family(db: sqlite3.Connection, root_id: str) -> list[StoredSession]:
+    return _sessions(db, f"{_JOINED} WHERE root_id = ? ORDER BY sessions.number", root_id)
+
+
+def starting_with(db: sqlite3.Connection, prefix: str, limit: int) -> list[StoredSession]:
+    source = f"{_JOINED} WHERE id BETWEEN ? AND ? ORDER BY id LIMIT ?"
+    return _sessions(db, source, prefix, prefix + _LAST_CHARACTER, limit)
+
+
+def trace_rows(db: sqlite3.Connection, session_id: str, nested: bool) -> list[int]:
+    chosen = "SELECT ?1" + (" UNION SELECT id FROM sessions WHERE root_id = ?1" if nested else "")
+    query = f"SELECT json_group_array(number) FROM trace WHERE session_id IN ({chosen})"
+    return sorted(msgspec.json.decode(db.execute(query, (session_id,)).fetchone()[0]))
+
+
+def events(db: sqlite3.Connection, rows: Sequence[int]) -> list[JsonObject]:
+    query = (
+        f"SELECT events FROM trace WHERE number IN ({','.join('?' * len(rows))}) ORDER BY number"
+    )
+    decoder = msgspec.json.Decoder(JsonObject)
+    try:
+        return [
+            event for (lines,) in db.execute(query, rows) for event in decoder.decode_lines(lines)
+        ]
+    except ValueError as error:
+        raise ValueError(f"a stored trace is damaged ({error})") from error
+
+
+def _sessions(db: sqlite3.Connection, source: str, *parameters: object) -> list[StoredSession]:
+    return [
+        StoredSession(
+            Identity(*identity),
+            status,
+            datetime.fromtimestamp(created, UTC),
+            datetime.fromtimestamp(updated, UTC),
+            None if cwd is None else os.fsdecode(cwd),
+            msgspec.json.decode(summary or b"{}"),
+        )
+        for *identity, status, created, updated, cwd, summary in db.execute(
+            f"SELECT {_COLUMNS} FROM {source}", parameters
+        )
+    ]
