@@ -77,11 +77,16 @@ class SqliteStore:
         self._worker = worker
         self._staged: dict[str, HostChange] = {}
 
-    async def save(self, checkpoint: Checkpoint, /) -> None:
-        """Apply a checkpoint, and what is staged for its session or its root, and make it durable."""
+    async def save(self, checkpoint: Checkpoint, /, *, staged_for: str | None = None) -> None:
+        """Apply a checkpoint, and return once it is durable.
+
+        What is staged for its session, for its root and for the session ``staged_for`` shares its
+        fate: all of it is committed, or all dropped.
+        """
         if self._staged:
             who = checkpoint.identity
-            await self._write_with_staged((who.session_id, who.root_session_id), checkpoint)
+            ids = (who.session_id, who.root_session_id, staged_for or who.session_id)
+            await self._write_with_staged(ids, checkpoint)
         else:
             await self._worker.write((checkpoint,))
 
@@ -115,10 +120,20 @@ class SqliteStore:
         return sqlite_lock.owner(self.path, session_id)
 
     async def sessions(
-        self, *, limit: int | None = 20, cwd: str | None = None, playbook_id: str | None = None
+        self,
+        *,
+        limit: int | None = 20,
+        playbook_id: str | None = None,
+        summarised: bool = False,
+        cwd: str | None = None,
     ) -> list[StoredSession]:
-        """List root sessions, newest first; with ``cwd``, the most lately summarised first."""
-        return await self._worker.read(lambda db: sqlite_reads.roots(db, limit, cwd, playbook_id))
+        """List root sessions, newest first.
+
+        With ``summarised`` or ``cwd``, list only those that have a summary, latest summary first.
+        """
+        return await self._worker.read(
+            lambda db: sqlite_reads.roots(db, limit, playbook_id, summarised, cwd)
+        )
 
     async def family(self, root_id: str) -> list[StoredSession]:
         """List a root session and all that are nested in it, oldest first."""
@@ -143,7 +158,7 @@ class SqliteStore:
         raise UnknownSession(f"no session's id starts with {prefix!r} in {self.path}")
 
     async def trace(self, session_id: str, *, nested: bool = False) -> list[JsonObject]:
-        """Return a session's trace. ``nested`` merges in a root's descendants, in order of saving."""
+        """Return a session's trace. ``nested`` merges in a root's descendants, as saved."""
         return [
             event async for page in self.trace_pages(session_id, nested=nested) for event in page
         ]

@@ -150,4 +150,4 @@ def _migrate(db: sqlite3.Connection) -> None:
 
 
 def _primary_code(error: Exception) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF

@@ -13,7 +13,8 @@ from playcall.ports.wire import JsonObject
 
 _LAST_CHARACTER = chr(0x10FFFF)
 _COLUMNS = """
-    id, playbook_id, root_id, parent_id, parent_call_id, depth, status, created, updated, cwd, summary
+    id, playbook_id, root_id, parent_id, parent_call_id, depth,
+    status, created, updated, cwd, summary
 """
 _JOINED = "sessions LEFT JOIN summaries ON session_id = id"
 
@@ -46,18 +47,20 @@ def values(db: sqlite3.Connection, table: str, session_id: str, prefix: str) -> 
 
 
 def roots(
-    db: sqlite3.Connection, limit: int | None, cwd: str | None, playbook_id: str | None
+    db: sqlite3.Connection,
+    limit: int | None,
+    playbook_id: str | None,
+    summarised: bool,
+    cwd: str | None,
 ) -> list[StoredSession]:
-    wanted = "depth = 0 AND playbook_id = coalesce(?, playbook_id)"
-    count = -1 if limit is None else limit
-    if cwd is None:
-        source = f"{_JOINED} WHERE {wanted} ORDER BY sessions.number DESC LIMIT ?"
-        return _sessions(db, source, playbook_id, count)
-    source = (
-        f"summaries CROSS JOIN sessions ON session_id = id WHERE cwd = ? AND {wanted}"
-        " ORDER BY summaries.number DESC LIMIT ?"
-    )
-    return _sessions(db, source, os.fsencode(cwd), playbook_id, count)
+    source, newest = _JOINED, "sessions.number"
+    if summarised or cwd is not None:
+        source, newest = "summaries CROSS JOIN sessions ON session_id = id", "summaries.number"
+    given = {"playbook_id": playbook_id, "cwd": None if cwd is None else os.fsencode(cwd)}
+    filters = {column: value for column, value in given.items() if value is not None}
+    wanted = " AND ".join(["depth = 0", *(f"{column} = ?" for column in filters)])
+    source += f" WHERE {wanted} ORDER BY {newest} DESC LIMIT ?"
+    return _sessions(db, source, *filters.values(), -1 if limit is None else limit)
 
 
 def family(db: sqlite3.Connection, root_id: str) -> list[StoredSession]:

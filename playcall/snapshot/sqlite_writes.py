@@ -21,6 +21,7 @@ _PUT_VALUES = "INSERT INTO {table} VALUES {{rows}} ON CONFLICT DO UPDATE SET val
 _DROP_VALUES = """
     DELETE FROM {table} WHERE (session_id, key) IN (SELECT * FROM (VALUES {{rows}}))
 """
+_TOUCH_SESSIONS = "UPDATE sessions SET updated = column2 FROM (VALUES {rows}) WHERE id = column1"
 _ADD_TRACE = "INSERT INTO trace (session_id, events) VALUES {rows}"
 _PUT_SUMMARIES = "REPLACE INTO summaries (session_id, cwd, summary) VALUES {rows}"
 
@@ -40,7 +41,7 @@ Change = Checkpoint | HostChange
 def commit(db: sqlite3.Connection, changes: Iterable[Change]) -> None:
     """Apply the changes in order, all or none."""
     now = time.time()
-    sessions, trace, summaries = [], [], []
+    sessions, touched, trace, summaries = [], [], [], []
     entries: dict[tuple[str, str], bytes | None] = {}
     records: dict[tuple[str, str], bytes | None] = {}
     for change in changes:
@@ -64,6 +65,7 @@ def commit(db: sqlite3.Connection, changes: Iterable[Change]) -> None:
             if events:
                 trace.append((session_id, b"\n".join(events)))
         else:
+            touched.append((change.session_id, now))
             for key, value in change.records.items():
                 records[change.session_id, key] = value
             if change.cwd_and_summary:
@@ -71,6 +73,7 @@ def commit(db: sqlite3.Connection, changes: Iterable[Change]) -> None:
     with db:
         db.execute("BEGIN IMMEDIATE")
         _execute(db, _PUT_SESSIONS, sessions)
+        _execute(db, _TOUCH_SESSIONS, touched)
         _update(db, "entries", entries)
         _execute(db, _ADD_TRACE, trace)
         _update(db, "records", records)
