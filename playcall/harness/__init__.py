@@ -1,0 +1,37 @@
+"""The evaluation harness: labs, participants, evidence and reports."""
+
+from playcall.harness.contract import Actor, ActorInput, ActorResult, LaneFocus, Scenario, Setup
+from playcall.harness.lab import Lab, load_lab
+from playcall.harness.outcomes import Ending, HarnessError
+from playcall.harness.personas import Persona, load_persona
+from playcall.harness.recorder import Driver, Recorder, record
+from playcall.harness.registry import register_actor
+from playcall.harness.rows import Feedback, Row
+from playcall.harness.rundir import Run, RunDirectory
+from playcall.harness.trace import Capabilities, Score, Trace
+
+__all__ = [
+    "Actor",
+    "ActorInput",
+    "ActorResult",
+    "Capabilities",
+    "Driver",
+    "Ending",
+    "Feedback",
+    "HarnessError",
+    "Lab",
+    "LaneFocus",
+    "Persona",
+    "Recorder",
+    "Row",
+    "Run",
+    "RunDirectory",
+    "Scenario",
+    "Score",
+    "Setup",
+    "Trace",
+    "load_lab",
+    "load_persona",
+    "record",
+    "register_actor",
+]

@@ -1,0 +1,1 @@
+"""The built-in actors that work in a folder or a terminal."""

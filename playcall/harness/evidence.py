@@ -1,0 +1,115 @@
+"""One participant's folder. All text is redacted on its way in."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from playcall.agents.redaction import TARGET_CWD
+from playcall.harness.contract import EVENTS_FILE, TRACE_FILE, TRANSCRIPT_FILE, ActorInput
+from playcall.harness.trace import MAX_TITLE, CommandRef, ToolRef, Trace, TraceItem, encode, now
+from playcall.ports.wire import Json
+
+T = TypeVar("T")
+
+MAX_TEXT = 100_000
+MAX_OUTPUT = 4_000
+TAIL = 2_000
+
+_ESCAPE_CODE = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])"
+)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Evidence:
+    """Its writes are small and not synced, so they cost less here than a hop to a thread."""
+
+    __slots__ = ("_cwd", "_prefix", "_redact", "folder")
+
+    def __init__(self, input: ActorInput) -> None:
+        self.folder = input.run_root / input.folder
+        self._prefix = f"{self.folder}/"
+        self._cwd = str(input.cwd)
+        self._redact = input.redaction.redact_text
+
+    def clean(self, text: str) -> str:
+        """Redact text, once rid of the control codes that could hide a secret or harm a reader."""
+        if not text.isprintable() and _CONTROL.search(text):
+            text = _CONTROL.sub("", _ESCAPE_CODE.sub("", self._redact(text)))
+        if self._cwd in text and self._cwd.count("/") > 1:
+            text = re.sub(rf"{re.escape(self._cwd)}(?![\w-])", TARGET_CWD, text)
+        return self._redact(text)
+
+    def clean_all(self, value: T) -> T:
+        """Return a copy of a record with every string in it redacted."""
+        return msgspec.convert(self._clean_json(msgspec.to_builtins(value)), type(value))
+
+    def clean_item(self, item: TraceItem) -> None:
+        """Redact an item, and only then shorten it, so that no secret is cut out of shape."""
+        clean = self.clean
+        item.id, item.at = clean(item.id), now()
+        item.title = shorten(" ".join(clean(item.title).split()), MAX_TITLE)
+        item.status = item.status and clean(item.status)
+        item.text = item.text and shorten(clean(item.text), MAX_TEXT)
+        if tool := item.tool:
+            item.tool = ToolRef(tool.server and clean(tool.server), tool.name and clean(tool.name))
+        if command := item.command:
+            item.command = CommandRef(
+                command.text and shorten(clean(command.text), MAX_TEXT),
+                command.cwd and clean(command.cwd),
+                command.exit_code,
+                command.output_tail and clean(command.output_tail)[-MAX_OUTPUT:],
+            )
+
+    def begin(self, first_event: Json) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.write(EVENTS_FILE, encode(first_event) + b"\n")
+
+    def log(self, event: Json) -> None:
+        self.write(EVENTS_FILE, encode(event) + b"\n", os.O_APPEND)
+
+    def store(self, trace: Trace) -> str:
+        """Write the trace and the transcript, and return the transcript."""
+        text = "".join(_transcript(trace))
+        self.write(TRANSCRIPT_FILE, text.encode())
+        self.write(TRACE_FILE, encode(trace))
+        return text
+
+    def write(self, name: str, data: bytes, mode: int = os.O_TRUNC) -> None:
+        write_file(self._prefix + name, data, mode)
+
+    def _clean_json(self, value: Json) -> Json:
+        if isinstance(value, dict):
+            return {self.clean(str(key)): self._clean_json(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._clean_json(item) for item in value]
+        return self.clean(value) if isinstance(value, str) else value
+
+
+def write_file(path: str | Path, data: bytes, mode: int = os.O_TRUNC) -> None:
+    # Nothing stays open: thousands of participants at once would run out of descriptors.
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | mode, 0o666)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def _transcript(trace: Trace) -> Iterable[str]:
+    for item in trace.items:
+        status = f" ({item.status})" if item.status else ""
+        yield f"[{item.kind}] {item.title}{status}\n"
+        for text in item.text, item.command and item.command.output_tail:
+            if text:
+                yield text.rstrip() + "\n"
+        yield "\n"
+    yield f"[{trace.completion_reason}] {trace.reason}\n"
