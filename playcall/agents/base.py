@@ -1,6 +1,7 @@
 """What the adapters share: a turn's account of itself, and the ways in which it can fail."""
 
 import abc
+import base64
 import re
 
 import attrs
@@ -96,3 +97,7 @@ def title(text: str) -> str:
 def valid_text(text: str) -> str:
     """Replace the lone surrogates that JSON can spell and UTF-8 cannot."""
     return re.sub("[\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text)
+
+
+def png_url(image: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(image).decode()}"

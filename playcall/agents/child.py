@@ -115,7 +115,7 @@ class Child:
         name = Path(program(self._spec)[0]).name
         return Failure(f"{name} {what}: {said}" if said else f"{name} {what}")
 
-    def _remember(self, noise: bytes) -> None:
+    def _remember(self, noise: bytes | bytearray) -> None:
         self._tail += noise
         if len(self._tail) > _TAIL_BYTES:
             # Half a word could be half a secret, which redaction would no longer recognise.
@@ -153,7 +153,9 @@ async def open_child(
     error: BaseException | None = None
     try:
         async with (
-            open_process([*program(spec), *arguments], cwd=cwd, env=variables) as process,
+            open_process(
+                [*program(spec), *arguments], cwd=cwd, env=variables, stdin=True, whole_tree=True
+            ) as process,
             trio.open_nursery() as nursery,
         ):
             child = Child(spec, process)

@@ -1,0 +1,85 @@
+"""Claude Code's tool calls and token counts, in our terms."""
+
+import functools
+import json
+import re
+
+import attrs
+
+from playcall.agents.base import title
+from playcall.agents.contract import Command, Item, Tool, Usage
+from playcall.agents.cost import add_usage
+from playcall.agents.shapes import get, number, objects, tail, text
+from playcall.ports.wire import Json, JsonObject
+
+SHELL_TOOLS = ("Bash", "Monitor")
+EDIT_TOOLS = ("Edit", "Write", "NotebookEdit")
+READ_TOOLS = ("Read", "Glob", "Grep")
+WEB_TOOLS = ("WebFetch", "WebSearch")
+
+_SUBJECT_KEYS = (
+    (SHELL_TOOLS, ("command",)),
+    (EDIT_TOOLS + READ_TOOLS, ("file_path", "notebook_path", "path", "pattern")),
+    (WEB_TOOLS, ("url", "query")),
+)
+_API_KEYS = "input_tokens output_tokens cache_read_input_tokens cache_creation_input_tokens"
+_MODEL_KEYS = "inputTokens outputTokens cacheReadInputTokens cacheCreationInputTokens"
+
+
+def subject(tool: str, given: Json) -> str:
+    """The command, path or address that a tool is to work on."""
+    values = (text(given, key) for tools, keys in _SUBJECT_KEYS if tool in tools for key in keys)
+    return next(filter(None, values), "")
+
+
+def started(block: JsonObject) -> Item:
+    call, name, given = text(block, "id"), text(block, "name"), block.get("input")
+    target = subject(name, given)
+    if name in SHELL_TOOLS:
+        return Item(call, "command", "started", title(target), command=Command(target))
+    heading = title(f"{name} {target}")
+    if name in EDIT_TOOLS:
+        return Item(call, "file_change", "started", heading, text=target, tool=Tool(name=name))
+    details = json.dumps(given, ensure_ascii=False)
+    if name == "TodoWrite":
+        return Item(call, "plan", "started", "Plan", text=details)
+    mcp = re.fullmatch("mcp__(.+?)__(.+)", name)
+    tool = Tool(*mcp.groups()) if mcp else Tool(name=name)
+    return Item(call, "tool_call", "started", heading, text=details, tool=tool)
+
+
+def completed(item: Item, result: JsonObject) -> Item:
+    failed = bool(result.get("is_error"))
+    item = attrs.evolve(item, lifecycle="completed", status="failed" if failed else "completed")
+    if not item.command:
+        return item
+    parts = (text(part, "text") for part in objects(result, "content"))
+    output = text(result, "content") or "\n".join(parts)
+    stated = re.match(r"Exit code (\d{1,3})\b", output)
+    exit_code = 0 if not failed else int(stated[1]) if stated else None
+    return attrs.evolve(item, command=Command(item.command.text, None, exit_code, tail(output)))
+
+
+def streamed_usage(event: JsonObject) -> Usage | None:
+    """What one streamed event adds. A request states its input first and its output last."""
+    match event.get("event"):
+        case {"type": "message_start", "message": {"usage": dict(counts)}}:
+            return attrs.evolve(_usage(counts, _API_KEYS), output=0)
+        case {"type": "message_delta", "usage": {"output_tokens": int(output)}}:
+            return Usage(output=output)
+    return None
+
+
+def turn_usage(result: JsonObject, *, resumed: bool) -> Usage:
+    """This turn's usage, subagents included. The result's own total covers earlier turns too."""
+    if by_model := get(dict, result, "model_usage_since_last_result"):
+        parts = (_usage(it, _MODEL_KEYS, number(it, "costUSD")) for it in by_model.values())
+        return functools.reduce(add_usage, parts)
+    cost = None if resumed else number(result, "total_cost_usd")
+    return _usage(result.get("usage"), _API_KEYS, cost)
+
+
+def _usage(counts: Json, keys: str, cost: float | None = None) -> Usage:
+    fresh, output, cached, written = (get(int, counts, key) for key in keys.split())
+    total = None if fresh is None else fresh + (cached or 0) + (written or 0)
+    return Usage(total, output, cached, written, cost)

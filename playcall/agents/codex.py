@@ -1,0 +1,163 @@
+"""Codex, through the JSON-RPC protocol of ``codex app-server``."""
+
+import importlib.metadata
+
+from playcall.agents import codex_events as events
+from playcall.agents import codex_settings as settings
+from playcall.agents.base import Adapter, Failure, Progress, png_url, valid_text
+from playcall.agents.child import Child, open_child
+from playcall.agents.contract import Decision
+from playcall.agents.cost import add_usage
+from playcall.agents.gate import Gate
+from playcall.agents.retries import Retries
+from playcall.agents.rpc import RpcClient
+from playcall.agents.shapes import get, text
+from playcall.agents.spec import AgentSpec
+from playcall.ports.wire import Json, JsonObject
+
+
+class Codex(Adapter):
+    async def work(self, progress: Progress) -> str:
+        gate = await Gate.open(self.spec, progress)
+        arguments = ("app-server", "--listen", "stdio://")
+        async with open_child(self.spec, progress.turn.cwd, arguments) as child:
+            answer = await _Exchange(child, gate).run(self.spec)
+            await child.dismiss()
+        return answer
+
+
+class _Exchange(RpcClient):
+    def __init__(self, child: Child, gate: Gate) -> None:
+        super().__init__(child)
+        self._gate, self._progress = gate, gate.progress
+        self._retries = Retries(
+            gate.progress,
+            "Codex",
+            key_fix="run `codex login`, or set a valid key for its model provider",
+            address_fix="check the network and the provider's `base_url` in Codex's config.toml",
+        )
+        self._thread = ""
+        self._started = False
+        self._ending: JsonObject | None = None
+        self._answer = ""
+        self._totals: dict[str, Json] = {}
+        self._limits: Json = None
+        self._running: dict[str, JsonObject] = {}
+
+    async def run(self, spec: AgentSpec) -> str:
+        turn = self._progress.turn
+        client = {"name": "playcall", "version": importlib.metadata.version("playcall")}
+        await self.call("initialize", clientInfo=client, capabilities={"experimentalApi": True})
+        self.send(method="initialized")
+        await self._open_thread(spec)
+        content = [{"type": "image", "url": png_url(image)} for image in turn.images]
+        await self.call(
+            "turn/start",
+            threadId=self._thread,
+            input=[*content, {"type": "text", "text": valid_text(turn.prompt)}],
+            effort=spec.effort,
+            environments=None if turn.tools else [],
+        )
+        while self._ending is None:
+            await self.serve()
+        if (status := text(self._ending, "status")) != "completed":
+            error = self._ending.get("error")
+            message = text(error, "message") or f"the turn was {status or 'cut short'}"
+            wait = events.seconds_to_reset(self._limits, message)
+            raise self._retries.failure(events.http_status(error), message, wait)
+        self._progress.token = self._thread
+        return self._answer
+
+    async def _open_thread(self, spec: AgentSpec) -> None:
+        turn = self._progress.turn
+        if turn.tools:
+            params = settings.permitted(self._gate)
+        else:
+            params = settings.without_tools(await self.call("config/read", cwd=str(self._gate.cwd)))
+        # Codex forgets these between processes, so a resumed thread is given them all again.
+        params |= {
+            "cwd": str(self._gate.cwd),
+            "model": spec.model,
+            "developerInstructions": spec.instruction,
+            "approvalsReviewer": "user",
+        }
+        if turn.resume:
+            params |= {"threadId": turn.resume, "excludeTurns": True}
+        opened = await self.call("thread/resume" if turn.resume else "thread/start", **params)
+        self._thread = text(opened, "thread", "id")
+        if turn.resume and self._thread != turn.resume:
+            raise Failure(f"Codex could not resume the conversation {turn.resume}")
+        if model := text(opened, "model"):
+            self._progress.runs_on(model)
+
+    def refused(self, method: str, error: JsonObject) -> Failure:
+        return Failure(f"Codex refused {method}: {text(error, 'message')}")
+
+    async def notified(self, method: str, params: JsonObject) -> None:
+        ours = params.get("threadId", self._thread) == self._thread  # Subagents have their own.
+        match method:
+            case "turn/started" if ours:
+                self._started = True
+            case "turn/completed" if ours:
+                self._ending = get(dict, params, "turn") or {}
+            case "item/started" | "item/completed" if raw := get(dict, params, "item"):
+                await self._item(raw, done=method == "item/completed", ours=ours)
+            case "turn/plan/updated":
+                await self._progress.note("plan", events.plan(params))
+            case "thread/tokenUsage/updated":
+                await self._count(text(params, "threadId"), params.get("tokenUsage"))
+            case "account/rateLimits/updated":
+                self._limits = params.get("rateLimits")
+            case "error" if ours and params.get("willRetry"):
+                error = params.get("error")
+                message = text(error, "additionalDetails") or text(error, "message")
+                await self._retries.retrying(events.http_status(error), message)
+
+    async def _item(self, raw: JsonObject, *, done: bool, ours: bool) -> None:
+        if done:
+            self._running.pop(text(raw, "id"), None)
+        else:
+            self._running[text(raw, "id")] = raw
+        if item := events.item(raw, done=done):
+            self._progress.token = self._thread
+            self._retries.succeeded()
+            if ours and done and item.kind == "message":
+                self._answer = item.text or ""
+            await self._progress.emit(item)
+
+    async def _count(self, thread: str, counts: Json) -> None:
+        # Codex repeats a count now and then, and restates an earlier turn's on resuming.
+        before, self._totals[thread] = self._totals.get(thread), get(dict, counts, "total")
+        if self._started and self._totals[thread] != before:
+            latest = events.usage(get(dict, counts, "last"))
+            await self._progress.used(add_usage(self._progress.usage, latest))
+
+    async def asked(self, method: str, params: JsonObject) -> JsonObject | None:
+        decision: Decision
+        match method:
+            case "item/commandExecution/requestApproval":
+                if host := text(params, "networkApprovalContext", "host"):
+                    decision = await self._gate.fetch(host)
+                else:
+                    line = events.inner_command(text(params, "command"))
+                    decision = await self._gate.command(line, leaves_sandbox=True)
+                return {"decision": decision.decision}
+            case "item/fileChange/requestApproval":
+                change = self._running.get(text(params, "itemId"))
+                return {"decision": (await self._gate.write(events.changed(change))).decision}
+            case "item/permissions/requestApproval":
+                decision = await self._gate.other("permissions", text(params, "reason"))
+                accepted = decision.decision == "accept"
+                return {"permissions": params.get("permissions") if accepted else {}}
+            case "mcpServer/elicitation/request":
+                if not text(params, "_meta", "codex_approval_kind"):
+                    return {"action": "decline"}  # A form, which there is nobody to fill in.
+                return {"action": (await self._gate.other(self._mcp_tool(params))).decision}
+            case "item/tool/requestUserInput":
+                return {"answers": {}}
+        return None
+
+    def _mcp_tool(self, request: JsonObject) -> str:
+        server = text(request, "serverName")
+        tools = [text(raw, "tool") for raw in self._running.values() if raw.get("server") == server]
+        return "__".join(["mcp", server, *tools[-1:]])

@@ -1,0 +1,98 @@
+"""Codex's items, token counts and errors, in our terms."""
+
+import json
+import re
+import shlex
+from pathlib import PurePath
+from typing import Literal
+
+from playcall.agents.base import title
+from playcall.agents.contract import Command, Item, Tool, Usage
+from playcall.agents.retries import seconds_until
+from playcall.agents.shapes import get, number, objects, tail, text
+from playcall.ports.wire import Json, JsonObject
+
+_STATUS_OF = {
+    "unauthorized": 401,
+    "rateLimitExceeded": 429,
+    "usageLimitExceeded": 429,
+    "apiKeySpendLimitExceeded": 429,
+    "projectSpendLimitExceeded": 429,
+    "organizationSpendLimitExceeded": 429,
+}
+
+
+def item(raw: JsonObject, *, done: bool) -> Item | None:
+    name = text(raw, "id")
+    lifecycle: Literal["started", "completed"] = "completed" if done else "started"
+    status = get(str, raw, "status") if done else None
+    match raw.get("type"):
+        case "agentMessage" if done:
+            return Item(name, "message", lifecycle, "Message", text=text(raw, "text"))
+        case "plan" if done:
+            return Item(name, "plan", lifecycle, "Plan", text=text(raw, "text"))
+        case "reasoning" if done:
+            parts = get(list, raw, "summary") or get(list, raw, "content") or ()
+            return Item(name, "reasoning", lifecycle, "Reasoning", text="\n".join(map(str, parts)))
+        case "commandExecution":
+            line, output = inner_command(text(raw, "command")), get(str, raw, "aggregatedOutput")
+            end = get(int, raw, "exitCode"), output and tail(output)
+            command = Command(line, get(str, raw, "cwd"), *end)
+            return Item(name, "command", lifecycle, title(line), status, command=command)
+        case "fileChange":
+            heading = title(" ".join(["Edit", *changed(raw)]))
+            return Item(name, "file_change", lifecycle, heading, status, "\n".join(changed(raw)))
+        case "mcpToolCall" | "dynamicToolCall" | "collabAgentToolCall" | "webSearch" | "imageView":
+            called = text(raw, "tool") or text(raw, "type")
+            details = text(raw, "query") or json.dumps(raw.get("arguments", {}), ensure_ascii=False)
+            tool = Tool(get(str, raw, "server"), called)
+            return Item(name, "tool_call", lifecycle, title(called), status, details, tool)
+    return None
+
+
+def changed(raw: Json) -> list[str]:
+    """Every path that a file change touches, the targets of its moves too."""
+    changes = objects(raw, "changes")
+    paths = (path for it in changes for path in (text(it, "path"), text(it, "kind", "move_path")))
+    return list(filter(None, paths))
+
+
+def plan(update: JsonObject) -> str:
+    return "\n".join(f"{text(it, 'status')}: {text(it, 'step')}" for it in objects(update, "plan"))
+
+
+def inner_command(line: str) -> str:
+    """The command line inside Codex's ``bash -lc '...'``."""
+    try:
+        words = shlex.split(line)
+    except ValueError:
+        return line
+    match words:
+        case [shell, "-c" | "-lc", inner] if PurePath(shell).name in ("sh", "bash", "zsh"):
+            return inner
+    return line
+
+
+def usage(counts: Json) -> Usage:
+    keys = "inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens"
+    fresh, output, cached, written = (get(int, counts, key) for key in keys)
+    return Usage(fresh, output, cached, written)
+
+
+def http_status(error: Json) -> int | None:
+    """The HTTP status that an error states or stands for. None means no response."""
+    match get(str, error, "codexErrorInfo") or get(dict, error, "codexErrorInfo"):
+        case str(name):
+            return _STATUS_OF.get(name, 500)
+        case dict(kinds):
+            return next((get(int, facts, "httpStatusCode") for facts in kinds.values()), None)
+    return None
+
+
+def seconds_to_reset(limits: Json, message: str) -> float | None:
+    windows = (get(dict, limits, name) for name in ("primary", "secondary"))
+    spent = [number(it, "resetsAt") for it in windows if (number(it, "usedPercent") or 0) >= 100]
+    if resets := list(filter(None, spent)):
+        return seconds_until(max(resets))
+    stated = re.search(r"try again in (\d+(?:\.\d+)?) ?(ms|s)", message)
+    return float(stated[1]) / (1000 if stated[2] == "ms" else 1) if stated else None

@@ -1,0 +1,49 @@
+"""An agent's permissions as the settings of a Codex thread."""
+
+from playcall.agents.gate import Gate
+from playcall.agents.shapes import get
+from playcall.ports.wire import JsonObject
+
+_ALWAYS = {"features.unbounded_connection_retries": False}
+_TOOL_FEATURES = ("shell_tool", "view_image", "goals", "apps", "plugins", "image_generation")
+
+
+def permitted(gate: Gate) -> JsonObject:
+    if gate.bypassed:
+        return {"sandbox": "danger-full-access", "approvalPolicy": "never", "config": _ALWAYS}
+    given = gate.permissions
+    # When every command is asked for, the sandbox has no need to stop the approved ones.
+    writable = gate.may_edit or given.file_write == given.shell_execute == "ask"
+    profile = {
+        "extends": ":workspace" if writable else ":read-only",
+        "filesystem": _file_rules(gate) if writable else {},
+        "network": {"enabled": given.network_access == "allow"},
+    }
+    config: JsonObject = {**_ALWAYS, "permissions.playcall": profile}
+    config["default_permissions"] = "playcall"
+    if given.network_access in ("ask", "deny"):
+        config["web_search"] = "disabled"
+    return {"approvalPolicy": "on-request" if gate.may_run else "untrusted", "config": config}
+
+
+def _file_rules(gate: Gate) -> dict[str, str]:
+    """Open Git's folders for commits, except the files that would run a program outside."""
+    rules = dict.fromkeys(gate.extra_roots, "write")
+    if repository := gate.repository:
+        rules |= dict.fromkeys((repository.own, repository.common), "write")
+        rules |= {path: "read" for path in repository.controls if path.exists()}
+    return {str(path): access for path, access in rules.items()}
+
+
+def without_tools(current: JsonObject) -> JsonObject:
+    """Switch off each tool that has a switch, given the result of ``config/read``."""
+    servers = get(dict, current, "config", "mcp_servers") or {}
+    config = {
+        **_ALWAYS,
+        **{f"features.{name}": False for name in _TOOL_FEATURES},
+        "mcp_servers": {name: {"enabled": False} for name in servers},
+        "agents.enabled": False,
+        "tools.experimental_request_user_input.enabled": False,
+        "web_search": "disabled",
+    }
+    return {"sandbox": "read-only", "approvalPolicy": "never", "config": config}

@@ -1,0 +1,141 @@
+"""The one place where an agent's request to use a tool is decided."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import attrs
+
+from playcall.agents.base import Progress, title
+from playcall.agents.contract import ApprovalRequest, Decision, Item
+from playcall.agents.git import Repository, find_repository, only_commits
+from playcall.agents.spec import AgentSpec, Grant, Permissions
+
+# Whoever can write one of these chooses what Git or an agent runs next. With a file named HEAD,
+# a plain folder passes for a repository, and its `config` counts.
+PROTECTED = (
+    *(".git", ".gitconfig", "HEAD", ".husky", ".pre-commit-config.yaml", "lefthook.yml"),
+    *(".claude", ".mcp.json", ".codex", ".gemini", ".opencode", "opencode.json", "opencode.jsonc"),
+)
+_PROTECTED = frozenset(name.casefold() for name in PROTECTED)
+_NOTHING = Permissions(file_write="deny", shell_execute="deny", network_access="deny")
+
+
+@attrs.define
+class Gate:
+    """Answers from ``permissions`` where they settle it, else asks the turn's approver."""
+
+    progress: Progress
+    permissions: Permissions
+    cwd: Path
+    repository: Repository | None
+    _decided: int = 0
+
+    @classmethod
+    async def open(cls, spec: AgentSpec, progress: Progress) -> Self:
+        turn, given = progress.turn, spec.permissions
+        if not turn.tools:
+            return cls(progress, _NOTHING, turn.cwd.resolve(), None)
+        if turn.ask_always:
+            given = attrs.evolve(
+                given,
+                file_write=given.file_write or "ask",
+                shell_execute=given.shell_execute or "ask",
+                network_access=given.network_access or "ask",
+            )
+        return cls(progress, given, turn.cwd.resolve(), await find_repository(spec, turn.cwd))
+
+    @property
+    def bypassed(self) -> bool:
+        return self.permissions.mode == "bypass"
+
+    @property
+    def may_edit(self) -> bool:
+        return self.permissions.file_write in (None, "allow")
+
+    @property
+    def may_run(self) -> bool:
+        """Whether the commands that the agent or its sandbox holds to be safe run unasked."""
+        return self.permissions.shell_execute in (None, "allow")
+
+    @property
+    def extra_roots(self) -> list[Path]:
+        return [self._resolve(os.path.expanduser(p)) for p in self.permissions.writable_paths]  # noqa: PTH111
+
+    async def command(self, line: str, *, leaves_sandbox: bool = False) -> Decision:
+        grant, setting = self.permissions.shell_execute, "shellExecute: allow"
+        if leaves_sandbox and grant == "allow":
+            limits = {self.permissions.file_write, self.permissions.network_access}
+            if limits & {"ask", "deny"} and not self.progress.turn.ask_always:
+                grant, setting = "ask", "fileWrite: allow, networkAccess: allow"
+        elif grant is None and self.may_edit and not leaves_sandbox and only_commits(line):
+            return await self._record("bash", line, Decision("accept", "a player may commit"))
+        return await self._decide("bash", line, grant, setting)
+
+    async def write(self, names: Sequence[str]) -> Decision:
+        """Decide on a change file by file; one refusal refuses it all."""
+        decision = None
+        for path in map(self._resolve, names):
+            grant, setting = self.permissions.file_write or "allow", "fileWrite: allow"
+            if grant == "allow" and not self._is_writable(path):
+                grant, setting = "ask", f"writablePaths: [{self._show(path)!r}]"
+            decision = await self._decide("write", self._show(path), grant, setting)
+            if decision.decision == "decline":
+                break
+        return decision or await self.other("write", "")
+
+    async def read(self, name: str) -> Decision:
+        path = self._resolve(name)
+        inside = any(map(path.is_relative_to, (self.cwd, *self.extra_roots)))
+        grant: Grant = "allow" if inside and not self.progress.turn.ask_always else "ask"
+        setting = f"writablePaths: [{self._show(path)!r}]"
+        return await self._decide("read", self._show(path), grant, setting)
+
+    async def fetch(self, address: str) -> Decision:
+        grant = self.permissions.network_access
+        return await self._decide("fetch", address, grant, "networkAccess: allow")
+
+    async def other(self, tool: str, subject: str = "") -> Decision:
+        return await self._decide(tool, subject, None, "mode: bypass")
+
+    async def _decide(self, tool: str, subject: str, grant: Grant | None, setting: str) -> Decision:
+        turn = self.progress.turn
+        fix = f"to allow it, give the agent `permissions: {{{setting}}}`"
+        if not turn.tools:
+            decision = Decision("decline", "this call may use no tools")
+        elif grant == "allow" or self.bypassed:
+            decision = Decision("accept", "the agent's permissions allow it")
+        elif grant == "deny":
+            decision = Decision("decline", f"the agent's permissions deny it; {fix}")
+        elif turn.approve:
+            decision = await turn.approve(ApprovalRequest(self._next_id, tool, subject))
+        else:
+            decision = Decision("decline", f"nobody is there to ask; {fix}")
+        return await self._record(tool, subject, decision)
+
+    async def _record(self, tool: str, subject: str, decision: Decision) -> Decision:
+        name = title(f"{tool}: {subject}" if subject else tool)
+        item = Item(self._next_id, "approval", "completed", name, *attrs.astuple(decision))
+        self._decided += 1
+        await self.progress.emit(item)
+        return decision
+
+    @property
+    def _next_id(self) -> str:
+        return f"approval-{self._decided + 1}"
+
+    def _is_writable(self, path: Path) -> bool:
+        controls = self.repository.controls if self.repository else ()
+        return any(
+            path.is_relative_to(root)
+            and _PROTECTED.isdisjoint(part.casefold() for part in path.relative_to(root).parts)
+            and (path == root or not any(map(path.is_relative_to, controls)))
+            for root in (self.cwd, *self.extra_roots)
+        )
+
+    def _resolve(self, name: str) -> Path:
+        return Path(os.path.realpath(self.cwd / name.replace("\0", "")))
+
+    def _show(self, path: Path) -> str:
+        return str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path)

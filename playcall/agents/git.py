@@ -1,0 +1,79 @@
+"""What a commit needs, told apart from the ways in which Git runs other programs."""
+
+import re
+import shlex
+from pathlib import Path
+
+import attrs
+
+from playcall.agents.base import Failure
+from playcall.agents.child import open_child
+from playcall.agents.spec import AgentSpec
+
+COMMIT_VERBS = ("add", "commit", "rm", "mv")
+_READ_VERBS = ("status", "diff", "log", "show", "rev-parse")
+
+_PLAIN_OPTION = re.compile(
+    r"--|-\d+|-[AamnqrsuvNfb]+|--(all|amend|allow-empty|cached|color|force|no-color|no-edit|oneline"
+    r"|name-only|name-status|porcelain|quiet|short|signoff|staged|stat|update|verbose)"
+    r"|--(message|format|pretty|max-count)(=.*)?",
+    re.DOTALL,
+)
+_WORD = r"""(?:[\w./:=@%+,^-]|(?<=\w)~|'[^']*'|"(?:[^"\\$`]|\\["\\$`])*+")++"""
+_COMMAND = re.compile(rf"{_WORD}(?:[ \t]+{_WORD})*+")
+_CHAIN = re.compile(rf"{_COMMAND.pattern}(?:[ \t]*(?:&&|;|\n)\s*{_COMMAND.pattern})*+")
+
+
+def only_commits(line: str) -> bool:
+    """Whether a shell line does no more than stage, commit and look at the repository.
+
+    Only literal words and listed options pass, since ``-c``, ``--output``, ``--edit`` and any
+    expansion or redirection can each start a program or write a file.
+    """
+    return bool(_CHAIN.fullmatch(line.strip())) and all(
+        _is_plain(shlex.split(command)) for command in _COMMAND.findall(line)
+    )
+
+
+def _is_plain(words: list[str]) -> bool:
+    match words:
+        case ["git", verb, *arguments] if verb in COMMIT_VERBS + _READ_VERBS:
+            for before, word in zip(words[1:], arguments, strict=False):
+                if verb == "commit" and before in ("-m", "-am", "-qm", "--message"):
+                    continue
+                if word.startswith("-") and not _PLAIN_OPTION.fullmatch(word):
+                    return False
+                if word.startswith("/") or ".." in word.split("/") or ".git" in word.split("/"):
+                    return False
+            return True
+    return False
+
+
+@attrs.frozen
+class Repository:
+    """Git's folders for a working directory. In a linked worktree ``own`` is not ``common``."""
+
+    own: Path
+    common: Path
+    hooks: Path
+
+    @property
+    def controls(self) -> tuple[Path, ...]:
+        """The files that decide which programs Git runs."""
+        shared = (self.common / name for name in ("config", "hooks", "modules"))
+        return (self.hooks, *shared, self.own / "config.worktree", self.own / "commondir")
+
+
+async def find_repository(spec: AgentSpec, cwd: Path) -> Repository | None:
+    git = attrs.evolve(spec, command="git rev-parse --git-dir --git-common-dir --git-path hooks")
+    output = b""
+    try:
+        async with open_child(git, cwd) as child:
+            while chunk := await child.read():
+                output += chunk
+    except Failure:  # No Git, or no such folder, which the agent's own start will report.
+        return None
+    paths = [
+        (cwd / line).resolve() for line in output.decode(errors="surrogateescape").splitlines()
+    ]
+    return Repository(*paths) if len(paths) == 3 else None

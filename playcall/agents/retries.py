@@ -1,0 +1,59 @@
+"""When an agent's own retries are not worth the wait, and what to tell the user then."""
+
+import time
+
+import attrs
+
+from playcall.agents.base import Failure, Progress
+
+_ATTEMPTS = 3
+_SHORT_WAIT = 5.0
+_LONG_WAIT = 60.0
+
+
+@attrs.define
+class Retries:
+    """Left alone, agents retry a bad key or a dead address for minutes.
+
+    Once the model has answered, key and address are known to be good and there is work to lose,
+    so the agent is left to ride out an outage.
+    """
+
+    progress: Progress
+    name: str
+    key_fix: str
+    address_fix: str
+    answered: bool = False
+    _attempts: int = 0
+
+    def succeeded(self) -> None:
+        self.answered, self._attempts = True, 0
+
+    async def retrying(self, status: int | None, message: str, delay: float = 0.0) -> None:
+        """Take note of one retry, whose ``status`` is None if there was no HTTP response."""
+        self._attempts += 1
+        hopeless = not self.answered and self._attempts >= _ATTEMPTS
+        # So early, a backoff is still short: a long delay is the one that the vendor stated.
+        stated = delay >= (_LONG_WAIT if self.answered else _SHORT_WAIT)
+        if status == 429 and (hopeless or stated):
+            raise self.failure(status, message, delay if stated else None)
+        if status is None and hopeless:
+            raise self.unreachable(message)
+        if status in (401, 403) and self._attempts > 1:  # The first may only renew a login.
+            raise self.failure(status, message)
+        await self.progress.note("notice", f"Retrying: {message}")
+
+    def failure(self, status: int | None, message: str, wait: float | None = None) -> Failure:
+        if status == 429:
+            text = f"{self.name} hit a rate or usage limit: {message}"
+            return Failure(text, rate_limited=True, retry_after=wait)
+        if status in (401, 403):
+            return Failure(f"{self.name} was refused access: {message}; {self.key_fix}")
+        return Failure(f"{self.name} failed: {message}")
+
+    def unreachable(self, message: str) -> Failure:
+        return Failure(f"{self.name} cannot reach its model: {message}; {self.address_fix}")
+
+
+def seconds_until(timestamp: float) -> float:
+    return max(0.0, timestamp - time.time())
