@@ -3,6 +3,7 @@
 Reading::
 
     text = read_text(path)                   # any Unicode file, with "\\n" line ends
+    lines = read_lines(path)                 # the same, streamed, for files of any size
     document = read_yaml(path)               # or parse_yaml(text, name); JSON is YAML too
     document = merge(document, overlay)      # maps merge, anything else replaces
     config = document.structure(Config, keys="camel")
@@ -22,7 +23,7 @@ from playcall.files.document import Document, merge
 from playcall.files.faults import Fault, KeyPath, ValidationError, did_you_mean, near_match
 from playcall.files.fields import REQUIRED, REST, KeyStyle
 from playcall.files.schema import json_schema
-from playcall.files.text import MAX_BYTES, read_text
+from playcall.files.text import MAX_BYTES, read_lines, read_text
 from playcall.files.yaml import parse_yaml, read_yaml
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "merge",
     "near_match",
     "parse_yaml",
+    "read_lines",
     "read_text",
     "read_yaml",
 ]

@@ -111,6 +111,9 @@ class Converter:
                 if member in records:
                     return self._record(value, self._likeliest(value, records))
                 return self._plain(value, member)
+            if records and is_record(type(value)):
+                wanted = " or ".join(record.__name__ for record in records)
+                raise ValidationError([Fault((), f"must be a {wanted}, not {describe(value)}")])
             raise ValidationError([_mismatch(value, literals, [words for _, words, _ in shaped])])
 
         return hook
@@ -148,16 +151,15 @@ class Converter:
         }
         others = {key: value for key, value in data.items() if key not in fields}
         rest = next((field for field in every.values() if field.rest), None)
-        unknown = [] if rest else list(others)
+        meant = {} if rest else {key: near_match(key, fields) for key in others}
         faults = [
-            Fault((key,), "unknown key", did_you_mean(key, fields), unknown_key=True)
-            for key in unknown
+            Fault((key,), "unknown key", did_you_mean(key, fields), unknown_key=True, meant=match)
+            for key, match in meant.items()
         ]
-        misspelt = {near_match(key, fields) for key in unknown}
         faults += [
-            Fault((key,), "is missing")
+            Fault((key,), "is missing", _usual_value(key, field))
             for key, field in fields.items()
-            if field.required and key not in given and key not in misspelt
+            if field.required and key not in given and key not in meant.values()
         ]
         values = self._gather(((key, given[key], fields[key].type) for key in given), faults)
         arguments = {fields[key].name: value for key, value in values.items()}
@@ -221,6 +223,10 @@ def _is_default(value: object, default: Any) -> bool:
         # Any other factory may give another value next time.
         return default.factory in (dict, list, tuple) and _is_among(value, [default.factory()])
     return _is_among(value, [default])
+
+
+def _usual_value(key: str, field: Field) -> str | None:
+    return f"add `{key}: {field.default}`" if type(field.default) in (int, str) else None
 
 
 def _require_text_keys(data: Mapping[Any, Any]) -> None:

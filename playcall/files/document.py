@@ -85,13 +85,13 @@ class Document:
         """Return a copy that lacks these keys. A path that leads to no key is passed over."""
         data = copy.deepcopy(self.data)
         for path in paths:
-            if path and isinstance(holder := _follow(data, path[:-1]), dict):
+            if path and isinstance(holder := follow(data, path[:-1]), dict):
                 holder.pop(path[-1], None)
         return Document(data, self.places)
 
     def get(self, *path: str | int) -> Json:
         """Return the value at a path, or ``None``."""
-        return _follow(self.data, path)
+        return follow(self.data, path)
 
 
 def merge(*layers: Document) -> Document:
@@ -120,7 +120,8 @@ def _overlay(under: Json, over: Json) -> Json:
     return over
 
 
-def _follow(data: Json, path: KeyPath) -> Json:
+def follow(data: Json, path: KeyPath) -> Json:
+    """Return the value at a path, or ``None``."""
     for key in path:
         if isinstance(data, dict):
             data = data.get(key)

@@ -22,6 +22,8 @@ class Fault:
     line: int | None = None
     unknown_key: bool = attrs.field(default=False, kw_only=True)
     """Whether the only trouble is that nothing reads the last key of ``path``."""
+    meant: str | None = attrs.field(default=None, kw_only=True)
+    """The key that an unknown key is likely a slip for."""
     text_line: int | None = attrs.field(default=None, kw_only=True)
     """Which line of the text at ``path`` is meant, counted from 0."""
 

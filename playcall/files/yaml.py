@@ -6,7 +6,7 @@ from typing import Any
 
 from playcall.files.document import Document, Place
 from playcall.files.faults import Fault, KeyPath, ValidationError
-from playcall.files.text import MAX_BYTES, read_text
+from playcall.files.text import MAX_BYTES, StrPath, read_text, too_large
 from playcall.ports.wire import Json, detach
 
 MAX_NESTING = 64
@@ -19,7 +19,7 @@ _TEXT_TAGS = ("str", "timestamp", "value", "merge")
 _JSON_TAGS = (*_TEXT_TAGS, "null", "bool", "int", "float", "seq", "map")
 
 
-def read_yaml(path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES) -> Document:
+def read_yaml(path: StrPath, *, max_bytes: int = MAX_BYTES) -> Document:
     """Read a YAML or JSON file, or raise `ValidationError`. An empty file holds ``None``."""
     return parse_yaml(read_text(path, max_bytes=max_bytes), os.fspath(path), max_bytes=max_bytes)
 
@@ -30,7 +30,7 @@ def parse_yaml(text: str, name: str = "<text>", *, max_bytes: int = MAX_BYTES) -
     from ruamel.yaml.error import YAMLError
 
     if len(text) > max_bytes:
-        raise ValidationError([Fault((), f"is over the limit of {max_bytes:,} bytes", file=name)])
+        raise too_large(name, max_bytes)
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_NESTING
     yaml.composer.warn_double_anchors = False

@@ -1,5 +1,6 @@
 """Jinja's sandboxed expressions, fitted to JSON values."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -24,6 +25,10 @@ class _Unset(jinja2.ChainableUndefined):
     """What is not set yet: false, empty, and equal to both ``''`` and ``none``."""
 
     __slots__ = ()
+
+    @property
+    def _undefined_message(self) -> str:
+        return f"{self._undefined_name!r} is not set"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Unset | None) or other == ""
@@ -50,10 +55,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         """JSON has keys and no attributes: ``a.items`` is data, or else is not set."""
-        try:
-            return obj[argument]
-        except (LookupError, TypeError):
-            return self.undefined(obj=obj, name=argument)
+        if not isinstance(obj, _Unset):
+            with contextlib.suppress(LookupError, TypeError):
+                return obj[argument]
+        return _Unset(obj=obj, name=argument)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         return self.getitem(obj, attribute)
@@ -62,7 +67,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         """Only a name that is called, as in ``a.items()``, means a method."""
         if isinstance(callee, _Unset) and callee._undefined_name:
             owner, name = callee._undefined_obj, callee._undefined_name
-            if isinstance(owner, _Unset) or owner is jinja2.utils.missing:
+            if isinstance(owner, _Unset):
                 owner = "" if hasattr("", name) else {}
             callee = super().getattr(owner, name)
         return super().call(context, callee, *args, **kwargs)

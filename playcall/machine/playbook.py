@@ -1,39 +1,106 @@
 """A whole playbook."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import attrs
 
-from playcall.machine.states import Adjudication, ParallelState, State, WorkingState
-from playcall.ports.wire import Json
+from playcall.files import Converter, Fault, ValidationError, did_you_mean
+from playcall.files.faults import describe
+from playcall.machine.checks import find_faults
+from playcall.machine.conditions import names_read
+from playcall.machine.draft import Draft
+from playcall.machine.graph import edges
+from playcall.machine.states import (
+    EXIT_STATUS,
+    LAST_ERROR,
+    VISITS,
+    BaseState,
+    ParallelState,
+    PassingState,
+    WorkingState,
+)
+from playcall.machine.template import parse
+from playcall.ports.wire import Json, JsonObject
+
+_CONVERTER = Converter()
 
 
 @attrs.frozen(kw_only=True)
-class Playbook:
-    """Who acts, in what order and when to stop."""
+class Playbook(Draft):
+    """Who acts, in what order and when to stop. It keeps copies of what it is built from.
 
-    schema: int = 1
-    id: str
-    description: str | None = None
-    roles: Sequence[str] = ()
-    input: str | None = None
-    """The context field that takes the Boss's text."""
-    context: Mapping[str, Json] = attrs.Factory(dict)
-    options: Mapping[str, Json] = attrs.Factory(dict)
-    visible: Sequence[str] = ()
-    jumps: Sequence[str] = ()
-    adjudicate: Adjudication = "judge"
-    start: str
-    states: Mapping[str, State]
+    Raises:
+        ValidationError: The playbook has faults. The error lists them all.
+    """
+
+    def __attrs_post_init__(self) -> None:
+        copy = _CONVERTER.structure(attrs.asdict(self, recurse=False), Draft)
+        for name, value in attrs.asdict(copy, recurse=False).items():
+            object.__setattr__(self, name, value)
+        if faults := find_faults(self):
+            raise ValidationError(faults)
 
     @functools.cached_property
     def working(self) -> Mapping[str, WorkingState]:
         """Every state that can be a step, parallel branches included, by id."""
-        found: dict[str, WorkingState] = {}
-        for state_id, state in self.states.items():
-            if isinstance(state, ParallelState):
-                found |= state.parallel
-            elif isinstance(state, WorkingState):
-                found[state_id] = state
-        return found
+        return {name: state for _, name, state in self.walk() if isinstance(state, WorkingState)}
+
+    @functools.cached_property
+    def fields(self) -> frozenset[str]:
+        """Every field that the context can hold."""
+        return frozenset(field for _, field in self.declarations()) | {EXIT_STATUS, LAST_ERROR}
+
+    @functools.cached_property
+    def counted(self) -> frozenset[str]:
+        """The states whose visits matter: those with a limit, and those that a condition reads."""
+        counted = {
+            state_id
+            for state_id, state in self.states.items()
+            if isinstance(state, PassingState) and state.max_visits is not None
+        }
+        for condition in (edge.when for edge in edges(self) if edge.when is not None):
+            names = names_read(condition) if isinstance(condition, str) else [(VISITS,)]
+            if (VISITS,) in names:
+                return frozenset(self.states)
+            counted.update(name[1] for name in names if name[0] == VISITS)
+        return frozenset(counted)
+
+    def needs(self, state_id: str) -> frozenset[str]:
+        """Return the context fields that the placeholders of a state or its branches name."""
+        state = self.states.get(state_id) or self.working[state_id]
+        parts: list[BaseState] = [state]
+        if isinstance(state, ParallelState):
+            parts += state.parallel.values()
+        texts = (text for part in parts for _, text in part.templates())
+        return self.fields.intersection(name[0] for text in texts for name in parse(text).names)
+
+    def resolve_options(self, given: Mapping[str, Json] | None = None) -> JsonObject:
+        """Return a copy of the default options, with the ``given`` ones in their place.
+
+        Raises:
+            ValidationError: One is not declared, or lacks the JSON type of its default.
+        """
+        try:
+            options: JsonObject = _CONVERTER.structure({**self.options, **(given or {})}, dict)
+            faults = [
+                fault for name in given or () if (fault := self._option_fault(name, options[name]))
+            ]
+        except ValidationError as error:
+            faults = list(error.faults)
+        if faults:
+            raise ValidationError(fault.under("options") for fault in faults)
+        return options
+
+    def _option_fault(self, name: str, value: Json) -> Fault | None:
+        if name not in self.options:
+            hint = did_you_mean(name, self.options) if self.options else "it has none"
+            return Fault((name,), f"is not an option of {self.id!r}", hint)
+        default = self.options[name]
+        kinds = {type(default), type(value)}
+        if default is None or len(kinds) == 1 or kinds == {int, float}:
+            return None
+        message = (
+            f"must have the type of its default, {describe(default)}, but is {describe(value)}"
+        )
+        return Fault((name,), message)

@@ -1,11 +1,12 @@
 """The kinds of state. Attributes are named after the keys of a playbook file."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 import attrs
 
+from playcall.files import REQUIRED, KeyPath
 from playcall.ports.wire import Json
 
 READY = "ready"
@@ -19,6 +20,11 @@ NEEDS_REPLY = "needsBossReply"
 # Context fields that the runtime writes: after a script, and on the way through `on_error`.
 EXIT_STATUS = "exitStatus"
 LAST_ERROR = "lastError"
+
+# Names that placeholders or conditions can read, besides the context fields.
+OPTIONS = "options"
+IDENTITY = "identity"
+VISITS = "visits"
 
 Adjudication: TypeAlias = Literal["judge", "marker"]
 Condition: TypeAlias = str | Callable[[Mapping[str, Json]], bool]
@@ -59,12 +65,25 @@ class Restart:
 class BaseState:
     description: str | None = None
     source_item: str | None = None
+    """The part of a written procedure that this state carries out. Traces repeat it."""
+
+    def templates(self) -> Iterator[tuple[KeyPath, str]]:
+        """Yield each text that takes placeholders, with the path of its key."""
+        yield from ()
+
+    def writes(self) -> Iterator[tuple[KeyPath, str]]:
+        """Yield each context field that this state is told to fill, with the path that says so."""
+        yield from ()
 
 
 @attrs.frozen(kw_only=True)
 class FinalState(BaseState):
     final: Literal["success", "failure"]
     output: Json = None
+    """The run's result. A text that is one placeholder keeps that value's type."""
+
+    def templates(self) -> Iterator[tuple[KeyPath, str]]:
+        return _texts(self.output, ("output",))
 
 
 @attrs.frozen(kw_only=True)
@@ -73,8 +92,10 @@ class PassingState(BaseState):
 
     next: Next | None = None
     on_error: str | None = None
+    """Where to go when the work fails. The default is ``failed``."""
     max_visits: int | None = None
     on_limit: str | None = None
+    """Where to go in place of a visit past ``max_visits``. The default is ``failed``."""
 
 
 @attrs.frozen(kw_only=True)
@@ -83,19 +104,36 @@ class WorkingState(PassingState):
 
     outcomes: Mapping[str, Outcome] = attrs.Factory(dict)
     timeout: float | None = None
+    """Seconds for one attempt."""
     restart: Restart | None = None
     idempotent: bool = False
+    """Whether the step may run again after a crash, without asking."""
 
     @functools.cached_property
     def choices(self) -> Mapping[str, Outcome]:
         """The declared outcomes, or else the single outcome ``done``."""
         return self.outcomes or {DONE: Outcome(next=self.next)}
 
+    @functools.cached_property
+    def memo(self) -> dict[Any, Any]:
+        """Room for what the runtime derives from this state once."""
+        return {}
+
+    def writes(self) -> Iterator[tuple[KeyPath, str]]:
+        for guard, outcome in self.outcomes.items():
+            for field in outcome.fields:
+                yield ("outcomes", guard, "fields", field), field
+            for index, field in enumerate(outcome.verbatim):
+                yield ("outcomes", guard, "verbatim", index), field
+
 
 @attrs.frozen(kw_only=True)
 class AgentState(WorkingState):
     prompt: str
     adjudicate: Adjudication | None = None
+
+    def templates(self) -> Iterator[tuple[KeyPath, str]]:
+        yield ("prompt",), self.prompt
 
 
 @attrs.frozen(kw_only=True)
@@ -105,15 +143,25 @@ class PlayerState(AgentState):
 
 @attrs.frozen(kw_only=True)
 class CaptainState(AgentState):
-    captain: Literal[True] = True
+    captain: Literal[True] = attrs.field(default=True, metadata=REQUIRED)
     tools: bool = True
 
 
 @attrs.frozen(kw_only=True)
 class ScriptState(WorkingState):
     run: str
+    """A command for ``sh -c``. It takes no placeholders: pass values through ``env``."""
     env: Mapping[str, str] = attrs.Factory(dict)
     capture: str | None = None
+    """The context field for the end of the script's output."""
+
+    def templates(self) -> Iterator[tuple[KeyPath, str]]:
+        return _texts(self.env, ("env",))
+
+    def writes(self) -> Iterator[tuple[KeyPath, str]]:
+        yield from super().writes()
+        if self.capture is not None:
+            yield ("capture",), self.capture
 
 
 @attrs.frozen(kw_only=True)
@@ -122,11 +170,25 @@ class CallState(WorkingState):
     text: str | None = None
     """The child's input. The default is this playbook's own."""
     into: str | None = None
+    """The context field for the child's output."""
+
+    def templates(self) -> Iterator[tuple[KeyPath, str]]:
+        yield ("call",), self.call
+        if self.text is not None:
+            yield ("text",), self.text
+
+    def writes(self) -> Iterator[tuple[KeyPath, str]]:
+        yield from super().writes()
+        if self.into is not None:
+            yield ("into",), self.into
 
 
 @attrs.frozen(kw_only=True)
 class AskState(WorkingState):
     ask: str
+
+    def templates(self) -> Iterator[tuple[KeyPath, str]]:
+        yield ("ask",), self.ask
 
 
 @attrs.frozen(kw_only=True)
@@ -137,3 +199,22 @@ class ParallelState(PassingState):
 State: TypeAlias = (
     PlayerState | CaptainState | ScriptState | CallState | AskState | ParallelState | FinalState
 )
+
+# The key that makes a state of each kind, and what to call that kind.
+KINDS: Mapping[str, tuple[type, str]] = {
+    "role": (PlayerState, "a player state"),
+    "captain": (CaptainState, "a Captain state"),
+    "run": (ScriptState, "a script"),
+    "call": (CallState, "a call"),
+    "ask": (AskState, "an ask state"),
+    "parallel": (ParallelState, "a parallel state"),
+    "final": (FinalState, "a final state"),
+}
+
+
+def _texts(value: Json, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(item, (*path, key))

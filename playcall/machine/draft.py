@@ -1,0 +1,54 @@
+"""The parts of a playbook before they are checked."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+
+from playcall.files import REQUIRED, KeyPath
+from playcall.machine.states import Adjudication, BaseState, ParallelState, State
+from playcall.ports.wire import Json
+
+SCHEMA = 1
+
+
+@attrs.frozen(kw_only=True)
+class Draft:
+    """The checks take this, so that they can also look at what is left of a damaged file."""
+
+    schema: int = attrs.field(default=SCHEMA, metadata=REQUIRED)
+    """The version of the file format."""
+    id: str
+    description: str | None = None
+    roles: Sequence[str] = ()
+    input: str | None = None
+    """The context field that takes the Boss's text."""
+    context: Mapping[str, Json] = attrs.Factory(dict)
+    """Context fields with their first values."""
+    options: Mapping[str, Json] = attrs.Factory(dict)
+    """Settings that a caller may change for a run, with their defaults."""
+    visible: Sequence[str] = ()
+    """The context fields that a host may show."""
+    jumps: Sequence[str] = ()
+    """The states that the Boss may send a parked run to."""
+    adjudicate: Adjudication = "judge"
+    """How the outcome of a player's reply is found, unless its state says otherwise."""
+    start: str
+    states: Mapping[str, State]
+
+    def walk(self) -> Iterator[tuple[KeyPath, str, BaseState]]:
+        """Yield the path, id and body of each state and each parallel branch."""
+        for state_id, state in self.states.items():
+            yield ("states", state_id), state_id, state
+            if isinstance(state, ParallelState):
+                for branch_id, branch in state.parallel.items():
+                    yield ("states", state_id, "parallel", branch_id), branch_id, branch
+
+    def declarations(self) -> Iterator[tuple[KeyPath, str]]:
+        """Yield each mention of a context field that gives it a value, with its path."""
+        if self.input is not None:
+            yield ("input",), self.input
+        for field in self.context:
+            yield ("context", field), field
+        for path, _, state in self.walk():
+            for key, field in state.writes():
+                yield (*path, *key), field
