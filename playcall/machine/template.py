@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
+from playcall.machine.states import IDENTITY
 from playcall.ports.wire import Json
 
 Name: TypeAlias = tuple[str, ...]
@@ -60,12 +61,13 @@ def as_text(value: Json) -> str:
     return json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
 
 
-def render(source: str, scope: Mapping[str, Json]) -> str:
+def render(source: str, scope: Mapping[str, Json], identities: Mapping[str, str] = {}) -> str:
     """Fill the placeholders in one pass, so that text which a value brings stays text."""
     head, rest = parse(source)
     parts = [head]
     for name, text in rest:
-        parts += as_text(look_up(name, scope)), text
+        value = identities[name[1]] if name[0] == IDENTITY else look_up(name, scope)
+        parts += as_text(value), text
     return "".join(parts)
 
 

@@ -9,6 +9,10 @@ class Aborted(PlaycallError):
     """The reason of an abort that was given no exception of its own."""
 
 
+class Interrupted(PlaycallError):
+    """The last error of a session whose process died in the middle of a step."""
+
+
 class SessionStateError(PlaycallError):
     """The session cannot do this now: it is busy, closed, or waits for something else."""
 

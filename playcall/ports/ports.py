@@ -12,7 +12,7 @@ from playcall.ports.results import (
     Settled,
     Suspended,
 )
-from playcall.ports.values import Identity, PlaybookRequest
+from playcall.ports.values import Identity, PendingCall, PlaybookRequest
 from playcall.ports.wire import JsonObject
 
 TRACE_TOPIC = "playbook.trace"
@@ -20,6 +20,9 @@ STATE_TOPIC = "playbook.fsm.state"
 SCRIPT_TOPIC = "playbook.script"
 
 ScriptRunner: TypeAlias = Callable[[ScriptRequest], Awaitable[ScriptResult]]
+CheckpointStatus: TypeAlias = Literal[
+    "running", "ready", "waiting", "suspended", "failed", "succeeded", "ended"
+]
 
 
 class Ports:
@@ -52,6 +55,9 @@ class Ports:
         """Run a nested playbook until it ends or parks."""
         raise self._missing("call_playbook")
 
+    async def dismiss_playbook(self, call: PendingCall) -> None:
+        """Dispose of a parked child whose result the session no longer waits for."""
+
     async def emit_status(self, message: str, data: JsonObject | None) -> None:
         """Take one line of progress, meant for a person."""
 
@@ -78,7 +84,7 @@ class Checkpoint(NamedTuple):
     """What changed in a session since its previous checkpoint."""
 
     identity: Identity
-    status: Literal["running", "ready", "waiting", "suspended", "failed", "succeeded", "ended"]
+    status: CheckpointStatus
     """``waiting`` is for the Boss, ``suspended`` for a child; ``ended`` is a failure final."""
     entries: Mapping[str, bytes | None]
     """Opaque values to put under their keys; ``None`` deletes a key."""

@@ -5,7 +5,7 @@ from typing import Literal, Self, TypeAlias
 
 import attrs
 
-from playcall.ports.wire import Json, JsonObject
+from playcall.ports.wire import Json, JsonObject, checked_text
 
 RunOutcome: TypeAlias = Literal[
     "no-action", "quiescent", "failed", "aborted", "terminal", "suspended"
@@ -44,14 +44,14 @@ class Identity:
     def root(cls, playbook_id: str) -> Self:
         return cls(str(uuid.uuid4()), playbook_id)
 
-    def child(self, request: "PlaybookRequest") -> "Identity":
-        """Return the identity of the session that serves ``request``.
+    def child_id(self, step_id: int) -> str:
+        """A child's id follows from the calling step, so a resumed step finds its child again."""
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self.session_id}/{step_id}"))
 
-        Its id follows from the calling step, so a step that is resumed finds its child again.
-        """
-        session_id = uuid.uuid5(uuid.NAMESPACE_OID, f"{self.session_id}/{request.step_id}")
+    def child(self, request: "PlaybookRequest") -> "Identity":
+        """Return the identity of the session that serves ``request``."""
         return Identity(
-            str(session_id),
+            self.child_id(request.step_id),
             request.playbook_id,
             self.root_session_id,
             self.session_id,
@@ -66,6 +66,11 @@ class RoleBinding:
 
     player_id: str
     prompt_identity: str
+
+    def __attrs_post_init__(self) -> None:
+        for name, value in attrs.asdict(self).items():
+            if not checked_text(value, name).strip():
+                raise ValueError(f"a role binding's {name} must not be blank")
 
 
 @attrs.frozen
@@ -92,6 +97,17 @@ class StateDescriptor:
     status: Literal["active", "done", "error", "stopped"]
     quiescent: bool
     state_id: str | None = None
+
+    @classmethod
+    def from_json(cls, wire: JsonObject) -> Self:
+        return cls(
+            wire["value"],
+            tuple(wire["activeStateIds"]),
+            tuple(wire["tags"]),
+            wire["status"],
+            wire["quiescent"],
+            wire.get("stateId"),
+        )
 
 
 @attrs.frozen
@@ -156,6 +172,8 @@ class Action:
 
     id: str
     label: str
+    repeats: tuple[str, ...] | None = None
+    """The states whose work a crash cut short, may have had effects, and would be done again."""
 
 
 @attrs.frozen
@@ -168,6 +186,8 @@ class View:
     state_description: str | None = None
     context: JsonObject | None = None
     last_error: ErrorInfo | None = None
+    stopped_calls: tuple[str, ...] | None = None
+    """In ``failed``, the id of the child session that resuming would go back to."""
 
 
 @attrs.frozen

@@ -1,0 +1,28 @@
+"""The host's own agent does a state's work, in view of the Boss."""
+
+from playcall.actors.agent import allow_second_try, compose_prompt, expect, place, take_result
+from playcall.actors.scene import Scene
+from playcall.machine.position import Step
+from playcall.machine.states import CaptainState
+from playcall.ports.results import CaptainResult
+from playcall.ports.wire import to_json
+
+
+async def call_captain(scene: Scene, step: Step, state: CaptainState) -> None:
+    prompt = compose_prompt(scene, step, state)
+    for tries in (1, 2):
+        finish = place(step, state) | {"prompt": prompt, "visibility": "visible", "resume": False}
+        if not state.tools:
+            finish["allowedTools"] = []
+        async with scene.call("captain", to_json(finish), finish):
+            with scene.cancellable(state.timeout):
+                answer = await scene.stage.ports.call_captain(
+                    prompt,
+                    visibility="visible",
+                    resume=None,
+                    allowed_tools=None if state.tools else [],
+                )
+            result = expect(CaptainResult, answer, "call_captain")
+            if take_result(scene, step, result, finish):
+                return
+        allow_second_try("the Captain", result, tries)

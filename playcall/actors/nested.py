@@ -1,0 +1,68 @@
+"""Another playbook does a state's work."""
+
+from playcall.actors.agent import expect
+from playcall.actors.scene import Scene
+from playcall.machine.events import ChildParked, Chose, Failed
+from playcall.machine.position import Child, Step
+from playcall.machine.states import DONE, CallState
+from playcall.ports.errors import PortError, WorkflowError
+from playcall.ports.results import PlaybookResult, Settled, Suspended
+from playcall.ports.values import ErrorInfo, PendingCall, PlaybookRequest
+from playcall.ports.wire import JsonObject, checked_text, detach, to_json
+
+
+async def call_playbook(scene: Scene, step: Step, state: CallState) -> None:
+    target, text = _resolve(scene, step.state_id, state)
+    ports = scene.stage.ports
+    finish = call_details(step.state_id, target, text)
+    async with scene.call("playbook", finish.copy(), finish) as call_id:
+        answer = None
+        try:
+            with scene.cancellable(state.timeout):
+                request = PlaybookRequest(call_id, target, text, step.number)
+                answer = await ports.call_playbook(request)
+        except BaseException:
+            if isinstance(answer, Suspended):  # It parked too late, and nobody will wait for it.
+                await ports.dismiss_playbook(PendingCall(call_id, target, answer.child_session_id))
+            raise
+        if isinstance(answer, Suspended):
+            child_id = checked_text(answer.child_session_id, "child_session_id")
+            if not child_id.strip():
+                raise PortError("call_playbook suspended a child whose session id is blank")
+            child = Child(call_id, target, child_id, text, scene.turn_id)
+            scene.send(ChildParked(step.state_id, child))
+            return
+        settled = expect(Settled, answer, "call_playbook")
+        result = expect(PlaybookResult, settled.result, "call_playbook")
+        if result.playbook_id != target:
+            raise PortError(f"call_playbook answered for {result.playbook_id}, not for {target}")
+        ending = conclude(step.state_id, state, result)
+        finish |= to_json(result)
+    scene.send(ending)
+
+
+def call_details(state_id: str, playbook_id: str, text: str) -> JsonObject:
+    return {"stateId": state_id, "playbookId": playbook_id, "text": text}
+
+
+def conclude(state_id: str, state: CallState, result: PlaybookResult) -> Chose | Failed:
+    """Return the event that a child's result is to its caller."""
+    fields = {state.into: detach(result.output, "output")} if state.into else {}
+    if result.status == "ok":
+        return Chose(state_id, DONE, fields)
+    error = WorkflowError(f"{result.playbook_id} ended with the status {result.status}")
+    return Failed(state_id, result.error or ErrorInfo.of(error), fields)
+
+
+def _resolve(scene: Scene, state_id: str, state: CallState) -> tuple[str, str]:
+    playbook = scene.stage.playbook
+    target = scene.render(state.call).strip()
+    if not target:
+        raise WorkflowError(f"{state_id} calls {state.call}, which is blank")
+    if target == playbook.id:
+        raise WorkflowError(f"{state_id} calls {target}, but a playbook cannot call itself")
+    own_input = f"{{{{ {playbook.input} }}}}" if playbook.input else "start"
+    text = scene.render(own_input if state.text is None else state.text)
+    if not text.strip():
+        raise WorkflowError(f"{state_id} has only blank text to give to {target}")
+    return target, text

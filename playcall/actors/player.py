@@ -1,0 +1,41 @@
+"""A role's player does a state's work."""
+
+from playcall.actors import marker
+from playcall.actors.agent import allow_second_try, compose_prompt, expect, place, take_result
+from playcall.actors.scene import Scene
+from playcall.machine.position import Step
+from playcall.machine.states import PlayerState
+from playcall.ports.results import PlayerResult
+
+
+async def call_player(scene: Scene, step: Step, state: PlayerState) -> None:
+    stage, role = scene.stage, state.role
+    conversations = stage.conversations
+    prompt = compose_prompt(scene, step, state)
+    if marker.applies(stage.playbook, state):
+        prompt += marker.instruction(state)
+
+    player = conversations.claim(role)
+    try:
+        for tries in (1, 2):
+            resume = conversations.select(role)
+            finish = place(step, state)
+            finish["roleId"] = role
+            if conversations.bound:
+                finish["playerId"] = player
+            finish["resume"] = resume or False
+            finish["prompt"] = prompt
+            async with scene.call("player", finish.copy(), finish):
+                with scene.cancellable(state.timeout):
+                    answer = await stage.ports.call_player(role, prompt, resume=resume)
+                result = expect(PlayerResult, answer, "call_player")
+                if result.resume_token:
+                    conversations.update(role, result.resume_token)
+                    finish["resumeToken"] = result.resume_token
+                elif result.status == "ok":
+                    conversations.update(role, None)
+                if take_result(scene, step, result, finish):
+                    return
+            allow_second_try(role, result, tries)
+    finally:
+        conversations.release(player)

@@ -1,0 +1,91 @@
+"""The outcomes that a reply can have: how they are offered, and how a choice is read."""
+
+import json
+from collections.abc import Mapping
+
+from playcall.machine.events import Asked, Chose
+from playcall.machine.position import Step
+from playcall.machine.states import NEEDS_REPLY, AskState, CaptainState, Outcome, WorkingState
+from playcall.ports.errors import (
+    AdjudicationError,
+    MissingField,
+    NotJsonError,
+    NoVerdict,
+    RefusedField,
+    UnknownGuard,
+)
+from playcall.ports.wire import JsonObject, detach
+
+# The Boss has already seen the Captain's words, so no judge may reword them.
+_CAPTAINS_OWN = ("question", "response")
+
+_FINISHED = "The work is finished."
+_UNCLEAR_ANSWER = Outcome(description="The reply chooses none of the others.")
+_QUESTION = Outcome(
+    description="The work cannot go on until the Boss, who is a person, answers a question.",
+    fields={"question": "The question, complete enough to be answered on its own"},
+)
+
+
+def menu(state: WorkingState) -> str:
+    """List each outcome as the object that chooses it, with its description."""
+    lines = []
+    for guard, outcome in {**state.choices, NEEDS_REPLY: _question_outcome(state)}.items():
+        blanks = {name: f"<{outcome.fields[name]}>" for name in _asked_for(state, outcome)}
+        description = outcome.description or (guard if state.outcomes else _FINISHED)
+        shape = json.dumps({"guard": guard, **blanks}, ensure_ascii=False)
+        lines.append(f"- {shape}\n  {description}")
+    return "\n".join(lines)
+
+
+def read_verdict(
+    step: Step, state: WorkingState, verdict: JsonObject | None, reply: str
+) -> Chose | Asked:
+    """Return the event that ``verdict`` stands for, or raise the AdjudicationError that it is."""
+    state_id = step.state_id
+    if verdict is None:
+        raise NoVerdict(f"the verdict on {state_id} holds no complete JSON object")
+    guard = verdict.get("guard")
+    outcome = state.choices.get(guard) if isinstance(guard, str) else None
+    if guard == NEEDS_REPLY:
+        outcome = _question_outcome(state)
+    if outcome is None or guard is None:
+        raise UnknownGuard(
+            f"the verdict on {state_id} has the guard {guard!r:.80}, "
+            f"which is none of {', '.join([*state.choices, NEEDS_REPLY])}"
+        )
+
+    fields = dict.fromkeys(outcome.verbatim, reply)
+    if type(state) is CaptainState:
+        for name in _CAPTAINS_OWN:
+            if name in verdict:
+                raise RefusedField(f"the verdict on {state_id} must not hold the field {name}")
+            if name in outcome.fields:
+                fields[name] = reply
+    if outcome.fields:
+        fields |= _filled(state_id, _asked_for(state, outcome), verdict)
+
+    if guard != NEEDS_REPLY:
+        return Chose(state_id, guard, fields)
+    question = step.question if type(state) is AskState else fields["question"]
+    if not isinstance(question, str) or (outcome.fields and not question.strip()):
+        raise MissingField(f"the verdict on {state_id} lacks the text of its question")
+    return Asked(state_id, question)
+
+
+def _question_outcome(state: WorkingState) -> Outcome:
+    return _UNCLEAR_ANSWER if type(state) is AskState else _QUESTION
+
+
+def _asked_for(state: WorkingState, outcome: Outcome) -> list[str]:
+    taken = (*outcome.verbatim, *(_CAPTAINS_OWN if type(state) is CaptainState else ()))
+    return [name for name in outcome.fields if name not in taken]
+
+
+def _filled(state_id: str, names: list[str], verdict: JsonObject) -> Mapping[str, object]:
+    if missing := [name for name in names if verdict.get(name) is None]:
+        raise MissingField(f"the verdict on {state_id} lacks {', '.join(missing)}")
+    try:
+        return {name: detach(verdict[name], name) for name in names}
+    except NotJsonError as error:
+        raise AdjudicationError(f"in the verdict on {state_id}, {error}") from None

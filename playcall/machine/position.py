@@ -1,0 +1,141 @@
+"""Where a run stands: the whole changing state of the machine, as immutable data.
+
+These are named tuples because a step builds several, and the mappings in them are replaced,
+never changed, so that a checkpoint can tell what is new by identity.
+"""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, TypeAlias
+
+from playcall.machine.playbook import Playbook
+from playcall.machine.states import AWAIT_REPLY, DONE, FAILED, OPTIONS, READY, PlayerState
+from playcall.ports.values import Asker, ErrorInfo, PendingQuestion
+from playcall.ports.wire import Json, JsonObject
+
+Phase: TypeAlias = Literal["ready", "busy", "calling", "suspended", "waiting", "failed", "done"]
+
+
+class Child(NamedTuple):
+    """A nested playbook that parked, and the call that waits for it."""
+
+    call_id: str
+    playbook_id: str
+    child_session_id: str
+    text: str
+    turn_id: int | None
+
+
+class Step(NamedTuple):
+    """One visit to a working state."""
+
+    state_id: str
+    number: int
+    """Unique in the session. Work that failed gets a new one; work that was cut short keeps it."""
+    attempt: int = 1
+    directive: str | None = None
+    """What the Boss said in jumping here."""
+    question: str | None = None
+    answer: str | None = None
+    reply: str | None = None
+    """Finished work that is still to be judged."""
+    child: Child | None = None
+    staged: Mapping[str, Json] | None = None
+    """A finished branch's fields, which wait for the join."""
+
+    @property
+    def waiting(self) -> bool:
+        return self.question is not None and self.answer is None
+
+    @property
+    def runnable(self) -> bool:
+        return self.staged is None and not self.waiting
+
+
+class Position(NamedTuple):
+    """``at`` is a state of the playbook, and stays one while the run is failed or waiting."""
+
+    at: str
+    phase: Phase
+    steps: Mapping[str, Step]
+    """The step of ``at``, or one for each of its branches."""
+    context: Mapping[str, Json]
+    visits: Mapping[str, int]
+    serial: int
+    """The last step number given out."""
+    error: ErrorInfo | None = None
+
+    @property
+    def running(self) -> bool:
+        return self.phase in ("busy", "calling")
+
+    @property
+    def forked(self) -> bool:
+        return bool(self.steps) and self.at not in self.steps
+
+
+def initial(playbook: Playbook, options: Mapping[str, Json]) -> Position:
+    return Position(READY, "ready", {}, {**playbook.context, OPTIONS: options}, {}, 0)
+
+
+_TAGS = {
+    "ready": "playbook.parked",
+    "busy": "playbook.busy",
+    "calling": "playbook.suspended",
+    "suspended": "playbook.suspended",
+    "waiting": "playbook.parked",
+    "failed": "playbook.parked",
+}
+
+
+def descriptor(position: Position) -> JsonObject:
+    """Return a new state descriptor, in wire form."""
+    at, phase, steps = position[:3]
+    if phase == "failed":
+        at = FAILED
+    elif steps and at not in steps:
+        return _parallel_descriptor(position)
+    elif phase == "waiting":
+        at = AWAIT_REPLY
+    return {
+        "value": at,
+        "activeStateIds": [at],
+        "tags": [] if phase == "done" else [_TAGS[phase]],
+        "status": "done" if phase == "done" else "active",
+        "quiescent": phase != "busy" and phase != "calling",
+        "stateId": at,
+    }
+
+
+def _parallel_descriptor(position: Position) -> JsonObject:
+    branches = {
+        state_id: DONE if step.staged is not None else AWAIT_REPLY if step.waiting else state_id
+        for state_id, step in position.steps.items()
+    }
+    active = sorted(state_id for state_id, step in position.steps.items() if step.staged is None)
+    tags = {_TAGS[position.phase]}
+    if AWAIT_REPLY in branches.values():
+        tags.add(_TAGS["waiting"])
+    described: JsonObject = {
+        "value": {position.at: branches},
+        "activeStateIds": [position.at, *active],
+        "tags": sorted(tags),
+        "status": "active",
+        "quiescent": not position.running,
+    }
+    if not active:
+        described["stateId"] = position.at
+    return described
+
+
+def pending_questions(playbook: Playbook, position: Position) -> list[PendingQuestion]:
+    pending = []
+    for step in position.steps.values():
+        if step.question is not None and step.answer is None and position.phase != "failed":
+            state = playbook.working[step.state_id]
+            asker = Asker("role", state.role) if type(state) is PlayerState else Asker("captain")
+            pending.append(PendingQuestion(step.state_id, asker, step.question, state.source_item))
+    return pending
+
+
+def pending_child(position: Position) -> Child | None:
+    return position.steps[position.at].child if position.phase == "suspended" else None

@@ -1,0 +1,216 @@
+"""Every rule for moving through a playbook, as one pure function.
+
+A step is invoked, an agent's reply is judged, and the outcome leads to the next state. A step
+may leave that path to ask the Boss, to wait for a child, or to fail. Whatever stops it, the step
+stays in the position with all that it had finished, so going on is always just ``_proceed``.
+
+A parallel state holds a step for each branch. A branch only ever changes its own step: the
+group moves when ``Joined`` says that all of them have come to rest.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from playcall.machine import events
+from playcall.machine.conditions import holds
+from playcall.machine.events import CancelBranches, Effect, Event, Fork, Invoke, Retry
+from playcall.machine.playbook import Playbook
+from playcall.machine.position import Phase, Position, Step, initial
+from playcall.machine.states import (
+    FAILED,
+    LAST_ERROR,
+    OPTIONS,
+    VISITS,
+    AskState,
+    CallState,
+    FinalState,
+    Next,
+    ParallelState,
+    PassingState,
+)
+from playcall.machine.template import render
+from playcall.ports.errors import VisitLimit, WorkflowError
+from playcall.ports.values import ErrorInfo
+from playcall.ports.wire import Json, to_json
+
+Move: TypeAlias = tuple[Position, Effect | None]
+
+
+def transition(playbook: Playbook, position: Position, event: Event) -> Move:
+    """Return the position after ``event``, and what must be done next, if anything."""
+    return _RULES[type(event)](playbook, position, event)
+
+
+def _start(playbook: Playbook, position: Position, event: events.Start) -> Move:
+    fresh = initial(playbook, position.context[OPTIONS])._replace(serial=position.serial)
+    task = {playbook.input: event.text} if playbook.input else {}
+    return _enter(playbook, _publish(fresh, task), playbook.start)
+
+
+def _jump(playbook: Playbook, position: Position, event: events.Jump) -> Move:
+    return _enter(playbook, position, event.state_id, event.text)
+
+
+def _answer(playbook: Playbook, position: Position, event: events.Answer) -> Move:
+    # An agent goes back to work with the answer; for an `ask` state the answer is the work.
+    reply = event.text if type(playbook.working[event.state_id]) is AskState else None
+    answered = _change(position, event.state_id, answer=event.text, reply=reply, attempt=1)
+    return _proceed(playbook, answered)
+
+
+def _resume(playbook: Playbook, position: Position, event: events.Resume) -> Move:
+    steps = {state_id: step._replace(attempt=1) for state_id, step in position.steps.items()}
+    return _proceed(playbook, position._replace(steps=steps, error=None))
+
+
+def _replied(playbook: Playbook, position: Position, event: events.Replied) -> Move:
+    position = _change(position, event.state_id, reply=event.text)
+    return position, Invoke(position.steps[event.state_id])
+
+
+def _chose(playbook: Playbook, position: Position, event: events.Chose) -> Move:
+    state_id, guard, fields = event
+    if state_id != position.at:
+        return _change(position, state_id, reply=None, staged=fields), None
+    return _follow(playbook, position, playbook.working[state_id].choices[guard].next, fields)
+
+
+def _asked(playbook: Playbook, position: Position, event: events.Asked) -> Move:
+    position = _change(position, event.state_id, question=event.question, answer=None, reply=None)
+    return (position, None) if position.forked else _proceed(playbook, position)
+
+
+def _failed(playbook: Playbook, position: Position, event: events.Failed) -> Move:
+    state_id, error, fields = event
+    attempt = position.steps[state_id].attempt + 1
+    number = position.serial + 1
+    position = _change(position._replace(serial=number), state_id, number=number, attempt=attempt)
+    restart = playbook.working[state_id].restart
+    if restart and attempt <= restart.attempts:
+        return position, Retry(position.steps[state_id])
+    if position.forked:
+        return position._replace(error=position.error or error), CancelBranches(position.at)
+    return _recover(playbook, position, error, fields)
+
+
+def _joined(playbook: Playbook, position: Position, event: events.Joined) -> Move:
+    if position.error:
+        return _recover(playbook, position, position.error, {})
+    if any(step.waiting for step in position.steps.values()):
+        return position._replace(phase="waiting"), None
+    group = playbook.states[position.at]
+    assert isinstance(group, ParallelState)
+    fields: dict[str, Json] = {}
+    for branch in group.parallel:
+        fields |= position.steps[branch].staged or {}
+    return _follow(playbook, position, group.next, fields)
+
+
+def _child_parked(playbook: Playbook, position: Position, event: events.ChildParked) -> Move:
+    return _change(position, event.state_id, child=event.child)._replace(phase="suspended"), None
+
+
+def _child_ended(playbook: Playbook, position: Position, event: events.ChildEnded) -> Move:
+    return _change(position, event.state_id, child=None)._replace(phase="calling"), None
+
+
+def _stopped(playbook: Playbook, position: Position, event: events.Stopped) -> Move:
+    return _fail(position, event.error)
+
+
+_RULES: Mapping[type, Callable[[Playbook, Position, Any], Move]] = {
+    events.Start: _start,
+    events.Jump: _jump,
+    events.Answer: _answer,
+    events.Resume: _resume,
+    events.Replied: _replied,
+    events.Chose: _chose,
+    events.Asked: _asked,
+    events.Failed: _failed,
+    events.Joined: _joined,
+    events.ChildParked: _child_parked,
+    events.ChildEnded: _child_ended,
+    events.Stopped: _stopped,
+}
+
+
+def _follow(
+    playbook: Playbook, position: Position, route: Next | None, fields: Mapping[str, Json]
+) -> Move:
+    assert route is not None
+    published = _publish(position, fields)
+    if not isinstance(route, str):
+        visits = {**dict.fromkeys(playbook.counted, 0), **position.visits}
+        scope = {**published.context, VISITS: visits}
+        try:
+            route = next(rule.to for rule in route if rule.when is None or holds(rule.when, scope))
+        except WorkflowError as error:
+            return _fail(position, ErrorInfo.of(error))
+    return _enter(playbook, published, route)
+
+
+def _recover(
+    playbook: Playbook, position: Position, error: ErrorInfo, fields: Mapping[str, Json]
+) -> Move:
+    state = playbook.states[position.at]
+    assert isinstance(state, PassingState)
+    if state.on_error in (None, FAILED):
+        return _fail(position, error)
+    return _follow(playbook, position, state.on_error, {**fields, LAST_ERROR: to_json(error)})
+
+
+def _enter(
+    playbook: Playbook, position: Position, state_id: str, directive: str | None = None
+) -> Move:
+    _, _, _, context, visits, serial, _ = position
+    state = playbook.states[state_id]
+    if isinstance(state, FinalState):
+        return Position(state_id, "done", {}, context, visits, serial), None
+
+    exhausted = state.max_visits is not None and visits.get(state_id, 0) >= state.max_visits
+    if exhausted and state.on_limit is not None and state.on_limit != FAILED:
+        return _enter(playbook, position, state.on_limit)
+    if state_id in playbook.counted:
+        visits = {**visits, state_id: visits.get(state_id, 0) + 1}
+
+    question = render(state.ask, context) if isinstance(state, AskState) else None
+    steps = {}
+    for leaf in state.parallel if isinstance(state, ParallelState) else (state_id,):
+        serial += 1
+        steps[leaf] = Step(leaf, serial, 1, directive, question)
+    position = Position(state_id, "busy", steps, context, visits, serial)
+    if exhausted:
+        limit = VisitLimit(f"{state_id} has had its {state.max_visits} visits (max_visits)")
+        return _fail(position, ErrorInfo.of(limit))
+    return _proceed(playbook, position)
+
+
+def _proceed(playbook: Playbook, position: Position) -> Move:
+    """Run whatever is left to do in the current state."""
+    step = position.steps.get(position.at)
+    phase: Phase
+    effect: Effect | None
+    if step is None:
+        runnable = tuple(step for step in position.steps.values() if step.runnable)
+        phase, effect = "busy", Fork(position.at, runnable)
+    elif step.waiting:
+        phase, effect = "waiting", None
+    else:
+        phase = "calling" if type(playbook.working[position.at]) is CallState else "busy"
+        effect = Invoke(step)
+    if phase != position.phase:
+        position = position._replace(phase=phase)
+    return position, effect
+
+
+def _fail(position: Position, error: ErrorInfo) -> Move:
+    return position._replace(phase="failed", error=error), None
+
+
+def _publish(position: Position, fields: Mapping[str, Json]) -> Position:
+    return position._replace(context={**position.context, **fields}) if fields else position
+
+
+def _change(position: Position, state_id: str, **changes: Any) -> Position:
+    step = position.steps[state_id]._replace(**changes)
+    return position._replace(steps={**position.steps, state_id: step})

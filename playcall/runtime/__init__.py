@@ -1,0 +1,1 @@
+"""The session: its boundaries, its tree of tasks, its emissions and its control surface."""

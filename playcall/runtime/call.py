@@ -1,0 +1,60 @@
+"""A call's pair of trace events."""
+
+from types import TracebackType
+
+from playcall.actors.scene import CallKind
+from playcall.ports.errors import WorkflowError
+from playcall.ports.wire import JsonObject
+from playcall.runtime.boundary import Boundary
+from playcall.runtime.payloads import error_ending
+
+_NAMES = {
+    kind: (f"{kind}Call", f"{kind}.call.started", f"{kind}.call.finished")
+    for kind in ("player", "captain", "judge", "playbook")
+}
+
+
+class Call:
+    """Emits the start on entry, and exactly one finish however the block ends."""
+
+    __slots__ = ("_boundary", "_finish", "_finished", "_id", "_refused")
+
+    def __init__(
+        self, boundary: Boundary, kind: CallKind, start: JsonObject, finish: JsonObject
+    ) -> None:
+        outbox = boundary.engine.outbox
+        sequence, started, self._finished = _NAMES[kind]
+        self._boundary = boundary
+        self._finish = finish
+        self._id = f"{kind}-{outbox.count(sequence)}"
+        outbox.trace(started, start, self._id)
+
+    async def __aenter__(self) -> str:
+        await self._boundary.drain()
+        self._refused = bool(self._boundary.errors)
+        return self._id
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        failure: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        boundary = self._boundary
+        if failure is not None:
+            self._finish |= self._ending(failure)
+        if "status" in self._finish:
+            boundary.engine.outbox.trace(self._finished, self._finish, self._id)
+            await boundary.drain()
+
+    def _ending(self, failure: BaseException) -> JsonObject:
+        boundary = self._boundary
+        if is_workflow_failure(boundary, failure) or boundary.absorb(failure):
+            return error_ending(failure)
+        if self._refused:
+            return error_ending(boundary.errors[0])
+        return {"status": "aborted"}
+
+
+def is_workflow_failure(boundary: Boundary, failure: BaseException) -> bool:
+    return isinstance(failure, WorkflowError) and not boundary.is_reason(failure)

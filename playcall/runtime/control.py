@@ -1,0 +1,105 @@
+"""What a session at rest shows of itself, and what can be done to it."""
+
+from typing import NamedTuple
+
+from playcall.machine.events import EVENT_TYPES, BossEvent, Jump, Resume, Start
+from playcall.machine.playbook import Playbook
+from playcall.machine.position import Position, descriptor, pending_child, pending_questions
+from playcall.machine.states import AskState, CallState, FinalState
+from playcall.machine.template import render_value
+from playcall.ports.errors import Interrupted
+from playcall.ports.values import Action, PendingCall, RunResult, StateDescriptor, View
+from playcall.ports.wire import to_json
+from playcall.runtime.engine import Engine
+
+
+class Offer(NamedTuple):
+    action: Action
+    event: BossEvent
+
+
+def result_of(playbook: Playbook, position: Position) -> RunResult:
+    """The result that a position at rest stands for."""
+    state = StateDescriptor.from_json(descriptor(position))
+    if child := pending_child(position):
+        return RunResult("suspended", state, pending_call=PendingCall(*child[:3]))
+    if position.phase == "failed":
+        return RunResult("failed", state, position.error)
+    if not isinstance(final := playbook.states.get(position.at), FinalState):
+        return RunResult("quiescent", state)
+    return RunResult(
+        "terminal",
+        state,
+        success=final.final == "success",
+        output=to_json(render_value(final.output, position.context)),
+        state_description=final.description,
+    )
+
+
+def view_of(engine: Engine) -> View:
+    playbook, position = engine.stage.playbook, engine.position
+    state, context = playbook.states.get(position.at), position.context
+    failed = position.phase == "failed"
+    visible = {name: context[name] for name in playbook.visible if name in context}
+    stopped_calls = None
+    if failed and isinstance(state, CallState):
+        stopped_calls = (engine.identity.child_id(position.steps[position.at].number),)
+    return View(
+        StateDescriptor.from_json(descriptor(position)),
+        tuple(pending_questions(playbook, position)),
+        tuple(offer.action for offer in offers(engine)),
+        state.description if state else None,
+        to_json(visible) if playbook.visible else None,
+        position.error if failed else None,
+        stopped_calls,
+    )
+
+
+def offers(engine: Engine) -> list[Offer]:
+    playbook, position = engine.stage.playbook, engine.position
+    if position.phase in ("done", "suspended"):
+        return []
+    found = []
+    if position.phase == "failed":
+        # Recovery must never depend on whether the author wrote a description.
+        label = playbook.states[position.at].description or "Go on from the step that stopped"
+        resume = Action(f"resume:{position.at}", label, _repeats(playbook, position))
+        found.append(Offer(resume, Resume(position.at)))
+        if entry := _entry(engine):
+            target = entry.state_id if isinstance(entry, Jump) else playbook.start
+            if label := playbook.states[target].description or "":
+                found.append(Offer(Action(f"retry:{EVENT_TYPES[type(entry)]}", label), entry))
+    for target, label in open_jumps(playbook, position).items():
+        found.append(Offer(Action(f"jump:{target}", label), Jump(target)))
+    return found
+
+
+def open_jumps(playbook: Playbook, position: Position) -> dict[str, str]:
+    """The label of each jump target that has one, and has the context that it needs."""
+    return {
+        target: label
+        for target in playbook.jumps
+        if (label := playbook.states[target].description)
+        and playbook.needs(target) <= position.context.keys()
+    }
+
+
+def _entry(engine: Engine) -> Start | Jump | None:
+    if (field := engine.stage.playbook.input) is None:
+        return engine.last_entry
+    text = engine.position.context.get(field)
+    return Start(text) if isinstance(text, str) and text.strip() else None
+
+
+def _repeats(playbook: Playbook, position: Position) -> tuple[str, ...] | None:
+    if position.error is None or position.error.name != Interrupted.__name__:
+        return None
+    cut_short = tuple(
+        state_id
+        for state_id, step in position.steps.items()
+        if step.runnable
+        and step.reply is None
+        and not (state := playbook.working[state_id]).idempotent
+        and not isinstance(state, CallState | AskState)
+    )
+    return cut_short or None

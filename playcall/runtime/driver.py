@@ -1,0 +1,252 @@
+"""What each kind of boundary does, from its first emission to its last."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, TypeVar
+
+import outcome
+import trio
+
+from playcall.actors.classifier import classify
+from playcall.actors.judge import named_outcome
+from playcall.actors.nested import call_details, conclude
+from playcall.machine import events
+from playcall.machine.events import EVENT_TYPES, Answer, BossEvent, Jump, Start
+from playcall.machine.position import descriptor, pending_child, pending_questions
+from playcall.machine.states import AskState, CallState
+from playcall.machine.transition import transition
+from playcall.ports.errors import Aborted
+from playcall.ports.results import PlaybookResult
+from playcall.ports.values import ErrorInfo, PendingCall, Receipt, RunResult
+from playcall.ports.wire import JsonObject, to_json
+from playcall.runtime.boundary import Boundary
+from playcall.runtime.control import offers, open_jumps, result_of
+from playcall.runtime.outbox import Outbox
+from playcall.runtime.payloads import error_ending, located, settled_payload
+from playcall.runtime.strand import Strand
+
+T = TypeVar("T")
+
+
+class Driver:
+    """Each public method is the body of one boundary. None raises: see ``Boundary.errors``."""
+
+    __slots__ = ("_admitted", "_boundary", "_delivered", "_engine", "_result", "_strand")
+
+    def __init__(self, boundary: Boundary) -> None:
+        self._boundary = boundary
+        self._engine = boundary.engine
+        self._strand = Strand(boundary)
+        self._admitted = self._delivered = False
+        self._result: Any = None
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self, body: Callable[..., Awaitable[T]], *args: object) -> T:
+        """Run one of this class's methods as the driver of the boundary."""
+        await self._boundary.run(self._drive, body, args)
+        result: T = self._result
+        return result
+
+    @trio.lowlevel.enable_ki_protection
+    async def _drive(self, body: Callable[..., Awaitable[object]], args: tuple[object]) -> None:
+        engine = self._engine
+        try:
+            with self._strand.shield:
+                if engine.late_error is not None:
+                    self._boundary.absorb(engine.late_error)
+                    engine.late_error = None
+                self._result = await body(self, *args)
+        except BaseException as failure:
+            self._boundary.absorb(failure)
+        finally:
+            engine.outbox.turn_id = None
+            self._boundary.ended.set()
+
+    async def start(self) -> None:
+        engine = self._engine
+        engine.outbox.trace("session.started", located(descriptor(engine.position)))
+        await self._boundary.drain()
+        if not self._boundary.errors:
+            engine.trace_transition(None, None, [])
+            await self._boundary.drain()
+
+    async def dispose(self) -> None:
+        engine = self._engine
+        self._catch_up()
+        state = descriptor(engine.position)
+        if pending_child(engine.position):
+            await self._dismiss_child()
+            # Only a store will see this, and can then resume the call.
+            stop = events.Stopped(ErrorInfo.of(Aborted("the session was disposed")))
+            engine.position, _ = transition(engine.stage.playbook, engine.position, stop)
+        if state["status"] == "active":
+            state["status"] = "stopped"
+        engine.outbox.trace("session.disposed", located(state))
+        await self._boundary.drain(last=True)
+
+    async def take_input(self, text: str, question_id: str | None) -> RunResult:
+        outbox = self._begin_turn()
+        outbox.trace("boss.input.received", {"text": text})
+        self._admitted = not self._strand.stopped()
+        with self._absorbing():
+            await self._boundary.drain()
+            self._strand.check()
+            if text.strip() and (event := await self._interpret(text, question_id)):
+                await self._deliver(event)
+                await self._strand.run()
+        result = await self._settle()
+        outbox.trace("boss.input.settled", settled_payload(result))
+        await self._boundary.drain(last=True)
+        return result
+
+    async def take_child_result(self, result: PlaybookResult) -> RunResult:
+        engine = self._engine
+        at, child = engine.position.at, pending_child(engine.position)
+        state = engine.stage.playbook.states[at]
+        assert child is not None
+        assert isinstance(state, CallState)
+        self._catch_up()
+        with self._absorbing():
+            self._strand.check()
+            event = conclude(at, state, result)
+            self._admitted = self._delivered = True
+            engine.outbox.turn_id = child.turn_id
+            self._finish_child(to_json(result))
+            await self._boundary.drain()
+            self._strand.send(event)
+            await self._strand.run()
+        run = await self._settle()
+        await self._boundary.drain(last=True)
+        return run
+
+    async def apply(self, action_id: str, key: str) -> Receipt | None:
+        """Return ``None`` if the action was stopped before it could be accepted or rejected."""
+        engine, boundary = self._engine, self._boundary
+        if self._strand.stopped():
+            return None
+        outbox = self._begin_turn()
+        call_id = f"apply-{outbox.turn_id}"
+        details = {"actionId": action_id, "key": key}
+        state_id = descriptor(engine.position).get("stateId")
+        outbox.trace(
+            "apply.started", details | ({"stateId": state_id} if state_id else {}), call_id
+        )
+        await boundary.drain()
+
+        event = next((event for action, event in offers(engine) if action.id == action_id), None)
+        if stopped := self._strand.stopped():
+            receipt = Receipt("rejected", self._stop_cause().message)
+        elif event is None:
+            receipt = Receipt("rejected", f"the action {action_id} is not on offer now")
+        else:
+            receipt = await self._execute(event)
+        outbox.trace("apply.finished", details | to_json(receipt), call_id)
+        await boundary.drain(last=True)
+        if receipt.disposition != "rejected" and boundary.errors:
+            engine.late_error = boundary.errors[0]
+            boundary.errors.clear()
+        return None if stopped else receipt
+
+    async def _execute(self, event: BossEvent) -> Receipt:
+        self._admitted = True
+        with self._absorbing():
+            await self._deliver(event)
+            await self._strand.run()
+        run = await self._settle()
+        self._boundary.errors.clear()  # The receipt tells of them: an accepted action never raises.
+        if run.outcome in ("failed", "aborted"):
+            return Receipt("failed", error=run.error)
+        return Receipt("executed", run=run)
+
+    async def _interpret(self, text: str, question_id: str | None) -> BossEvent | None:
+        playbook, position = self._engine.stage.playbook, self._engine.position
+        if question_id is not None:
+            return Answer(question_id, text)
+        if position.phase not in ("waiting", "suspended"):
+            return Start(text)
+        state = playbook.states[position.at]
+        if isinstance(state, AskState) and named_outcome(state, text):
+            return Answer(position.at, text)
+        questions, jumps = pending_questions(playbook, position), open_jumps(playbook, position)
+        verdicts: list[outcome.Outcome[BossEvent | None]] = []
+
+        @trio.lowlevel.enable_ki_protection
+        async def judge() -> None:
+            verdicts.append(await outcome.acapture(classify, self._strand, text, questions, jumps))
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(judge, name="playcall judge classification")
+        return verdicts.pop().unwrap()
+
+    async def _deliver(self, event: BossEvent) -> None:
+        self._strand.check()
+        await self._strand.emit_status(EVENT_TYPES[type(event)])
+        self._strand.check()
+        self._delivered = True
+        if pending_child(self._engine.position):
+            await self._dismiss_child()
+        if isinstance(event, Start | Jump):
+            self._engine.last_entry = event
+        self._strand.send(event)
+
+    async def _settle(self) -> RunResult:
+        """Bring the machine to rest, and decide what the boundary's outcome is."""
+        engine = self._engine
+        if engine.position.running:
+            engine.send(events.Stopped(self._stop_cause()))
+            await self._boundary.drain()
+        result = result_of(engine.stage.playbook, engine.position)
+        if self._boundary.errors:
+            return RunResult("failed", result.state, self._stop_cause())
+        if not self._strand.stopped():
+            return result if self._delivered else RunResult("no-action", result.state)
+        # `aborted` would hide a child that is still parked, or work that is complete.
+        if result.outcome == "suspended" and self._admitted:
+            return result
+        if result.outcome == "terminal" and self._delivered:
+            return result
+        return RunResult("aborted", result.state, self._stop_cause())
+
+    async def _dismiss_child(self) -> None:
+        child = pending_child(self._engine.position)
+        assert child is not None
+        finish = {"status": "aborted", "childSessionId": child.child_session_id}
+        try:
+            await self._engine.stage.ports.dismiss_playbook(PendingCall(*child[:3]))
+        except BaseException as failure:
+            if self._boundary.absorb(failure):
+                finish |= error_ending(failure)
+        self._finish_child(finish)
+        await self._boundary.drain()
+
+    def _finish_child(self, finish: JsonObject) -> None:
+        engine = self._engine
+        at, child = engine.position.at, pending_child(engine.position)
+        assert child is not None
+        payload = call_details(at, child.playbook_id, child.text) | finish
+        engine.outbox.trace_in_turn(child.turn_id, "playbook.call.finished", payload, child.call_id)
+        engine.send(events.ChildEnded(at))
+
+    def _begin_turn(self) -> Outbox:
+        self._catch_up()
+        outbox = self._engine.outbox
+        outbox.turn_id = outbox.count("turn")
+        return outbox
+
+    def _catch_up(self) -> None:
+        """Emit what a process that died still owed its trace."""
+        engine = self._engine
+        for event in engine.unsent:
+            engine.outbox.trace_in_turn(event.turn_id, event.type, event.payload, event.call_id)
+        engine.unsent = ()
+
+    def _stop_cause(self) -> ErrorInfo:
+        boundary = self._boundary
+        return ErrorInfo.of(boundary.errors[0] if boundary.errors else boundary.reason)
+
+    @contextlib.contextmanager
+    def _absorbing(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as failure:
+            self._boundary.absorb(failure)

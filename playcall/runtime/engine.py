@@ -1,0 +1,86 @@
+"""The machine of one session, and all that it says as it moves. Nothing here waits."""
+
+from playcall.actors.scene import Stage
+from playcall.machine import events
+from playcall.machine.events import EVENT_TYPES, Effect, Event, Fork, Invoke, Retry
+from playcall.machine.position import Position, descriptor, pending_questions
+from playcall.machine.states import PlayerState
+from playcall.machine.transition import transition
+from playcall.ports.ports import STATE_TOPIC
+from playcall.ports.values import Identity, PendingQuestion
+from playcall.ports.wire import JsonObject, to_json
+from playcall.runtime.outbox import Outbox
+from playcall.runtime.payloads import located, transition_payload
+from playcall.snapshot.journal import Journal
+from playcall.snapshot.saved import Saved
+
+
+class Engine:
+    __slots__ = ("identity", "last_entry", "late_error", "outbox", "position", "stage", "unsent")
+
+    def __init__(self, stage: Stage, saved: Saved, journal: Journal | None) -> None:
+        self.stage = stage
+        self.identity: Identity = saved.identity
+        self.position = saved.position
+        self.outbox = Outbox(saved.identity, saved.sequences, journal)
+        self.unsent = saved.unsent
+        self.last_entry: events.Start | events.Jump | None = None
+        self.late_error: BaseException | None = None
+        """A sink's failure that came too late for its own boundary to raise."""
+
+    def saved(self) -> Saved:
+        tokens = self.stage.conversations.snapshot()
+        return Saved(self.identity, self.position, tokens, self.outbox.sequences, self.unsent)
+
+    def send(self, event: Event) -> Effect | None:
+        before = self.position
+        self.position, effect = transition(self.stage.playbook, before, event)
+        if type(event) in EVENT_TYPES:
+            self._announce(before, event, effect)
+        return effect
+
+    def status(self, message: str, data: JsonObject | None = None) -> None:
+        payload = located(descriptor(self.position))
+        payload["message"] = message
+        if data is not None:
+            payload["data"] = to_json(data)
+        self.outbox.trace("status.emitted", payload)
+        self.outbox.queue.append((None, (message, data)))
+
+    def trace_transition(
+        self, before: Position | None, event: Event | None, questions: list[PendingQuestion]
+    ) -> None:
+        after = self.position
+        self.outbox.trace("fsm.transition", transition_payload(before, event, after, questions))
+        self.outbox.queue.append((STATE_TOPIC, transition_payload(before, event, after, questions)))
+
+    def _announce(self, before: Position, event: Event, effect: Effect | None) -> None:
+        playbook, after = self.stage.playbook, self.position
+        questions = pending_questions(playbook, after)
+        self.trace_transition(before, event, questions)
+
+        if type(event) is events.Chose:
+            self.status(f"→ {event.guard}")
+        elif type(event) is events.Asked:
+            self.status("→ needsBossReply")
+        if type(effect) is Invoke:
+            self._announce_player(effect.step.state_id)
+        elif type(effect) is Fork:
+            for step in effect.steps:
+                self._announce_player(step.state_id)
+        elif type(effect) is Retry and type(event) is events.Failed:
+            message = f"Starting attempt {effect.step.attempt} after: {event.error.message}"
+            self.status(message, {"error": to_json(event.error)})
+        elif after.phase == "failed" and after.error:
+            self.status(f"Failed: {after.error.message}", {"error": to_json(after.error)})
+        if questions:
+            known = pending_questions(playbook, before) if before.running else []
+            for pending in questions:
+                if pending not in known and type(event) is not events.Answer:
+                    self.status(pending.question, to_json(pending))
+
+    def _announce_player(self, state_id: str) -> None:
+        state = self.stage.playbook.working[state_id]
+        if type(state) is PlayerState:
+            role = state.role[0].upper() + state.role[1:]
+            self.status(f"⤷ {role}: {state.description}" if state.description else f"⤷ {role}")

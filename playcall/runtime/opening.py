@@ -1,0 +1,88 @@
+"""From a host's arguments to an engine that is new, or restored."""
+
+from collections.abc import Mapping
+
+import attrs
+
+from playcall.actors.conversations import Conversations
+from playcall.actors.scene import Stage
+from playcall.machine.playbook import Playbook
+from playcall.machine.position import initial
+from playcall.machine.states import OPTIONS
+from playcall.ports.errors import SnapshotError
+from playcall.ports.ports import PlayerSessions, Ports, ScriptRunner, Store
+from playcall.ports.values import Identity, RoleBinding
+from playcall.ports.wire import JsonObject
+from playcall.runtime.engine import Engine
+from playcall.runtime.recovery import recover
+from playcall.snapshot.journal import Journal
+from playcall.snapshot.saved import NO_SEQUENCES, Saved
+
+
+@attrs.define
+class Opening:
+    """The arguments of ``open_session``, checked and copied."""
+
+    playbook: Playbook
+    ports: Ports
+    cwd: str
+    options: JsonObject
+    restored: Saved | None
+    identity: Identity | None
+    bindings: Mapping[str, RoleBinding] | None
+    player_sessions: PlayerSessions | None
+    store: Store | None
+    run_script: ScriptRunner
+
+    def __attrs_post_init__(self) -> None:
+        playbook = self.playbook
+        if self.identity is not None and self.identity.playbook_id != playbook.id:
+            raise ValueError(f"the identity is for {self.identity.playbook_id}, not {playbook.id}")
+        if self.bindings is not None:
+            self.bindings = dict(self.bindings)
+            if self.bindings.keys() != set(playbook.roles):
+                raise ValueError(
+                    f"role_bindings must bind exactly the roles {sorted(playbook.roles)}, "
+                    f"not {sorted(self.bindings)}"
+                )
+
+    async def build(self) -> tuple[Engine, bool]:
+        """Return an engine, and whether it is new. Nothing is emitted."""
+        playbook, saved = self.playbook, self.restored
+        identity = self.identity or (saved and saved.identity)
+        journal = None if self.store is None else Journal(playbook, self.store)
+        if journal and identity and (stored := await journal.load(identity.session_id)):
+            if saved:
+                raise SnapshotError(
+                    f"the store already has the session {identity.session_id}: "
+                    "reopen it by its identity, without a snapshot"
+                )
+            saved = recover(playbook, *stored)
+
+        stage = self._stage()
+        if saved is None:
+            position = initial(playbook, {**playbook.options, **self.options})
+            identity = identity or Identity.root(playbook.id)
+            return Engine(stage, Saved(identity, position, {}, dict(NO_SEQUENCES)), journal), True
+
+        context = saved.position.context
+        if self.options:
+            context = {**context, OPTIONS: {**context[OPTIONS], **self.options}}
+        saved = saved._replace(
+            identity=identity or saved.identity,
+            position=saved.position._replace(context=context),
+            sequences=dict(saved.sequences),
+        )
+        stage.conversations.restore(saved.tokens)  # Last, so that nothing needs undoing.
+        return Engine(stage, saved, journal), False
+
+    def _stage(self) -> Stage:
+        if (bindings := self.bindings) is None:
+            players = identities = {role: role for role in self.playbook.roles}
+        else:
+            players = {role: binding.player_id for role, binding in bindings.items()}
+            identities = {role: binding.prompt_identity for role, binding in bindings.items()}
+        conversations = Conversations(players, bindings is not None, self.player_sessions)
+        return Stage(
+            self.playbook, self.ports, self.cwd, self.run_script, identities, conversations
+        )

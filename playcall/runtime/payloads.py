@@ -1,0 +1,51 @@
+"""The payloads that more than one part of the runtime emits. Each call builds a new one."""
+
+from collections.abc import Sequence
+
+from playcall.machine.events import EVENT_TYPES, Event
+from playcall.machine.position import Position, descriptor
+from playcall.ports.values import ErrorInfo, PendingQuestion, RunResult
+from playcall.ports.wire import JsonObject, camel_case, to_json
+
+
+def located(state: JsonObject) -> JsonObject:
+    """Begin a payload with a state descriptor, and its state id if it has one."""
+    if "stateId" in state:
+        return {"state": state, "stateId": state["stateId"]}
+    return {"state": state}
+
+
+def settled_payload(result: RunResult) -> JsonObject:
+    wire: JsonObject = to_json(result)
+    return wire | located(wire["state"])
+
+
+def error_ending(error: BaseException) -> JsonObject:
+    return {"status": "error", "error": to_json(ErrorInfo.of(error))}
+
+
+def transition_payload(
+    before: Position | None,
+    event: Event | None,
+    after: Position,
+    questions: Sequence[PendingQuestion] = (),
+) -> JsonObject:
+    """With no ``before`` and no ``event``, this is a new session's entry into ``ready``."""
+    state = descriptor(after)
+    payload = {"to": state.get("stateId", after.at), "state": state, "event": _event_json(event)}
+    if before is not None:
+        payload["previousState"] = previous = descriptor(before)
+        payload["from"] = previous.get("stateId", before.at)
+    if questions:
+        payload["pendingBossQuestions"] = to_json(questions)
+    return payload
+
+
+def _event_json(event: Event | None) -> JsonObject:
+    if event is None:
+        return {"type": "init"}
+    wire = {"type": EVENT_TYPES[type(event)]}
+    for name, value in zip(event._fields, event, strict=True):
+        if value:
+            wire[camel_case(name)] = value if type(value) is str else to_json(value)
+    return wire

@@ -1,0 +1,47 @@
+"""Bring a session to rest whose process died during a boundary."""
+
+from playcall.machine.events import Stopped
+from playcall.machine.playbook import Playbook
+from playcall.machine.position import pending_child
+from playcall.machine.transition import transition
+from playcall.ports.errors import Interrupted
+from playcall.ports.values import ErrorInfo, Receipt
+from playcall.ports.wire import JsonObject, to_json
+from playcall.runtime.control import result_of
+from playcall.runtime.payloads import settled_payload, transition_payload
+from playcall.snapshot.saved import Saved, Unsent
+
+_INTERRUPTED = ErrorInfo.of(Interrupted("the process ended in the middle of a step"))
+
+
+def recover(playbook: Playbook, saved: Saved, unfinished: list[JsonObject]) -> Saved:
+    """Stop what was running, and list the events that will pair up the trace.
+
+    A restore emits nothing, so they go out when the next boundary begins.
+    """
+    before = position = saved.position
+    child = pending_child(position)
+    unsent = [
+        _closing(event, "finished", event["payload"] | {"status": "aborted"})
+        for event in unfinished
+        if event["type"].endswith(".call.started") and not (child and event["callId"] == child[0])
+    ]
+    if position.running:
+        stop = Stopped(_INTERRUPTED)
+        position, _ = transition(playbook, before, stop)
+        turn_id = unfinished[0].get("turnId") if unfinished else None
+        unsent.append(Unsent("fsm.transition", transition_payload(before, stop, position), turn_id))
+    for event in unfinished:
+        if event["type"] == "boss.input.received":
+            unsent.append(
+                _closing(event, "settled", settled_payload(result_of(playbook, position)))
+            )
+        elif event["type"] == "apply.started":
+            receipt = to_json(Receipt("failed", error=_INTERRUPTED))
+            unsent.append(_closing(event, "finished", event["payload"] | receipt))
+    return saved._replace(position=position, unsent=tuple(unsent))
+
+
+def _closing(opening: JsonObject, suffix: str, payload: JsonObject) -> Unsent:
+    kind = f"{opening['type'].rpartition('.')[0]}.{suffix}"
+    return Unsent(kind, payload, opening.get("turnId"), opening.get("callId"))

@@ -1,0 +1,258 @@
+"""One run of a playbook, as its host sees it."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Literal, Self, TypeVar, final
+
+import trio
+
+from playcall.actors.agent import expect
+from playcall.machine.playbook import Playbook
+from playcall.machine.position import pending_child, pending_questions
+from playcall.ports.errors import Aborted, SessionStateError
+from playcall.ports.ports import PlayerSessions, Ports, ScriptRunner, Store
+from playcall.ports.results import PlaybookResult
+from playcall.ports.values import Identity, Receipt, RoleBinding, RunResult, View
+from playcall.ports.wire import Json, JsonObject, checked_text
+from playcall.runtime.boundary import Boundary
+from playcall.runtime.control import result_of, view_of
+from playcall.runtime.driver import Driver
+from playcall.runtime.engine import Engine
+from playcall.runtime.opening import Opening
+from playcall.snapshot.codec import decode_snapshot, encode_snapshot
+from playcall.supervision import script
+from playcall.supervision.abort import Abort
+
+T = TypeVar("T")
+
+
+def open_session(
+    playbook: Playbook,
+    ports: Ports,
+    *,
+    cwd: str | os.PathLike[str] = ".",
+    options: Mapping[str, Json] | None = None,
+    snapshot: Mapping[str, Json] | None = None,
+    identity: Identity | None = None,
+    role_bindings: Mapping[str, RoleBinding] | None = None,
+    player_sessions: PlayerSessions | None = None,
+    store: Store | None = None,
+    run_script: ScriptRunner = script.run_script,
+) -> "Session":
+    """Return a session for ``async with``, which starts or restores it and then disposes of it.
+
+    Args:
+        cwd: Where scripts run.
+        options: Values for the playbook's declared options. A restore keeps the saved ones
+            for those that are not given.
+        snapshot: Restore from this, and take its identity unless ``identity`` is given.
+        identity: The default is a new root. If ``store`` knows it, the session is restored.
+        role_bindings: The player of each role. Roles with one player share a conversation.
+        player_sessions: Keeps the resume tokens in place of the session.
+        store: Takes a checkpoint at every step.
+        run_script: Runs the script states, if something other than ``sh`` should.
+
+    Raises:
+        ValueError: An option, the identity or the bindings do not fit the playbook.
+        SnapshotError: The snapshot is damaged, or does not fit the playbook.
+    """
+    resolved = playbook.resolve_options(options) if options else {}
+    opening = Opening(
+        playbook,
+        ports,
+        os.path.abspath(cwd),  # noqa: PTH100 (a tenth of the cost of pathlib)
+        {name: resolved[name] for name in options or ()},
+        None if snapshot is None else decode_snapshot(playbook, snapshot),
+        identity,
+        role_bindings,
+        player_sessions,
+        store,
+        run_script,
+    )
+    return Session(opening)
+
+
+@final
+class Session:
+    """Made by ``open_session``. Between boundaries it holds no task and no nursery.
+
+    The boundaries are ``handle_boss_input``, ``resume_playbook_call`` and ``apply``. One runs at
+    a time, called from any task, and returns only when all that it started has ended. Cancelling
+    the caller is an abort like any other, after which the cancellation goes on its way.
+    """
+
+    __slots__ = ("__weakref__", "_boundary", "_engine", "_life", "_opening", "_receipts")
+
+    _engine: Engine
+
+    def __init__(self, opening: Opening) -> None:
+        self._opening: Opening | None = opening
+        self._life: Literal["not started", "starting", "live", "closed"] = "not started"
+        self._boundary: Boundary | None = None
+        self._receipts: dict[str, Receipt] = {}
+
+    @property
+    def identity(self) -> Identity:
+        if self._opening is not None:
+            raise SessionStateError(f"the session is {self._life}")
+        return self._engine.identity
+
+    @property
+    def result(self) -> RunResult:
+        """Where the session stands, in the form of a boundary's result."""
+        engine = self._idle()
+        return result_of(engine.stage.playbook, engine.position)
+
+    async def handle_boss_input(
+        self, text: str, *, abort: Abort | None = None, question_id: str | None = None
+    ) -> RunResult:
+        """Give the playbook the Boss's words, and run it until it ends, fails or has to wait.
+
+        With ``question_id`` the text answers that pending question, and no judge classifies it.
+        """
+        engine = self._idle()
+        checked_text(text, "the Boss's text")
+        if question_id is not None:
+            pending = pending_questions(engine.stage.playbook, engine.position)
+            if all(question.question_id != question_id for question in pending):
+                raise SessionStateError(f"no question with the id {question_id!r} is pending")
+        return await self._run(abort, Driver.take_input, text, question_id)
+
+    async def resume_playbook_call(
+        self, call_id: str, result: PlaybookResult, *, abort: Abort | None = None
+    ) -> RunResult:
+        """Give the pending nested call its child's result, and run on from there."""
+        child = pending_child(self._idle().position)
+        expect(PlaybookResult, result, "a nested playbook")
+        given = (call_id, result.playbook_id, result.child_session_id)
+        if child is None or child[:3] != given:
+            raise SessionStateError(f"the pending call is {child and child[:3]}, not {given}")
+        return await self._run(abort, Driver.take_child_result, result)
+
+    async def apply(self, action_id: str, key: str, *, abort: Abort | None = None) -> Receipt:
+        """Do one of the actions that ``describe`` offers, at most once for each ``key``.
+
+        An abort that comes before the action is accepted raises its reason. Once the action is
+        accepted, every failure is reported in the receipt.
+        """
+        boundary = Boundary(self._idle(), abort)
+        checked_text(action_id, "the action's id")
+        if checked_text(key, "the key") in self._receipts:
+            return self._receipts[key]
+        receipt = await self._cross(boundary, Driver.apply, action_id, key)
+        accepted = receipt is not None and receipt.disposition != "rejected"
+        if receipt is not None and accepted:
+            self._receipts[key] = receipt
+        boundary.raise_failure()
+        if not accepted:
+            await trio.lowlevel.checkpoint_if_cancelled()
+        if receipt is None:
+            raise boundary.reason
+        return receipt
+
+    def describe(self) -> View:
+        """Return the state, the pending questions and the actions on offer."""
+        return view_of(self._idle())
+
+    def export_snapshot(self) -> JsonObject | None:
+        """Return a snapshot, unless the session is closed, in a boundary, or finished."""
+        if self._life != "live" or self._boundary or self._engine.position.phase == "done":
+            return None
+        return encode_snapshot(self._engine.stage.playbook, self._engine.saved())
+
+    def park(self) -> JsonObject | None:
+        """Close the session without a trace of it, to be restored later, and return its snapshot.
+
+        A pending child is left as it is.
+        """
+        engine = self._idle()
+        snapshot = self.export_snapshot()
+        self._life = "closed"
+        engine.stage.conversations.forget()
+        return snapshot
+
+    async def dispose(self) -> None:
+        """End the session and a pending child, once however many ask. This is not cancellable."""
+        if self._life == "live":
+            self._idle()
+        await self._close()
+
+    async def __aenter__(self) -> Self:
+        if self._opening is None or self._life != "not started":
+            raise SessionStateError("a session can be started only once")
+        self._life = "starting"
+        try:
+            self._engine, is_new = await self._opening.build()
+            if is_new:
+                await self._start()
+        except BaseException:
+            if self._life == "starting":
+                self._life = "not started"
+            raise
+        self._life, self._opening = "live", None
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        if self._life == "live" and self._boundary:
+            self._boundary.abort(Aborted("the session was closed"))
+        await self._close()
+
+    async def _start(self) -> None:
+        boundary = Boundary(self._engine)
+        await Driver(boundary).run(Driver.start)
+        try:
+            boundary.raise_failure()
+            await trio.lowlevel.checkpoint_if_cancelled()
+        except BaseException:
+            await Driver(Boundary(self._engine)).run(Driver.dispose)
+            raise
+
+    @trio.lowlevel.enable_ki_protection
+    async def _close(self) -> None:
+        if self._life == "starting":
+            raise SessionStateError("the session is starting")
+        live, self._life = self._life == "live", "closed"
+        if not live:
+            await _outlast(self._boundary)
+            return
+        running, self._boundary = self._boundary, (boundary := Boundary(self._engine))
+        await _outlast(running)
+        await self._cross(boundary, Driver.dispose)
+        self._engine.stage.conversations.forget()
+        if len(boundary.errors) > 1:
+            raise BaseExceptionGroup("disposal failed in several ways", boundary.errors)
+        boundary.raise_failure()
+
+    def _idle(self) -> Engine:
+        if self._life != "live":
+            raise SessionStateError(f"the session is {self._life}")
+        if self._boundary:
+            raise SessionStateError("the session is busy with another call")
+        return self._engine
+
+    async def _run(
+        self, abort: Abort | None, body: Callable[..., Awaitable[RunResult]], *args: object
+    ) -> RunResult:
+        boundary = Boundary(self._engine, abort)
+        result = await self._cross(boundary, body, *args)
+        boundary.raise_failure()
+        if result.outcome != "terminal":  # Finished work is reported, whoever was cancelled.
+            await trio.lowlevel.checkpoint_if_cancelled()
+        return result
+
+    @trio.lowlevel.enable_ki_protection
+    async def _cross(
+        self, boundary: Boundary, body: Callable[..., Awaitable[T]], *args: object
+    ) -> T:
+        self._boundary = boundary
+        try:
+            return await Driver(boundary).run(body, *args)
+        finally:
+            if self._boundary is boundary:
+                self._boundary = None
+
+
+async def _outlast(boundary: Boundary | None) -> None:
+    if boundary is not None:
+        with trio.CancelScope(shield=True):
+            await boundary.ended.wait()

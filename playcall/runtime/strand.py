@@ -1,0 +1,183 @@
+"""A chain of invocations: the run's main line, or one branch of a parallel state."""
+
+import contextlib
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import trio
+
+from playcall.actors.captain import call_captain
+from playcall.actors.judge import adjudicate
+from playcall.actors.nested import call_playbook
+from playcall.actors.player import call_player
+from playcall.actors.scene import CallKind, Scene
+from playcall.actors.script import run_script
+from playcall.machine.events import (
+    CancelBranches,
+    Effect,
+    Event,
+    Failed,
+    Fork,
+    Invoke,
+    Joined,
+    Retry,
+)
+from playcall.machine.position import Step
+from playcall.machine.states import CallState, CaptainState, PlayerState, ScriptState, WorkingState
+from playcall.machine.template import render
+from playcall.ports.values import ErrorInfo
+from playcall.ports.wire import JsonObject
+from playcall.runtime.boundary import Boundary, Halted
+from playcall.runtime.call import Call, is_workflow_failure
+from playcall.supervision.restart import backoff_delay
+from playcall.supervision.timeouts import step_timeout
+
+Actor = Callable[[Scene, Step, Any], Awaitable[None]]
+
+_ACTORS: dict[type, tuple[str, Actor]] = {
+    PlayerState: ("player", call_player),
+    CaptainState: ("captain", call_captain),
+    ScriptState: ("script", run_script),
+    CallState: ("playbook", call_playbook),
+}
+
+
+class Strand:
+    """The ``Scene`` of its invocations, each of which is a task that starts the next as it ends.
+
+    Only one of them runs at a time, so they can share a nursery and a single shield that is
+    lowered and raised. A nursery and a cancel scope for each would double the cost of a step.
+    """
+
+    __slots__ = ("_effect", "boundary", "engine", "shield", "stage")
+
+    def __init__(self, boundary: Boundary) -> None:
+        self.boundary = boundary
+        self.engine = boundary.engine
+        self.stage = boundary.engine.stage
+        self.shield = boundary.new_shield()
+        self._effect: Effect | None = None
+
+    async def run(self) -> None:
+        """Do what the machine last asked for, and so on until it rests or the strand is stopped."""
+        await self.boundary.drain()
+        if self._effect is not None:
+            async with trio.open_nursery() as nursery:
+                self._start_next(nursery)
+
+    def _start_next(self, nursery: trio.Nursery) -> None:
+        effect, self._effect = self._effect, None
+        if isinstance(effect, Invoke | Retry):
+            step = effect.step
+            state = self.stage.playbook.working[step.state_id]
+            name, actor = _ACTORS[type(state)] if step.reply is None else ("judge", adjudicate)
+            name = f"playcall {name} {step.state_id}"
+            nursery.start_soon(self._invoke, nursery, effect, actor, state, name=name)
+        elif isinstance(effect, Fork):
+            nursery.start_soon(self._fork, nursery, effect, name=f"playcall parallel {effect[0]}")
+
+    @trio.lowlevel.enable_ki_protection
+    async def _invoke(
+        self, nursery: trio.Nursery, effect: Invoke | Retry, actor: Actor, state: WorkingState
+    ) -> None:
+        step = effect.step
+        try:
+            try:
+                if type(effect) is Retry and state.restart:
+                    with self.cancellable(None):
+                        await trio.sleep(backoff_delay(state.restart.backoff, step.attempt))
+                await actor(self, step, state)
+            except Exception as failure:
+                if not is_workflow_failure(self.boundary, failure):
+                    raise
+                self.send(Failed(step.state_id, ErrorInfo.of(failure)))
+        except BaseException as failure:
+            self.boundary.absorb(failure)
+            return
+        if self.engine.outbox.queue:
+            await self.boundary.drain()
+        self._start_next(nursery)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _fork(self, nursery: trio.Nursery, fork: Fork) -> None:
+        try:
+            with self.cancellable(None):
+                async with trio.open_nursery() as branches:
+                    self.boundary.branches = branches.cancel_scope
+                    for step in fork.steps:
+                        name = f"playcall branch {step.state_id}"
+                        branches.start_soon(Strand(self.boundary)._run_branch, step, name=name)
+            self.send(Joined(fork.state_id))
+        except BaseException as failure:
+            self.boundary.absorb(failure)
+            return
+        await self.boundary.drain()
+        self._start_next(nursery)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _run_branch(self, step: Step) -> None:
+        self._effect = Invoke(step)
+        with self.shield:
+            await self.run()
+        self.boundary.drop_shield(self.shield)
+
+    # What follows is the Scene.
+
+    @property
+    def turn_id(self) -> int | None:
+        return self.engine.outbox.turn_id
+
+    def render(self, template: str) -> str:
+        return render(template, self.engine.position.context, self.stage.identities)
+
+    def call(self, kind: CallKind, start: JsonObject, finish: JsonObject) -> Call:
+        self.check()
+        return Call(self.boundary, kind, start, finish)
+
+    def send(self, event: Event) -> None:
+        # Finished work counts even after an abort, but a failure must not be recovered from then.
+        if self.boundary.errors or (type(event) is Failed and self.stopped()):
+            raise Halted
+        self._effect = self.engine.send(event)
+        if type(self._effect) is CancelBranches and self.boundary.branches:
+            self.boundary.branches.cancel()
+
+    async def emit_status(self, message: str) -> None:
+        self.engine.status(message)
+        await self.boundary.drain()
+
+    async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:
+        self.engine.outbox.queue.append((topic, payload))
+        await self.boundary.drain()
+
+    def stopped(self) -> bool:
+        """Whether there is a control error, or a cancellation waits outside the shield."""
+        self.shield.shield = False
+        return self._raise_shield()
+
+    def check(self) -> None:
+        if self.stopped():
+            raise Halted
+
+    def cancellable(self, timeout: float | None) -> AbstractContextManager[None]:
+        return self if timeout is None else self._timed(timeout)
+
+    @contextlib.contextmanager
+    def _timed(self, timeout: float) -> Iterator[None]:
+        with self, step_timeout(timeout):
+            yield
+
+    def __enter__(self) -> None:
+        self.check()
+        self.shield.shield = False
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if self._raise_shield() and kind is None:
+            raise Halted
+
+    def _raise_shield(self) -> bool:
+        cancelled = trio.current_effective_deadline() == -math.inf
+        self.shield.shield = True
+        return cancelled or bool(self.boundary.errors)

@@ -1,0 +1,89 @@
+"""Whether a saved session can go on in a playbook that may have been edited since."""
+
+from playcall.files import did_you_mean
+from playcall.machine.playbook import Playbook
+from playcall.machine.position import Position, Step
+from playcall.machine.states import (
+    OPTIONS,
+    READY,
+    AgentState,
+    AskState,
+    CallState,
+    FinalState,
+    ParallelState,
+)
+from playcall.ports.errors import SnapshotError
+from playcall.snapshot.saved import Saved
+
+
+def fit(playbook: Playbook, saved: Saved) -> Saved:
+    """Return ``saved`` with the defaults of any new fields, or say what no longer fits."""
+    position = saved.position
+    if saved.identity.playbook_id != playbook.id:
+        raise SnapshotError(
+            f"the session is of the playbook {saved.identity.playbook_id!r}, not {playbook.id!r}"
+        )
+    options = position.context.get(OPTIONS)
+    if not isinstance(options, dict):
+        raise SnapshotError("the saved context has lost its options")
+    for kind, names, known in (
+        ("state", {position.at} - {READY}, playbook.states),
+        ("context field", position.context.keys() - {OPTIONS}, playbook.fields),
+        ("option", options, playbook.options),
+        ("role", saved.tokens, playbook.roles),
+    ):
+        for name in sorted(name for name in names if name not in known):
+            hint = f" ({hint})" if (hint := did_you_mean(name, known)) else ""
+            raise SnapshotError(f"{playbook.id} has no {kind} {name!r} to restore{hint}")
+
+    leaves = _leaves(playbook, position)
+    if (
+        leaves is None
+        or set(leaves) != position.steps.keys()
+        or not _at_rest_for_a_reason(position)
+    ):
+        raise _changed(position.at)
+    for state_id, step in position.steps.items():
+        if step.state_id != state_id or not _step_fits(playbook, step):
+            raise _changed(state_id)
+    return saved._replace(
+        position=position._replace(
+            steps={state_id: position.steps[state_id] for state_id in leaves},
+            context={
+                **playbook.context,
+                **position.context,
+                OPTIONS: {**playbook.options, **options},
+            },
+        )
+    )
+
+
+def _leaves(playbook: Playbook, position: Position) -> list[str] | None:
+    """The steps that the position must have, or ``None`` if its phase does not suit its state."""
+    state = playbook.states.get(position.at)
+    if state is None or position.phase == "ready":
+        return [] if state is None and position.phase == "ready" else None
+    if isinstance(state, FinalState) or position.phase == "done":
+        return [] if isinstance(state, FinalState) and position.phase == "done" else None
+    return list(state.parallel) if isinstance(state, ParallelState) else [position.at]
+
+
+def _at_rest_for_a_reason(position: Position) -> bool:
+    steps = position.steps.values()
+    has_child = any(step.child for step in steps)
+    return has_child == (position.phase == "suspended") and (
+        position.phase != "waiting" or any(step.waiting for step in steps)
+    )
+
+
+def _step_fits(playbook: Playbook, step: Step) -> bool:
+    state = playbook.working[step.state_id]
+    if step.child and not isinstance(state, CallState):
+        return False
+    if isinstance(state, AskState):
+        return step.question is not None and step.reply == step.answer
+    return isinstance(state, AgentState) or (step.question is None and step.reply is None)
+
+
+def _changed(state_id: str) -> SnapshotError:
+    return SnapshotError(f"the state {state_id!r} has changed too much to restore the work in it")

@@ -1,0 +1,151 @@
+"""A session's checkpoints: what changed since the last one, and how they are read back.
+
+A store holds a session as entries. ``head`` is small and written each time. The rest are tables
+whose rows are written only when they change: ``context/<field>``, ``visits/<state>``,
+``steps/<branch>``, and ``open/<call>`` for each trace event whose finish has not come yet.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import msgspec
+
+from playcall.machine.playbook import Playbook
+from playcall.machine.position import Position, Step
+from playcall.machine.states import FinalState
+from playcall.ports.errors import SnapshotError
+from playcall.ports.ports import Checkpoint, CheckpointStatus, Store
+from playcall.ports.wire import JsonObject, to_json
+from playcall.snapshot.fit import fit
+from playcall.snapshot.saved import (
+    Machine,
+    Saved,
+    Sequences,
+    decode,
+    head_json,
+    record_json,
+    require_format,
+)
+
+_TABLES = ("context", "visits", "steps", "open")
+_NOTHING: Mapping[str, Any] = {}
+_encode = msgspec.json.encode
+
+
+@attrs.frozen
+class _Stored(Machine):
+    tokens: dict[str, str] = attrs.field(kw_only=True)
+    sequences: Sequences = attrs.field(kw_only=True)
+    open: dict[str, dict[str, Any]] = attrs.field(kw_only=True)
+
+
+class Journal:
+    __slots__ = ("_events", "_open", "_playbook", "_position", "_store", "_tables")
+
+    def __init__(self, playbook: Playbook, store: Store) -> None:
+        self._playbook = playbook
+        self._store = store
+        self._events: list[bytes] = []
+        self._open: dict[str, bytes] = {}
+        self._position: Position | None = None
+        self._tables: tuple[Mapping[str, Any], ...] | None = None
+
+    async def load(self, session_id: str) -> tuple[Saved, list[JsonObject]] | None:
+        """Return the stored session if there is one, and its unfinished events, oldest first."""
+        if not (entries := await self._store.load(session_id)):
+            return None
+        what = f"the stored session {session_id}"
+        data = _assemble(entries, what)
+        require_format(data, what)
+        stored = decode(data, _Stored, what)
+        saved = fit(self._playbook, stored.saved(stored.tokens, stored.sequences))
+        self._open = {key: entries[f"open/{key}"] for key in stored.open}
+        self._position = saved.position
+        self._tables = (stored.context, stored.visits, _branches(saved.position), dict(self._open))
+        return saved, sorted(stored.open.values(), key=lambda event: event["sequence"])
+
+    def record(self, event: JsonObject) -> None:
+        """Keep a trace event for the next checkpoint, as it is before any sink sees it."""
+        self._events.append(line := _encode(event))
+        kind = event["type"]
+        if "callId" in event:
+            if kind.endswith("started"):
+                self._open[event["callId"]] = line
+            else:
+                self._open.pop(event["callId"], None)
+        elif kind == "boss.input.received":
+            self._open["turn"] = line
+        elif kind == "boss.input.settled":
+            self._open.pop("turn", None)
+
+    def is_behind(self, position: Position) -> bool:
+        return position is not self._position
+
+    async def save(self, saved: Saved) -> None:
+        """Store a checkpoint. If that fails, the next one will hold these changes too."""
+        position = saved.position
+        if not self._events and not self.is_behind(position):
+            return
+        branches = _branches(position)
+        head = head_json(position)
+        head["sequences"] = saved.sequences
+        head["tokens"] = saved.tokens
+        if position.steps and not branches:
+            head["steps"] = {position.at: record_json(position.steps[position.at])}
+        entries: dict[str, bytes | None] = {"head": _encode(head)}
+        if self._tables is None:
+            entries["identity"] = _encode(to_json(saved.identity))
+        tables = (position.context, position.visits, branches, dict(self._open))
+        for name, old, new in zip(_TABLES, self._tables or [_NOTHING] * 4, tables, strict=True):
+            if old is not new:
+                _add_changes(entries, name, old, new)
+
+        events = self._events.copy()
+        await self._store.save(Checkpoint(saved.identity, self._status(position), entries, events))
+        del self._events[: len(events)]
+        self._position, self._tables = position, tables
+
+    def _status(self, position: Position) -> CheckpointStatus:
+        match position.phase:
+            case "busy" | "calling":
+                return "running"
+            case "done":
+                final = self._playbook.states[position.at]
+                assert isinstance(final, FinalState)
+                return "succeeded" if final.final == "success" else "ended"
+            case at_rest:
+                return at_rest
+
+
+def _branches(position: Position) -> Mapping[str, Step]:
+    return position.steps if position.forked else _NOTHING
+
+
+def _add_changes(
+    entries: dict[str, bytes | None], table: str, old: Mapping[str, Any], new: Mapping[str, Any]
+) -> None:
+    for key, value in new.items():
+        if key not in old or old[key] is not value:
+            row = record_json(value) if type(value) is Step else value
+            entries[f"{table}/{key}"] = row if type(row) is bytes else _encode(row)
+    for key in old:
+        if key not in new:
+            entries[f"{table}/{key}"] = None
+
+
+def _assemble(entries: Mapping[str, bytes], what: str) -> JsonObject:
+    data: JsonObject = {table: {} for table in _TABLES}
+    head: JsonObject = {}
+    for key, entry in entries.items():
+        table, _, row = key.partition("/")
+        try:
+            if key == "head":
+                head = msgspec.json.decode(entry, type=dict)
+            elif table in _TABLES:
+                data[table][row] = msgspec.json.decode(entry)
+            else:
+                data[key] = msgspec.json.decode(entry)
+        except msgspec.MsgspecError as error:
+            raise SnapshotError(f"{what} is damaged at {key}: {error}") from None
+    return data | head

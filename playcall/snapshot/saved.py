@@ -1,0 +1,107 @@
+"""All that a session needs in order to go on elsewhere, and its form in JSON."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import attrs
+
+from playcall.files import Converter, ValidationError
+from playcall.machine.position import Child, Phase, Position, Step
+from playcall.ports.errors import SnapshotError
+from playcall.ports.values import ErrorInfo, Identity
+from playcall.ports.wire import JsonObject, camel_case, to_json
+
+T = TypeVar("T")
+
+FORMAT = 1
+
+_converter = Converter("camel")
+
+
+class Unsent(NamedTuple):
+    """A trace event that a process owed when it died."""
+
+    type: str
+    payload: dict[str, Any]
+    turn_id: int | None = None
+    call_id: str | None = None
+
+
+class Saved(NamedTuple):
+    identity: Identity
+    position: Position
+    tokens: Mapping[str, str]
+    sequences: dict[str, int]
+    unsent: tuple[Unsent, ...] = ()
+
+
+@attrs.frozen
+class Sequences:
+    """The last number used for trace events, for turns and for each kind of call."""
+
+    trace: int
+    turn: int
+    judge_call: int
+    player_call: int
+    playbook_call: int
+    captain_call: int
+
+    def __attrs_post_init__(self) -> None:
+        if min(attrs.astuple(self)) < 0:
+            raise ValueError("a sequence cannot be negative")
+
+
+NO_SEQUENCES: Mapping[str, int] = to_json(Sequences(0, 0, 0, 0, 0, 0))
+
+
+@attrs.frozen
+class Machine:
+    """The part of a snapshot that is opaque to hosts."""
+
+    format: Literal[1]
+    identity: Identity
+    at: str
+    phase: Phase
+    serial: int
+    steps: dict[str, Step]
+    context: dict[str, Any]
+    visits: dict[str, int]
+    error: ErrorInfo | None = None
+    unsent: tuple[Unsent, ...] = ()
+
+    def saved(self, tokens: Mapping[str, str], sequences: Sequences) -> Saved:
+        position = Position(
+            self.at, self.phase, self.steps, self.context, self.visits, self.serial, self.error
+        )
+        return Saved(self.identity, position, tokens, to_json(sequences), self.unsent)
+
+
+def head_json(position: Position) -> JsonObject:
+    """The members of ``Machine`` that are small, and change at nearly every step."""
+    head = {"format": FORMAT, "at": position.at, "phase": position.phase, "serial": position.serial}
+    if position.error is not None:
+        head["error"] = to_json(position.error)
+    return head
+
+
+def record_json(record: Step | Child | Unsent) -> JsonObject:
+    """The result shares the record's own dicts."""
+    return {
+        camel_case(name): record_json(value) if type(value) is Child else value
+        for name, value in zip(record._fields, record, strict=True)
+        if value is not None
+    }
+
+
+def decode(data: object, kind: type[T], what: str) -> T:
+    try:
+        return _converter.structure(data, kind)
+    except ValidationError as error:
+        raise SnapshotError(f"{what} is damaged:\n{error}") from None
+
+
+def require_format(machine: object, what: str) -> None:
+    if isinstance(machine, dict) and machine.get("format", FORMAT) != FORMAT:
+        raise SnapshotError(
+            f"{what} has the format {machine['format']!r}, and this playcall reads only {FORMAT}"
+        )
