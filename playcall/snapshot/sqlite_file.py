@@ -11,6 +11,9 @@ from playcall.ports.errors import StoreError
 APPLICATION_ID = int.from_bytes(b"plcl")
 BUSY_SECONDS = 60.0
 
+# A session's trace rows are a chain, from ``last_trace`` back through ``previous``. An index by
+# session would dirty one more page for each session in each commit, nearly doubling its cost.
+#
 # Item n takes a file from version n to n+1. Append to this list; never change an item.
 MIGRATIONS = [
     """
@@ -24,7 +27,8 @@ MIGRATIONS = [
         depth INTEGER NOT NULL,
         status TEXT NOT NULL,
         created REAL NOT NULL,
-        updated REAL NOT NULL
+        updated REAL NOT NULL,
+        last_trace INTEGER
     );
     CREATE INDEX roots ON sessions (number) WHERE depth = 0;
     CREATE INDEX families ON sessions (root_id);
@@ -37,9 +41,9 @@ MIGRATIONS = [
     CREATE TABLE trace (
         number INTEGER PRIMARY KEY,
         session_id TEXT NOT NULL,
+        previous INTEGER,
         events BLOB NOT NULL
     );
-    CREATE INDEX traces ON trace (session_id);
     CREATE TABLE records (
         session_id TEXT NOT NULL,
         key TEXT NOT NULL,
@@ -91,6 +95,7 @@ def connect(path: Path) -> sqlite3.Connection:
         if not version:
             path.chmod(0o600)  # SQLite gives the same mode to the -wal and -shm files.
         db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA temp_store = MEMORY")
         _enter_wal_mode(db)
         if version < SCHEMA_VERSION:
             _migrate(db)
@@ -150,4 +155,5 @@ def _migrate(db: sqlite3.Connection) -> None:
 
 
 def _primary_code(error: Exception) -> int:
-    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+    code: int = getattr(error, "sqlite_errorcode", 0)
+    return code & 0xFF

@@ -73,9 +73,16 @@ def starting_with(db: sqlite3.Connection, prefix: str, limit: int) -> list[Store
 
 
 def trace_rows(db: sqlite3.Connection, session_id: str, nested: bool) -> list[int]:
-    chosen = "SELECT ?1" + (" UNION SELECT id FROM sessions WHERE root_id = ?1" if nested else "")
-    query = f"SELECT json_group_array(number) FROM trace WHERE session_id IN ({chosen})"
-    return sorted(msgspec.json.decode(db.execute(query, (session_id,)).fetchone()[0]))
+    query = """
+        WITH RECURSIVE chain (link) AS (
+            SELECT last_trace FROM sessions WHERE id = ?1 OR root_id = ?2
+            UNION ALL
+            SELECT previous FROM chain JOIN trace ON number = link WHERE previous < link
+        )
+        SELECT json_group_array(link) FROM chain WHERE link NOT NULL
+    """
+    (numbers,) = db.execute(query, (session_id, session_id if nested else None)).fetchone()
+    return sorted(msgspec.json.decode(numbers))
 
 
 def events(db: sqlite3.Connection, rows: Sequence[int]) -> list[JsonObject]:

@@ -36,7 +36,7 @@ class _Batch:
 
     def _commit(self, db: sqlite3.Connection, positions: range) -> None:
         try:
-            commit(db, (change for position in positions for change in self.writes[position]))
+            commit(db, [change for position in positions for change in self.writes[position]])
         except Exception as error:
             if len(positions) == 1 or isinstance(error, sqlite3.OperationalError):
                 self.write_errors |= dict.fromkeys(positions, error)

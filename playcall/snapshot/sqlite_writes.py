@@ -1,28 +1,41 @@
 """Apply many sessions' changes in one transaction of a few statements."""
 
 import itertools
+import operator
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
 from playcall.ports.ports import Checkpoint
 
 _MAX_ROWS = 512
+_IDENTITY = operator.attrgetter(
+    "session_id", "playbook_id", "root_session_id", "parent_session_id", "parent_call_id", "depth"
+)
 
 _PUT_SESSIONS = """
-    INSERT INTO sessions
-        (id, playbook_id, root_id, parent_id, parent_call_id, depth, status, created, updated)
-    SELECT *, column8 FROM (VALUES {rows}) WHERE true
-    ON CONFLICT (id) DO UPDATE SET status = excluded.status, updated = excluded.updated
+    INSERT INTO sessions (
+        id, playbook_id, root_id, parent_id, parent_call_id, depth,
+        status, last_trace, created, updated
+    )
+    SELECT *, column9 FROM (VALUES {rows}) WHERE true
+    ON CONFLICT (id) DO UPDATE SET
+        status = excluded.status,
+        updated = excluded.updated,
+        last_trace = coalesce(excluded.last_trace, last_trace)
+"""
+_ADD_TRACE = """
+    INSERT INTO trace (number, session_id, previous, events)
+    SELECT column1, column2, coalesce(column3, last_trace), column4
+    FROM (VALUES {rows}) LEFT JOIN sessions ON id = column2
 """
 _PUT_VALUES = "INSERT INTO {table} VALUES {{rows}} ON CONFLICT DO UPDATE SET value = excluded.value"
 _DROP_VALUES = """
     DELETE FROM {table} WHERE (session_id, key) IN (SELECT * FROM (VALUES {{rows}}))
 """
 _TOUCH_SESSIONS = "UPDATE sessions SET updated = column2 FROM (VALUES {rows}) WHERE id = column1"
-_ADD_TRACE = "INSERT INTO trace (session_id, events) VALUES {rows}"
 _PUT_SUMMARIES = "REPLACE INTO summaries (session_id, cwd, summary) VALUES {rows}"
 
 
@@ -38,46 +51,44 @@ class HostChange:
 Change = Checkpoint | HostChange
 
 
-def commit(db: sqlite3.Connection, changes: Iterable[Change]) -> None:
+def commit(db: sqlite3.Connection, changes: Sequence[Change]) -> None:
     """Apply the changes in order, all or none."""
-    now = time.time()
-    sessions, touched, trace, summaries = [], [], [], []
-    entries: dict[tuple[str, str], bytes | None] = {}
-    records: dict[tuple[str, str], bytes | None] = {}
-    for change in changes:
-        if isinstance(change, Checkpoint):
-            who, status, changed, events = change
-            session_id = who.session_id
-            sessions.append(
-                (
-                    session_id,
-                    who.playbook_id,
-                    who.root_session_id,
-                    who.parent_session_id,
-                    who.parent_call_id,
-                    who.depth,
-                    status,
-                    now,
-                )
-            )
-            for key, value in changed.items():
-                entries[session_id, key] = value
-            if events:
-                trace.append((session_id, b"\n".join(events)))
-        else:
-            touched.append((change.session_id, now))
-            for key, value in change.records.items():
-                records[change.session_id, key] = value
-            if change.cwd_and_summary:
-                summaries.append((change.session_id, *change.cwd_and_summary))
     with db:
         db.execute("BEGIN IMMEDIATE")
-        _execute(db, _PUT_SESSIONS, sessions)
-        _execute(db, _TOUCH_SESSIONS, touched)
-        _update(db, "entries", entries)
-        _execute(db, _ADD_TRACE, trace)
-        _update(db, "records", records)
-        _execute(db, _PUT_SUMMARIES, summaries)
+        now = time.time()
+        _apply_checkpoints(db, [each for each in changes if isinstance(each, Checkpoint)], now)
+        _apply_host_changes(db, [each for each in changes if isinstance(each, HostChange)], now)
+
+
+def _apply_checkpoints(db: sqlite3.Connection, checkpoints: list[Checkpoint], now: float) -> None:
+    (number,) = db.execute("SELECT coalesce(max(number), 0) FROM trace").fetchone()
+    sessions, trace = [], []
+    last_trace: dict[str, int] = {}
+    entries: dict[tuple[str, str], bytes | None] = {}
+    for who, status, changed, events in checkpoints:
+        session_id = who.session_id
+        if events:
+            number += 1
+            trace.append((number, session_id, last_trace.get(session_id), b"\n".join(events)))
+            last_trace[session_id] = number
+        sessions.append((*_IDENTITY(who), status, last_trace.get(session_id), now))
+        for key, value in changed.items():
+            entries[session_id, key] = value
+    _execute(db, _ADD_TRACE, trace)
+    _execute(db, _PUT_SESSIONS, sessions)
+    _update(db, "entries", entries)
+
+
+def _apply_host_changes(db: sqlite3.Connection, changes: list[HostChange], now: float) -> None:
+    records = {
+        (each.session_id, key): value for each in changes for key, value in each.records.items()
+    }
+    summaries = [
+        (each.session_id, *each.cwd_and_summary) for each in changes if each.cwd_and_summary
+    ]
+    _update(db, "records", records)
+    _execute(db, _PUT_SUMMARIES, summaries)
+    _execute(db, _TOUCH_SESSIONS, [(each.session_id, now) for each in changes])
 
 
 def _update(
