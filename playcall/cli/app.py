@@ -1,0 +1,72 @@
+"""The table of commands. A command's module is imported only when the command is used."""
+
+from typing import Literal
+
+from cyclopts import App, Group, Parameter
+
+_COMMANDS = {
+    "First steps": (
+        ("demo", "demo:demo", "Watch a playbook fix a bug. Needs no agent and no key."),
+        ("init", "setup:init", "Write a config for the agents that are installed."),
+        ("doctor", "setup:doctor", "Say what is wrong with the set-up, and how to fix it."),
+        ("list", "catalog:list_playbooks", "List the playbooks that can be run by id."),
+        ("completion", "app:completion", "Print the completion script for a shell."),
+    ),
+    "Running": (
+        ("run", "run:run", "Run a playbook."),
+        ("reply", "run:reply", "Answer the question that a session waits on."),
+        ("resume", "run:resume", "Continue after a crash, an abort, a failure or a cap."),
+        ("chat", "chat:chat", "Talk to the Captain, who starts and steers playbooks."),
+        ("sessions", "sessions:sessions", "List sessions, newest first."),
+        ("show", "sessions:show", "Explain where a session stands."),
+        ("stop", "sessions:stop", "End a session for good, with no model call."),
+    ),
+    "Writing playbooks": (
+        ("check", "catalog:check", "Find the faults in a playbook."),
+        ("graph", "authoring:graph", "Draw a playbook."),
+        ("replay", "authoring:replay", "Run a playbook against a recorded trace."),
+        ("compile", "authoring:compile_prose", "Turn a workflow in prose into a playbook."),
+        ("schema", "authoring:schema", "Print a JSON Schema for an editor."),
+    ),
+    "Evaluating": (
+        ("eval", "evaluate:evaluate", "Run a lab's trials and keep the evidence."),
+        ("report", "report:report", "Summarise an evaluation."),
+        ("verify", "report:verify", "Check an evaluation's evidence."),
+    ),
+}
+
+
+def build_app() -> App:
+    app = App(
+        name="playcall",
+        help="Run playbooks: state machines that direct AI coding agents.",
+        version=_version,
+        default_parameter=Parameter(negative=(), show_default=False, json_list=False),
+        help_format="plaintext",
+        print_error=False,
+        exit_on_error=False,
+        suppress_keyboard_interrupt=False,
+        result_action="return_int_as_exit_code_else_zero",
+    )
+    for rank, (title, commands) in enumerate(_COMMANDS.items()):
+        group = Group(title, sort_key=rank)
+        for place, (name, function, summary) in enumerate(commands):
+            path = f"{__package__}.{function}"
+            app.command(path, name=name, help=summary, group=group, sort_key=place)
+    app["--help"].group = app["--version"].group = Group("Options", sort_key=len(_COMMANDS))
+    return app
+
+
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print the completion script for a shell.
+
+    Args:
+        shell: Your shell. In bash, load it with: source <(playcall completion bash)
+    """
+    print(build_app().generate_completion(shell=shell))
+
+
+def _version() -> str:
+    import importlib.metadata
+
+    return f"playcall {importlib.metadata.version('playcall')}"

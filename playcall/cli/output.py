@@ -1,0 +1,124 @@
+"""How commands print: results on stdout, progress on stderr, and foreign text as mere text."""
+
+import contextlib
+import io
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TextIO, cast
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+OK, REFUSED, FAILED, WAITING = range(4)
+"""The exit codes. ``REFUSED`` promises that nothing ran."""
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*+m")
+# Controls, lone surrogates, and the marks that reorder text or break a line unseen.
+_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str) -> str:
+    """Spell out each character that a terminal would obey. Line breaks and tabs stay."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def plain(text: str) -> str:
+    """Make a program's output safe to print. Its colours are dropped, not spelt out."""
+    return visible(_COLOUR_CODE.sub("", text).replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 100) -> str:
+    """`plain`, on one line of at most ``width`` characters."""
+    line = " ".join(plain(text.strip()[: width * 20]).split())
+    return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def command_line(*words: object) -> str:
+    """A ``playcall`` command, quoted for pasting into a shell."""
+    return shlex.join(["playcall", *map(str, words)])
+
+
+def say(text: "str | Text" = "") -> None:
+    """Print a result. Text that is not styled goes through `plain`, and is never wrapped."""
+    if isinstance(text, str):
+        print(plain(text), flush=True)
+    else:
+        console().print(text, soft_wrap=True)
+
+
+def note(text: "str | Text" = "") -> None:
+    """Print progress as `say` prints results. Work goes on if nobody is reading."""
+    if isinstance(text, str):
+        _Forgiving().write(f"{plain(text)}\n")
+    else:
+        console(stderr=True).print(text, soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    for line in message.splitlines():
+        note(line if line[:1].isspace() else f"error: {line}")
+
+
+def print_json(value: object) -> None:
+    """Print the one object of ``--json``. It is ASCII, so it is safe on a terminal too."""
+    print(json.dumps(value), flush=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence["str | Text"]]) -> None:
+    """Print a row a line. Only a terminal cuts the last column short."""
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(*header, box=None, pad_edge=False, header_style="dim")
+    for row in rows:
+        table.add_row(*(Text(one_line(it, 300)) if isinstance(it, str) else it for it in row))
+    screen = console()
+    lines = screen.render_lines(table, screen.options.update_width(10_000), pad=False)
+    for segments in lines:
+        line = Text.assemble(*((it.text, it.style or "") for it in segments))
+        line.rstrip()
+        if screen.is_terminal:
+            line.truncate(screen.width, overflow="ellipsis")
+        screen.print(line, soft_wrap=True)
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """A rich console that reads no markup. Put foreign text through `plain` first."""
+    from rich.console import Console
+
+    class Raising(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError
+
+    file = cast(TextIO, _Forgiving()) if stderr else sys.stdout
+    return Raising(file=file, markup=False, emoji=False, highlight=False)
+
+
+def prepare_streams() -> None:
+    """No text may fail to print for the sake of the locale, or of a stream that was closed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        stream = getattr(sys, name)
+        if stream is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115 (open for good)
+        elif mode == "w" and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+class _Forgiving:
+    """Standard error, for as long as it can be written."""
+
+    def write(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            sys.stderr.write(text)
+            sys.stderr.flush()
+
+    def flush(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(sys.stderr, name)
