@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 import attrs
 
-from playcall.files import Converter, Fault, ValidationError, did_you_mean
-from playcall.files.faults import describe
+from playcall.files import Converter, ValidationError
 from playcall.machine.checks import find_faults
 from playcall.machine.conditions import names_read
 from playcall.machine.draft import Draft
@@ -21,7 +20,6 @@ from playcall.machine.states import (
     WorkingState,
 )
 from playcall.machine.template import parse
-from playcall.ports.wire import Json, JsonObject
 
 _CONVERTER = Converter()
 
@@ -74,33 +72,3 @@ class Playbook(Draft):
             parts += state.parallel.values()
         texts = (text for part in parts for _, text in part.templates())
         return self.fields.intersection(name[0] for text in texts for name in parse(text).names)
-
-    def resolve_options(self, given: Mapping[str, Json] | None = None) -> JsonObject:
-        """Return a copy of the default options, with the ``given`` ones in their place.
-
-        Raises:
-            ValidationError: One is not declared, or lacks the JSON type of its default.
-        """
-        try:
-            options: JsonObject = _CONVERTER.structure({**self.options, **(given or {})}, dict)
-            faults = [
-                fault for name in given or () if (fault := self._option_fault(name, options[name]))
-            ]
-        except ValidationError as error:
-            faults = list(error.faults)
-        if faults:
-            raise ValidationError(fault.under("options") for fault in faults)
-        return options
-
-    def _option_fault(self, name: str, value: Json) -> Fault | None:
-        if name not in self.options:
-            hint = did_you_mean(name, self.options) if self.options else "it has none"
-            return Fault((name,), f"is not an option of {self.id!r}", hint)
-        default = self.options[name]
-        kinds = {type(default), type(value)}
-        if default is None or len(kinds) == 1 or kinds == {int, float}:
-            return None
-        message = (
-            f"must have the type of its default, {describe(default)}, but is {describe(value)}"
-        )
-        return Fault((name,), message)

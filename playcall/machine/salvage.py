@@ -18,8 +18,14 @@ from playcall.ports.wire import Json, JsonObject
 _CONVERTER = Converter(blank_is_default=True)
 _STATE_KEYS = {key for kind, _ in KINDS.values() for key in fields_of(kind, "snake")}
 _BRANCH_KINDS = ("role", "run")
-# For the required keys that empty text cannot stand in for.
-_STAND_INS: JsonObject = {"schema": SCHEMA, "states": {}, "captain": True, "final": "success"}
+# For the keys whose absence would be a fault of its own, where empty text will not do.
+_STAND_INS: JsonObject = {
+    "schema": SCHEMA,
+    "states": {},
+    "captain": True,
+    "final": "success",
+    "max_visits": 1,
+}
 
 
 class Salvage:

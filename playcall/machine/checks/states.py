@@ -62,11 +62,6 @@ def _work(state: WorkingState) -> Iterator[Fault]:
         yield Fault(("restart", "attempts"), f"must be from 1 to {MAX_ATTEMPTS}", hint)
     if state.restart and state.restart.backoff < 0:
         yield Fault(("restart", "backoff"), "must be 0 seconds or more")
-    for guard, outcome in state.outcomes.items():
-        for index, field in enumerate(outcome.verbatim):
-            if field in outcome.fields:
-                path = ("outcomes", guard, "verbatim", index)
-                yield Fault(path, f"{field!r} is under `fields` too", "keep one of the two")
 
 
 def _ways_on(state: PassingState) -> Iterator[Fault]:
