@@ -1,0 +1,74 @@
+"""Playbooks with real agents: config, role binding, nesting, durability and the Captain shell.
+
+::
+
+    plan = prepare("fix.yaml", load_config())             # all faults, before any agent is called
+    async with open_store(default_store_path()) as store:
+        async with open_run(plan, Settings(observer=Mine()), store=store) as run:
+            report = await run.start("handle empty input")
+        async with reopen_run(store, report.session_id) as run:     # in any later process
+            report = await run.reply("yes")                         # or resume(), or stop()
+"""
+
+from playcall.host.config import (
+    Config,
+    Notifications,
+    default_config_path,
+    load_config,
+    parse_config,
+)
+from playcall.host.errors import LimitReached, RateLimited, Refused, RetryNeeded, SpendCapReached
+from playcall.host.launch import prepare
+from playcall.host.library import Source, builtin_ids, find_playbook, playbook_ids
+from playcall.host.observer import AgentCall, Observer
+from playcall.host.opening import open_run, reopen_run
+from playcall.host.plan import Entry, Plan, Player
+from playcall.host.report import CallRecord, Listing, Place, Report, Status
+from playcall.host.run import Run
+from playcall.host.sessions import (
+    Explanation,
+    default_store_path,
+    explain,
+    find_session,
+    list_sessions,
+)
+from playcall.host.settings import Settings
+from playcall.snapshot.sqlite import open_store
+
+__all__ = [
+    "AgentCall",
+    "CallRecord",
+    "Config",
+    "Entry",
+    "Explanation",
+    "LimitReached",
+    "Listing",
+    "Notifications",
+    "Observer",
+    "Place",
+    "Plan",
+    "Player",
+    "RateLimited",
+    "Refused",
+    "Report",
+    "RetryNeeded",
+    "Run",
+    "Settings",
+    "Source",
+    "SpendCapReached",
+    "Status",
+    "builtin_ids",
+    "default_config_path",
+    "default_store_path",
+    "explain",
+    "find_playbook",
+    "find_session",
+    "list_sessions",
+    "load_config",
+    "open_run",
+    "open_store",
+    "parse_config",
+    "playbook_ids",
+    "prepare",
+    "reopen_run",
+]

@@ -1,0 +1,51 @@
+"""Which conversation each player continues, across playbooks and processes."""
+
+from collections.abc import Mapping
+
+import attrs
+
+from playcall.host.plan import Player
+from playcall.host.records import Records
+
+
+@attrs.frozen
+class Conversation:
+    adapter: str
+    resume_token: str | None = None
+
+
+class Ledger:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._conversations = dict(records.under("player", Conversation))
+
+    def token(self, player: Player) -> str | None:
+        """A token means nothing to another adapter, which a player has after being recast."""
+        known = self._conversations.get(player.id)
+        return known.resume_token if known and known.adapter == player.agent.adapter else None
+
+    def keep(self, player: Player, token: str | None) -> None:
+        conversation = Conversation(player.agent.adapter, token)
+        if self._conversations.get(player.id) != conversation:
+            self._conversations[player.id] = conversation
+            self._records.put(f"player/{player.id}", conversation)
+
+
+@attrs.frozen
+class RoleTokens:
+    """The ledger as one playbook sees it: the runtime's ``PlayerSessions``."""
+
+    _ledger: Ledger
+    _roles: Mapping[str, Player]
+
+    def select(self, role: str, /) -> str | None:
+        return self._ledger.token(self._roles[role])
+
+    def update(self, role: str, token: str | None, /) -> None:
+        self._ledger.keep(self._roles[role], token)
+
+    def snapshot(self) -> Mapping[str, str]:
+        return {role: token for role in self._roles if (token := self.select(role))}
+
+    def restore(self, tokens: Mapping[str, str], /) -> None:
+        """Keep the ledger: a parent's copy of a token is older than what its child did with it."""

@@ -1,0 +1,61 @@
+"""Everything that a session needs to run, resolved and checked."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import attrs
+
+from playcall.agents.cost import Rate
+from playcall.agents.spec import AgentSpec
+from playcall.machine.playbook import Playbook
+from playcall.ports.values import RoleBinding
+from playcall.ports.wire import Json
+
+
+@attrs.frozen
+class Player:
+    """An agent as one role uses it. Roles with the same ``id`` share a conversation."""
+
+    id: str
+    agent: AgentSpec
+
+    @property
+    def binding(self) -> RoleBinding:
+        return RoleBinding(self.id, self.agent.model or self.agent.adapter)
+
+
+@attrs.frozen(kw_only=True)
+class Entry:
+    """A playbook that is ready to run."""
+
+    playbook: Playbook
+    command: str
+    roles: Mapping[str, Player] = attrs.Factory(dict)
+    options: Mapping[str, Json] = attrs.Factory(dict)
+    reference: str | None = None
+    """The ``module:name`` that it was imported from."""
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    """What `prepare` makes. It holds no state, so any number of runs can share one."""
+
+    root: str | None = None
+    """The id of the playbook to run. A chat has none."""
+    entries: Mapping[str, Entry]
+    """Each playbook that may run or be called, by id."""
+    unavailable: Mapping[str, str] = attrs.Factory(dict)
+    """Playbooks that were found but cannot run, and why."""
+    captain: AgentSpec | None = None
+    cwd: Path
+    rates: Mapping[str, Rate] = attrs.Factory(dict)
+
+    @property
+    def playbook(self) -> Playbook:
+        if self.root is None:
+            raise ValueError("a chat's plan has no playbook of its own")
+        return self.entries[self.root].playbook
+
+    @property
+    def players(self) -> dict[str, AgentSpec]:
+        return {it.id: it.agent for entry in self.entries.values() for it in entry.roles.values()}

@@ -1,0 +1,106 @@
+"""The host's own part of a stored session, committed together with the runtime's checkpoints."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from playcall.files import Converter, ValidationError
+from playcall.ports.errors import StoreError
+from playcall.ports.ports import Checkpoint
+from playcall.ports.values import Identity
+from playcall.ports.wire import Json, JsonObject
+
+if TYPE_CHECKING:
+    from playcall.snapshot.sqlite import SqliteStore
+
+T = TypeVar("T")
+
+FORMAT = 1
+CONVERTER = Converter()
+
+
+class Records:
+    """A session's records, and the ``Store`` of each of its playbooks. Without a store, a no-op.
+
+    `put` only stages a value: it commits with the next checkpoint, from whatever depth. So a
+    player's reply, its token and its cost are saved all together or not at all.
+    """
+
+    def __init__(self, session_id: str, store: "SqliteStore | None", *, frozen: bool = False):
+        self.session_id = session_id
+        self.store = store
+        self._writable = store is not None and not frozen
+        self._loaded: Mapping[str, bytes] = {}
+        self._unsaved: dict[str, bytes] = {}
+        self._summary: tuple[str, JsonObject] | None = None
+
+    async def read(self) -> None:
+        assert self.store is not None
+        self._loaded = await self.store.records(self.session_id)
+        if (version := self.get("format", int)) is None:
+            raise StoreError(f"session {self.session_id} was stored by another program's host")
+        if version > FORMAT:
+            raise StoreError(
+                f"a newer playcall wrote session {self.session_id} (format {version}; this one "
+                f"reads up to {FORMAT}), so upgrade playcall"
+            )
+
+    def get(self, key: str, kind: type[T]) -> T | None:
+        return self._decode(key, kind) if key in self._loaded else None
+
+    def under(self, folder: str, kind: type[T]) -> Iterator[tuple[str, T]]:
+        for key in self._loaded:
+            if key.startswith(f"{folder}/"):
+                yield key.removeprefix(f"{folder}/"), self._decode(key, kind)
+
+    def put(self, key: str, value: Json) -> None:
+        if self._writable:
+            self._unsaved[key] = json.dumps(CONVERTER.unstructure(value)).encode()
+
+    def summarise(self, cwd: str, summary: object) -> None:
+        if self._writable:
+            self._summary = cwd, CONVERTER.unstructure(summary)
+
+    async def flush(self) -> None:
+        if self._unsaved or self._summary:
+            await self._commit(None)
+
+    async def save(self, checkpoint: Checkpoint, /) -> None:
+        if self._writable:
+            await self._commit(checkpoint)
+
+    async def load(self, session_id: str, /) -> Mapping[str, bytes]:
+        return await self.store.load(session_id) if self.store else {}
+
+    async def identity_of(self, session_id: str) -> Identity | None:
+        from playcall.snapshot.sqlite import UnknownSession
+
+        try:
+            return (await self.store.find(session_id)).identity if self.store else None
+        except UnknownSession:
+            return None
+
+    async def _commit(self, checkpoint: Checkpoint | None) -> None:
+        assert self.store is not None
+        records, self._unsaved = self._unsaved, {}
+        summary, self._summary = self._summary, None
+        if records:
+            self.store.stage(self.session_id, records)
+        if summary:
+            self.store.stage_summary(self.session_id, cwd=summary[0], summary=summary[1])
+        try:
+            if checkpoint is None:
+                await self.store.put(self.session_id, {})
+            else:
+                await self.store.save(checkpoint, staged_for=self.session_id)
+        except BaseException:
+            self._unsaved = records | self._unsaved
+            self._summary = self._summary or summary
+            raise
+
+    def _decode(self, key: str, kind: Any) -> Any:
+        try:
+            return CONVERTER.structure(json.loads(self._loaded[key]), kind)
+        except (ValidationError, ValueError) as error:
+            damage = f"the record {key!r} of session {self.session_id} is damaged: {error}"
+            raise StoreError(damage) from error

@@ -1,0 +1,103 @@
+"""Where a session stands, for people and programs."""
+
+from datetime import datetime
+from typing import Literal, TypeAlias
+
+import attrs
+
+from playcall.agents.cost import Spend
+from playcall.ports.values import ErrorInfo, PendingQuestion, RunResult
+from playcall.ports.wire import JsonObject, to_json
+
+Status: TypeAlias = Literal[
+    "idle",
+    "running",
+    "waiting",
+    "interrupted",
+    "aborted",
+    "failed",
+    "succeeded",
+    "ended",
+    "stopped",
+]
+"""``waiting`` takes `Run.reply`. ``interrupted`` (its process died), ``aborted`` and ``failed``
+take `Run.resume`. ``succeeded``, ``ended`` (in a failure final) and ``stopped`` are over.
+``idle`` has not been given a task."""
+
+CallEnding: TypeAlias = Literal["ok", "error", "aborted", "unfinished"]
+
+RESUMABLE = ("interrupted", "aborted", "failed")
+OVER = ("succeeded", "ended", "stopped")
+
+
+@attrs.frozen(kw_only=True)
+class Place:
+    """One playbook of the stack, and the state that it is in or stopped in."""
+
+    playbook_id: str
+    session_id: str
+    state_id: str | None = None
+    description: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class CallRecord:
+    """What one agent call used. A call that was cut short counts as of unknown cost."""
+
+    number: int
+    kind: str
+    player_id: str
+    playbook_id: str | None = None
+    state_id: str | None = None
+    model: str | None = None
+    status: CallEnding
+    spend: Spend
+
+
+@attrs.frozen(kw_only=True)
+class Report:
+    session_id: str
+    status: Status
+    result: RunResult | None = None
+    """The root playbook's own result, which is just ``suspended`` while a child is parked."""
+    stack: tuple[Place, ...] = ()
+    """From the root to the playbook that has the floor."""
+    pending_questions: tuple[PendingQuestion, ...] = ()
+    error: ErrorInfo | None = None
+    """Why the work stopped, at whatever depth."""
+    repeats: tuple[str, ...] = ()
+    """Interrupted steps, as ``playbook.state``, that only ``resume(retry=True)`` runs again."""
+    spend: Spend = Spend()
+
+    def to_json(self) -> JsonObject:
+        """The root's run result, with the other attributes beside it."""
+        own: JsonObject = to_json(attrs.evolve(self, result=None))
+        return {**(to_json(self.result) or {}), **own}
+
+
+@attrs.frozen
+class Summary:
+    """What is stored for listings, so that they open no session."""
+
+    status: Status
+    title: str
+    spend: Spend
+
+
+@attrs.frozen(kw_only=True)
+class Listing:
+    session_id: str
+    playbook_id: str | None
+    """``None`` for a chat."""
+    status: Status
+    title: str
+    """The start of the task, or of a chat's first turn."""
+    cwd: str
+    created: datetime
+    updated: datetime
+    spend: Spend
+
+    def to_json(self) -> JsonObject:
+        times = {"created": self.created.isoformat(), "updated": self.updated.isoformat()}
+        wire: JsonObject = to_json(attrs.evolve(self, **times))  # type: ignore[arg-type]
+        return wire | {"kind": "run" if self.playbook_id else "chat"}

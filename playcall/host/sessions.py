@@ -1,0 +1,103 @@
+"""Looking at stored sessions, without owning or changing them."""
+
+import os
+from pathlib import Path
+
+import attrs
+import platformdirs
+
+from playcall.host.config import StrPath
+from playcall.host.crew import Crew
+from playcall.host.plan import Plan
+from playcall.host.records import CONVERTER, Records
+from playcall.host.report import CallRecord, Listing, Report, Summary
+from playcall.host.run import Run
+from playcall.host.settings import Settings
+from playcall.host.stored_plan import get_plan
+from playcall.ports.errors import StoreError
+from playcall.snapshot.sqlite import SqliteStore, StoredSession
+
+CHAT = "@chat"
+"""What the store has for a chat's playbook id."""
+
+
+@attrs.frozen
+class Explanation:
+    listing: Listing
+    report: Report
+    plan: Plan
+    calls: list[CallRecord]
+    roots: list[str]
+    """The ids to give ``store.trace(id, nested=True)``: a run's own, or those that a chat began."""
+
+
+def default_store_path() -> Path:
+    """``playcall/sessions.db`` under the user's state folder."""
+    folder = platformdirs.user_state_path("playcall")
+    return (
+        folder if folder.is_absolute() else Path.home() / ".local/state/playcall"
+    ) / "sessions.db"
+
+
+async def list_sessions(
+    store: SqliteStore, *, limit: int | None = 20, cwd: StrPath | None = None, chats: bool = False
+) -> list[Listing]:
+    """List sessions, the last used first; only those in ``cwd``, or only chats, if asked."""
+    found = await store.sessions(
+        limit=limit,
+        summarised=True,
+        playbook_id=CHAT if chats else None,
+        cwd=None if cwd is None else os.path.realpath(cwd),  # noqa: ASYNC240
+    )
+    return [_listing(store, stored) for stored in found]
+
+
+async def find_session(store: SqliteStore, prefix: str) -> Listing:
+    """Find a session by its id or a unique prefix. A nested playbook's id leads to its root."""
+    stored = await store.find(prefix)
+    if stored.identity.depth:
+        stored = await store.find(stored.identity.root_session_id)
+    if stored.cwd is None:
+        raise StoreError(
+            f"{stored.session_id} belongs to a chat or to another program; see `playcall sessions`"
+        )
+    return _listing(store, stored)
+
+
+async def explain(store: SqliteStore, session_id: str) -> Explanation:
+    """Say where a session stands and what it has used, even while another process runs it."""
+    listing = await find_session(store, session_id)
+    records = Records(listing.session_id, store, frozen=True)
+    await records.read()
+    run = Run(Crew(get_plan(records), records, Settings()))
+    try:
+        await run.restore()
+        report = run.report
+    finally:
+        await run.close()
+    if listing.status == "running":
+        # Its last checkpoint looks just like that of a crash.
+        report = attrs.evolve(report, status="running", result=None, error=None, repeats=())
+    elif (listing.status, report.status) == ("aborted", "failed"):
+        report = attrs.evolve(report, status="aborted")
+    roots = [root_id for _, root_id in records.under("root", str)]
+    return Explanation(
+        attrs.evolve(listing, status=report.status), report, run.plan, run.calls, roots
+    )
+
+
+def _listing(store: SqliteStore, stored: StoredSession) -> Listing:
+    summary = CONVERTER.structure(stored.summary, Summary)
+    status = summary.status
+    if status == "running" and store.owner(stored.session_id) is None:
+        status = "interrupted"
+    return Listing(
+        session_id=stored.session_id,
+        playbook_id=None if stored.playbook_id == CHAT else stored.playbook_id,
+        status=status,
+        title=summary.title,
+        cwd=str(stored.cwd),
+        created=stored.created,
+        updated=stored.updated,
+        spend=summary.spend,
+    )

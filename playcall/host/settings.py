@@ -1,0 +1,33 @@
+"""How one process hosts a run: who watches, who approves, and when to stop."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
+import attrs
+from attrs.validators import ge, optional
+
+from playcall.agents.contract import Agent, ApprovalRequest, Decision
+from playcall.agents.registry import make_agent
+from playcall.agents.spec import AgentSpec
+from playcall.host.observer import AgentCall, Observer
+from playcall.ports.ports import ScriptRunner
+from playcall.supervision.script import run_script
+
+CallApprover: TypeAlias = Callable[[AgentCall, ApprovalRequest], Awaitable[Decision]]
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    observer: Observer = attrs.Factory(Observer)
+    approve: CallApprover | None = None
+    """Answers what an agent's ``permissions`` leave open, while the step's timeout waits.
+    Without it, such a request is declined."""
+    ask_always: bool = False
+    """Put every request that an agent can raise to ``approve``."""
+    max_usd: float | None = attrs.field(default=None, validator=optional(ge(0)))
+    """Call no agent once the session has spent this much. The session keeps its cap, so ``None``
+    leaves it as it was and ``math.inf`` lifts it."""
+    max_wait: float = attrs.field(default=6 * 3600.0, validator=ge(0))
+    """The most seconds that one call waits for rate limits to reset."""
+    run_script: ScriptRunner = run_script
+    make_agent: Callable[[AgentSpec], Agent] = make_agent

@@ -1,0 +1,48 @@
+"""Reading a stack of playbooks as one status."""
+
+from collections.abc import Sequence
+
+from playcall.agents.cost import Spend
+from playcall.host.frame import Frame
+from playcall.host.report import Report, Status
+from playcall.ports.errors import Aborted, Interrupted
+
+_STOPS: dict[str, Status] = {
+    Interrupted.__name__: "interrupted",
+    Aborted.__name__: "aborted",
+    KeyboardInterrupt.__name__: "aborted",
+}
+
+
+def report_on(root: Frame, session_id: str, spend: Spend) -> Report:
+    stack, floor = root.stack(), root.floor()
+    errors = [error for frame in stack if (error := frame.result.error)]
+    repeats = tuple(_repeats(stack))
+    status: Status
+    if root.result.outcome == "terminal":
+        status = "succeeded" if root.result.success else "ended"
+    elif floor.view.pending_questions:
+        status = "waiting"
+    elif errors and not repeats:
+        status = _STOPS.get(errors[-1].name, "failed")
+    else:
+        status = "interrupted"
+    return Report(
+        session_id=session_id,
+        status=status,
+        result=root.result,
+        stack=tuple(frame.place for frame in stack),
+        pending_questions=floor.view.pending_questions,
+        error=errors[-1] if errors else None,
+        repeats=repeats,
+        spend=spend,
+    )
+
+
+def _repeats(stack: Sequence[Frame]) -> list[str]:
+    return [
+        f"{frame.identity.playbook_id}.{state_id}"
+        for frame in stack
+        for action in frame.view.actions[:1]
+        for state_id in action.repeats or ()
+    ]

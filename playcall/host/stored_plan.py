@@ -1,0 +1,73 @@
+"""A plan as records, so that a session outlives edits to its playbooks and its config."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from urllib.parse import unquote_to_bytes
+
+import attrs
+
+from playcall.agents.cost import Rate
+from playcall.agents.spec import AgentSpec
+from playcall.host.errors import Refused
+from playcall.host.library import import_playbook
+from playcall.host.plan import Entry, Plan, Player
+from playcall.host.records import Records
+from playcall.machine.playbook import Playbook
+from playcall.ports.errors import NotJsonError, StoreError
+from playcall.ports.wire import Json
+
+
+@attrs.frozen
+class _Entry:
+    command: str
+    roles: Mapping[str, Player]
+    options: Mapping[str, Json]
+    reference: str | None
+
+
+@attrs.frozen
+class _Plan:
+    root: str | None
+    entries: Mapping[str, _Entry]
+    unavailable: Mapping[str, str]
+    captain: AgentSpec | None
+    cwd: str
+    rates: Mapping[str, Rate]
+
+
+def put_plan(records: Records, plan: Plan) -> None:
+    if records.store is None:
+        return
+    entries = {
+        name: _Entry(entry.command, entry.roles, entry.options, entry.reference)
+        for name, entry in plan.entries.items()
+    }
+    # A URI can spell a folder whose name is not Unicode.
+    cwd = plan.cwd.as_uri()
+    records.put("plan", _Plan(plan.root, entries, plan.unavailable, plan.captain, cwd, plan.rates))
+    for name, entry in plan.entries.items():
+        try:
+            records.put(f"playbook/{name}", entry.playbook)
+        except NotJsonError:
+            continue  # It holds Python functions, so it is imported or handed in again.
+
+
+def get_plan(records: Records, playbooks: Iterable[Playbook] = ()) -> Plan:
+    if (stored := records.get("plan", _Plan)) is None:
+        raise StoreError(f"session {records.session_id} has lost its plan")
+    given = {playbook.id: playbook for playbook in playbooks}
+    entries = {}
+    for name, entry in stored.entries.items():
+        playbook = given.get(name) or records.get(f"playbook/{name}", Playbook)
+        if playbook is None and entry.reference is None:
+            raise Refused(
+                f"the playbook {name} holds Python functions, which cannot be stored; "
+                "open the session from Python and pass it in `playbooks`"
+            )
+        entries[name] = Entry(
+            playbook=playbook or import_playbook(str(entry.reference)).playbook,
+            **attrs.asdict(entry, recurse=False),
+        )
+    cwd = Path(os.fsdecode(unquote_to_bytes(stored.cwd.removeprefix("file://"))))
+    return Plan(**attrs.asdict(stored, recurse=False) | {"entries": entries, "cwd": cwd})

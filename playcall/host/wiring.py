@@ -1,0 +1,91 @@
+"""The ports of one playbook, wired to real agents."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Literal
+
+from playcall.host.crew import Crew, Purpose
+from playcall.host.plan import Entry
+from playcall.ports.errors import PortError
+from playcall.ports.ports import TRACE_TOPIC, Ports
+from playcall.ports.results import (
+    CaptainResult,
+    PlayerResult,
+    ScriptRequest,
+    ScriptResult,
+    Settled,
+    Suspended,
+)
+from playcall.ports.values import Identity, PlaybookRequest
+from playcall.ports.wire import JsonObject
+
+_CALL_STARTS = ("player.call.started", "judge.call.started", "captain.call.started")
+
+
+class Wiring(Ports):
+    def __init__(
+        self,
+        crew: Crew,
+        entry: Entry,
+        identity: Identity,
+        call_playbook: Callable[[PlaybookRequest], Awaitable[Settled | Suspended]],
+    ) -> None:
+        self._crew = crew
+        self._entry = entry
+        self._identity = identity
+        self._call_playbook = call_playbook
+        # A port is not told which state calls it, but the trace has just said so.
+        self._states: dict[str | None, str | None] = {}
+
+    async def call_player(self, role: str, prompt: str, *, resume: str | None) -> PlayerResult:
+        purpose = Purpose("player", self._identity, self._states.get(role), role)
+        player = self._entry.roles[role]
+        reply = await self._crew.ask(player, purpose, prompt, tools=True, resume=resume)
+        error = reply.error and f"{player.id}: {reply.error}"
+        return PlayerResult(reply.status, reply.text, reply.resume_token, error)
+
+    async def call_captain(
+        self,
+        prompt: str,
+        *,
+        visibility: Literal["visible", "hidden"],
+        resume: str | None,
+        allowed_tools: Sequence[str] | None = None,
+    ) -> CaptainResult:
+        purpose = Purpose("captain", self._identity, self._states.get(None))
+        reply = await self._crew.ask_captain(purpose, prompt, tools=allowed_tools is None)
+        return CaptainResult(reply.status, reply.text, reply.error and f"captain: {reply.error}")
+
+    async def call_judge(self, prompt: str) -> str:
+        purpose = Purpose("judge", self._identity, self._states.get(None))
+        reply = await self._crew.ask_captain(purpose, prompt)
+        if reply.status != "ok" or not reply.text or reply.text.isspace():
+            raise PortError(f"the judge failed: {reply.error or 'it gave an empty reply'}")
+        return reply.text
+
+    async def call_playbook(self, request: PlaybookRequest) -> Settled | Suspended:
+        return await self._call_playbook(request)
+
+    async def run_script(self, request: ScriptRequest) -> ScriptResult:
+        # The hold lasts until the machine has taken the result, which a transition tells of.
+        work = self._identity.session_id, request.state_id
+        self._crew.brake.hold(work)
+        try:
+            result = await self._crew.settings.run_script(request)
+            await self._crew.observer.script_finished(request, result)
+        except BaseException:
+            self._crew.brake.release(work)
+            raise
+        return result
+
+    async def emit_status(self, message: str, data: JsonObject | None) -> None:
+        await self._crew.observer.status(message, data)
+
+    async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:
+        if topic == TRACE_TOPIC:
+            kind, details = payload["type"], payload["payload"]
+            if kind in _CALL_STARTS:
+                self._states[details.get("roleId")] = details.get("stateId")
+            elif kind == "fsm.transition":
+                state_id = details["event"].get("stateId")
+                self._crew.brake.release((self._identity.session_id, state_id))
+        await self._crew.observer.telemetry(topic, payload)
