@@ -145,7 +145,7 @@ class SqliteStore:
         Raises:
             UnknownSession, AmbiguousSession: There is none, or more than one.
         """
-        if not (prefix := prefix.strip()):
+        if not (prefix := prefix.strip().encode(errors="replace").decode()):
             raise UnknownSession("the session id is blank")
         for start in dict.fromkeys([prefix, prefix.lower()]):
             query = partial(sqlite_reads.starting_with, prefix=start, limit=_CANDIDATES_SHOWN + 1)

@@ -115,8 +115,6 @@ def _create(path: Path) -> None:
 
 
 def _version(db: sqlite3.Connection) -> int:
-    application: int
-    version: int
     application, version, tables = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
@@ -128,7 +126,7 @@ def _version(db: sqlite3.Connection) -> int:
             f"a newer playcall wrote it (format {version}; this one reads up to {SCHEMA_VERSION}), "
             "so upgrade playcall"
         )
-    return version
+    return int(version)
 
 
 def _enter_wal_mode(db: sqlite3.Connection) -> None:

@@ -1,20 +1,18 @@
 """Start a program so that nothing of it outlives the block: scripts, agents and checks alike."""
 
 import contextlib
-import errno
 import math
 import os
-import subprocess
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 
 import trio
 
-from playcall.ports.errors import SpawnError
-from playcall.supervision.marks import marked, new_mark, owned_by, owner_mark
+from playcall.supervision.marks import new_mark, owned_by, owner_mark
+from playcall.supervision.spawn import spawn
 from playcall.supervision.teardown import Teardown
 from playcall.supervision.watchdog import watchdog
 
-__all__ = ["GRACE", "end_leftovers", "open_process", "owned_by"]
+__all__ = ["GRACE", "end_leftovers", "open_process", "owned_by", "read_during"]
 
 GRACE = 5.0
 
@@ -49,44 +47,29 @@ async def open_process(
     """
     await trio.lowlevel.checkpoint_if_cancelled()
     mark = new_mark()
-    try:
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(watchdog.forget, mark)
+        process = await spawn(argv, os.fspath(cwd), env, mark, stdin, merge_stderr)
+        for pipe in (process.stdin, process.stdout, process.stderr):
+            if isinstance(pipe, trio.lowlevel.FdStream):
+                cleanup.callback(pipe.close)
+        teardown = Teardown(argv[0], grace, process.pid, leader=process)
+
+        async def end(*, tree: bool) -> None:
+            teardown.mark, teardown.await_reaping = mark if tree else None, _cancelled()
+            # A program that says goodbye must neither block on a full pipe nor die of a closed one.
+            with trio.CancelScope(shield=True):
+                await read_during(teardown.run, (process.stdout, process.stderr), lambda _: None)
+
         try:
-            watchdog.watch(mark)
-            process = await trio.lowlevel.open_process(
-                argv,
-                cwd=cwd,
-                env=marked(env, mark),
-                stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
-                start_new_session=True,
-            )
-        except (OSError, ValueError) as error:
-            cause = _why_not(error, argv, os.fspath(cwd), env)
-            raise SpawnError(f"cannot start {argv[0]}: {cause}") from error
-        teardown = Teardown(
-            argv[0], grace, process.pid, mark if whole_tree else None, leader=process
-        )
-        try:
-            try:
-                with contextlib.suppress(OSError):  # The mark is on its list in any case.
-                    watchdog.watch(mark, process.pid)
-                yield process
-            except BaseException:
-                teardown.mark, teardown.await_reaping = mark, _cancelled()
-                await _end(process, teardown)
-                raise
-            if not _cancelled():
-                await _end(process, teardown)
-            if _cancelled():
-                teardown.mark, teardown.await_reaping = mark, True
-                await _end(process, teardown)
-        finally:
-            for pipe in (process.stdin, process.stdout, process.stderr):
-                if isinstance(pipe, trio.lowlevel.FdStream):
-                    pipe.close()
-    finally:
-        watchdog.forget(mark)
+            yield process
+        except BaseException:
+            await end(tree=True)
+            raise
+        if not _cancelled():
+            await end(tree=whole_tree)
+        if _cancelled():  # Perhaps only since that teardown began.
+            await end(tree=True)
     await trio.lowlevel.checkpoint_if_cancelled()
 
 
@@ -98,54 +81,36 @@ async def end_leftovers(key: str, *, grace: float = GRACE) -> None:
     Raises:
         TeardownError: Their end could not be confirmed.
     """
-    if error := await Teardown(f"what {key} left running", grace, mark=owner_mark(key)).run():
-        raise error
+    await Teardown(f"what {key} left running", grace, mark=owner_mark(key)).run()
     await trio.lowlevel.checkpoint_if_cancelled()
+
+
+async def read_during(
+    work: Callable[[], Awaitable[object]],
+    pipes: Iterable[trio.abc.ReceiveStream | None],
+    take: Callable[[bytes | bytearray], object],
+) -> None:
+    """Hand ``take`` what comes from the pipes until ``work`` is done. Errors come out bare."""
+
+    async def read(pipe: trio.abc.ReceiveStream) -> None:
+        with contextlib.suppress(trio.ClosedResourceError, trio.BusyResourceError):
+            async for chunk in pipe:
+                take(chunk)
+
+    async def finish() -> None:
+        await work()
+        nursery.cancel_scope.cancel()
+
+    try:
+        async with trio.open_nursery() as nursery:
+            # In a task of its own, where a KeyboardInterrupt for the main task cannot cut it short.
+            nursery.start_soon(finish)
+            for pipe in filter(None, pipes):
+                nursery.start_soon(read, pipe)
+    except BaseExceptionGroup as group:
+        error = (group.split(trio.Cancelled)[1] or group).exceptions[0]
+        raise error from error.__cause__
 
 
 def _cancelled() -> bool:
     return trio.current_effective_deadline() == -math.inf
-
-
-async def _end(process: trio.Process, teardown: Teardown) -> None:
-    with trio.CancelScope(shield=True):
-        async with trio.open_nursery() as nursery:
-            # A program that says goodbye must neither block on a full pipe nor die of a closed one.
-            for pipe in filter(None, (process.stdout, process.stderr)):
-                nursery.start_soon(_discard, pipe)
-            error = await teardown.run()
-            nursery.cancel_scope.cancel()
-    if error:
-        raise error
-
-
-async def _discard(pipe: trio.abc.ReceiveStream) -> None:
-    with contextlib.suppress(trio.ClosedResourceError, trio.BusyResourceError):
-        async for _ in pipe:
-            pass
-
-
-def _why_not(error: Exception, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> str:
-    texts = {f"the environment variable {name}": f"{name}={value}" for name, value in env.items()}
-    texts |= {f"argument {index}": text for index, text in enumerate(argv)}
-    if not isinstance(error, OSError):
-        for name in env:
-            if "=" in name:
-                return f"the name of the environment variable {name!r} holds a '='"
-        for label, text in {**texts, "the working directory": cwd}.items():
-            if "\0" in text:
-                return f"{label} holds a NUL character"
-            if isinstance(error, UnicodeEncodeError) and error.object in text:
-                return f"{label} is not valid Unicode"
-        return str(error)
-    if error.errno == errno.E2BIG:
-        size, label = max((len(os.fsencode(text)), label) for label, text in texts.items())
-        return f"{label} is too long for the system to pass ({size:,} bytes)"
-    if error.errno == errno.EMFILE:
-        return "too many open files; raise the limit with `ulimit -n`, or run less at once"
-    if error.filename is not None and os.fspath(error.filename) == cwd:
-        return f"cannot enter the working directory {cwd} ({error.strerror})"
-    if error.errno == errno.ENOENT:
-        where = "" if os.sep in argv[0] else " on PATH"
-        return f"the program (or the interpreter in its #! line) was not found{where}"
-    return error.strerror or str(error)

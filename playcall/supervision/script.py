@@ -6,7 +6,7 @@ import os
 import trio
 
 from playcall.ports.results import ScriptRequest, ScriptResult
-from playcall.supervision.process import GRACE, open_process
+from playcall.supervision.process import GRACE, open_process, read_during
 
 TAIL_BYTES = 16 * 1024
 _PIPE_BYTES = 1024 * 1024
@@ -32,10 +32,6 @@ async def run_script(
         tail.extend(chunk)
         del tail[:-TAIL_BYTES]
 
-    async def read(output: trio.abc.ReceiveStream) -> None:
-        async for chunk in output:
-            keep(chunk)
-
     async with open_process(
         ["/bin/sh", "-c", request.command],
         cwd=request.cwd,
@@ -45,17 +41,11 @@ async def run_script(
         grace=grace,
     ) as shell:
         assert isinstance(shell.stdout, trio.lowlevel.FdStream)
-        try:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(read, shell.stdout)
-                status = await shell.wait()
-                nursery.cancel_scope.cancel()
-        except BaseExceptionGroup as group:
-            # The nursery is our own affair: the caller gets a bare Cancelled or KeyboardInterrupt.
-            raise (group.split(trio.Cancelled)[1] or group).exceptions[0] from None
+        await read_during(shell.wait, [shell.stdout], keep)
         # A background child may hold the pipe open for ever: take what is in it, and no more.
         with contextlib.suppress(BlockingIOError):
             keep(os.read(shell.stdout.fileno(), _PIPE_BYTES))
+    status = await shell.wait()
     return ScriptResult(status if status >= 0 else 128 - status, _as_text(tail))
 
 

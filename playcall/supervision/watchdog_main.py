@@ -30,9 +30,12 @@ def main() -> None:
 
 
 def end(trees: dict[str, tuple[int, float]]) -> None:
+    import contextlib
+
     import psutil
     import trio
 
+    from playcall.ports.errors import TeardownError
     from playcall.supervision.teardown import Teardown
 
     def was_reused(pid: int, listed_at: float) -> bool:
@@ -41,11 +44,15 @@ def end(trees: dict[str, tuple[int, float]]) -> None:
         except psutil.Error:
             return False
 
+    async def end_one(mark: str, group: int, listed_at: float) -> None:
+        ours = group if group and not was_reused(group, listed_at) else None
+        with contextlib.suppress(TeardownError):  # Nobody is left to tell.
+            await Teardown(mark, GRACE, ours, mark).run()
+
     async def end_all() -> None:
         async with trio.open_nursery() as nursery:
-            for mark, (group, listed_at) in trees.items():
-                ours = group if group and not was_reused(group, listed_at) else None
-                nursery.start_soon(Teardown(mark, GRACE, ours, mark).run)
+            for mark, details in trees.items():
+                nursery.start_soon(end_one, mark, *details)
 
     trio.run(end_all)
 

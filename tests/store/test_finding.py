@@ -1,0 +1,105 @@
+import sqlite3
+
+import pytest
+import trio
+
+from playcall.ports.values import Identity
+from playcall.snapshot.sqlite import AmbiguousSession, UnknownSession, open_store
+from tests.store.sessions import checkpoint, child, ids, numbers
+
+
+async def test_lists_roots_newest_first_as_of_their_last_checkpoint(store):
+    for who in ("old", child("kid", "old"), Identity("chat", "@chat"), "new"):
+        await store.save(checkpoint(who))
+    await store.save(checkpoint("old", status="waiting"))
+    new, _, old = sessions = await store.sessions()
+    assert ids(sessions) == ["new", "chat", "old"]
+    assert (old.playbook_id, old.status, old.cwd, old.summary) == ("fix", "waiting", None, {})
+    assert old.created < new.created < old.updated
+    assert ids(await store.sessions(limit=1)) == ["new"]
+    assert ids(await store.sessions(playbook_id="@chat")) == ["chat"]
+    assert [each.identity for each in await store.family("old")] == [
+        old.identity,
+        child("kid", "old"),
+    ]
+
+
+async def test_summaries_give_the_latest_session_of_a_folder(store):
+    odd = "/caf\udce9"
+    for name, cwd in [("a", odd), ("b", odd), ("c", "/other")]:
+        store.stage_summary(name, cwd=cwd, summary={"task": name})
+        await store.save(checkpoint(name))
+    await store.save(checkpoint("unsummarised"))
+    assert ids(await store.sessions(cwd=odd)) == ["b", "a"]
+    store.stage_summary("a", cwd=odd, summary={"task": "again"})
+    await store.put("a", {})
+    (latest,) = await store.sessions(cwd=odd, limit=1)
+    assert (latest.session_id, latest.cwd, latest.summary) == ("a", odd, {"task": "again"})
+    assert latest.updated > latest.created
+    assert ids(await store.sessions(summarised=True)) == ["a", "c", "b"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "found"), [("ab", "ab"), ("abc", "abc1"), (" ABC\n", "abc1"), ("k", "kid")]
+)
+async def test_an_id_is_found_by_a_unique_start(store, typed, found):
+    for who in ("ab", "abc1", "abd2", child("kid", "ab")):
+        await store.save(checkpoint(who))
+    assert (await store.find(typed)).session_id == found
+
+
+async def test_a_start_that_fits_none_or_several_says_so(store):
+    for number in range(9):
+        await store.save(checkpoint(f"a{number}"))
+    with pytest.raises(AmbiguousSession, match=r"a0 \(fix\), .*a4 \(fix\), and more"):
+        await store.find("a")
+    for typed in ("b", "%", "a_", "*", " ", "\udce9"):
+        with pytest.raises(UnknownSession):
+            await store.find(typed)
+
+
+async def test_a_nested_trace_is_merged_in_the_order_of_saving(store):
+    for number, who in enumerate(["root", child("kid", "root"), "stranger", "root"]):
+        await store.save(checkpoint(who, {}, number))
+    assert numbers(await store.trace("root")) == [0, 3]
+    assert numbers(await store.trace("kid")) == [1]
+    assert numbers(await store.trace("root", nested=True)) == [0, 1, 3]
+
+
+async def test_a_long_trace_comes_in_pages(store):
+    for number in range(0, 400, 2):
+        await store.save(checkpoint("a", {}, number, number + 1))
+    pages = [numbers(page) async for page in store.trace_pages("a")]
+    assert len(pages) > 1
+    assert [number for page in pages for number in page] == list(range(400))
+
+
+async def test_no_operation_does_more_work_with_more_sessions(tmp_path, monkeypatch):
+    instructions = []
+    connect = sqlite3.connect
+
+    def counting(*args, **options):
+        db = connect(*args, **options)
+        db.set_progress_handler(lambda: instructions.append(1), 10)
+        return db
+
+    async def work_among(count):
+        async with open_store(tmp_path / f"{count}.db") as store:
+            async with trio.open_nursery() as nursery:
+                for name in map("s{:05}".format, range(count)):
+                    store.stage(name, {"r": b"1"})
+                    store.stage_summary(name, cwd=f"/{name}", summary={})
+                    nursery.start_soon(store.save, checkpoint(name, {"x": b"1"}, 1))
+            instructions.clear()
+            store.stage("s00003", {"r": None})
+            await store.save(checkpoint("s00003", {"x": None, "y": b"2"}, 2))
+            await store.sessions(limit=10)
+            await store.sessions(limit=10, summarised=True)
+            await store.sessions(cwd="/s00003", playbook_id="fix")
+            for query in (store.find, store.load, store.records, store.family, store.trace):
+                await query("s00003")
+            await store.trace("s00003", nested=True)
+            return len(instructions)
+
+    monkeypatch.setattr(sqlite3, "connect", counting)
+    assert await work_among(10_000) < 1.5 * await work_among(10)

@@ -1,0 +1,117 @@
+import math
+import os
+
+import psutil
+import pytest
+import trio
+
+from playcall.ports.errors import SpawnError
+from playcall.ports.results import ScriptResult
+from playcall.supervision.script import TAIL_BYTES, run_script
+from tests.supervision.hosts import DAEMON, STUBBORN, request
+from tests.support.processes import eventually, is_running, pids_in, written_pids
+
+AWAIT_PIDS = "until [ -s pids ]; do sleep 0.01; done"
+
+
+async def test_gives_the_status_and_both_outputs_in_order(tmp_path):
+    result = await run_script(request("echo a; echo b >&2; pwd -P; cat; exit 3", tmp_path))
+    assert result == ScriptResult(3, f"a\nb\n{tmp_path.resolve()}\n")
+
+
+async def test_death_by_a_signal_is_128_and_its_number(tmp_path):
+    assert (await run_script(request("kill -9 $$", tmp_path))).exit_status == 137
+
+
+async def test_values_arrive_as_text_on_top_of_the_hosts_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("OF_HOST", "host")
+    script = request('printf %s "$OF_HOST$TASK"', tmp_path, TASK="$(touch made); é\n")
+    assert (await run_script(script)).output == "host$(touch made); é\n"
+    assert (await run_script(script, inherit_env=False)).output == "$(touch made); é\n"
+    assert not (tmp_path / "made").exists()
+
+
+async def test_keeps_the_tail_of_a_flood(tmp_path):
+    result = await run_script(request("yes | head -c 50000000; printf end", tmp_path))
+    assert result == ScriptResult(0, ("y\n" * TAIL_BYTES + "end")[-TAIL_BYTES:])
+
+
+@pytest.mark.parametrize(
+    ("written", "kept"),
+    [
+        pytest.param("€".encode() * TAIL_BYTES, "€" * (TAIL_BYTES // 3), id="cut in a character"),
+        pytest.param(b"\xff" * TAIL_BYTES, "\ufffd" * (TAIL_BYTES // 3), id="binary"),
+        pytest.param(b"\x80a\0b", "\ufffda\ufffdb", id="NUL"),
+    ],
+)
+async def test_the_tail_is_text_that_a_later_script_can_take(tmp_path, written, kept):
+    (tmp_path / "output").write_bytes(written)
+    assert (await run_script(request("cat output", tmp_path))).output == kept
+
+
+@pytest.mark.parametrize("child", [STUBBORN, "sh -c 'echo $$ >> pids; exec yes'"])
+async def test_a_background_child_is_ended_without_changing_the_outcome(tmp_path, child):
+    result = await run_script(request(f"{child} & {AWAIT_PIDS}; exit 4", tmp_path), grace=1)
+    assert result.exit_status == 4
+    assert not is_running(*written_pids(tmp_path / "pids"))
+
+
+@pytest.mark.parametrize("whole_tree", [False, True])
+async def test_a_daemon_outlives_a_finished_script_unless_the_whole_tree_is_ours(
+    tmp_path, whole_tree
+):
+    script = request(f"{DAEMON}; {AWAIT_PIDS}; echo up", tmp_path)
+    assert await run_script(script, whole_tree=whole_tree) == ScriptResult(0, "up\n")
+    assert is_running(*written_pids(tmp_path / "pids")) != whole_tree
+
+
+async def test_a_script_that_leaves_nothing_needs_no_timer_and_no_scan(
+    tmp_path, mock_clock, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.delattr(psutil, "pids")  # And this clock never moves.
+        assert await run_script(request("echo a | cat", tmp_path)) == ScriptResult(0, "a\n")
+
+
+async def test_nothing_is_spawned_once_cancelled(tmp_path):
+    with trio.CancelScope(deadline=-math.inf) as scope:
+        await run_script(request("touch made", tmp_path / "a spawn would fail here"))
+    assert scope.cancelled_caught
+
+
+@pytest.mark.parametrize("shell_has_exited", [False, True])
+async def test_an_abort_raises_a_bare_cancelled_once_the_group_is_gone(tmp_path, shell_has_exited):
+    ending = AWAIT_PIDS if shell_has_exited else "wait"
+    script = request(f"echo $$ > shell; {STUBBORN} & {ending}", tmp_path)
+    raised = []
+
+    async def run():
+        try:
+            await run_script(script, grace=3)
+        except BaseException as error:
+            raised.append(type(error))
+            raise
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(run)
+        await pids_in(tmp_path / "pids")
+        (shell,) = await pids_in(tmp_path / "shell")
+        await eventually(lambda: is_running(shell) != shell_has_exited)
+        nursery.cancel_scope.cancel()
+    assert raised == [trio.Cancelled]
+    with pytest.raises(ProcessLookupError):
+        os.killpg(shell, 0)
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"),
+    [
+        ({"LOG": "x" * 3_000_000}, "variable LOG is too long"),
+        ({"LOG": "a\0b"}, "variable LOG holds a NUL"),
+        ({"LOG": "\ud800"}, "variable LOG is not valid Unicode"),
+        ({"A=B": ""}, "'A=B' holds a '='"),
+    ],
+)
+async def test_a_value_that_cannot_be_passed_is_named(tmp_path, env, cause):
+    with pytest.raises(SpawnError, match=cause):
+        await run_script(request("true", tmp_path, **env))
