@@ -1,5 +1,6 @@
 """The evaluation harness: labs, participants, evidence and reports."""
 
+from playcall.harness.conformance import check_conformance
 from playcall.harness.contract import Actor, ActorInput, ActorResult, LaneFocus, Scenario, Setup
 from playcall.harness.lab import Lab, load_lab
 from playcall.harness.outcomes import Ending, HarnessError
@@ -8,6 +9,8 @@ from playcall.harness.recorder import Driver, Recorder, record
 from playcall.harness.registry import register_actor
 from playcall.harness.rows import Feedback, Row
 from playcall.harness.rundir import Run, RunDirectory
+from playcall.harness.runner import Watcher, evaluate
+from playcall.harness.scoring import ScoringContext
 from playcall.harness.trace import Capabilities, Score, Trace
 
 __all__ = [
@@ -28,8 +31,12 @@ __all__ = [
     "RunDirectory",
     "Scenario",
     "Score",
+    "ScoringContext",
     "Setup",
     "Trace",
+    "Watcher",
+    "check_conformance",
+    "evaluate",
     "load_lab",
     "load_persona",
     "record",

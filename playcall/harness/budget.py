@@ -3,13 +3,14 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 import attrs
 
 from playcall.agents.contract import Usage
-from playcall.agents.cost import Estimate, Rates, Spend, add_usage, estimate
+from playcall.agents.cost import Estimate, Rates, Spend, add_usage, estimate, rate_for
 from playcall.harness.outcomes import Ending
+from playcall.harness.rows import Receipt
 from playcall.harness.trace import TokenUsage, TurnUsage
 from playcall.ports.wire import JsonObject
 
@@ -52,16 +53,22 @@ class Account:
         self.usd = 0.0
         self.turns: list[TurnUsage] = []
         self._budget = budget
-        self._calls: dict[Hashable, tuple[Usage, Spend]] = {}
-        self._open: set[Hashable] = set()
+        self._calls: dict[int, tuple[Usage, Spend]] = {}
+        self._open: set[int] = set()
 
-    def enter(self, call: Hashable, usage: Usage, *, final: bool) -> Ending | None:
+    def open(self, call: int, model: str | None) -> None:
+        self._calls[call] = Usage(model=model) if model else _UNKNOWN, _UNREPORTED
+        self._open.add(call)
+
+    def enter(self, call: int, usage: Usage, *, final: bool) -> Ending | None:
         """Take a call's running total. Return the ending that a cap demands, if one does."""
         budget = self._budget
         known, before = self._calls.get(call, (None, _NOTHING))
         spend = before if usage is known else Spend.of(usage, budget.rates)
         if not 0 <= spend.usd < math.inf:
-            usage, spend = _UNKNOWN, Spend.of(_UNKNOWN)
+            usage, spend = _UNKNOWN, _UNREPORTED
+        elif spend.unpriced_calls and is_free(usage.model, budget.rates):
+            spend = attrs.evolve(spend, unpriced_calls=0)
         self._calls[call] = usage, spend
         (self._open.discard if final else self._open.add)(call)
         more = spend.usd - before.usd
@@ -81,6 +88,11 @@ class Account:
             reason = f"A spend cap cannot be held: there is no {lack}."
             return Ending("harness_error", reason, "usage_unreported")
         return ending
+
+    def receipt(self, call: int) -> Receipt:
+        receipt, (_, spend) = Receipt(call=call), self._calls[call]
+        receipt.add_spend(spend, spend)
+        return receipt
 
     @property
     def spend(self) -> Spend:
@@ -125,6 +137,13 @@ class Account:
 
 _NOTHING = Spend()
 _UNKNOWN = Usage()
+_UNREPORTED = Spend.of(_UNKNOWN)
+
+
+def is_free(model: str | None, rates: Rates | None) -> bool:
+    """Whether the operator's own rates say that this model costs nothing, whatever it uses."""
+    rate = rate_for(model, rates) if rates else None
+    return rate is not None and not rate.input_usd_per_token and not rate.output_usd_per_token
 
 
 def _over(usd: float, cap: float) -> bool:

@@ -10,12 +10,14 @@ import attrs
 from playcall.agents.cost import Spend
 from playcall.agents.policy import ApprovalPolicy
 from playcall.agents.redaction import Redaction
+from playcall.files import Fault, ValidationError
 from playcall.harness.budget import Budget
 from playcall.harness.lab import ActorEntry, Lab, Lane
 from playcall.harness.outcomes import CompletionReason, Status
 from playcall.harness.personas import Persona
 from playcall.harness.shared import Shared
 from playcall.harness.trace import Capabilities, Trace
+from playcall.ports.wire import camel_case
 from playcall.supervision.abort import Abort
 
 TRACE_FILE, EVENTS_FILE, TRANSCRIPT_FILE = "summary.json", "events.ndjson", "transcript.txt"
@@ -113,6 +115,17 @@ class Setup:
     lane: Lane = attrs.field(factory=Lane)
     supplied: Mapping[str, Any] = attrs.field(factory=dict)
     """What a Python caller handed to ``evaluate``, such as an executor and a provider."""
+
+    def takes_only(self, *names: str) -> None:
+        """Refuse the entry's other settings, which would have no effect. Names are snake_case."""
+        entry, everyones = self.entry, ("type", "id", "persona", "mission", "count", "lanes")
+        faults = [
+            Fault((camel_case(name),), f"has no effect on the actor {entry.type!r}", "remove it")
+            for name in attrs.fields_dict(ActorEntry)
+            if getattr(entry, name) and name not in everyones + names
+        ]
+        if faults:
+            raise ValidationError(faults)
 
 
 class Actor(abc.ABC):

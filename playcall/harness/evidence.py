@@ -11,7 +11,9 @@ import msgspec
 from playcall.agents.redaction import TARGET_CWD
 from playcall.harness.contract import EVENTS_FILE, TRACE_FILE, TRANSCRIPT_FILE, ActorInput
 from playcall.harness.trace import MAX_TITLE, CommandRef, ToolRef, Trace, TraceItem, encode, now
+from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.ports.wire import Json
+from playcall.supervision.script import TAIL_BYTES
 
 T = TypeVar("T")
 
@@ -74,7 +76,7 @@ class Evidence:
 
     def store(self, trace: Trace) -> str:
         """Write the trace and the transcript, and return the transcript."""
-        text = "".join(_transcript(trace))
+        text = transcript(trace)
         self.write(TRANSCRIPT_FILE, text.encode())
         self.write(TRACE_FILE, encode(trace))
         return text
@@ -104,7 +106,23 @@ def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def _transcript(trace: Trace) -> Iterable[str]:
+def script_item(
+    item_id: str, title: str, request: ScriptRequest, result: ScriptResult
+) -> TraceItem:
+    output = result.output
+    if len(output.encode()) > TAIL_BYTES - 4:
+        # The tail may start inside a secret, which would then be out of shape.
+        output = re.sub(r"\A\S*", "", output)
+    command = CommandRef(request.command, None, result.exit_status, output)
+    status = "failed" if result.exit_status else "completed"
+    return TraceItem(item_id, "command", "completed", title, status, command=command)
+
+
+def transcript(trace: Trace) -> str:
+    return "".join(_paragraphs(trace))
+
+
+def _paragraphs(trace: Trace) -> Iterable[str]:
     for item in trace.items:
         status = f" ({item.status})" if item.status else ""
         yield f"[{item.kind}] {item.title}{status}\n"

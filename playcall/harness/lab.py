@@ -206,7 +206,7 @@ class Lab(LabFile):
         return Caps(max_usd=usd, max_total_usd=total, max_minutes=minutes)
 
     def path(self, relative: str | Path) -> Path:
-        return self.folder / Path(relative).expanduser()
+        return Path(os.path.realpath(self.folder / Path(relative).expanduser()))
 
     def find(self, shelf: Literal["personas", "scenarios"], ref: str) -> Path:
         """Return the file that an id or a path names or, if there is none, where it should be."""

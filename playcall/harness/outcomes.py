@@ -1,6 +1,7 @@
 """How a participant can end, and what each ending counts as."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 from playcall.ports.errors import PlaycallError
@@ -94,3 +95,19 @@ def hold_to(success_text: Iterable[str], final_message: str) -> Ending:
         if text not in final_message:
             return Ending("step_failed", f"The final message lacks {text!r}.")
     return Ending("goal_satisfied", "The final message holds the success text.")
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Raise what a user can mend as one `PlaycallError`, however deep in nurseries it arose."""
+    try:
+        yield
+    except (OSError, ExceptionGroup) as raised:
+        error: Exception = raised
+        if isinstance(raised, ExceptionGroup) and raised.split((OSError, PlaycallError))[1]:
+            raise
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, OSError):
+            raise HarnessError(f"the run cannot go on: {error}") from error
+        raise error from None

@@ -1,6 +1,6 @@
 """Runs an actor's work, keeps its evidence, and sees to it that there is exactly one ending."""
 
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 import attrs
@@ -77,6 +77,8 @@ class Recorder:
         """Record an item, in the place of an earlier one with its id. It is redacted in place."""
         if item.kind == "message" and item.text:
             self.final_message = item.text
+        if item.kind == "approval" and item.id not in self.items:
+            self.count("approvals")
         self.items[item.id] = item
         self.evidence.clean_item(item)
         self.evidence.log({"event": "item", "item": item})
@@ -84,6 +86,8 @@ class Recorder:
 
     async def on_item(self, item: Item, prefix: str = "", speaker: str = "") -> None:
         """Record an adapter's item. ``prefix`` keeps the ids of several turns apart."""
+        if item.kind == "approval" and prefix + item.id in self.items:
+            return  # The adapter's echo of what `approve` has recorded.
         title = f"{speaker}: {item.title}" if speaker else item.title
         entry = TraceItem(
             prefix + item.id, item.kind, item.lifecycle, title, item.status, item.text
@@ -111,7 +115,7 @@ class Recorder:
         self.last_frame = ScreenshotRef(f"{self.input.folder}/{name}".removeprefix("./"), method)
         return self.last_frame
 
-    async def approve(self, request: ApprovalRequest) -> Decision:
+    async def approve(self, request: ApprovalRequest, item_id: str | None = None) -> Decision:
         """Put a request to the policy, and record the answer. ``deny-all`` ends the work."""
         policy = self.input.approval or _DECLINE
         try:
@@ -119,22 +123,30 @@ class Recorder:
         except Exception as error:
             answer = Decision("decline", f"the approval policy failed: {error}")
         title = f"{request.tool}: {request.subject}" if request.subject else request.tool
-        self.add("approval", title, answer.reason, answer.decision)
-        self.count("approvals")
+        name = item_id or self.next_id("approval")
+        self.put(TraceItem(name, "approval", "completed", title, answer.decision, answer.reason))
         if policy.mode == "deny-all":
             self.end(Ending("blocked_approval", f"The approval policy denied {title}"))
         return answer
 
-    def use(self, usage: Usage, call: Hashable = None, *, final: bool = True) -> Ending | None:
-        """Account for one model request or, given ``call``, take that call's running total.
+    def expect(self, call: int, model: str | None) -> None:
+        """Note that a call begins, so that one which is cut short does not pass for free."""
+        self.account.open(call, model)
+
+    def use(self, usage: Usage, call: int | None = None, *, final: bool = True) -> Ending | None:
+        """Account for one model request or, given its number, take a call's running total.
 
         Returns the ending that a spend cap demands: return it from the work, or `end` with it.
         """
         if call is None:
             tokens = usage.input, usage.output, usage.cached_input, usage.cache_write_input
             self.account.turns.append(records.TurnUsage(*tokens))
-            call = object()
-        return self.account.enter(call, usage, final=final)
+            call = -len(self.account.turns)
+        before = self.account.usd
+        ending = self.account.enter(call, usage, final=final)
+        if self.account.usd != before:  # So that a crash does not lose track of the money.
+            self.evidence.log(self.account.receipt(call))
+        return ending
 
     def conclude(self, ending: Ending) -> None:
         """Settle the ending, if it is the first. The work goes on, but cannot change it."""

@@ -56,6 +56,12 @@ class Spending(Record, kw_only=True, omit_defaults=False):
         cost.unpriced_calls += money.unpriced_calls
 
 
+class Receipt(Spending, kw_only=True, tag_field="event", tag="spent"):
+    """The line of ``events.ndjson`` that gives a call's running total."""
+
+    call: int
+
+
 class AdapterData(Record):
     namespace: str
     data: dict[str, Any]

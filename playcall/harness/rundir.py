@@ -23,7 +23,7 @@ from playcall.ports.errors import PlaycallError
 
 RUN_SCHEMA = "playcall.run.v1"
 RUN_FILE, RESULTS_FILE, REPORT_FILE = "run.json", "results.jsonl", "report.html"
-PARTICIPANTS, DIFF_FILE = "participants", "changes.diff"
+PARTICIPANTS, DIFF_FILE, LOCK_FILE = "participants", "changes.diff", ".lock"
 
 decode_row = msgspec.json.Decoder(Row).decode
 
@@ -52,6 +52,8 @@ class Run(Record, kw_only=True):
     lab_id: str
     title: str | None = None
     lab_digest: str
+    digests: dict[str, str] | None = None
+    """Of each part of the lab, so that a refusal can say which one has changed."""
     mode: Literal["dry-run", "live"]
     state: Literal["running", "stopped", "finished"]
     """``stopped`` is by an abort or the total spend cap. A crashed run stays ``running``."""

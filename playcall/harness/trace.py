@@ -20,6 +20,8 @@ from playcall.harness.outcomes import (
 
 TRACE_SCHEMA: Literal["humanish.actor-trace.v1"] = "humanish.actor-trace.v1"
 MAX_TITLE = 120
+CHECK_ID = "check"
+"""The id of the item for a case's check, which is not the participant's own doing."""
 
 LaneKind: TypeAlias = Literal["code", "computer-use", "scripted-browser", "terminal"]
 Protocol: TypeAlias = Literal[
@@ -222,7 +224,7 @@ def ending_fault(trace: Trace) -> str | None:
 def is_hollow(trace: Trace) -> bool:
     """Whether the participant neither acted nor spoke, and no stop condition matched."""
     return not any(
-        item.kind in ACTIONS
+        (item.kind in ACTIONS and item.id != CHECK_ID)
         or (item.kind == "message" and item.text and not item.text.isspace())
         or (item.kind == "notice" and item.status == "matched")
         for item in trace.items

@@ -1,0 +1,15 @@
+schema: playcall.lab.v1
+id: solo-or-reviewed
+title: Does a reviewer make the coder better?
+subject: {source: workspace, path: repo}
+actors:
+  - {id: solo, type: playbook, playbook: solo.yaml, config: team.yaml}
+  - {id: reviewed, type: playbook, playbook: reviewed.yaml, config: team.yaml}
+scenario:
+  mode: live
+  cases: cases.csv
+  checkFiles: checks
+  check: python3 -B check.py "$PLAYCALL_CASE"
+execution:
+  concurrency: 4
+  timeoutMs: 300000

@@ -1,0 +1,61 @@
+"""``playcall eval``."""
+
+from pathlib import Path
+
+from playcall.cli import output
+
+
+def evaluate(
+    lab: Path,
+    /,
+    *,
+    out: Path | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+    dry_run: bool = False,
+    json: bool = False,
+) -> int:
+    """Run a lab's actors over its cases, and keep the evidence. Run it again to continue.
+
+    Args:
+        lab: The lab file. Nothing is started or spent unless it says `mode: live`.
+        out: The run directory. The default is under .playcall/runs, and follows from the lab.
+        workers: How many processes share the lab's concurrency. With --ray, the default is one
+            for each CPU of the cluster.
+        ray: Run the workers on the Ray cluster at this address; `local` starts a node.
+        dry_run: Check the lab and print its plan, even if it says `mode: live`.
+        json: Print run.json, with the path of the run directory.
+    """
+    import attrs
+    import msgspec
+    import trio
+
+    from playcall import harness
+    from playcall.cli.evaluate_view import Display
+    from playcall.cli.signals import catch_signals
+
+    loaded = harness.load_lab(lab)
+    if dry_run:
+        loaded = attrs.evolve(loaded, scenario=attrs.evolve(loaded.scenario, mode="dry-run"))
+
+    async def main() -> int:
+        with catch_signals() as signals, Display(quiet=json) as display:
+            directory = await harness.evaluate(
+                loaded, out, workers=workers, ray=ray, abort=signals.abort, watcher=display
+            )
+        run = directory.run()
+        if json:
+            output.print_json({**msgspec.to_builtins(run), "path": str(directory.path)})
+        elif loaded.live:
+            from playcall.cli.report import print_summary
+
+            print_summary(directory.path)
+        if not loaded.live:
+            switch = "leave out --dry-run" if dry_run else "set `mode: live` under `scenario`"
+            output.note(f"This was a dry run: nothing was started. To run it, {switch}.")
+        elif run.state == "stopped":
+            cause = "Stopped" if signals.received else "The total spend cap stopped the run"
+            output.note(f"{cause}. The same command runs the participants that are left.")
+        return signals.exit_code(output.OK if run.ok else output.FAILED)
+
+    return trio.run(main)

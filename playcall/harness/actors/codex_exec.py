@@ -1,0 +1,170 @@
+"""The terminal route: Codex tries out a product from a shell, and says how that went."""
+
+import json
+import os
+import re
+import secrets
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import attrs
+
+from playcall.agents import codex_events
+from playcall.agents.base import Failure, valid_text
+from playcall.agents.child import Child, open_child
+from playcall.agents.shapes import get, text
+from playcall.agents.spec import AgentSpec, Permissions
+from playcall.files import Fault, ValidationError
+from playcall.harness.actors import casting
+from playcall.harness.contract import Actor, ActorInput, ActorResult, Setup
+from playcall.harness.outcomes import CompletionReason, Ending, HarnessError
+from playcall.harness.recorder import Driver, Recorder, record
+from playcall.harness.trace import ACTIONS, Capabilities, Ids, ModelSettings
+from playcall.ports.wire import JsonObject, camel_case
+
+KEY = "CODEX_API_KEY"
+
+_KEYS = (KEY, "OPENAI_API_KEY")
+_COUNTS = ("commands", "actions", "messages", "terminalEvents")
+_VERDICTS: Mapping[str, CompletionReason] = {
+    "passed": "goal_satisfied",
+    "blocked": "blocked_approval",
+    "failed": "gave_up",
+}
+_MARKER = re.compile(
+    r"HUMANISH_ACTOR_VERDICT\s*=\s*(passed|blocked|failed)\s*HUMANISH_ACTOR_NONCE\s*=\s*(\w+)",
+    re.IGNORECASE | re.ASCII,
+)
+_CLOSING = (
+    "When you are done, say what happened and what got in your way. Then end with this line, "
+    "keeping one of the three words:\n"
+    "HUMANISH_ACTOR_VERDICT=<passed|blocked|failed> HUMANISH_ACTOR_NONCE={nonce}"
+)
+
+
+class CodexExec(Actor):
+    id = "codex-exec"
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._spec = casting.agent_of(setup, "codex")
+        if self._spec.permissions != Permissions(
+            network_access=self._spec.permissions.network_access
+        ):
+            message = "codex-exec always runs in Codex's sandbox; only networkAccess can be set"
+            raise ValidationError([Fault(("agent", "permissions"), message)])
+
+    @staticmethod
+    def capabilities() -> Capabilities:
+        return Capabilities(lanes=("terminal",), key_placement="in-sandbox-command-scoped")
+
+    def obstacles(self) -> Iterable[str]:
+        lab = self.setup.lab
+        if lab.caps.max_usd is None or lab.caps.max_minutes is None:
+            yield "a live run of codex-exec needs `maxUsd` and `maxMinutes` under `scenario.caps`"
+        if not self._spec.model:
+            yield "`codex exec` does not say which model it used; set `model`, to price its tokens"
+        if not self._key():
+            yield f"codex-exec needs a key in {' or '.join(_KEYS)}"
+        yield from casting.obstacles_of([self._spec], lab, lab.rates)
+
+    def secrets(self) -> Iterable[str]:
+        return casting.secrets_of([self._spec])
+
+    async def run(self, input: ActorInput) -> ActorResult:
+        nonce, product = secrets.token_hex(8), self.setup.lab.subject.product
+        assert product
+        surfaces = "".join(f"\n- {surface}" for surface in product.public_surfaces)
+        setting = f"You are trying out {product.name}. Use only its public surfaces:{surfaces}"
+        prompt = input.prompt(setting, closing=_CLOSING.format(nonce=nonce))
+
+        async def work(recorder: Recorder) -> Ending:
+            with tempfile.TemporaryDirectory(dir=input.cwd.parent) as home:
+                spec = self._confined(casting.overridden(self._spec, input), Path(home))
+                try:
+                    async with open_child(spec, input.cwd, _arguments(spec)) as child:
+                        child.write(valid_text(prompt).encode())
+                        child.close_input()
+                        await _follow(child, spec, recorder)
+                except Failure as failure:
+                    return Ending("actor_error", str(failure))
+            return _verdict(recorder.final_message, nonce)
+
+        driver = Driver("codex", "terminal-exec", "terminal", self.capabilities(), _COUNTS)
+        return await record(input, driver, work, prompt=prompt)
+
+    def _key(self) -> str | None:
+        places = self._spec.env, os.environ
+        return next(filter(None, (it.get(name) for it in places for name in _KEYS)), None)
+
+    def _confined(self, spec: AgentSpec, home: Path) -> AgentSpec:
+        """The agent with a new home, and with no credential of this machine but the one key."""
+        if (key := self._key()) is None:
+            raise HarnessError(f"there is no key in {' or '.join(_KEYS)}")
+        given = {name: value for name, value in spec.env.items() if name not in _KEYS}
+        own = {"HOME": str(home), "CODEX_HOME": str(home), KEY: key}
+        return attrs.evolve(spec, clear_env=True, env=given | own)
+
+
+def _arguments(spec: AgentSpec) -> list[str]:
+    settings = {
+        "approval_policy": "never",
+        "model": spec.model,
+        "model_reasoning_effort": spec.effort,
+        "developer_instructions": spec.instruction,
+        "shell_environment_policy.exclude": [KEY],
+        "sandbox_workspace_write.network_access": spec.permissions.network_access == "allow",
+        # The other participants' workspaces are there.
+        "sandbox_workspace_write.exclude_slash_tmp": True,
+        "sandbox_workspace_write.exclude_tmpdir_env_var": True,
+    }
+    words = ["exec", "--json", "--skip-git-repo-check", "--sandbox", "workspace-write"]
+    for name, value in settings.items():
+        words += [] if value is None else ["-c", f"{name}={json.dumps(value, ensure_ascii=False)}"]
+    return [*words, "-"]
+
+
+async def _follow(child: Child, spec: AgentSpec, recorder: Recorder) -> None:
+    recorder.model_settings = ModelSettings(spec.effort) if spec.effort else None
+    recorder.expect(1, spec.model)
+    while True:
+        event = await child.receive()
+        recorder.count("terminalEvents")
+        match event.get("type"):
+            case "thread.started":
+                recorder.ids = Ids(thread_id=get(str, event, "thread_id"))
+            case "item.started" | "item.completed":
+                raw = _as_app_server(get(dict, event, "item"))
+                await _take(raw, recorder, done=event["type"] == "item.completed")
+            case "turn.failed":
+                raise Failure(text(event, "error", "message") or "Codex's turn failed")
+            case "turn.completed":
+                usage = codex_events.usage(_as_app_server(get(dict, event, "usage")))
+                if ending := recorder.use(attrs.evolve(usage, model=spec.model), 1):
+                    recorder.end(ending)
+                return await child.dismiss()
+
+
+async def _take(raw: JsonObject, recorder: Recorder, *, done: bool) -> None:
+    if raw.get("type") == "reasoning":
+        raw["summary"] = [text(raw, "text")]
+    if item := codex_events.item(raw, done=done):
+        await recorder.on_item(item)
+        recorder.count("actions", done and item.kind in ACTIONS)
+        recorder.count("commands", done and item.kind == "command")
+        recorder.count("messages", item.kind == "message")
+
+
+def _as_app_server(raw: JsonObject | None) -> JsonObject:
+    """``codex exec`` says in snake_case what the app server says in camelCase."""
+    renamed = {camel_case(key): value for key, value in (raw or {}).items()}
+    return renamed | {"type": camel_case(text(raw, "type"))}
+
+
+def _verdict(message: str, nonce: str) -> Ending:
+    verdicts = [word.lower() for word, mark in _MARKER.findall(message) if mark.lower() == nonce]
+    if not verdicts:
+        return Ending("actor_error", "Codex ended without its verdict line.")
+    said = _MARKER.sub("", message).strip()
+    return Ending(_VERDICTS[verdicts[-1]], said or f"Codex's verdict is {verdicts[-1]}.")

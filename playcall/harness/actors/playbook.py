@@ -1,0 +1,141 @@
+"""A whole playbook as one participant. Its players' items and usage make up the trace."""
+
+import functools
+from collections.abc import Iterable
+from pathlib import Path
+
+import attrs
+
+from playcall import host
+from playcall.agents.contract import ApprovalRequest, Decision, Item, Reply, Usage
+from playcall.agents.cost import Spend
+from playcall.files import Converter, Fault, ValidationError
+from playcall.harness.actors import casting
+from playcall.harness.contract import Actor, ActorInput, ActorResult, Setup
+from playcall.harness.evidence import script_item
+from playcall.harness.outcomes import Ending
+from playcall.harness.recorder import Driver, Recorder, record
+from playcall.harness.trace import Capabilities
+from playcall.machine.states import ScriptState
+from playcall.ports.results import ScriptRequest, ScriptResult
+
+
+class PlaybookActor(Actor):
+    id = "playbook"
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        plan = _prepare(setup)
+        self._plan = attrs.evolve(plan, rates={**plan.rates, **setup.lab.rates})
+        self._agents = [*plan.players.values(), *filter(None, [plan.captain])]
+        states = (it for entry in plan.entries.values() for it in entry.playbook.working.values())
+        has_scripts = any(isinstance(state, ScriptState) for state in states)
+        self.uses_workspace = has_scripts or casting.touches_files(self._agents)
+        self._driver = Driver(
+            "playcall", "json-stream", "code", self.capabilities(), ("approvals", "calls")
+        )
+
+    @staticmethod
+    def capabilities() -> Capabilities:
+        return Capabilities(lanes=("code",), byo_model=True, pre_grantable_approvals=True)
+
+    def obstacles(self) -> Iterable[str]:
+        return casting.obstacles_of(self._agents, self.setup.lab, self._plan.rates)
+
+    def secrets(self) -> Iterable[str]:
+        return casting.secrets_of(self._agents)
+
+    def sources(self) -> Iterable[Path | str]:
+        # What was read from the files, so that a comment or a notification changes nothing.
+        folder = self.setup.lab.path(self.setup.entry.config or ".").parent
+        for entry in self._plan.entries.values():
+            cast = {role: player.id for role, player in entry.roles.items()}
+            yield entry.reference or repr(Converter().unstructure(entry.playbook))
+            yield repr((cast, entry.options))
+            yield from (repr(Converter().unstructure(it.agent)) for it in entry.roles.values())
+        yield repr(Converter().unstructure(self._plan.captain))
+        yield from casting.programs_of(self._agents, folder)
+
+    async def run(self, input: ActorInput) -> ActorResult:
+        prompt = input.prompt()
+        if self._plan.rates:
+            input = attrs.evolve(input, budget=attrs.evolve(input.budget, rates=self._plan.rates))
+        work = functools.partial(self._work, prompt)
+        return await record(input, self._driver, work, prompt=prompt)
+
+    async def _work(self, prompt: str, recorder: Recorder) -> Ending:
+        input, scribe = recorder.input, _Scribe(recorder)
+        settings = host.Settings(
+            observer=scribe, approve=scribe.approve, ask_always=input.approval is not None
+        )
+        async with host.open_run(attrs.evolve(self._plan, cwd=input.cwd), settings) as run:
+            report = await run.start(prompt)
+        recorder.final_message = scribe.last_reply
+        return _ending(report)
+
+
+class _Scribe(host.Observer):
+    def __init__(self, recorder: Recorder) -> None:
+        self.last_reply = ""
+        self._recorder = recorder
+
+    async def call_started(self, call: host.AgentCall) -> None:
+        self._recorder.count("calls")
+        self._recorder.expect(call.number, call.agent.model)
+
+    async def item(self, call: host.AgentCall, item: Item) -> None:
+        await self._recorder.on_item(item, f"{call.number}.", call.role or call.kind)
+
+    async def usage(self, call: host.AgentCall, usage: Usage) -> None:
+        if ending := self._recorder.use(usage, call.number, final=False):
+            self._recorder.end(ending)
+
+    async def call_finished(self, call: host.AgentCall, reply: Reply, spend: Spend) -> None:
+        casting.settle(self._recorder, call.number, reply)
+        if call.kind != "judge":
+            self.last_reply = reply.text or ""
+
+    async def script_finished(self, request: ScriptRequest, result: ScriptResult) -> None:
+        name, title = self._recorder.next_id("command"), f"{request.state_id}: {request.command}"
+        self._recorder.put(script_item(name, title, request, result))
+
+    async def approve(self, call: host.AgentCall, request: ApprovalRequest) -> Decision:
+        return await self._recorder.approve(request, f"{call.number}.{request.id}")
+
+
+def _ending(report: host.Report) -> Ending:
+    said = report.result and report.result.state_description
+    match report.status:
+        case "succeeded":
+            return Ending("turn_completed", said or "The playbook succeeded.")
+        case "ended":
+            return Ending("step_failed", said or "The playbook ended in failure.")
+        case "waiting":
+            questions = " ".join(pending.question for pending in report.pending_questions)
+            return Ending("blocked_approval", f"The playbook asks the Boss: {questions}")
+    cause = f"{report.error.name}: {report.error.message}" if report.error else report.status
+    return Ending("actor_error", f"The playbook failed. {cause}")
+
+
+def _prepare(setup: Setup) -> host.Plan:
+    setup.takes_only("playbook", "config", "options")
+    lab, entry = setup.lab, setup.entry
+    if entry.playbook is None:
+        raise ValidationError([Fault(("playbook",), "is missing", "name a file or a built-in")])
+    config = host.Config()
+    if entry.config:
+        # Never the user's own config: a lab must mean the same on every machine.
+        path = lab.path(entry.config)
+        config = host.load_config(path)
+        players = {name: casting.anchored(it, path.parent) for name, it in config.players.items()}
+        captain = config.captain and casting.anchored(config.captain, path.parent)
+        document = config.document
+        config = attrs.evolve(config, players=players, captain=captain)
+        object.__setattr__(config, "document", document)
+    known = entry.playbook in host.playbook_ids(config)
+    playbook = entry.playbook if known else lab.path(entry.playbook)
+    plan = host.prepare(playbook, config, options=entry.options, cwd=lab.folder, check_agents=False)
+    if not plan.playbook.input:
+        fault = Fault(("playbook",), "has no `input`, so it would never see its goal")
+        raise ValidationError([fault])
+    return plan

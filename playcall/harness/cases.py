@@ -1,0 +1,179 @@
+"""Cases, from JSON Lines or from CSV as a spreadsheet saves it."""
+
+import csv
+import hashlib
+import itertools
+import os
+import tempfile
+import weakref
+from array import array
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+import attrs
+import msgspec
+
+from playcall.files import (
+    MAX_BYTES,
+    Converter,
+    Fault,
+    ValidationError,
+    near_match,
+    read_lines,
+)
+from playcall.ports.wire import Json, JsonObject
+
+MAX_FAULTS = 20
+MAX_ID = 200
+
+_KEYS = ("id", "goal", "check", "checkFiles", "workspace", "successText")
+_SEPARATORS = ",;\t|"
+_TITLE_LINES = 50
+_CONVERTER = Converter("camel")
+
+_Records: TypeAlias = Iterator[tuple[int, Json]]
+
+
+@attrs.frozen(kw_only=True)
+class Case:
+    id: str
+    goal: str
+    check: str | None = None
+    check_files: str | None = None
+    workspace: str | None = None
+    success_text: tuple[str, ...] = ()
+    data: dict[str, Json] = attrs.field(factory=dict)
+    """The other columns, for a scorer."""
+
+
+_decode = msgspec.json.Decoder(Case).decode
+
+
+class Cases:
+    """A copy of the cases in a nameless file: it takes no memory, and no edit can reach it."""
+
+    def __init__(self, cases: Iterable[Case]) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._ends = array("Q", [0])
+        content = hashlib.sha256()
+        for case in cases:
+            content.update(data := msgspec.json.encode(case))
+            self._ends.append(self._ends[-1] + self._file.write(data))
+        self._file.flush()
+        self.digest = content.hexdigest()
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __getitem__(self, index: int) -> Case:
+        start, end = self._ends[index], self._ends[index + 1]
+        return _decode(os.pread(self._file.fileno(), end - start, start))
+
+
+def read_cases(path: Path, warnings: list[str]) -> Iterator[Case]:
+    """Yield the cases of a file, and then raise `ValidationError` if it has faults."""
+    faults: list[Fault] = []
+    lines_by_id: dict[str, int] = {}
+    spellings: dict[str, str] = {}
+
+    def fault(line: int | None, message: str, hint: str | None = None) -> Fault:
+        return Fault((), message, hint, str(path), line)
+
+    def spelling(line: int, key: str) -> str:
+        if key not in spellings:
+            spellings[key] = known = _known(key) or key
+            if known not in _KEYS and (near := near_match(key, _KEYS)):
+                # A misspelt `check` would let every participant pass unchecked.
+                hint = f"did you mean {near!r}? If not, rename it"
+                faults.append(fault(line, f"{key!r} is not a key of a case", hint))
+            elif known not in _KEYS:
+                warnings.append(str(fault(line, f"only a scorer will see {key!r}")))
+        return spellings[key]
+
+    for line, record in _records(path):
+        try:
+            if not isinstance(record, dict):
+                raise ValidationError([Fault((), "must be a JSON object")])
+            case = _case({spelling(line, key): value for key, value in record.items()})
+        except ValidationError as error:
+            faults += [attrs.evolve(it, file=str(path), line=line) for it in error.faults]
+        else:
+            if (first := lines_by_id.setdefault(case.id, line)) != line:
+                faults.append(fault(line, f"the id {case.id!r} is on line {first} too"))
+            yield case
+        if len(faults) >= MAX_FAULTS:
+            break
+    if faults or not lines_by_id:
+        raise ValidationError(faults or [fault(None, "holds no case")])
+
+
+def _known(key: str) -> str | None:
+    letters = "".join(filter(str.isalnum, key.lower()))
+    return next((known for known in _KEYS if known.lower() == letters), None)
+
+
+def _case(record: JsonObject) -> Case:
+    given = {key: record.pop(key, None) for key in _KEYS}
+    if type(given["id"]) is int:
+        given["id"] = str(given["id"])
+    if isinstance(text := given["successText"], str):
+        given["successText"] = list(filter(None, map(str.strip, text.splitlines())))
+    given = {key: value.strip() if type(value) is str else value for key, value in given.items()}
+    filled = {key: value for key, value in given.items() if value not in (None, "", [])}
+    case = _CONVERTER.structure(filled, Case)
+    if len(case.id) > MAX_ID or not case.id.isprintable():
+        raise ValidationError([Fault(("id",), f"must be one line of up to {MAX_ID} characters")])
+    return attrs.evolve(case, data=record) if record else case
+
+
+def _records(path: Path) -> _Records:
+    lines = read_lines(path)
+    head = list(itertools.islice(lines, _TITLE_LINES))
+    is_json = "".join(head).lstrip().startswith(("{", "[")) or path.suffix.lower() == ".jsonl"
+    if is_json and path.suffix.lower() not in (".csv", ".tsv"):
+        return _json_records(path, itertools.chain(head, lines))
+    return _table_records(path, head, lines)
+
+
+def _json_records(path: Path, lines: Iterable[str]) -> _Records:
+    for number, line in enumerate(lines, 1):
+        try:
+            if not line.isspace():
+                yield number, msgspec.json.decode(line)
+        except (ValueError, RecursionError) as error:
+            hint = "write one whole JSON object on each line"
+            raise ValidationError([Fault((), str(error), hint, str(path), number)]) from None
+
+
+def _table_records(path: Path, head: list[str], rest: Iterable[str]) -> _Records:
+    def refusal(line: int | None, message: str, hint: str | None = None) -> ValidationError:
+        return ValidationError([Fault((), message, hint, str(path), line)])
+
+    csv.field_size_limit(max(MAX_BYTES, csv.field_size_limit()))
+    # The header is the first line with `id` and `goal` in it, and shows what the separator is.
+    for skipped, separator in itertools.product(range(len(head)), _SEPARATORS):
+        names = [name.strip() for name in next(csv.reader([head[skipped]], delimiter=separator))]
+        if {"id", "goal"} <= set(map(_known, names)):
+            break
+    else:
+        raise refusal(None, "has no header row with the columns id and goal")
+    labels = [_known(name) or name for name in names if name]
+    if twice := next((label for label in labels if labels.count(label) > 1), None):
+        raise refusal(skipped + 1, f"has the column {twice!r} twice")
+    body = itertools.chain(head[skipped + 1 :], rest)
+    # Without `strict`, a stray quote would swallow the cases after it.
+    reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
+    number = skipped + 2
+    try:
+        for cells in reader:
+            pairs = list(itertools.zip_longest(names, cells, fillvalue=""))
+            if any(cell.strip() and not name for name, cell in pairs):
+                hint = f"put quotes around text that holds {separator!r}"
+                raise refusal(number, "has a cell under no heading", hint)
+            if any(stripped := [cell.strip() for cell in cells]) and stripped != names:
+                yield number, {name: cell for name, cell in pairs if name}
+            number = skipped + 2 + reader.line_num
+    except csv.Error as error:
+        raise refusal(number, f"is not valid CSV: {error}", "check its quotes") from None

@@ -1,0 +1,170 @@
+"""One participant from start to row: its workspace, its actor, the check and the scorer."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+import trio
+
+from playcall.agents.redaction import Redaction
+from playcall.harness import workspace
+from playcall.harness.budget import Budget
+from playcall.harness.cases import Case
+from playcall.harness.contract import TRACE_FILE, ActorInput, ActorResult, Scenario
+from playcall.harness.evidence import shorten
+from playcall.harness.outcomes import VERDICT, Ending, HarnessError
+from playcall.harness.plan import Participant, Plan, folder_of
+from playcall.harness.recorder import Driver, Recorder, record
+from playcall.harness.review import Review
+from playcall.harness.rows import Feedback, Row
+from playcall.harness.shared import Shared
+from playcall.harness.trace import Trace, judged_status
+from playcall.supervision.abort import Abort
+
+OVERTIME = 60.0
+"""Seconds after which an actor that ignores its deadline or an abort is cancelled."""
+MAX_ROW_TEXT = 300
+
+
+@attrs.frozen(kw_only=True)
+class Stage:
+    """What the participants of one worker have in common."""
+
+    plan: Plan
+    run_root: Path
+    scratch: Path
+    redaction: Redaction
+    budget: Budget
+    signal: Abort
+    shared: Shared
+
+
+async def play(stage: Stage, participant: Participant) -> Row:
+    """Run a participant. Whatever goes wrong is in its row, unless evidence cannot be written."""
+    plan, case = stage.plan, participant.case
+    label = stage.redaction.redact_text(case.id)
+    folder = folder_of(participant.number, participant.seat.arm.actor, label)
+    reviewed = case.check or plan.lab.scenario.check or plan.scorer is not None
+    if not (reviewed or participant.seat.actor.uses_workspace):
+        input = input_for(stage, participant, stage.scratch, folder)
+        return _row(participant, label, input, await _act(participant, input), [])
+    input = input_for(stage, participant, Path(tempfile.mkdtemp(dir=stage.scratch)), folder)
+    try:
+        return _row(participant, label, input, *await _in_workspace(plan, participant, input))
+    finally:
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(workspace.remove, input.cwd)
+
+
+def input_for(stage: Stage, participant: Participant, cwd: Path, folder: str) -> ActorInput:
+    lab, seat, case = stage.plan.lab, participant.seat, participant.case
+    goal = "\n\n".join(filter(None, (seat.actor.setup.entry.mission, case.goal)))
+    return ActorInput(
+        cwd=cwd,
+        run_root=stage.run_root,
+        folder=folder,
+        scenario=Scenario(case.id, stage.plan.title or case.id, goal, case.success_text),
+        timeout_ms=seat.timeout_ms,
+        persona=seat.persona,
+        lane_focus=seat.focus,
+        approval=lab.policies.approval,
+        redaction=stage.redaction,
+        blur_frames=lab.policies.redact_screenshots,
+        model=seat.actor.setup.entry.model,
+        signal=stage.signal,
+        budget=stage.budget,
+        shared=stage.shared,
+    )
+
+
+async def furnish(plan: Plan, case: Case, cwd: Path) -> Path | None:
+    """Copy a case's workspace to ``cwd``, and return the folder that it came from."""
+    if not (origin := case.workspace or plan.lab.subject.path):
+        return None
+    source = plan.lab.path(origin)
+    await trio.to_thread.run_sync(workspace.copy_tree, source, cwd, plan.hidden, source)
+    return source
+
+
+async def _act(participant: Participant, input: ActorInput) -> ActorResult:
+    try:
+        with trio.move_on_after(input.timeout_ms / 1000 + OVERTIME):
+            result = await participant.seat.actor.run(input)
+            if not isinstance(result, ActorResult):
+                raise TypeError(f"the actor returned {type(result).__name__}, not an ActorResult")
+            return result
+        raise HarnessError("the actor went on past its deadline")
+    except Exception as error:
+        return await _failure(participant, input, error)
+
+
+async def _failure(participant: Participant, input: ActorInput, error: Exception) -> ActorResult:
+    async def fail(recorder: Recorder) -> Ending:
+        raise error
+
+    seat = participant.seat
+    driver = Driver(seat.arm.type, "json-stream", seat.arm.route, seat.actor.capabilities())
+    return await record(input, driver, fail, prompt=input.prompt())
+
+
+async def _in_workspace(
+    plan: Plan, participant: Participant, input: ActorInput
+) -> tuple[ActorResult, list[Feedback]]:
+    try:
+        source = await furnish(plan, participant.case, input.cwd)
+    except OSError as error:
+        problem = HarnessError(f"the workspace cannot be copied: {error}")
+        return await _failure(participant, input, problem), []
+    result = await _act(participant, input)
+    review = Review(plan, participant, input, result.trace)
+    await review.run(source)
+    return result, review.feedback
+
+
+def _row(
+    who: Participant, case: str, input: ActorInput, result: ActorResult, findings: list[Feedback]
+) -> Row:
+    arm, trace = who.seat.arm, result.trace
+    trace_path = f"{input.folder}/{TRACE_FILE}"
+    status, score = judged_status(trace), trace.adapter_score
+    verdict, reason = VERDICT[status], trace.reason
+    if status == "incomplete" and trace.status == "passed":
+        reason = f"It neither acted nor said anything. {reason}"
+    elif verdict == "pass" and score and score.status == "fail":
+        verdict, reason = "fail", score.summary
+    row = Row(
+        id="/".join(filter(None, (arm.actor, arm.lane, case, str(who.repeat)))),
+        index=who.number,
+        actor=arm.actor,
+        lane=arm.lane,
+        persona=arm.persona,
+        case=case,
+        repeat=who.repeat,
+        status=trace.status,
+        completion_reason=trace.completion_reason,
+        stop_cause=trace.stop_cause,
+        verdict=verdict,
+        reason=shorten(reason, MAX_ROW_TEXT),
+        duration_ms=trace.duration_ms,
+        trace_path=trace_path,
+        score=score.score if score else None,
+    )
+    row.add_spend(result.spend, result.spend)
+    if candidates := [*_frictions(trace), *findings]:
+        for candidate in candidates:
+            candidate.evidence = (trace_path,)
+        row.feedback = tuple(candidates)
+    return row
+
+
+def _frictions(trace: Trace) -> Iterator[Feedback]:
+    def friction(summary: str, actual: str) -> Feedback:
+        expected = "The participant reaches its goal unhindered."
+        return Feedback(summary=summary, expected=expected, actual=actual, owner="unknown")
+
+    if trace.completion_reason == "gave_up":
+        yield friction("The participant gave up.", trace.reason)
+    if trace.debrief and trace.debrief.report:
+        for report in trace.debrief.report.friction_reports:
+            yield friction("The participant reported friction.", report)

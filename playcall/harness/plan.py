@@ -1,0 +1,238 @@
+"""From a lab to its participants, with every fault found before anything starts."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import attrs
+
+from playcall.agents.redaction import digest
+from playcall.files import Converter, Fault, KeyPath, ValidationError, read_yaml
+from playcall.harness.cases import Case, Cases, read_cases
+from playcall.harness.contract import Actor, LaneFocus, Setup
+from playcall.harness.lab import Lab, LabFile, Lane
+from playcall.harness.personas import Persona, directives, load_persona
+from playcall.harness.registry import actor_class
+from playcall.harness.routing import lane_of, routing_faults
+from playcall.harness.rundir import PARTICIPANTS, Arm
+from playcall.harness.scoring import load_scorer
+from playcall.harness.workspace import tree_digest
+from playcall.ports.errors import PlaycallError
+
+MAX_PARTICIPANTS = 10_000_000
+
+_UNSAFE = re.compile(r"[^\w.-]+", re.ASCII)
+
+
+@attrs.frozen
+class Seat:
+    """An actor on one of its lanes, ready to run."""
+
+    arm: Arm
+    actor: Actor
+    persona: Persona | None
+    focus: LaneFocus | None
+    timeout_ms: int
+
+
+class Participant(NamedTuple):
+    number: int
+    seat: Seat
+    case: Case
+    repeat: int
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    lab: Lab
+    seats: tuple[Seat, ...]
+    cases: Cases
+    title: str | None
+    """That of the scenario file."""
+    scorer: object
+    workspaces: frozenset[Path]
+    hidden: frozenset[Path]
+    """What no workspace may hold: the lab, its cases and its checks."""
+    check_files: frozenset[Path]
+    warnings: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.seats) * len(self.cases) * self.lab.execution.repeats
+
+    def __getitem__(self, index: int) -> Participant:
+        """Seats come innermost, so a run that is cut short still compares like with like."""
+        turn, seat = divmod(index, len(self.seats))
+        repeat, case = divmod(turn, len(self.cases))
+        return Participant(index, self.seats[seat], self.cases[case], repeat + 1)
+
+    def digests(self) -> dict[str, str]:
+        """A digest of each part that decides the results. Caps and concurrency do not."""
+        lab = self.lab
+        keys = attrs.asdict(lab, recurse=False, filter=lambda it, _: it in attrs.fields(LabFile))
+        keys = Converter().unstructure(keys)
+        for section, key in _NOT_DIGESTED:
+            (keys[section] if section else keys).pop(key, None)
+        sources = [source for seat in self.seats for source in seat.actor.sources()]
+        sources += [lab.find("scenarios", lab.scenario.ref)] if lab.scenario.ref else []
+        sources += [lab.path(lab.review.scorer.ref)] if lab.review.scorer else []
+        parts = {
+            "settings": keys,
+            "cases": self.cases.digest,
+            "personas": [seat.persona and seat.persona.section for seat in self.seats],
+            "playbooks, agents or scorer": [
+                tree_digest(it) if isinstance(it, Path) else it for it in dict.fromkeys(sources)
+            ],
+            "check files": [tree_digest(path) for path in sorted(self.check_files)],
+            "workspace": [tree_digest(path, self.hidden) for path in sorted(self.workspaces)],
+        }
+        return {name: digest(repr(part), 16) for name, part in parts.items()}
+
+
+_NOT_DIGESTED = (
+    *((None, key) for key in ("schema", "title", "description", "rates")),
+    *(("execution", key) for key in ("caps", "concurrency")),
+    *(("scenario", key) for key in ("caps", "mode")),
+)
+
+
+def folder_of(index: int, actor: str, case: str) -> str:
+    """A participant's folder. Its number makes it unique, whatever the file system folds."""
+    return f"{PARTICIPANTS}/{index:05}-{actor}-{_UNSAFE.sub('-', case)[:40]}"
+
+
+def make_plan(
+    lab: Lab, *, scorer: object = None, supplied: Mapping[str, Any] | None = None
+) -> Plan:
+    """Check a lab and all that it names, or raise `ValidationError`. No program is started."""
+    lab.document.refuse(routing_faults(lab))
+    planner = _Planner(lab)
+    scenario = planner.scenario()
+    seats = tuple(planner.seats(scenario, supplied or {}))
+    cases = Cases(planner.cases(scenario))
+    if scorer is None and lab.review.scorer:
+        with planner.at("review", "scorer", "ref"):
+            scorer = load_scorer(lab.path(lab.review.scorer.ref))
+    if len(seats) * len(cases) * lab.execution.repeats > MAX_PARTICIPANTS:
+        planner.faults.append(Fault((), f"has over {MAX_PARTICIPANTS:,} participants"))
+    lab.document.refuse(planner.faults)
+    own = [lab.scenario.cases and lab.path(lab.scenario.cases), lab.document.place(()).file]
+    return Plan(
+        lab=lab,
+        seats=seats,
+        cases=cases,
+        title=scenario.title,
+        scorer=scorer,
+        workspaces=frozenset(planner.workspaces),
+        check_files=frozenset(planner.check_files),
+        hidden=frozenset({*planner.check_files, *(Path(it).resolve() for it in own if it)}),
+        warnings=tuple(dict.fromkeys([*lab.warnings, *planner.warnings])),
+    )
+
+
+@attrs.frozen
+class _ScenarioFile:
+    """The part of a scenario file that every route reads."""
+
+    id: str | None = None
+    title: str | None = None
+    goal: str | None = None
+    persona: str | None = None
+
+
+class _Planner:
+    def __init__(self, lab: Lab) -> None:
+        self.lab = lab
+        self.faults: list[Fault] = []
+        self.warnings: list[str] = []
+        self.workspaces: set[Path] = set()
+        self.check_files: set[Path] = set()
+
+    @contextlib.contextmanager
+    def at(self, *path: str | int) -> Iterator[None]:
+        """Keep an error as faults at this place in the lab, and go on after the block."""
+        try:
+            yield
+        except ValidationError as error:
+            self.faults += [fault if fault.file else fault.under(*path) for fault in error.faults]
+        except PlaycallError as error:
+            self.faults.append(Fault(path, str(error)))
+
+    def scenario(self) -> _ScenarioFile:
+        if ref := self.lab.scenario.ref:
+            with self.at("scenario", "ref"):
+                document = read_yaml(self.lab.find("scenarios", ref))
+                return document.structure(_ScenarioFile, on_unknown=lambda fault: None)
+        return _ScenarioFile()
+
+    def seats(self, scenario: _ScenarioFile, supplied: Mapping[str, Any]) -> Iterator[Seat]:
+        lab, names = self.lab, set[tuple[str, str | None]]()
+        for index, entry in enumerate(lab.actors):
+            at = ("actors", index)
+            kind = actor_class(entry.type)
+            if any(other.name == entry.name for other in lab.actors[:index]):
+                self.faults.append(Fault(at, f"{entry.name!r} is taken", "give it its own `id`"))
+                continue
+            has_goal = entry.mission or lab.scenario.cases or lab.scenario.ref
+            if kind.uses_model and not has_goal:
+                self.faults.append(Fault(at, "has no goal", "give `mission` or `scenario.cases`"))
+            with self.at(*at):
+                for number, given in enumerate(lanes := kind.lanes(entry), 1):
+                    lane = attrs.evolve(
+                        given,
+                        id=given.id or (f"lane-{number}" if len(lanes) > 1 else None),
+                        persona=given.persona or entry.persona or scenario.persona,
+                        stop_when=given.stop_when or entry.stop_when,
+                    )
+                    if (entry.name, lane.id) in names:
+                        raise PlaycallError(f"has two lanes with the id {lane.id!r}")
+                    names.add((entry.name, lane.id))
+                    yield self._seat(kind(Setup(lab, entry, lane, supplied)), lane, at)
+
+    def cases(self, scenario: _ScenarioFile) -> Iterator[Case]:
+        lab = self.lab
+        self._need(lab.subject.path, self.workspaces, ("subject", "path"))
+        self._need(lab.scenario.check_files, self.check_files, ("scenario", "checkFiles"))
+        if lab.scenario.cases is None:
+            yield Case(id=scenario.id or "mission", goal=scenario.goal or "")
+            return
+        with self.at("scenario", "cases"):
+            for case in read_cases(lab.path(lab.scenario.cases), self.warnings):
+                self._need(case.workspace, self.workspaces, ("scenario", "cases"))
+                self._need(case.check_files, self.check_files, ("scenario", "cases"))
+                yield case
+
+    def _need(self, relative: str | Path | None, found: set[Path], at: KeyPath) -> None:
+        if relative is not None and (path := self.lab.path(relative)) not in found:
+            found.add(path)
+            if not (path.is_dir() or (found is self.check_files and path.is_file())):
+                self.faults.append(Fault(at, f"there is no folder {relative}"))
+
+    def _seat(self, actor: Actor, lane: Lane, at: KeyPath) -> Seat:
+        lab, entry = self.lab, actor.setup.entry
+        for obstacle in (Fault(at, message) for message in actor.obstacles()):
+            self._hinder([obstacle], lab.live)
+        persona = None
+        try:
+            if lane.persona:
+                path = lab.find("personas", lane.persona)
+                persona = load_persona(path, lambda fault: self._hinder([fault], False))
+        except ValidationError as error:
+            self._hinder(list(error.faults), lab.live and actor.uses_model)
+        traits = directives(persona).traits_applied if persona and actor.uses_model else ()
+        route = lane_of(type(actor), lab.subject.source)
+        assert route
+        arm = Arm(entry.name, entry.type, route, lane.id, persona.id if persona else None, traits)
+        minutes = lab.caps.max_minutes
+        limits = [lab.execution.timeout_ms, minutes and max(1, round(minutes * 60_000))]
+        timeout = int(min(filter(None, limits), default=actor.default_timeout_ms))
+        name = lane.id or entry.name
+        focus = LaneFocus(name, name, lane.instruction) if lane.instruction else None
+        return Seat(arm, actor, persona, focus, timeout)
+
+    def _hinder(self, faults: list[Fault], refuse: bool) -> None:
+        if refuse:
+            self.faults += faults
+        else:
+            self.warnings += [str(self.lab.document.locate(fault)) for fault in faults]

@@ -1,0 +1,120 @@
+"""What follows an actor's work: the diff, the check and the scorer."""
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from pathlib import Path
+
+import trio
+
+from playcall.harness import workspace
+from playcall.harness.contract import ActorInput
+from playcall.harness.evidence import MAX_OUTPUT, Evidence, script_item, shorten, transcript
+from playcall.harness.outcomes import ABORTED, STATUS, Ending
+from playcall.harness.plan import Participant, Plan
+from playcall.harness.rows import Feedback
+from playcall.harness.rundir import DIFF_FILE
+from playcall.harness.scoring import ScoringContext, consult
+from playcall.harness.trace import CHECK_ID, Score, Trace, TraceItem, now
+from playcall.ports.errors import PlaycallError
+from playcall.ports.results import ScriptRequest
+from playcall.supervision.script import run_script
+
+
+class Review:
+    """Amends a trace in place, and stores it again."""
+
+    def __init__(self, plan: Plan, who: Participant, input: ActorInput, trace: Trace) -> None:
+        self.trace = trace
+        self.feedback: list[Feedback] = []
+        self._plan = plan
+        self._case = who.case
+        self._input = input
+        self._evidence = Evidence(input)
+
+    async def run(self, source: Path | None) -> None:
+        await self._keep_diff(source)
+        check = self._case.check or self._plan.lab.scenario.check
+        if check and self.trace.status == "passed":
+            ending = Ending("timed_out", "The check ran out of time.")
+            with self._in_time():
+                ending = await self._check(check)
+            self._end(ending)
+        if self._plan.scorer is not None:
+            problem: str | None = "it ran out of time"
+            with self._in_time():
+                problem = await self._score()
+            if problem and not self._input.signal.aborted:
+                self._scorer_broke(problem)
+        self._evidence.store(self.trace)
+
+    @contextlib.contextmanager
+    def _in_time(self) -> Iterator[None]:
+        """The check and the scorer each get as long as the actor had."""
+        with trio.move_on_after(self._input.timeout_ms / 1000) as scope:
+            self._input.signal.attach(scope)
+            try:
+                yield
+            finally:
+                self._input.signal.detach(scope)
+        if scope.cancelled_caught and self._input.signal.aborted:
+            self._end(ABORTED)
+
+    async def _keep_diff(self, source: Path | None) -> None:
+        sides = source, self._input.cwd, self._plan.hidden, self._evidence.clean
+        try:
+            diff = await trio.to_thread.run_sync(workspace.changes, *sides)
+        except (OSError, RecursionError) as error:
+            diff = self._evidence.clean(f"The workspace cannot be read: {error}\n")
+        if diff:
+            self._evidence.write(DIFF_FILE, diff.encode())
+
+    async def _check(self, command: str) -> Ending:
+        lab, cwd = self._plan.lab, self._input.cwd
+        try:
+            if files := self._case.check_files or lab.scenario.check_files:
+                await trio.to_thread.run_sync(workspace.lay_over, lab.path(files), cwd)
+            request = ScriptRequest(CHECK_ID, command, str(cwd), {"PLAYCALL_CASE": self._case.id})
+            result = await run_script(request, whole_tree=True)
+        except (OSError, PlaycallError) as error:
+            return Ending("harness_error", f"The check cannot run: {error}")
+        self._add(script_item(CHECK_ID, f"Check: {command}", request, result))
+        if result.exit_status:
+            return Ending("step_failed", f"The check exited with status {result.exit_status}.")
+        return Ending("goal_satisfied", "The check passed.")
+
+    async def _score(self) -> str | None:
+        """Keep the scorer's findings, or return what is wrong with it."""
+        shown = copy.deepcopy(self.trace)
+        context = ScoringContext(self._case, shown, transcript(shown), self._input.cwd)
+        try:
+            score, feedback = await consult(self._plan.scorer, context)
+            self.trace.adapter_score = score and self._evidence.clean_all(score)
+            self.feedback += map(self._evidence.clean_all, feedback)
+        except (Exception, SystemExit) as error:
+            return f"{type(error).__name__}: {error}"
+        return None
+
+    def _scorer_broke(self, problem: str) -> None:
+        summary = shorten(self._evidence.clean(f"The scorer broke: {problem}"), MAX_OUTPUT)
+        self.trace.adapter_score = Score(
+            namespace="playcall", status="fail", score=0, summary=summary
+        )
+        self.feedback.append(
+            Feedback(
+                summary="The scorer broke.", expected="A score.", actual=summary, owner="harness"
+            )
+        )
+
+    def _add(self, item: TraceItem) -> None:
+        self._evidence.clean_item(item)
+        self._evidence.log({"event": "item", "item": item})
+        self.trace.items.append(item)
+
+    def _end(self, ending: Ending) -> None:
+        trace = self.trace
+        if trace.stop_cause != ABORTED.stop_cause:
+            trace.completion_reason, trace.stop_cause = ending.completion_reason, ending.stop_cause
+            trace.status = STATUS[ending.completion_reason]
+            trace.reason = self._evidence.clean(ending.reason)
+            self._evidence.log({"event": "reviewed", "at": now(), "as": trace.completion_reason})

@@ -1,0 +1,183 @@
+"""A share of a run's participants, and how one process works through it."""
+
+import itertools
+import os
+import pkgutil
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import attrs
+import trio
+
+from playcall.agents.redaction import Redaction, digest, secrets_in
+from playcall.harness import workspace
+from playcall.harness.budget import Budget
+from playcall.harness.contract import Actor
+from playcall.harness.lab import Lab
+from playcall.harness.ledger import Ledger
+from playcall.harness.outcomes import HarnessError
+from playcall.harness.participant import OVERTIME, Stage, play
+from playcall.harness.plan import Plan, make_plan
+from playcall.harness.registry import register_actor
+from playcall.harness.rows import Row
+from playcall.harness.shared import open_shared
+from playcall.supervision.abort import Abort
+
+MAX_LOSSES = 3
+"""How often in a row a worker may die without finishing anyone."""
+
+
+@attrs.frozen(kw_only=True)
+class Shard:
+    """All that a worker needs. It can be pickled."""
+
+    lab: Lab
+    scorer: object
+    supplied: Mapping[str, Any]
+    actors: tuple[type[Actor], ...]
+    digests: Mapping[str, str]
+    run_root: Path
+    members: bytes
+    """For each participant of the run, by its number, whether it is this shard's to run."""
+    concurrency: int
+    number: int = 0
+
+    def plan(self) -> Plan:
+        """Read the lab's files anew, and make sure that they are those which the driver read."""
+        for actor in self.actors:
+            register_actor(actor)
+        plan = make_plan(self.lab, scorer=self.scorer, supplied=self.supplied)
+        if plan.digests() != self.digests:
+            raise HarnessError("a worker finds the lab's files changed since the run began")
+        return plan
+
+
+Launch: TypeAlias = Callable[[Shard], Awaitable[str | None]]
+"""Runs a shard elsewhere, adding its rows to the ledger. If the worker is lost, it says how."""
+
+
+async def run_shard(
+    shard: Shard,
+    plan: Plan,
+    signal: Abort,
+    add_to_total: Callable[[float], float],
+    deliver: Callable[[Row], object],
+    evidence_root: Path | None = None,
+) -> None:
+    """Run the members here, until all are done, ``signal`` aborts or the total cap is passed."""
+    lab = plan.lab
+    budget = Budget(
+        max_usd=lab.caps.max_usd,
+        max_total_usd=lab.caps.max_total_usd,
+        rates=lab.rates,
+        add_to_total=add_to_total,
+    )
+    waiting = itertools.compress(itertools.count(), shard.members)
+    blind = False
+
+    async def work(stage: Stage) -> None:
+        nonlocal blind
+        for number in waiting:
+            await trio.lowlevel.checkpoint()
+            if signal.aborted or blind or budget.exhausted():
+                return
+            deliver(row := await play(stage, plan[number]))
+            # Going on would spend money that the total cap cannot see.
+            blind |= row.stop_cause == "usage_unreported" and budget.max_total_usd is not None
+
+    scratch = _new_scratch(shard.run_root)
+    try:
+        async with open_shared() as shared, trio.open_nursery() as outer:
+            stage = Stage(
+                plan=plan,
+                run_root=evidence_root or shard.run_root,
+                scratch=scratch,
+                redaction=redaction_for(plan),
+                budget=budget,
+                signal=signal,
+                shared=shared,
+            )
+            outer.start_soon(_enforce, signal, outer.cancel_scope)
+            async with trio.open_nursery() as nursery:
+                for _ in range(min(shard.concurrency, shard.members.count(1))):
+                    nursery.start_soon(work, stage)
+            outer.cancel_scope.cancel()
+    finally:
+        workspace.remove(scratch)
+
+
+async def spread(whole: Shard, workers: int, ledger: Ledger, signal: Abort, launch: Launch) -> None:
+    """Split a shard among workers. What a lost worker left unfinished goes to a new one."""
+
+    async def see_through(shard: Shard) -> None:
+        losses = 0
+        while 1 in shard.members and (loss := await launch(shard)) and not signal.aborted:
+            left = bytes(map(min, shard.members, ledger.unfinished))
+            losses = losses + 1 if left == shard.members else 0
+            if losses == MAX_LOSSES:
+                raise HarnessError(f"a worker died {losses} times with nothing done: {loss}")
+            ledger.sweep(left)
+            shard = attrs.evolve(shard, members=left)
+
+    async with trio.open_nursery() as nursery:
+        for shard in _split(whole, workers, len(ledger.run.arms)):
+            nursery.start_soon(see_through, shard)
+
+
+def redaction_for(plan: Plan, *more: str) -> Redaction:
+    provisioned = (secret for seat in plan.seats for secret in seat.actor.secrets())
+    return Redaction([*secrets_in(os.environ), *provisioned, *more], _blur)
+
+
+def clear_scratch(run_root: Path) -> None:
+    """Remove the workspaces that a crash left behind."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{scratch_prefix(run_root)}*"):
+        workspace.remove(folder)
+
+
+def _split(whole: Shard, workers: int, seats: int) -> Iterator[Shard]:
+    count = min(workers, whole.concurrency, whole.members.count(1))
+    masks = [bytearray(len(whole.members)) for _ in range(count)]
+    # Dealt seat by seat, so that no worker is left with all of the slowest actor.
+    hands = itertools.cycle(masks)
+    for seat in range(seats):
+        for number in range(seat, len(whole.members), seats):
+            if whole.members[number]:
+                next(hands)[number] = 1
+    for number, mask in enumerate(masks):
+        concurrency = len(range(number, whole.concurrency, count))
+        yield attrs.evolve(whole, members=bytes(mask), concurrency=concurrency, number=number)
+
+
+async def _enforce(signal: Abort, scope: trio.CancelScope) -> None:
+    await until_aborted(signal, trio.sleep_forever)
+    scope.deadline = trio.current_time() + OVERTIME
+
+
+async def until_aborted(signal: Abort, work: Callable[[], Awaitable[object]]) -> None:
+    with trio.CancelScope() as scope:
+        signal.attach(scope)
+        try:
+            await work()
+        finally:
+            signal.detach(scope)
+
+
+def scratch_prefix(run_root: Path) -> str:
+    return f"playcall-{digest(str(run_root), 12)}-"
+
+
+def _new_scratch(run_root: Path) -> Path:
+    base = Path(tempfile.gettempdir()).resolve()
+    # Git, run in a workspace with no repository of its own, would find and change this one.
+    for folder in base, *base.parents:
+        if (folder / ".git").exists() or folder == run_root:
+            raise HarnessError(f"workspaces would lie inside {folder}; set TMPDIR to another place")
+    return Path(tempfile.mkdtemp(prefix=scratch_prefix(run_root), dir=base))
+
+
+def _blur(png: bytes, max_width: int | None) -> bytes:
+    blurred: bytes = pkgutil.resolve_name("playcall.harness.browser.blur:blur")(png, max_width)
+    return blurred
