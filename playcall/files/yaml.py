@@ -11,10 +11,12 @@ from playcall.ports.wire import Json, detach
 
 MAX_NESTING = 64
 MAX_REPEATED_VALUES = 100_000
-MAX_REPEATED_TEXT = 16 * 2**20
+MAX_REPEATED_TEXT = 16_000_000
 
+_COLON = re.compile(r"\s*:")
 _TOO_DEEP = f"is nested over {MAX_NESTING} levels deep"
 _QUOTE_BRACES = "put quotes around text that starts with {{"
+_QUOTE_IN_FLOW = "inside { } or [ ], put quotes around text that holds a comma or a bracket"
 _TEXT_TAGS = ("str", "timestamp", "value", "merge")
 _JSON_TAGS = (*_TEXT_TAGS, "null", "bool", "int", "float", "seq", "map")
 
@@ -35,14 +37,18 @@ def parse_yaml(text: str, name: str = "<text>", *, max_bytes: int = MAX_BYTES) -
     yaml.max_depth = MAX_NESTING
     yaml.composer.warn_double_anchors = False
     try:
-        root = yaml.compose(text)
+        # A stray `---` makes an empty document.
+        roots = [root for root in yaml.compose_all(text) if root.value != "" or root.style]
     # The scanner lets the last three out, for a bad escape code or an unknown YAML version.
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:
         raise ValidationError([_syntax_fault(error, text, name)]) from None
-    if root is None:
+    if not roots:
         return Document(None, {(): Place(name, None)})
-    reader = _Reader(name, yaml.constructor)
-    document = Document(reader.value(root, (), root), reader.places)
+    if len(roots) > 1:
+        message, hint = "is the start of a second document", "remove the --- above it"
+        raise ValidationError([Fault((), message, hint, name, _line(roots[1]))])
+    reader = _Reader(name, text, yaml.constructor)
+    document = Document(reader.value(roots[0], (), roots[0]), reader.places)
     document.refuse(reader.faults)
     return document
 
@@ -50,10 +56,11 @@ def parse_yaml(text: str, name: str = "<text>", *, max_bytes: int = MAX_BYTES) -
 class _Reader:
     """Walks ruamel's nodes. An alias is its anchor's node met again, and is read as a copy."""
 
-    def __init__(self, name: str, constructor: Any) -> None:
+    def __init__(self, name: str, text: str, constructor: Any) -> None:
         self.places: dict[KeyPath, Place] = {}
         self.faults: list[Fault] = []
         self._name = name
+        self._text = text
         self._constructor = constructor
         self._seen: set[int] = set()
         self._repeated_values = 0
@@ -64,9 +71,10 @@ class _Reader:
         self._spend(node, depth)
         literal = node.id == "scalar" and node.style == "|" and _line(node) == _line(label)
         self.places[path] = Place(self._name, _line(label), literal)
-        if _tag(node) not in _JSON_TAGS:
+        # YAML would drop a lone `!` in silence, which turns a shell command into its opposite.
+        if _tag(node) not in _JSON_TAGS or self._text.startswith("! ", node.start_mark.index):
             hint = "put quotes around text that starts with !"
-            return self._fault(node, path, f"the tag {node.tag} is not supported", hint)
+            return self._fault(node, path, "has a YAML tag that is not supported", hint)
         if node.id == "mapping":
             return self._mapping(node, path, depth + 1)
         if node.id == "sequence":
@@ -90,6 +98,8 @@ class _Reader:
             self._spend(key, depth)
             if key.id != "scalar":
                 self._fault(key, path, "a key must be text, not a map or list", _QUOTE_BRACES)
+            elif node.flow_style and not self._has_value(key, item):
+                self._fault(key, path, f"{key.value!r} is a key with no value", _QUOTE_IN_FLOW)
             elif _tag(key) not in _TEXT_TAGS:
                 self._fault(key, path, f"the key {key.value} is not text", "put it in quotes")
             elif key.value in lines:
@@ -100,6 +110,11 @@ class _Reader:
                 name = self._scalar(key, path) or ""
                 entries[name] = self.value(item, (*path, name), key, depth)
         return entries
+
+    def _has_value(self, key: Any, item: Any) -> bool:
+        """False for the ``world`` of ``{greeting: Hello, world}``."""
+        colon = _COLON.match(self._text, key.end_mark.index)
+        return item.value != "" or colon is not None
 
     def _scalar(self, node: Any, path: KeyPath) -> Json:
         try:
@@ -168,6 +183,8 @@ def _syntax_hint(problem: str, source: str) -> str | None:
         return _QUOTE_BRACES
     if "mapping values are not allowed" in problem:
         return "check the indentation, and put quotes around text that holds ': '"
+    if "expected ','" in problem:
+        return f"close the bracket or, {_QUOTE_IN_FLOW}"
     if "escape" in problem:
         return "text with backslashes goes in 'single quotes'"
     if "cannot start any token" in problem or "alias" in problem:

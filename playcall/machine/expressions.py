@@ -11,6 +11,7 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from playcall.files.faults import describe
 from playcall.machine.template import Name
 from playcall.ports.wire import Json
 
@@ -65,10 +66,12 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def call(self, context: Context, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Only a name that is called, as in ``a.items()``, means a method."""
-        if isinstance(callee, _Unset) and callee._undefined_name:
+        if isinstance(callee, _Unset) and isinstance(callee._undefined_name, str):
             owner, name = callee._undefined_obj, callee._undefined_name
             if isinstance(owner, _Unset):
                 owner = "" if hasattr("", name) else {}
+            if not _is_method(name) or not hasattr(owner, name):
+                raise TypeError(f"{describe(owner)} has no method {name}()")
             callee = super().getattr(owner, name)
         return super().call(context, callee, *args, **kwargs)
 
@@ -81,6 +84,11 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         if isinstance(result, int) and result.bit_length() > MAX_BITS:
             raise OverflowError("the result is too large")
         return result
+
+
+def _is_method(name: str) -> bool:
+    """Whether a condition may call this: any method of text, and those that read a map."""
+    return name in ("get", "items", "keys", "values") or (name[:1] != "_" and hasattr("", name))
 
 
 def _eager(lazy: Callable[..., Any]) -> Callable[..., list[Any]]:
@@ -121,7 +129,7 @@ def _names(node: nodes.Node) -> Iterator[Name]:
     children = list(node.iter_child_nodes())
     match node:
         case nodes.Call(node=nodes.Getattr(node=owner, attr=method)):
-            if not any(hasattr(kind, method) for kind in (str, list, dict)):
+            if not _is_method(method):
                 raise ValueError(f"there is no method {method}()")
             children[0] = owner
         case nodes.Call():

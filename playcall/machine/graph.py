@@ -126,4 +126,6 @@ def _escape(text: str) -> str:
     text = " ".join(text.split())
     if len(text) > _LABEL_WIDTH:
         text = text[: _LABEL_WIDTH - 3] + "..."
-    return re.sub(r"[^\w ,.?/=-]|(?<![^\W_])_", lambda match: f"#{ord(match[0])};", text)
+    return re.sub(
+        r"[^\w ,.?/=-]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"#{ord(match[0])};", text
+    )

@@ -110,7 +110,7 @@ class Salvage:
 
     def _respell(self, data: JsonObject, fault: Fault, base: KeyPath) -> bool:
         holder = follow(data, fault.path[:-1])
-        if fault.meant is None or holder is None or fault.meant in holder:
+        if fault.meant is None or not isinstance(holder, dict) or fault.meant in holder:
             return False
         holder[fault.meant] = holder.pop(fault.path[-1])
         self._spelt[*base, *fault.path[:-1], fault.meant] = str(fault.path[-1])

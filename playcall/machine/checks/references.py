@@ -1,7 +1,7 @@
 """Every role, field and option that a playbook uses must be one that it has."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import attrs
 
@@ -68,22 +68,22 @@ class References:
                 yield from self._field(("visible", index), field, "field")
 
     def _role(self, path: KeyPath, role: str) -> Iterator[Fault]:
-        hint = "list it under `roles`"
-        if role.casefold() == "captain":
-            hint = "a Captain state has `captain: true`, and no role"
-        return self._among(path, role, self._roles, "role", hint)
+        if role.casefold() == "captain" and role not in self._roles:
+            yield Fault(path, "the Captain is not a role", "a Captain state has `captain: true`")
+        else:
+            yield from self._among(path, role, self._roles, "role", "list it under `roles`")
 
     def _command(self, path: KeyPath, command: str) -> Iterator[Fault]:
-        for name in dict.fromkeys(parse(command).names):
+        for name, line in _placeholders(command):
             if name[0] in self._fields or (name[0] in (OPTIONS, IDENTITY) and name[1:]):
                 variable = re.sub(r"[^A-Z0-9]", "_", name[-1].upper())
                 placeholder = f"{{{{ {'.'.join(name)} }}}}"
                 hint = f'add `env: {{{variable}: "{placeholder}"}}` and write "${variable}"'
                 message = f"{placeholder} is not filled in a command, where it could run as code"
-                yield Fault(path, message, hint, text_line=_line_of(name, command))
+                yield Fault(path, message, hint, text_line=line)
 
     def _template(self, path: KeyPath, text: str, takes_identity: bool) -> Iterator[Fault]:
-        for name in dict.fromkeys(parse(text).names):
+        for name, line in _placeholders(text):
             if name[0] != IDENTITY or not takes_identity:
                 faults = list(self._value(path, name, "placeholder"))
             elif len(name) == 2:
@@ -91,7 +91,7 @@ class References:
             else:
                 faults = [Fault(path, "`identity` takes one role", "write {{ identity.<role> }}")]
             for fault in faults:
-                yield attrs.evolve(fault, text_line=_line_of(name, text))
+                yield attrs.evolve(fault, text_line=line)
 
     def _condition(self, path: KeyPath, expression: str) -> Iterator[Fault]:
         try:
@@ -137,9 +137,15 @@ class References:
             yield Fault(path, f"unknown {noun} {word!r}", self._hints.hint(word, known) or hint)
 
 
-def _line_of(name: Name, text: str) -> int:
-    found = re.search(rf"(?<!\\)\{{\{{[ \t]*{re.escape('.'.join(name))}[ \t]*\}}\}}", text)
-    return text.count("\n", 0, found.start()) if found else 0
+def _placeholders(text: str) -> Iterable[tuple[Name, int]]:
+    """Return each name in a template, with the line that it first stands on."""
+    head, rest = parse(text)
+    lines: dict[Name, int] = {}
+    line = head.count("\n")
+    for name, tail in rest:
+        lines.setdefault(name, line)
+        line += tail.count("\n")
+    return lines.items()
 
 
 def _syntax_hint(expression: str) -> str | None:

@@ -86,8 +86,8 @@ def _route(path: KeyPath, route: Next | None) -> Iterator[Fault]:
         if default is None:
             yield Fault(path, "has no default", "end the list with a `to` that has no `when`")
         elif default + 1 < len(route):
-            hint = "put the route without `when` last"
-            yield Fault((*path, default + 1), "is never tried: it follows the default", hint)
+            message = "has no `when`, so the routes after it are never tried"
+            yield Fault((*path, default), message, "put the default last")
 
 
 def _branch(state: PassingState) -> Iterator[Fault]:
