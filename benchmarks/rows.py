@@ -1,0 +1,187 @@
+"""The rows of the table, and their goals."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from benchmarks.work import Job
+
+SIDES = {
+    "playcall": "playcall",
+    "floor": "Bare Trio",
+    "burr": "Burr",
+    "langgraph": "LangGraph",
+    "xstate": "XState",
+    "inspect": "Inspect AI",
+}
+_PYTHON = ("playcall", "floor", "burr", "langgraph")
+_ENGINES = (*_PYTHON, "xstate")
+
+
+@dataclass(frozen=True)
+class Beat:
+    """Be at least ``times`` as good as a side, in this row or in another."""
+
+    side: str
+    times: float = 1
+    row: str | None = None
+
+
+@dataclass(frozen=True)
+class Near:
+    """Cost at most ``times`` what the floor does."""
+
+    times: float
+
+
+@dataclass(frozen=True)
+class AtMost:
+    limit: float
+
+
+@dataclass(frozen=True)
+class Finish:
+    """Get to the end with the checks passed."""
+
+
+Goal = Beat | Near | AtMost | Finish
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    """May name the job's ``count``."""
+    job: Job
+    figure: str
+    """Which of the measurement's figures the row shows."""
+    sides: tuple[str, ...]
+    goals: tuple[Goal, ...] = ()
+    repeats: int = 5
+
+    def quick(self) -> Self:
+        """The row at a tenth of its size, once."""
+        job = self.job
+        if job.count > 1:
+            return replace(self, job=replace(job, count=job.count // 10), repeats=1)
+        return replace(self, job=replace(job, steps=max(2, job.steps // 10)), repeats=1)
+
+
+UNITS = {
+    "cpu_us": "µs",
+    "per_second": "a second",
+    "kb": "KiB",
+    "abort_s": "s",
+    "wall_s": "s",
+    "left": "of 3",
+    "calls": "calls",
+}
+
+_LIVE = Job("live", 10_000, trace="sink")
+_TRIALS = Job("trials", 4000)
+
+ROWS = (
+    Row(
+        "step",
+        "CPU per step, 1 session, traced",
+        Job("steps", 1, 5000, "sink"),
+        "cpu_us",
+        _ENGINES,
+        (Beat("langgraph", 3), Beat("burr"), Near(2)),
+    ),
+    Row(
+        "step-file",
+        "CPU per step, 1 session, traced to a file",
+        Job("steps", 1, 5000, "file"),
+        "cpu_us",
+        ("playcall", "burr"),
+    ),
+    Row(
+        "crowd",
+        "CPU per step, {count:,} sessions, traced",
+        Job("steps", 1000, 20, "sink"),
+        "cpu_us",
+        _ENGINES,
+        (Beat("langgraph", 6), Near(2)),
+        repeats=3,
+    ),
+    Row(
+        "quiet",
+        "CPU per step, {count:,} sessions, nobody listening",
+        Job("steps", 1000, 20),
+        "cpu_us",
+        ("playcall", "burr", "langgraph", "xstate"),
+        (Beat("burr"),),
+        repeats=3,
+    ),
+    Row(
+        "durable",
+        "Durable steps, {count:,} sessions",
+        Job("steps", 100, 20, durable=True),
+        "per_second",
+        _PYTHON,
+        (Beat("burr", 2), Beat("langgraph", 20)),
+    ),
+    Row(
+        "memory",
+        "Memory each, {count:,} live sessions",
+        _LIVE,
+        "kb",
+        _ENGINES,
+        (Beat("langgraph", 2),),
+        repeats=3,
+    ),
+    Row(
+        "hold",
+        "Memory each, {count:,} live sessions",
+        replace(_LIVE, count=100_000),
+        "kb",
+        ("playcall",),
+        (Finish(),),
+        repeats=1,
+    ),
+    Row("abort", "Abort {count:,} live sessions", _LIVE, "abort_s", _ENGINES, (Near(2),), 3),
+    Row(
+        "shell",
+        "Processes left by a cancelled shell step",
+        Job("shell"),
+        "left",
+        _ENGINES,
+        (AtMost(0),),
+        repeats=1,
+    ),
+    Row(
+        "trials",
+        "Harness trials, 1 worker",
+        _TRIALS,
+        "per_second",
+        ("playcall", "inspect"),
+        (Beat("inspect", 20),),
+        repeats=3,
+    ),
+    Row(
+        "workers",
+        "Harness trials, 2 workers",
+        replace(_TRIALS, workers=2),
+        "per_second",
+        ("playcall",),
+        (Beat("playcall", 1.6, "trials"),),
+        repeats=3,
+    ),
+    Row(
+        "calls",
+        "Model calls per agent step in the built-in playbooks",
+        Job("calls"),
+        "calls",
+        ("playcall",),
+        (AtMost(1),),
+        repeats=1,
+    ),
+    Row(
+        "start",
+        "Start-up: `playcall --help`, `import langgraph.graph`",
+        Job("start"),
+        "wall_s",
+        ("playcall", "langgraph"),
+        (Beat("langgraph", 2),),
+    ),
+)

@@ -1,0 +1,120 @@
+"""Take each measurement in a process of its own, with the sides in turn."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmarks.rows import Row
+from benchmarks.work import Job, expect
+
+ROOT = Path(__file__).parent.parent
+PEERS = ROOT / ".tools/peers"
+PEERS_PYTHON = PEERS / "bin/python"
+# Not the system's temporary folder, which is often in memory, where syncing is free.
+SCRATCH = ROOT / ".tools/bench"
+
+_TIMEOUT = 300
+
+
+class MeasurementFailed(Exception):
+    """A side crashed, hung or failed its own check."""
+
+
+def run_rows(rows: Sequence[Row], scratch: Path) -> list[dict[str, Any]]:
+    """Measure the rows, round by round, and return each with its samples."""
+    taken: defaultdict[tuple[str, Job], list[dict[str, float]]] = defaultdict(list)
+    for turn in range(max(row.repeats for row in rows)):
+        for row in rows:
+            first = turn % len(row.sides)
+            for side in row.sides[first:] + row.sides[:first]:
+                samples = taken[_key(side, row.job)]
+                if len(samples) == turn < row.repeats:
+                    samples.append(run_once(*_key(side, row.job), scratch))
+                    print(f"{row.name} {side}: {samples[-1][row.figure]:.4g}", file=sys.stderr)
+    return [
+        {
+            "name": row.name,
+            "job": dataclasses.asdict(row.job),
+            "figure": row.figure,
+            "samples": {
+                side: [figures[row.figure] for figures in taken[_key(side, row.job)]]
+                for side in row.sides
+            },
+        }
+        for row in rows
+    ]
+
+
+def _key(side: str, job: Job) -> tuple[str, Job]:
+    """Fit a job to a side. Rows that then ask the same of it share its measurements."""
+    if side == "langgraph" or (side in ("burr", "xstate") and job.workload == "live"):
+        job = dataclasses.replace(job, trace="none")
+    if side == "inspect":
+        job = dataclasses.replace(job, count=max(2, job.count // 10))
+    return side, job
+
+
+def run_once(side: str, job: Job, scratch: Path) -> dict[str, float]:
+    scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=scratch) as name:
+        folder = Path(name)
+        if job.workload == "start":
+            return _start_up(side, folder)
+        argument = json.dumps(dataclasses.asdict(job))
+        if side == "xstate":
+            command = ["node", "--expose-gc", ROOT / "benchmarks/sides/xstate.mjs", argument]
+        else:
+            command = [_python(side), "-m", "benchmarks.measure", side, argument]
+        figures: dict[str, float] = json.loads(_run(command, folder).splitlines()[-1])
+        return figures
+
+
+def _python(side: str) -> Path:
+    return Path(sys.executable) if side in ("playcall", "floor") else PEERS_PYTHON
+
+
+def _run(command: list[Any], folder: Path) -> str:
+    environment = {
+        "HOME": str(folder),
+        "LANGSMITH_TRACING": "false",
+        "NODE_ENV": "production",
+        "NODE_PATH": str(PEERS / "node_modules"),
+        "PATH": os.environ["PATH"],
+        "PYTHONPATH": str(ROOT),
+    }
+    try:
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            env=environment,
+            input="",
+            capture_output=True,
+            text=True,
+            timeout=_TIMEOUT,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise MeasurementFailed(str(error)) from error
+    if done.returncode:
+        raise MeasurementFailed(f"{done.stderr}{command[1:]} exited with {done.returncode}")
+    return done.stdout
+
+
+def _start_up(side: str, folder: Path) -> dict[str, float]:
+    command: list[Any] = [PEERS_PYTHON, "-c", "import langgraph.graph as g; print(g.StateGraph)"]
+    sign = "StateGraph"
+    if side == "playcall":
+        command, sign = [Path(sys.executable).with_name("playcall"), "--help"], "resume"
+    _run(command, folder)  # Fills the file cache, and the cache of bytecode.
+    started = time.perf_counter()
+    output = _run(command, folder)
+    wall = time.perf_counter() - started
+    expect(f"{sign!r} is in the output", sign in output, True)
+    return {"wall_s": wall}

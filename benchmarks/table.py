@@ -1,0 +1,108 @@
+"""Read a run's results: the table, the verdict on each goal, and the rows that we lose."""
+
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.rows import ROWS, SIDES, UNITS, AtMost, Beat, Finish, Goal, Near, Row
+
+Results = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Measured:
+    row: Row
+    title: str
+    samples: dict[str, list[float]]
+
+    @property
+    def more_is_better(self) -> bool:
+        return self.row.figure == "per_second"
+
+    def median(self, side: str) -> float:
+        return statistics.median(self.samples[side])
+
+    def advantage(self, ours: float, theirs: float) -> float:
+        """How many times as good one figure is as another."""
+        above, below = (ours, theirs) if self.more_is_better else (theirs, ours)
+        return above / below if below else float("inf") if above else 1
+
+
+def measured(results: Results) -> dict[str, Measured]:
+    rows = {row.name: row for row in ROWS}
+    return {
+        each["name"]: Measured(row, row.title.format(**each["job"]), each["samples"])
+        for each in results["rows"]
+        for row in [rows[each["name"]]]
+    }
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def table(results: Results) -> str:
+    rows = measured(results).values()
+    sides = [side for side in SIDES if any(side in each.samples for each in rows)]
+    lines = [["Row", "Measure", *(SIDES[side] for side in sides)], ["---"] * (2 + len(sides))]
+    for each in rows:
+        title = f"{each.title} ({UNITS[each.row.figure]})"
+        lines.append([f"`{each.row.name}`", title, *(_cell(each, side) for side in sides)])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _cell(each: Measured, side: str) -> str:
+    if not (samples := each.samples.get(side)):
+        return ""
+    low, high = number(min(samples)), number(max(samples))
+    return f"**{number(each.median(side))}**" + (f" ({low}-{high})" if low != high else "")
+
+
+def goal_lines(results: Results) -> Iterator[str]:
+    rows = measured(results)
+    for name, each in rows.items():
+        verdicts = [_verdict(goal, each, rows) for goal in each.row.goals]
+        if any(verdicts):
+            yield f"- `{name}`: {'; '.join(filter(None, verdicts))}."
+
+
+def _verdict(goal: Goal, each: Measured, rows: dict[str, Measured]) -> str | None:
+    """Say how a goal stands, unless the run left out something that it needs."""
+    if "playcall" not in each.samples:
+        return None
+    ours = each.median("playcall")
+    match goal:
+        case Beat(side, times, name):
+            other = rows.get(name or each.row.name)
+            if other is None or side not in other.samples:
+                return None
+            ratio = each.advantage(ours, other.median(side))
+            whom = f"`{name}`" if name else SIDES[side]
+            wanted = f"ahead of {whom}" if times == 1 else f"{times:g}x as good as {whom}"
+            return _said(wanted, ratio >= times, f"{ratio:.2f}x")
+        case Near(times) if "floor" in each.samples:
+            ratio = ours / each.median("floor")
+            return _said(f"within {times:g}x of bare Trio", ratio <= times, f"{ratio:.2f}x")
+        case AtMost(limit):
+            return _said(f"at most {limit:g}", ours <= limit, number(ours))
+        case Finish():
+            return "all held in one process, then aborted, is met"
+    return None
+
+
+def _said(wanted: str, met: bool, found: str) -> str:
+    return f"{wanted} is {'met' if met else '**not met**'} ({found})"
+
+
+def loss_lines(results: Results) -> Iterator[str]:
+    """Name every peer whose median is better than ours. The floor is no peer."""
+    for name, each in measured(results).items():
+        ours = each.median("playcall")
+        ahead = [
+            f"{SIDES[side]} is {ratio:.2f}x as good"
+            for side in each.samples
+            if side != "floor" and (ratio := each.advantage(each.median(side), ours)) > 1
+        ]
+        if ahead:
+            yield f"- `{name}`: {'; '.join(ahead)}."
