@@ -10,8 +10,9 @@ import psutil
 import trio
 
 from playcall.ports.errors import TeardownError
-from playcall.supervision.census import take_census
+from playcall.supervision.census import Census, take_census
 
+_RECOUNTS = 3
 _FIRST_POLL = 0.001
 _SLOWEST_POLL = 0.1
 
@@ -74,21 +75,25 @@ class Teardown:
         if not self._group_exists() and self.mark is None:
             return True
         try:
-            census = await take_census()
-            found = set(census.by_group[self.group] if self.group else ())
-            if self.mark is not None:
-                found = census.with_descendants(
-                    [*found, *census.by_mark[self.mark], *self._members]
-                )
             # One that died only now may have forked since the census, so it calls for another.
-            conclusive = found <= self._dead
-            self._members = [process for process in found if self._is_there(process)]
+            for _ in range(_RECOUNTS):
+                found = self._ours(await take_census())
+                conclusive = found <= self._dead
+                self._members = [process for process in found if self._is_there(process)]
+                if conclusive or self._members:
+                    break
         except OSError as error:
             self._obstacle = error
             return False
         if self._members or not conclusive or (self.leader and self.leader.poll() is None):
             return False
         return not self._group_exists() or (bool(found) and not self.await_reaping)
+
+    def _ours(self, census: Census) -> set[psutil.Process]:
+        in_group = census.by_group[self.group] if self.group else []
+        if self.mark is None:
+            return set(in_group)
+        return census.with_descendants([*in_group, *census.by_mark[self.mark], *self._members])
 
     def _group_exists(self) -> bool:
         if self.group:
@@ -99,14 +104,15 @@ class Teardown:
         return self.group is not None
 
     def _is_there(self, process: psutil.Process) -> bool:
-        if process.is_running() and not _is_dead(process):
-            return True
-        self._dead.add(process)
-        # Where we are init, as in a container, orphans are ours to reap.
-        if self.leader and process.pid != self.leader.pid and process.is_running():
+        if process not in self._dead:
+            if process.is_running() and not _is_dead(process):
+                return True
+            self._dead.add(process)
+        # As a container's first process we are init, and orphans are ours to reap.
+        if os.getpid() == 1 and self.leader and process.pid != self.leader.pid:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(process.pid, os.WNOHANG)
-        return self.await_reaping and process.is_running()
+        return self.await_reaping and _exists(os.kill, process.pid)
 
     def _send(self, signum: signal.Signals) -> None:
         if self._group_exists() and self.group:
