@@ -4,17 +4,16 @@ A command is a plain function that returns its exit code, and `app` lists them. 
 `output`, and raises ``PlaycallError`` when nothing could run.
 """
 
-import contextlib
 import itertools
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from cyclopts import CycloptsError
+from cyclopts import CycloptsError, UnknownCommandError
 
 from playcall.cli import output
-from playcall.cli.app import build_app
+from playcall.cli.app import build_app, unknown_command
 from playcall.ports.errors import PlaycallError
 
 __all__ = ["main"]
@@ -57,16 +56,26 @@ def _sole(error: BaseException) -> BaseException:
 
 
 def _explain(error: Exception, *, as_json: bool) -> None:
-    name, message = type(error).__name__, str(error)
+    name = type(error).__name__
     if isinstance(error, CycloptsError):
-        help_command = output.command_line(*(error.command_chain or ()), "--help")
-        name, message = "UsageError", f"{message} See `{help_command}`."
+        unknown = error.unused_tokens if isinstance(error, UnknownCommandError) else None
+        fault = unknown_command(unknown[0]) if unknown else str(error)
+        help_command = " ".join(["playcall", *(error.command_chain or ()), "--help"])
+        name, message = "UsageError", f"{fault} See `{help_command}`."
     elif isinstance(error, OSError) and error.strerror:
         message = ": ".join(filter(None, [error.filename and str(error.filename), error.strerror]))
-    output.complain(message)
-    if as_json:
-        with contextlib.suppress(OSError):
-            output.print_json({"error": {"name": name, "message": message}})
+    else:
+        message = str(error)
+    output.complain(name, message, as_json=as_json, **_faults(error))
+
+
+def _faults(error: Exception) -> dict[str, object]:
+    from playcall.files import ValidationError
+
+    if not isinstance(error, ValidationError):
+        return {}
+    keys = ("file", "line", "path", "message", "hint")
+    return {"faults": [{key: getattr(fault, key) for key in keys} for fault in error.faults]}
 
 
 def _drop_what_cannot_be_written() -> None:

@@ -1,5 +1,6 @@
 """The table of commands. A command's module is imported only when the command is used."""
 
+import difflib
 from typing import Literal
 
 from cyclopts import App, Group, Parameter
@@ -55,6 +56,13 @@ def build_app() -> App:
             app.command(path, name=name, help=summary, group=group, sort_key=place)
     app["--help"].group = app["--version"].group = Group("Options", sort_key=len(_COMMANDS))
     return app
+
+
+def unknown_command(word: str) -> str:
+    """Cyclopts would import every command to word this."""
+    names = [name for commands in _COMMANDS.values() for name, _, _ in commands]
+    near = difflib.get_close_matches(word.lower(), names, n=1)
+    return f'Unknown command "{word}".' + (f' Did you mean "{near[0]}"?' if near else "")
 
 
 def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:

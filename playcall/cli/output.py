@@ -6,8 +6,10 @@ import json
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, TextIO, cast
 
 if TYPE_CHECKING:
@@ -38,9 +40,26 @@ def one_line(text: str, width: int = 100) -> str:
     return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
+def short(session_id: str) -> str:
+    return session_id[:8]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def command_line(*words: object) -> str:
     """A ``playcall`` command, quoted for pasting into a shell."""
-    return shlex.join(["playcall", *map(str, words)])
+    return shlex.join([*_program(), *map(str, words)])
+
+
+def _program() -> list[str]:
+    """How to start this very program, which may be in a virtual environment that is not active."""
+    started = Path(sys.argv[0]).absolute()
+    if started.name != "playcall":
+        return [sys.executable, "-m", "playcall"]
+    found = shutil.which("playcall")
+    return ["playcall" if found and started.exists() and started.samefile(found) else str(started)]
 
 
 def say(text: "str | Text" = "") -> None:
@@ -59,9 +78,17 @@ def note(text: "str | Text" = "") -> None:
         console(stderr=True).print(text, soft_wrap=True)
 
 
-def complain(message: str) -> None:
+def complain(name: str, message: str, *, as_json: bool, **facts: object) -> None:
+    """Report an error to the person, and with ``--json`` to the program as well."""
     for line in message.splitlines():
         note(line if line[:1].isspace() else f"error: {line}")
+    if as_json:
+        with contextlib.suppress(OSError):
+            print_json({"error": {"name": name, "message": message}, **facts})
+
+
+def warn(message: str) -> None:
+    note(f"warning: {message}")
 
 
 def print_json(value: object) -> None:

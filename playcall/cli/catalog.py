@@ -1,0 +1,51 @@
+"""``check`` and ``list``: looking at playbooks without running them."""
+
+from playcall.cli import output
+from playcall.cli.flags import DEFAULT_CONFIG, AsJson, ConfigFlags, PlaybookName
+
+
+def check(
+    playbook: PlaybookName, /, *, files: ConfigFlags = DEFAULT_CONFIG, json: AsJson = False
+) -> None:
+    """Find the faults in a playbook and in those that it calls. This needs no agent."""
+    from playcall.agents.spec import AgentSpec
+    from playcall.host.launch import prepare
+
+    anyone = AgentSpec("scripted", replies=("",))
+    plan = prepare(playbook, files.load(), check_agents=False, stand_in=anyone)
+    found = plan.playbook
+    calls = [name for name in plan.entries if name != found.id]
+    if json:
+        facts = {"states": list(found.states), "roles": list(found.roles), "calls": calls}
+        output.print_json({"playbookId": found.id, **facts})
+        return
+    lists = {"roles": found.roles, "calls": calls}
+    more = "".join(f"; {label} {', '.join(names)}" for label, names in lists.items() if names)
+    output.say(f"{playbook} has no faults: {output.counted(len(found.states), 'state')}{more}")
+
+
+def list_playbooks(*, files: ConfigFlags = DEFAULT_CONFIG, json: AsJson = False) -> None:
+    """List the playbooks that can be run by id: those in the config, and the built-in ones."""
+    from playcall.host.library import find_playbook, playbook_ids
+
+    config = files.load()
+    sources = [find_playbook(name, config) for name in playbook_ids(config)]
+    if json:
+        playbooks = [
+            {
+                "playbookId": it.playbook.id,
+                "description": it.playbook.description,
+                "roles": list(it.playbook.roles),
+                "options": dict(it.playbook.options),
+                "source": it.reference or str(it.path),
+                "builtin": it.builtin,
+            }
+            for it in sources
+        ]
+        output.print_json({"playbooks": playbooks})
+        return
+    rows = [
+        (it.playbook.id, ", ".join(it.playbook.roles), it.playbook.description or "")
+        for it in sources
+    ]
+    output.print_table(("PLAYBOOK", "ROLES", "DESCRIPTION"), rows)

@@ -1,0 +1,98 @@
+"""The flags that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+
+import attrs
+from cyclopts import Parameter
+
+from playcall.ports.errors import PlaycallError
+
+if TYPE_CHECKING:
+    from playcall.host.config import Config
+
+
+def _an_amount(kind: type, usd: float | None) -> None:
+    if usd is not None and not usd >= 0:
+        raise ValueError("It must be a number of dollars, or inf for no cap.")
+
+
+AsJson: TypeAlias = Annotated[bool, Parameter("--json", help="Print one JSON object.")]
+SessionId: TypeAlias = Annotated[str, Parameter(help="A session's id, or the start of one.")]
+PlaybookName: TypeAlias = Annotated[str, Parameter(help="A playbook file, or an id from `list`.")]
+Cwd: TypeAlias = Annotated[
+    Path, Parameter(metavar="DIR", help="Where agents and scripts work. The default is here.")
+]
+Options: TypeAlias = Annotated[
+    list[str] | None, Parameter(metavar="NAME=VALUE", help="Set one of a playbook's options.")
+]
+MaxUsd: TypeAlias = Annotated[
+    float | None,
+    Parameter(
+        metavar="USD", validator=_an_amount, help="Stop, resumably, once the session has cost this."
+    ),
+]
+Reload: TypeAlias = Annotated[
+    bool, Parameter(help="Take the agents from the config, not those that the session began with.")
+]
+TracePath: TypeAlias = Annotated[
+    Path | None, Parameter(metavar="FILE", help="Write the session's trace, an event a line.")
+]
+
+
+@Parameter(name="*")
+@attrs.frozen(kw_only=True)
+class ConfigFlags:
+    config: Annotated[
+        Path | None, Parameter(metavar="FILE", help="Read this config in place of your own.")
+    ] = None
+    overlays: Annotated[
+        list[Path] | None, Parameter("--with", metavar="FILE", help="Lay a file over the config.")
+    ] = None
+
+    def load(self) -> "Config":
+        from playcall.host.config import load_config
+
+        return load_config(self.config, self.overlays or ())
+
+
+@Parameter(name="*")
+@attrs.frozen(kw_only=True)
+class AgentFlags(ConfigFlags):
+    player: Annotated[
+        list[str] | None,
+        Parameter(
+            metavar="ROLE=AGENT",
+            help="Give a role to a player of the config, or to adapter[:model][@effort].",
+        ),
+    ] = None
+    captain: Annotated[
+        str | None, Parameter(metavar="AGENT", help="The agent that judges, and that chats.")
+    ] = None
+
+    @property
+    def players(self) -> dict[str, str]:
+        return pairs("--player", "ROLE=AGENT", self.player)
+
+    def recasting(self, config: "Config", *, reload: bool) -> dict[str, Any]:
+        """The keywords for reopening a session. It keeps each agent that no flag replaces."""
+        if not reload:
+            named = {*self.players.values(), self.captain}
+            players = {name: spec for name, spec in config.players.items() if name in named}
+            config = type(config)(players=players)
+        return {"config": config, "players": self.players, "captain": self.captain}
+
+
+DEFAULT_CONFIG = ConfigFlags()
+DEFAULT_AGENTS = AgentFlags()
+
+
+def pairs(flag: str, shape: str, given: list[str] | None) -> dict[str, str]:
+    """Read a flag that is given once for each ``name=value``. The last for a name wins."""
+    found = {}
+    for word in given or ():
+        name, equals, value = word.partition("=")
+        if not (name.strip() and equals):
+            raise PlaycallError(f"{flag} takes {shape}, not {word!r}")
+        found[name.strip()] = value
+    return found

@@ -1,0 +1,170 @@
+"""``run``, ``reply`` and ``resume``: the commands that make a session work."""
+
+import io
+import sys
+from json import detect_encoding
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from playcall.cli import output
+from playcall.cli.flags import (
+    DEFAULT_AGENTS,
+    AgentFlags,
+    AsJson,
+    Cwd,
+    MaxUsd,
+    Options,
+    PlaybookName,
+    Reload,
+    SessionId,
+    TracePath,
+    pairs,
+)
+from playcall.ports.errors import PlaycallError
+
+if TYPE_CHECKING:
+    from playcall.cli.conduct import Act
+
+
+def run(
+    playbook: PlaybookName,
+    text: str | None = None,
+    /,
+    *,
+    agents: AgentFlags = DEFAULT_AGENTS,
+    option: Options = None,
+    cwd: Cwd = Path(),
+    max_usd: MaxUsd = None,
+    trace: TracePath = None,
+    json: AsJson = False,
+) -> int:
+    """Run a playbook.
+
+    Args:
+        text: The task. Without it, the task is read from stdin, or asked for on a terminal.
+    """
+    import trio
+
+    from playcall.cli.conduct import Conductor
+    from playcall.host import open_run, prepare
+
+    config = agents.load()
+    options = pairs("--option", "NAME=VALUE", option)
+    plan = prepare(
+        playbook, config, players=agents.players, captain=agents.captain, options=options, cwd=cwd
+    )
+    task = read_text(text, "task") if plan.playbook.input else text or ""
+    conductor = Conductor(notices=config.notifications, max_usd=max_usd, trace=trace, as_json=json)
+    return trio.run(
+        conductor.conduct,
+        lambda store, settings: open_run(plan, settings, store=store),
+        lambda run, abort: run.start(task, abort=abort),
+    )
+
+
+def reply(
+    session: SessionId,
+    text: str | None = None,
+    /,
+    *,
+    question: Annotated[str | None, Parameter(metavar="ID")] = None,
+    agents: AgentFlags = DEFAULT_AGENTS,
+    reload: Reload = False,
+    max_usd: MaxUsd = None,
+    trace: TracePath = None,
+    json: AsJson = False,
+) -> int:
+    """Answer the question that a session waits on.
+
+    Args:
+        text: The answer. Without it, the answer is read from stdin, or asked for on a terminal.
+        question: Which question this answers, when there are several.
+    """
+    answer = read_text(text, "answer")
+    return _continue(
+        session,
+        lambda run, abort: run.reply(answer, question_id=question, abort=abort),
+        agents,
+        reload,
+        max_usd,
+        trace,
+        json,
+    )
+
+
+def resume(
+    session: SessionId,
+    /,
+    *,
+    retry: bool = False,
+    agents: AgentFlags = DEFAULT_AGENTS,
+    reload: Reload = False,
+    max_usd: MaxUsd = None,
+    trace: TracePath = None,
+    json: AsJson = False,
+) -> int:
+    """Continue after a crash, an abort, a failure or a cap. No finished step runs again.
+
+    Args:
+        retry: Run again a step that a crash cut short, though it may have had effects.
+    """
+    return _continue(
+        session,
+        lambda run, abort: run.resume(retry=retry, abort=abort),
+        agents,
+        reload,
+        max_usd,
+        trace,
+        json,
+    )
+
+
+def read_text(given: str | None, what: str) -> str:
+    """Take the Boss's words from the command line, else from a pipe, else from the terminal."""
+    if given is None and sys.stdin.isatty():
+        output.note(f"Type the {what}, and end it with Enter:")
+        given = sys.stdin.readline().strip()
+    elif given is None:
+        given = _piped_text().strip()
+    if not given.strip():
+        raise PlaycallError(f"the {what} is blank; give it as an argument or on stdin")
+    return given
+
+
+def _piped_text() -> str:
+    from playcall.files.text import MAX_BYTES, too_large
+
+    if len(raw := sys.stdin.buffer.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise too_large("stdin", MAX_BYTES)
+    try:
+        return io.TextIOWrapper(io.BytesIO(raw), detect_encoding(raw)).read()
+    except UnicodeDecodeError:
+        raise PlaycallError("stdin is not UTF-8 text") from None
+
+
+def _continue(
+    session: str,
+    act: "Act",
+    agents: AgentFlags,
+    reload: bool,
+    max_usd: float | None,
+    trace: Path | None,
+    as_json: bool,
+) -> int:
+    import trio
+
+    from playcall.cli.conduct import Conductor
+    from playcall.host import reopen_run
+
+    config = agents.load()
+    recasting = agents.recasting(config, reload=reload)
+    conductor = Conductor(
+        notices=config.notifications, max_usd=max_usd, trace=trace, as_json=as_json, session=session
+    )
+    return trio.run(
+        conductor.conduct,
+        lambda store, settings: reopen_run(store, session, settings, **recasting),
+        act,
+    )

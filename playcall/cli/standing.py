@@ -1,0 +1,100 @@
+"""Where a session stands, in words, and the commands that take it further."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from playcall.cli import output
+from playcall.cli.output import command_line
+from playcall.host import Plan, RateLimited, Report, SpendCapReached
+from playcall.machine.states import AskState
+from playcall.ports.values import PendingQuestion
+from playcall.ports.wire import Json
+
+
+def exit_code(report: Report) -> int:
+    codes = {"succeeded": output.OK, "waiting": output.WAITING}
+    return codes.get(report.status, output.FAILED)
+
+
+def describe(report: Report, plan: Plan, flags: Sequence[object] = ()) -> str:
+    """``flags`` go on the end of each command that is suggested."""
+    return "\n".join(_lines(report, plan, flags))
+
+
+def place(report: Report) -> str:
+    return " > ".join(f"{it.playbook_id}.{it.state_id}" for it in report.stack)
+
+
+def asking(question: PendingQuestion) -> str:
+    asker = question.asker.role_id or question.question_id
+    return f"? {asker} asks:\n{_indented(question.question)}"
+
+
+def _lines(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]:
+    match report.status:
+        case "succeeded" | "ended":
+            assert report.result is not None
+            mark, ending = ("✓", "Done.") if report.result.success else ("✗", "Ended in failure.")
+            yield f"{mark} {report.result.state_description or ending}"
+            yield from _output(report.result.output)
+        case "waiting":
+            for question in report.pending_questions:
+                yield asking(question)
+                yield from _how_to_reply(report, plan, question, flags)
+        case "failed" | "aborted" | "interrupted":
+            where = f" in {place(report)}" if report.stack else ""
+            why = f": {report.error.message}" if report.error else "."
+            yield f"✗ {'Stopped' if _limited(report) else report.status.capitalize()}{where}{why}"
+            yield from _how_to_resume(report, plan, flags)
+        case status:
+            yield f"The session is {status}."
+
+
+def _how_to_reply(
+    report: Report, plan: Plan, question: PendingQuestion, flags: Sequence[object]
+) -> Iterator[str]:
+    if len(report.pending_questions) > 1:
+        flags = ("--question", question.question_id, *flags)
+    state = plan.entries[report.stack[-1].playbook_id].playbook.working.get(question.question_id)
+    choices = list(state.outcomes) if isinstance(state, AskState) else []
+    yield "Answer with one of:" if len(choices) > 1 else "Answer with:"
+    for answer in choices if len(choices) > 1 else ["YOUR ANSWER"]:
+        yield f"  {command_line('reply', report.session_id, answer, *flags)}"
+
+
+def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]:
+    if report.repeats:
+        cut_short = ", ".join(report.repeats)
+        yield f"{cut_short} may have had effects. Look at {plan.cwd}, then run it again with:"
+        flags = ("--retry", *flags)
+    elif report.error and report.error.name == SpendCapReached.__name__:
+        yield "Continue under a higher cap, such as:"
+        flags = ("--max-usd", max(1, round(2 * report.spend.usd)), *flags)
+    elif report.status == "failed" and plan.players and not _limited(report):
+        yield "Try that step again (add --reload if you have changed the config):"
+    else:
+        yield "Continue with:"
+    yield f"  {command_line('resume', report.session_id, *flags)}"
+
+
+def _limited(report: Report) -> bool:
+    limits = SpendCapReached.__name__, RateLimited.__name__
+    return report.error is not None and report.error.name in limits
+
+
+def _output(value: Json) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, member in value.items():
+            text = _text(member)
+            yield f"{key}:\n{_indented(text)}" if "\n" in text else f"{key}: {text}"
+    elif value is not None:
+        yield _text(value)
+
+
+def _text(value: Json) -> str:
+    return value.rstrip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _indented(text: str) -> str:
+    """The bar keeps an agent's words from passing for ours, such as a command to paste."""
+    return "\n".join(f"  │ {line}" for line in output.plain(text).strip().split("\n"))
