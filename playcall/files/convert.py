@@ -246,6 +246,8 @@ def _mismatch(value: object, literals: list[Any], shapes: list[str]) -> Fault:
         hint = "put it in quotes"
     elif isinstance(value, list | dict) and list(filter(None, shapes)) == ["text"]:
         hint = "text that starts with a bracket or holds ': ' needs quotes"
+    elif isinstance(value, str) and value.isdecimal() and "number" in " ".join(shapes):
+        hint = "remove the quotes"
     elif isinstance(value, str) and "a list" in shapes:
         hint = "put it in [brackets]"
     choices = " or ".join(filter(None, (", ".join(others), last)))

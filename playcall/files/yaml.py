@@ -172,11 +172,18 @@ def _syntax_fault(error: Exception, text: str, name: str) -> Fault:
     if error.context_mark is not None and error.context_mark.line + 1 != line:
         context += f" from line {error.context_mark.line + 1}"
     message = "is not valid YAML: " + ", ".join(filter(None, (context, error.problem)))
-    source = "".join(re.split(r"\r\n?|\n", text)[line - 1 : line])
+    lines = re.split(r"\r\n?|\n", text)[:line]
+    # The scanner takes a no-break space for a letter, and only stumbles a line later.
+    for number, source in enumerate(lines, 1):
+        if number >= line - 1 and re.match(r"[ -]*+(?:[\w.-]++:)?\xa0", source):
+            return Fault((), "has a no-break space", "type a plain space for it", name, number)
+    source = "".join(lines[line - 1 :])
     return Fault((), message, _syntax_hint(error.problem, source), name, line)
 
 
 def _syntax_hint(problem: str, source: str) -> str | None:
+    if source.startswith("```"):
+        return "remove the Markdown fence"
     if "'\\t'" in problem or re.match(r" *\t", source):
         return "YAML takes spaces here, not a tab"
     if re.search(r"[:-] +\{\{", source):

@@ -24,6 +24,8 @@ from playcall.machine.states import (
 )
 
 _LABEL_WIDTH = 48
+# Symbols, an underscore at the edge of a word, and `direction TB`, which acts even in quotes.
+_MARKUP = re.compile(r"[^\w ,.?/=-]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) ")
 
 
 class Edge(NamedTuple):
@@ -126,6 +128,4 @@ def _escape(text: str) -> str:
     text = " ".join(text.split())
     if len(text) > _LABEL_WIDTH:
         text = text[: _LABEL_WIDTH - 3] + "..."
-    return re.sub(
-        r"[^\w ,.?/=-]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"#{ord(match[0])};", text
-    )
+    return _MARKUP.sub(lambda match: f"#{ord(match[0])};", text)

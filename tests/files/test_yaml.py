@@ -94,6 +94,8 @@ def test_an_alias_is_a_copy():
         ("a: 1\n---\nb: 2", 3, "second document"),
         ("a: {b: Hello, world}", 1, "'world' is a key with no value"),
         ("a: {when: b['c'], to: d}", 1, "holds a comma or a bracket"),
+        ("a:\xa01\nb: 2", 1, "no-break space"),
+        ("```yaml\na: 1\n```", 1, "Markdown fence"),
         ("a: .nan", 1, "not a value that JSON can hold"),
         ("a: " + "9" * 5000, 1, "not a value that JSON can hold"),
         ('a: "\\ud83c"', 1, "not a value that JSON can hold"),

@@ -63,6 +63,7 @@ MISTAKES = [
     ("attempts: 2", "attempts: 0", "restart", "from 1 to 100"),
     ("attempts: 2, ", "", "restart", "attempts: is missing"),
     ("backoff: 0.5", "backoff: -1", "restart", "0 seconds or more"),
+    ("max_visits: 5", "max_visits: '5'", "max_visits", "remove the quotes"),
     ("max_visits: 5", "max_visits: 0", "max_visits", "1 or more"),
     ("max_visits: 5", "max_visits: 2.5", "max_visits", "whole number"),
     ("max_visits: 5", "maxVisits: 5", "maxVisits", "did you mean 'max_visits'?"),

@@ -35,7 +35,7 @@ def test_a_parallel_state_is_drawn_around_its_branches():
 
 
 def test_text_in_a_drawing_stays_text():
-    odd = '"] --> x|<b>`_a_` %% #35; é'
+    odd = '"] --> x|<b>`_a_` %% #35; é direction TB'
     states = {
         odd: {"ask": f"{odd}\nmore", "on_error": "failed", "outcomes": {odd: {"next": "end"}}},
         "end": {"final": "success"},
@@ -53,4 +53,5 @@ def test_text_in_a_drawing_stays_text():
     ]
     label = re.search(r'-->\|"(.*)"\|', drawing)[1]
     assert not set("<>`%|_").intersection(label)
+    assert "direction TB" not in drawing
     assert html.unescape(label.replace("#", "&#")) == odd

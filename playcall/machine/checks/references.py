@@ -47,6 +47,7 @@ class References:
             if isinstance(state, PassingState) and state.on_error not in (None, FAILED):
                 self._fields[LAST_ERROR] = None
         if not doubtful.isdisjoint(draft.states):
+            # What was dropped names a state, so it may have been a script or an `on_error`.
             self._doubtful |= {EXIT_STATUS, LAST_ERROR}
 
     def check(self) -> Iterator[Fault]:
