@@ -61,6 +61,14 @@ MIGRATIONS = [
 ]
 SCHEMA_VERSION = len(MIGRATIONS)
 
+# A checkpoint's events are a few KB, which fill large pages with less waste and fewer writes.
+_SETTINGS = """
+    PRAGMA synchronous = FULL;
+    PRAGMA page_size = 16384;
+    PRAGMA wal_autocheckpoint = 256;
+    PRAGMA temp_store = MEMORY;
+"""
+
 _DAMAGED = "the file is damaged; restore it from a backup, or move it aside to start afresh"
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "another program has kept it locked for too long",
@@ -94,8 +102,7 @@ def connect(path: Path) -> sqlite3.Connection:
         version = _version(db)
         if not version:
             path.chmod(0o600)  # SQLite gives the same mode to the -wal and -shm files.
-        db.execute("PRAGMA synchronous = FULL")
-        db.execute("PRAGMA temp_store = MEMORY")
+        db.executescript(_SETTINGS)
         _enter_wal_mode(db)
         if version < SCHEMA_VERSION:
             _migrate(db)

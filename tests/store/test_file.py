@@ -84,7 +84,7 @@ async def test_a_database_that_is_not_for_us_is_refused(path, script, cause):
     [
         (lambda data: b"some notes\n" * 100, "not a playcall store"),
         (lambda data: data[: len(data) // 2], "damaged"),
-        (lambda data: data[:4096] + b"\xa5" * (len(data) - 4096), "damaged"),
+        (lambda data: data[:16384] + b"\xa5" * (len(data) - 16384), "damaged"),
         (lambda data: data.replace(b'{"n": 1}', b'{"n": ?}'), "trace is damaged"),
     ],
     ids=["text", "cut short", "overwritten", "one event"],
@@ -109,9 +109,9 @@ def test_a_write_that_does_not_fit_fails_clearly_and_the_store_recovers(path):
         import resource
         limits = resource.getrlimit(resource.RLIMIT_FSIZE)
         await store.save(checkpoint("a", {"x": b"1"}, 1))
-        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, limits[1]))
         try:
-            await store.save(checkpoint("a", {"x": b"2", "big": bytes(500_000)}, 2))
+            await store.save(checkpoint("a", {"x": b"2", "big": bytes(900_000)}, 2))
         except StoreError as error:
             print(error)
         print(await store.load("a"))

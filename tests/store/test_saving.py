@@ -107,7 +107,7 @@ async def test_a_large_context_is_stored_once(path):
         await store.save(checkpoint("a", {"context": b"x" * 1_000_000}))
         for step in range(200):
             await store.save(checkpoint("a", {"step": b"%d" % step}, step))
-    assert sum(file.stat().st_size for file in path.parent.iterdir()) < 1_200_000
+    assert sum(file.stat().st_size for file in path.parent.iterdir()) < 1_500_000
 
 
 async def test_staged_records_commit_with_the_next_checkpoint_of_their_family(store):
