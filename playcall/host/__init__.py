@@ -20,6 +20,7 @@ from playcall.host.config import (
 from playcall.host.errors import LimitReached, RateLimited, Refused, RetryNeeded, SpendCapReached
 from playcall.host.launch import prepare
 from playcall.host.library import Source, builtin_ids, find_playbook, playbook_ids
+from playcall.host.meter import unpriceable
 from playcall.host.observer import AgentCall, Observer
 from playcall.host.opening import open_run, reopen_run
 from playcall.host.plan import Entry, Plan, Player
@@ -33,11 +34,14 @@ from playcall.host.sessions import (
     list_sessions,
 )
 from playcall.host.settings import Settings
+from playcall.host.shell import Chat, ChatTurn, Settlement, latest_chat, open_chat, reopen_chat
 from playcall.snapshot.sqlite import open_store
 
 __all__ = [
     "AgentCall",
     "CallRecord",
+    "Chat",
+    "ChatTurn",
     "Config",
     "Entry",
     "Explanation",
@@ -54,6 +58,7 @@ __all__ = [
     "RetryNeeded",
     "Run",
     "Settings",
+    "Settlement",
     "Source",
     "SpendCapReached",
     "Status",
@@ -63,12 +68,16 @@ __all__ = [
     "explain",
     "find_playbook",
     "find_session",
+    "latest_chat",
     "list_sessions",
     "load_config",
+    "open_chat",
     "open_run",
     "open_store",
     "parse_config",
     "playbook_ids",
     "prepare",
+    "reopen_chat",
     "reopen_run",
+    "unpriceable",
 ]

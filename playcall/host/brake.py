@@ -18,13 +18,14 @@ class Brake(Abort):
     run past the step that it has to be resumed at.
     """
 
-    __slots__ = ("_limit", "_outer", "_working")
+    __slots__ = ("_limit", "_outer", "_released", "_working")
 
     def __init__(self, outer: Abort | None = None) -> None:
         super().__init__()
         self._outer = outer or Abort()
         self._working: set[Hashable] = set()
         self._limit: LimitReached | None = None
+        self._released = trio.lowlevel.ParkingLot()
 
     @property
     def aborted(self) -> bool:
@@ -52,13 +53,15 @@ class Brake(Abort):
 
     def release(self, work: Hashable) -> None:
         self._working.discard(work)
+        if self._limit and not self._working:
+            self._released.unpark_all()
 
     async def stop_for(self, limit: LimitReached) -> NoReturn:
         """Abort once the other branches' work is over, and wait to be cancelled."""
         self._limit = self._limit or limit
         with timeout_paused():
             while self._working:
-                await trio.sleep(0.05)
+                await self._released.park()
             self.abort(self._limit)
             await trio.sleep_forever()
         raise self._limit

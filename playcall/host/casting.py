@@ -111,7 +111,7 @@ class Casting:
             return Player(agent, self._config.players[agent])
         # The config's player of this name is another agent, which another role may still use.
         player_id = f"{role}.flag" if role in self._config.players else role
-        return agent and Player(player_id, agent)
+        return Player(player_id, agent) if agent else None
 
     def _configured(self, at: KeyPath, written: str | Binding) -> Player | None:
         binding = Binding(player=written) if isinstance(written, str) else written

@@ -112,7 +112,7 @@ class Crew:
                 await trio.sleep(wait)
         when = f"in {_duration(reply.retry_after)}" if reply.retry_after else "later"
         limited = f"{player.id} hit a rate or usage limit ({reply.error}); resume {when}"
-        await self.brake.stop_for(RateLimited(limited))
+        return await self.brake.stop_for(RateLimited(limited))
 
     async def _make(self, call: AgentCall, agent: Agent, tools: bool, resume: str | None) -> Reply:
         watch = _Watch(self, call)

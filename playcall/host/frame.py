@@ -39,7 +39,9 @@ class Frame:
         self.identity = identity
         self.entry = crew.plan.entries[identity.playbook_id]
         self.child: Frame | None = None
+        self.dismissed = False
         self._crew = crew
+        self._restored_finished = False
         self._path = (*callers, identity.playbook_id)
         self._exit = contextlib.AsyncExitStack()
         self._last: tuple[RunResult, View] | None = None
@@ -62,6 +64,7 @@ class Frame:
             run_script=wiring.run_script,
         )
         frame.session = await frame._exit.enter_async_context(opening)
+        frame._restored_finished = frame.result.outcome == "terminal"
         if (child_id := frame._child_id()) and (child := await crew.records.identity_of(child_id)):
             frame.child = await cls.open(crew, child, frame._path)
         elif frame.suspended:
@@ -112,10 +115,12 @@ class Frame:
         if not self.suspended:
             await act(self)
             return
-        assert self.child is not None
-        await self.child.at_floor(act)
-        if self.child.result.outcome == "terminal":
-            await self._hand_back(await self._collect(self.child))
+        child = self.child
+        assert child is not None
+        if not child.dismissed:
+            await child.at_floor(act)
+        if child.dismissed or child.result.outcome == "terminal":
+            await self._hand_back(await self._collect(child))
 
     async def go_on(self, text: str) -> None:
         """Do what is left to do, if anything. ``text`` is the task, should it not have begun."""
@@ -140,22 +145,18 @@ class Frame:
                 raise
             return Receipt("rejected", ErrorInfo.of(failure).message)
 
-    async def dismiss_child(self) -> None:
-        """End the child that this frame waits for, which fails the call."""
-        child = self.child
-        assert child is not None
-        await child.close(park=False)
-        await self._say(f"/{child.entry.command} stopped; returning to /{self.entry.command}")
-        who = child.identity
-        error = ErrorInfo("Aborted", f"the Boss dismissed {who.playbook_id}")
-        await self._hand_back(
-            PlaybookResult("aborted", who.playbook_id, who.session_id, error=error)
-        )
+    async def dismiss(self) -> None:
+        """As an act on the floor, end a child, whose caller then gets an ``aborted`` result."""
+        self.dismissed = True
+        await self.close(park=False)
 
     async def close(self, *, park: bool) -> None:
         """Leave the stack from the leaf up: for a later process, or else for good."""
         if self._last is not None:
             return
+        if self._restored_finished and not park:
+            # A trace ends with one disposal, which an earlier process may have written.
+            park = await self._crew.records.was_disposed(self.identity.session_id)
         child, live = self.child, self.stack()
         self._last = self.result, self.view
         async with self._exit:
@@ -193,7 +194,12 @@ class Frame:
 
     async def _collect(self, child: "Frame") -> PlaybookResult:
         await child.close(park=False)
-        await self._say(f"/{child.entry.command} returned to /{self.entry.command}")
+        how = "stopped; returning" if child.dismissed else "returned"
+        await self._say(f"/{child.entry.command} {how} to /{self.entry.command}")
+        if child.dismissed:
+            who = child.identity
+            error = ErrorInfo("Aborted", f"the Boss dismissed {who.playbook_id}")
+            return PlaybookResult("aborted", who.playbook_id, who.session_id, error=error)
         return PlaybookResult.of(child.identity, child.result)
 
     async def _hand_back(self, result: PlaybookResult) -> None:

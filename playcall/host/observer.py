@@ -54,5 +54,8 @@ class Observer:
     async def call_finished(self, call: AgentCall, reply: Reply, spend: Spend) -> None:
         """The call is over. This comes after an abort too, so it must not block for long."""
 
+    async def script_started(self, request: ScriptRequest) -> None:
+        """A script is about to run."""
+
     async def script_finished(self, request: ScriptRequest, result: ScriptResult) -> None:
         """A script exited. ``result.output`` is the tail of what it printed."""

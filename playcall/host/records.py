@@ -80,6 +80,11 @@ class Records:
         except UnknownSession:
             return None
 
+    async def was_disposed(self, session_id: str) -> bool:
+        assert self.store is not None
+        events = await self.store.trace(session_id)
+        return bool(events) and events[-1]["type"] == "session.disposed"
+
     async def _commit(self, checkpoint: Checkpoint | None) -> None:
         assert self.store is not None
         records, self._unsaved = self._unsaved, {}

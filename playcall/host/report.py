@@ -67,7 +67,7 @@ class Report:
     """Why the work stopped, at whatever depth."""
     repeats: tuple[str, ...] = ()
     """Interrupted steps, as ``playbook.state``, that only ``resume(retry=True)`` runs again."""
-    spend: Spend = Spend()
+    spend: Spend = attrs.Factory(Spend)
 
     def to_json(self) -> JsonObject:
         """The root's run result, with the other attributes beside it."""

@@ -161,7 +161,7 @@ class Run:
         self.crew.records.put(f"root/{self._roots:09}", root_id)
         await self.go_on()
 
-    def check_resumable(self, *, retry: bool) -> None:
+    def check_resumable(self, *, retry: bool, how: str = "resume with --retry") -> None:
         report = self.standing()
         if report.status in ("idle", "stopped"):
             raise Refused(
@@ -170,7 +170,7 @@ class Run:
         if report.repeats and not retry:
             raise RetryNeeded(
                 f"{', '.join(report.repeats)} was cut short by a crash, and may have had effects; "
-                f"look at {self.plan.cwd}, then resume with --retry to run it again"
+                f"look at {self.plan.cwd}, then {how} to run it again"
             )
 
     async def go_on(self) -> None:

@@ -21,6 +21,8 @@ def report_on(root: Frame, session_id: str, spend: Spend) -> Report:
     status: Status
     if root.result.outcome == "terminal":
         status = "succeeded" if root.result.success else "ended"
+    elif floor.dismissed:
+        status = "interrupted"
     elif floor.view.pending_questions:
         status = "waiting"
     elif errors and not repeats:
@@ -32,7 +34,7 @@ def report_on(root: Frame, session_id: str, spend: Spend) -> Report:
         status=status,
         result=root.result,
         stack=tuple(frame.place for frame in stack),
-        pending_questions=floor.view.pending_questions,
+        pending_questions=floor.view.pending_questions if status == "waiting" else (),
         error=errors[-1] if errors else None,
         repeats=repeats,
         spend=spend,

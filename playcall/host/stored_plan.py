@@ -70,4 +70,11 @@ def get_plan(records: Records, playbooks: Iterable[Playbook] = ()) -> Plan:
             **attrs.asdict(entry, recurse=False),
         )
     cwd = Path(os.fsdecode(unquote_to_bytes(stored.cwd.removeprefix("file://"))))
-    return Plan(**attrs.asdict(stored, recurse=False) | {"entries": entries, "cwd": cwd})
+    return Plan(
+        root=stored.root,
+        entries=entries,
+        unavailable=stored.unavailable,
+        captain=stored.captain,
+        cwd=cwd,
+        rates=stored.rates,
+    )

@@ -70,6 +70,7 @@ class Wiring(Ports):
         work = self._identity.session_id, request.state_id
         self._crew.brake.hold(work)
         try:
+            await self._crew.observer.script_started(request)
             result = await self._crew.settings.run_script(request)
             await self._crew.observer.script_finished(request, result)
         except BaseException:

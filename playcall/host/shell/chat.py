@@ -1,0 +1,171 @@
+"""A chat: one turn is at most one decision, one action and one reply."""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Literal, TypeAlias
+
+import attrs
+
+from playcall.agents.spec import AgentSpec
+from playcall.host.config import Config, StrPath
+from playcall.host.errors import Refused
+from playcall.host.opening import open_run, reopen_run
+from playcall.host.plan import Plan
+from playcall.host.report import Listing, Report
+from playcall.host.run import Run
+from playcall.host.sessions import CHAT, list_sessions
+from playcall.host.settings import Settings
+from playcall.host.shell import briefing
+from playcall.host.shell.captain import Captain, NoAnswer
+from playcall.host.shell.decision import CONTROLS, Decision, Malformed, parse_command, read_decision
+from playcall.host.shell.moves import Settlement, live_root, settle
+from playcall.ports.ports import Checkpoint
+from playcall.ports.values import Identity
+from playcall.ports.wire import JsonObject, checked_text, to_json
+from playcall.snapshot.sqlite import SqliteStore
+from playcall.supervision.abort import Abort
+
+MODE_TOPIC = "playbook.captain.fsm.state"
+
+Mode: TypeAlias = Literal["chat", "engaged.driving", "engaged.parked"]
+
+
+@attrs.frozen
+class ChatTurn:
+    reply: str
+    """To be shown once, after the turn's status lines. Blank input gets an empty one."""
+    status: Literal["ok", "rejected", "failed", "aborted"]
+    report: Report
+    """Where the latest playbook stands; ``idle`` before the first."""
+    action: str | None = None
+    settlement: Settlement | None = None
+
+
+class Chat:
+    """Made by `open_chat` or `reopen_chat`. An abort or a failure ends a turn, never the chat."""
+
+    def __init__(self, run: Run) -> None:
+        if run.plan.root is not None:
+            raise Refused(f"session {run.session_id} is a run of {run.plan.root}, not a chat")
+        self.run = run
+        """The session underneath, for its ``session_id``, ``plan``, ``report`` and ``calls``."""
+        self.mode: Mode = self._resting_mode()
+        self._captain = Captain(run.crew)
+
+    @property
+    def commands(self) -> dict[str, str]:
+        """Each slash command, without its slash, and what it is for."""
+        entries = self.run.plan.entries.values()
+        return CONTROLS | {entry.command: entry.playbook.description or "" for entry in entries}
+
+    @property
+    def journal(self) -> Sequence[JsonObject]:
+        """All that was said and done, as ``{seq, turnId, kind, payload}``."""
+        return self._captain.journal
+
+    async def say(self, text: str, *, abort: Abort | None = None) -> ChatTurn:
+        """Take one turn of the Boss: a slash command, or words for the Captain to act on."""
+        if not checked_text(text, "the Boss's text").strip():
+            return ChatTurn("", "ok", self.run.report)
+        root = live_root(self.run) if self.run.report.status != "running" else None
+        stack = [frame.identity.playbook_id for frame in root.stack()] if root else []
+        leaf = root.floor().identity.playbook_id if root else None
+        return await self._turn(text, parse_command(text, self.run.plan, stack, leaf), abort)
+
+    async def give_up(self) -> ChatTurn:
+        """Stop all that is running, with no model call. This is what ``/stop`` does."""
+        return await self._turn("/stop", Decision("stop"), None)
+
+    async def _turn(self, text: str, decision: Decision | None, abort: Abort | None) -> ChatTurn:
+        run, captain = self.run, self._captain
+        async with run.turn(abort, text, spending=decision != Decision("stop")):
+            captain.begin_turn(text)
+            await run.crew.records.save(Checkpoint(Identity(run.session_id, CHAT), "ready", {}, ()))
+            try:
+                turn = await self._answer(text, decision)
+            except NoAnswer as failure:
+                reply = f"Nothing was done: {failure}. Try again, or use a slash command."
+                turn = ChatTurn(reply, "failed", run.report)
+            captain.note("reply", {"text": turn.reply})
+        status = "aborted" if abort and abort.aborted else turn.status
+        return attrs.evolve(turn, status=status, report=run.report)
+
+    async def _answer(self, text: str, decision: Decision | None) -> ChatTurn:
+        run, captain = self.run, self._captain
+        floor = briefing.describe_floor(root) if (root := live_root(run)) else None
+        decision = decision or await self._decide(text, floor)
+        if decision.action == "respond":
+            prompt = briefing.response_prompt(text, run.plan, floor)
+            return ChatTurn(decision.text or await captain.ask(prompt), "ok", run.report, "respond")
+
+        captain.note("handoff" if decision.input else "action", to_json(decision))
+        try:
+            await self._enter("engaged.driving", decision)
+            settlement = await settle(run, decision)
+        finally:
+            self.mode = self._resting_mode()
+        await self._announce("engaged.driving", decision)
+        captain.note("outcome", to_json(settlement))
+        reply = str(settlement)
+        if decision.action != "stop":
+            with contextlib.suppress(NoAnswer):
+                reply = await captain.ask(briefing.closing_prompt(settlement))
+        return ChatTurn(reply, settlement.status, run.report, decision.action, settlement)
+
+    async def _decide(self, text: str, floor: JsonObject | None) -> Decision:
+        plan = self.run.plan
+        prompt = briefing.decision_prompt(text, plan, floor)
+        try:
+            return read_decision(await self._captain.ask(prompt), text, plan)
+        except Malformed as error:
+            prompt += f"\nYour last answer was refused: {error}. Answer again."
+        try:
+            return read_decision(await self._captain.ask(prompt), text, plan)
+        except Malformed as error:
+            raise NoAnswer(f"the Captain twice gave no usable decision ({error})") from None
+
+    def _resting_mode(self) -> Mode:
+        return "engaged.parked" if live_root(self.run) else "chat"
+
+    async def _enter(self, mode: Mode, decision: Decision) -> None:
+        before, self.mode = self.mode, mode
+        await self._announce(before, decision)
+
+    async def _announce(self, before: Mode, decision: Decision) -> None:
+        ledger = {name: {"adapter": it.adapter} for name, it in self.run.plan.players.items()}
+        change = {"from": before, "to": self.mode, "event": decision.action, "ledger": ledger}
+        await self.run.crew.observer.telemetry(MODE_TOPIC, change)
+
+
+@contextlib.asynccontextmanager
+async def open_chat(
+    plan: Plan, settings: Settings | None = None, *, store: SqliteStore | None = None
+) -> AsyncIterator[Chat]:
+    """Open a new chat on the plan of ``prepare(None, config)``. Its first turn stores it."""
+    async with open_run(plan, settings, store=store) as run:
+        yield Chat(run)
+
+
+@contextlib.asynccontextmanager
+async def reopen_chat(
+    store: SqliteStore,
+    session_id: str,
+    settings: Settings | None = None,
+    *,
+    config: Config | None = None,
+    players: Mapping[str, str | AgentSpec] | None = None,
+    captain: str | AgentSpec | None = None,
+) -> AsyncIterator[Chat]:
+    """Take over a stored chat, as `reopen_run` does a run."""
+    async with reopen_run(
+        store, session_id, settings, config=config, players=players, captain=captain
+    ) as run:
+        yield Chat(run)
+
+
+async def latest_chat(store: SqliteStore, cwd: StrPath = ".") -> Listing | None:
+    """The last chat used in ``cwd``, or else anywhere: tell the Boss if its ``cwd`` differs."""
+    for folder in (cwd, None):
+        if found := await list_sessions(store, limit=1, cwd=folder, chats=True):
+            return found[0]
+    return None

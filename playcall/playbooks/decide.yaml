@@ -1,0 +1,143 @@
+schema: 1
+id: decide
+description: Settle a design question from two independent proposals, and commit the decision.
+roles: [coder, reviewer]
+input: callerTopic
+adjudicate: marker
+context:
+  lastError: {name: WorkflowError, message: The review did not approve the decision.}
+visible: [callerTopic, commits]
+jumps: [independentProposals]
+start: checkRepository
+
+states:
+  checkRepository:
+    description: Checking that this is a Git repository
+    run: git rev-parse --git-dir
+    idempotent: true
+    next: independentProposals
+
+  independentProposals:
+    description: Getting two independent proposals
+    parallel:
+      askCoderProposal:
+        role: coder
+        description: Proposing a design
+        prompt: &propose |
+          Propose a design for the topic below. Another engineer is doing the same, and neither of
+          you sees the other's work. Read the project's own specs and code first. Edit nothing.
+
+          Give your recommendation, the alternatives that you weighed, and what it would cost.
+
+          Topic:
+          {{ callerTopic }}
+        idempotent: true
+        outcomes:
+          proposed: {description: The reply is a proposal., verbatim: [coderProposal]}
+      askReviewerProposal:
+        role: reviewer
+        description: Proposing a design
+        prompt: *propose
+        idempotent: true
+        outcomes:
+          proposed: {description: The reply is a proposal., verbatim: [reviewerProposal]}
+    next: noteBase
+
+  noteBase:
+    description: Noting the commit that the work starts from
+    # In a repository with no commit yet, the base is empty.
+    run: &head |
+      git rev-parse --git-dir >/dev/null || exit
+      printf %s "$(git rev-parse --quiet --verify HEAD 2>/dev/null)"
+    capture: baseCommit
+    idempotent: true
+    next: commitCoderProposal
+
+  commitCoderProposal:
+    role: coder
+    description: Committing the proposal as a decision
+    prompt: |
+      You are the coder. Write your proposal below into the project's specs or decision records,
+      in the form that the project uses, or else as a new file under docs/decisions/. Change no
+      code. Commit it as a new commit: never amend, rebase or push, and leave uncommitted changes
+      that are not yours as they are. If you have written it already, just commit it.
+
+      Finish with a short report for the reviewer, with any answer that the Boss gave you.
+
+      Your model, if the project credits it in commits: {{ identity.coder }}
+
+      Topic:
+      {{ callerTopic }}
+
+      Your proposal:
+      {{ coderProposal }}
+    outcomes:
+      committed:
+        description: The decision is committed.
+        verbatim: [coderOutput]
+        next: noteLatestCommit
+
+  noteLatestCommit:
+    description: Asking Git for the latest commit
+    run: *head
+    capture: latestCommit
+    idempotent: true
+    next:
+      - {when: latestCommit != baseCommit, to: listCommits}
+      - {when: visits.commitCoderProposal < 2, to: commitCoderProposal}
+      - {to: nothingCommitted}
+
+  listCommits:
+    description: Listing the new commits
+    run: git rev-list --reverse --oneline --no-abbrev-commit "$LATEST" ${BASE:+"^$BASE"}
+    env: {BASE: "{{ baseCommit }}", LATEST: "{{ latestCommit }}"}
+    capture: commits
+    idempotent: true
+    next: reviewCommit
+
+  reviewCommit:
+    description: Having the decision reviewed
+    call: review
+    text: |
+      Review the decision in these commits. Compare it with the reviewer's own proposal, and make
+      a finding of each point where that one is better in a way that matters. The fixes belong in
+      the decision, not in code.
+
+      Commits:
+      {{ commits }}
+      Topic:
+      {{ callerTopic }}
+
+      The coder's proposal:
+      {{ coderProposal }}
+
+      The reviewer's proposal:
+      {{ reviewerProposal }}
+
+      The coder's report:
+      {{ coderOutput }}
+    into: review
+    on_error: reportedReviewFailure
+    next:
+      - {when: review is mapping and review.noUnsettledFindings is true, to: done}
+      - {to: reportedReviewFailure}
+
+  done:
+    final: success
+    description: The decision is committed, and the review approved it.
+    output: "{{ review }}"
+
+  reportedReviewFailure:
+    final: failure
+    description: The decision is committed, but the review did not approve it.
+    output:
+      lastDecideCommit: "{{ latestCommit }}"
+      noUnsettledFindings: false
+      reviewStatus: error
+      error: "{{ lastError }}"
+      findings: "{{ review.findings }}"
+
+  nothingCommitted:
+    final: failure
+    description: The coder reported a commit twice, but Git shows none.
+    output: {noUnsettledFindings: false, coderProposal: "{{ coderProposal }}"}
