@@ -98,7 +98,7 @@ class Boundary:
         if self._is_cancellation(failure):
             distinct = None
         elif isinstance(failure, BaseExceptionGroup):
-            cancellation, rest = failure.split(self._is_cancellation)
+            cancellation, rest = failure.split(lambda leaf: self._is_cancellation(leaf))
             distinct = rest if cancellation else failure
         if distinct is None:
             return False

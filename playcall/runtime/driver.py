@@ -53,7 +53,7 @@ class Driver:
         try:
             with self._strand.shield:
                 if engine.late_error is not None:
-                    self._boundary.absorb(engine.late_error)
+                    self._boundary.errors.append(engine.late_error)
                     engine.late_error = None
                 self._result = await body(self, *args)
         except BaseException as failure:

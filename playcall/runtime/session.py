@@ -7,6 +7,7 @@ from typing import Literal, Self, TypeVar, final
 import trio
 
 from playcall.actors.agent import expect
+from playcall.machine.options import checked_options
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import pending_child, pending_questions
 from playcall.ports.errors import Aborted, SessionStateError
@@ -56,12 +57,11 @@ def open_session(
         ValueError: An option, the identity or the bindings do not fit the playbook.
         SnapshotError: The snapshot is damaged, or does not fit the playbook.
     """
-    resolved = playbook.resolve_options(options) if options else {}
     opening = Opening(
         playbook,
         ports,
         os.path.abspath(cwd),  # noqa: PTH100 (a tenth of the cost of pathlib)
-        {name: resolved[name] for name in options or ()},
+        checked_options(playbook, options) if options else {},
         None if snapshot is None else decode_snapshot(playbook, snapshot),
         identity,
         role_bindings,

@@ -10,7 +10,7 @@ from playcall.ports.ports import Checkpoint
 from playcall.ports.wire import JsonObject
 
 
-@attrs.define
+@attrs.define(slots=False)
 class MemoryStore:
     """Keeps every checkpoint. One made from the first few is what a crash would have left."""
 
