@@ -18,6 +18,7 @@ GRACE = 5.0
 
 
 @contextlib.asynccontextmanager
+@trio.lowlevel.enable_ki_protection
 async def open_process(
     argv: Sequence[str],
     *,
@@ -97,6 +98,7 @@ async def read_during(
             async for chunk in pipe:
                 take(chunk)
 
+    @trio.lowlevel.enable_ki_protection
     async def finish() -> None:
         await work()
         nursery.cancel_scope.cancel()

@@ -47,6 +47,7 @@ class Teardown:
     _dead: set[psutil.Process] = attrs.field(init=False, factory=set)
     _obstacle: Exception | None = attrs.field(init=False, default=None)
 
+    @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         """Do it, deaf to cancellation, and raise TeardownError if some may be left."""
         with trio.CancelScope(shield=True):

@@ -7,11 +7,13 @@ import textwrap
 from playcall.ports.results import ScriptRequest
 
 PRELUDE = """
-import os, sys, trio
+import os, signal, sys, trio
 from playcall.ports.errors import *
 from playcall.ports.results import ScriptRequest
 from playcall.supervision.process import *
 from playcall.supervision.script import run_script
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
 
 async def sh(command, **options):
     return await run_script(ScriptRequest("step", command, os.getcwd(), {}), **options)

@@ -233,14 +233,18 @@ def test_the_manuals_example_leaves_nothing(tmp_path):
 
 def test_ctrl_c_does_not_cut_a_teardown_short(tmp_path):
     program = """
-        command = "trap 'kill -INT $PPID' TERM; echo; while :; do sleep 0.01; done"
+        killpg = os.killpg
+
+        def interrupted_killpg(group, signum):
+            if signum:
+                signal.raise_signal(signal.SIGINT)
+            killpg(group, signum)
+
+        os.killpg = interrupted_killpg
         try:
-            async with open_process(["sh", "-c", command], cwd=".", env=os.environ, grace=2) as p:
-                await p.stdout.receive_some()
+            async with open_process(["sleep", "300"], cwd=".", env=os.environ) as process:
+                pass
         except KeyboardInterrupt:
-            print(p.returncode)
+            print(process.returncode)
     """
-    handler = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    *python, source = host_argv(program)
-    ran = subprocess.run([*python, handler + source], cwd=tmp_path, capture_output=True, check=True)
-    assert int(ran.stdout) == -signal.SIGKILL
+    assert int(run_host(program, tmp_path)) == -signal.SIGTERM
