@@ -10,7 +10,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from cyclopts import CycloptsError, UnknownCommandError
+from cyclopts import CycloptsError, UnknownCommandError, UnknownOptionError
 
 from playcall.cli import output
 from playcall.cli.app import build_app, unknown_command
@@ -27,7 +27,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _dispatch(words)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
+    except (BrokenPipeError, SystemExit) as error:
+        # Rich turns a closed pipe into an exit of its own.
+        if not any(isinstance(it, BrokenPipeError) for it in (error, error.__context__)):
+            raise
         return 128 + signal.SIGPIPE
     finally:
         _drop_what_cannot_be_written()
@@ -60,6 +63,8 @@ def _explain(error: Exception, *, as_json: bool) -> None:
     if isinstance(error, CycloptsError):
         unknown = error.unused_tokens if isinstance(error, UnknownCommandError) else None
         fault = unknown_command(unknown[0]) if unknown else str(error)
+        if isinstance(error, UnknownOptionError) and " " in error.token.value:
+            fault = "Put -- before text that begins with a hyphen."
         help_command = " ".join(["playcall", *(error.command_chain or ()), "--help"])
         name, message = "UsageError", f"{fault} See `{help_command}`."
     elif isinstance(error, OSError) and error.strerror:

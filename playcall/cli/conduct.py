@@ -78,11 +78,8 @@ class Conductor:
                 self._broke(run, error)
                 return signals.exit_code(output.FAILED)
             progress.turn_ended(report, aborted=signals.abort.aborted)
-            try:
+            with signals.parting():
                 self._print(report, run, time.monotonic() - progress.screen.started)
-            except OSError:
-                if signals.received is None:  # After a hang-up there is no terminal to print on.
-                    raise
             return signals.exit_code(standing.exit_code(report))
 
     @property

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from playcall.ports.errors import PlaycallError
 
 if TYPE_CHECKING:
-    from playcall.host.config import Config
+    from playcall.host import Config, Plan
 
 
 def _an_amount(kind: type, usd: float | None) -> None:
@@ -72,7 +72,17 @@ class AgentFlags(ConfigFlags):
 
     @property
     def players(self) -> dict[str, str]:
-        return pairs("--player", "ROLE=AGENT", self.player)
+        return _pairs("--player", "ROLE=AGENT", self.player)
+
+    def plan(
+        self, playbook: str | None, config: "Config", option: list[str] | None, cwd: Path
+    ) -> "Plan":
+        from playcall.host import prepare
+
+        options = _pairs("--option", "NAME=VALUE", option)
+        return prepare(
+            playbook, config, players=self.players, captain=self.captain, options=options, cwd=cwd
+        )
 
     def recasting(self, config: "Config", *, reload: bool) -> dict[str, Any]:
         """The keywords for reopening a session. It keeps each agent that no flag replaces."""
@@ -87,7 +97,7 @@ DEFAULT_CONFIG = ConfigFlags()
 DEFAULT_AGENTS = AgentFlags()
 
 
-def pairs(flag: str, shape: str, given: list[str] | None) -> dict[str, str]:
+def _pairs(flag: str, shape: str, given: list[str] | None) -> dict[str, str]:
     """Read a flag that is given once for each ``name=value``. The last for a name wins."""
     found = {}
     for word in given or ():

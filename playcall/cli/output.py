@@ -118,12 +118,8 @@ def console(*, stderr: bool = False) -> "Console":
     """A rich console that reads no markup. Put foreign text through `plain` first."""
     from rich.console import Console
 
-    class Raising(Console):
-        def on_broken_pipe(self) -> None:
-            raise BrokenPipeError
-
     file = cast(TextIO, _Forgiving()) if stderr else sys.stdout
-    return Raising(file=file, markup=False, emoji=False, highlight=False)
+    return Console(file=file, markup=False, emoji=False, highlight=False)
 
 
 def prepare_streams() -> None:

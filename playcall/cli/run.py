@@ -20,7 +20,6 @@ from playcall.cli.flags import (
     Reload,
     SessionId,
     TracePath,
-    pairs,
 )
 from playcall.ports.errors import PlaycallError
 
@@ -48,13 +47,10 @@ def run(
     import trio
 
     from playcall.cli.conduct import Conductor
-    from playcall.host import open_run, prepare
+    from playcall.host import open_run
 
     config = agents.load()
-    options = pairs("--option", "NAME=VALUE", option)
-    plan = prepare(
-        playbook, config, players=agents.players, captain=agents.captain, options=options, cwd=cwd
-    )
+    plan = agents.plan(playbook, config, option, cwd)
     task = read_text(text, "task") if plan.playbook.input else text or ""
     conductor = Conductor(notices=config.notifications, max_usd=max_usd, trace=trace, as_json=json)
     return trio.run(

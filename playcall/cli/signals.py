@@ -43,6 +43,15 @@ class Signals:
             finally:
                 abort.detach(scope)
 
+    @contextlib.contextmanager
+    def parting(self) -> Iterator[None]:
+        """Print the last words in this block: after a hang-up there is nowhere to print them."""
+        try:
+            yield
+        except OSError:
+            if self.received is None:
+                raise
+
     def handle(self, number: int, frame: FrameType | None = None) -> None:
         if self.received is None:
             self._since = time.monotonic()

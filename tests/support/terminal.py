@@ -1,6 +1,8 @@
 """A program in a real pseudo-terminal, and the screen that a person would see."""
 
 import contextlib
+import os
+from pathlib import Path
 
 import pexpect
 import pyte
@@ -53,11 +55,19 @@ class Terminal:
 
         return wait_until(showing, f"{texts} on the screen")
 
+    def wait_for_last_line(self, line):
+        wait_until(lambda: self.text.rpartition("\n")[2] == line, f"{line!r} as the last line")
+
     def type(self, keys):
         self.child.send(keys)
 
     def enter(self, line):
         self.child.send(f"{line}\r")
+
+    def hang_up(self):
+        """Close the window, as it were, and leave the program to notice."""
+        with Path(os.devnull).open() as nothing:
+            os.dup2(nothing.fileno(), self.child.child_fd)
 
     def exit_code(self):
         """Wait for the program's end. Afterwards ``text`` is what it left on the screen."""
