@@ -68,16 +68,16 @@ class Row:
 
 UNITS = {
     "cpu_us": "µs",
-    "per_second": "a second",
+    "per_second": "per second",
     "kb": "KiB",
-    "abort_s": "s",
-    "wall_s": "s",
-    "left": "of 3",
-    "calls": "calls",
+    "abort_s": "seconds",
+    "wall_s": "seconds",
+    "left": "out of 3",
+    "calls": "count",
 }
 
 _LIVE = Job("live", 10_000, trace="sink")
-_TRIALS = Job("trials", 4000)
+_TRIALS = Job("trials", 10_000)
 
 ROWS = (
     Row(

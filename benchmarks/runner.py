@@ -32,13 +32,15 @@ def run_rows(rows: Sequence[Row], scratch: Path) -> list[dict[str, Any]]:
     """Measure the rows, round by round, and return each with its samples."""
     taken: defaultdict[tuple[str, Job], list[dict[str, float]]] = defaultdict(list)
     for turn in range(max(row.repeats for row in rows)):
-        for row in rows:
+        for row in sorted(rows, key=lambda row: row.job.count):  # A fault then shows early.
             first = turn % len(row.sides)
             for side in row.sides[first:] + row.sides[:first]:
                 samples = taken[_key(side, row.job)]
                 if len(samples) == turn < row.repeats:
+                    started = time.monotonic()
                     samples.append(run_once(*_key(side, row.job), scratch))
-                    print(f"{row.name} {side}: {samples[-1][row.figure]:.4g}", file=sys.stderr)
+                    figure, took = samples[-1][row.figure], time.monotonic() - started
+                    print(f"{row.name}, {side}: {figure:.4g}, in {took:.0f} s", file=sys.stderr)
     return [
         {
             "name": row.name,
@@ -58,7 +60,7 @@ def _key(side: str, job: Job) -> tuple[str, Job]:
     if side == "langgraph" or (side in ("burr", "xstate") and job.workload == "live"):
         job = dataclasses.replace(job, trace="none")
     if side == "inspect":
-        job = dataclasses.replace(job, count=max(2, job.count // 10))
+        job = dataclasses.replace(job, count=max(2, job.count // 20))
     return side, job
 
 
@@ -89,6 +91,7 @@ def _run(command: list[Any], folder: Path) -> str:
         "NODE_PATH": str(PEERS / "node_modules"),
         "PATH": os.environ["PATH"],
         "PYTHONPATH": str(ROOT),
+        "TMPDIR": tempfile.gettempdir(),
     }
     try:
         done = subprocess.run(

@@ -20,6 +20,7 @@ COMMAND: str = _TEXTS["command"]
 
 ROUTES = {"ready": "reviewer", "stuck": "gave_up", "changes": "coder", "approved": "done"}
 EMISSIONS_PER_STEP = 10
+TRIALS_AT_ONCE = 32
 
 _READY = json.dumps({"guard": "ready"})
 _CHANGES = json.dumps({"guard": "changes", "findings": FINDINGS})
@@ -94,3 +95,8 @@ async def take_step(agents: Agents, role: str, state: Any) -> dict[str, Any]:
     prompt = PROMPTS[role].format(task=state["task"], findings=state["findings"])
     reply, token = await agents.play(role, prompt, state[role])
     return {role: token, **json.loads(await agents.judge(BRIEF + reply))}
+
+
+def trial_prompt(role: str, task: str) -> str:
+    """A trial of the harnesses is one call to the coder, and then one to the reviewer."""
+    return PROMPTS[role].format(task=task, findings="")

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from burr.core import ApplicationBuilder, Result, State, action, when
 from burr.core.graph import GraphBuilder
-from burr.core.persistence import SQLitePersister
+from burr.integrations.persisters.b_aiosqlite import AsyncSQLitePersister
 from burr.tracking import LocalTrackingClient
 
 from benchmarks.loops import AsyncioLoop
 from benchmarks.sides.base import DURABLE, Side, asyncio_shell
 from benchmarks.work import ROUTES, Agents, Job, expect, first_state, take_step
 
-# As an input of the actions, the agents would be checked at every step and logged by the tracker.
+# As an input of the actions, the agents would be written to the tracker's log at every step.
 _agents: ContextVar[Agents] = ContextVar("agents")
 
 
@@ -50,17 +50,17 @@ class Burr(Side):
 
     def __init__(self, job: Job, folder: Path) -> None:
         super().__init__(job, folder)
-        self._persister: SQLitePersister | None = None
+        self._persister: AsyncSQLitePersister | None = None
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         if not self.job.durable:
             yield
             return
-        # This blocks the event loop, but Burr's aiosqlite persister is slower.
-        with SQLitePersister(str(self.database)) as self._persister:
-            self._persister.connection.executescript(DURABLE)
-            self._persister.initialize()
+        # Sessions on this one connection share commits, so it beats the blocking persister.
+        async with AsyncSQLitePersister.from_values(str(self.database)) as self._persister:
+            await self._persister.connection.executescript(DURABLE)
+            await self._persister.initialize()
             yield
 
     async def run(self, agents: Agents) -> None:
@@ -71,7 +71,8 @@ class Burr(Side):
             builder = builder.with_tracker(LocalTrackingClient("loop", str(self.folder)))
         if self._persister:
             builder = builder.with_state_persister(self._persister)
-        _, _, state = await builder.build().arun(halt_before=["done", "gave_up"])
+        application = await builder.abuild()
+        _, _, state = await application.arun(halt_before=["done", "gave_up"])
         expect("the last verdict", state["guard"], "approved")
 
     async def shell(self, command: str) -> None:

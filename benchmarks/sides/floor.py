@@ -25,7 +25,7 @@ class Floor(Side):
 
     def __init__(self, job: Job, folder: Path) -> None:
         super().__init__(job, folder)
-        self._sink = Sink()
+        self.sink = Sink()
         self._log: _GroupCommit | None = None
 
     @contextlib.asynccontextmanager
@@ -40,7 +40,7 @@ class Floor(Side):
 
     async def run(self, agents: Agents) -> None:
         async with trio.open_nursery() as nursery:
-            session = _Session(agents, self._sink, self._log, nursery)
+            session = _Session(agents, self.sink, self._log, nursery)
             nursery.start_soon(session.play, "coder")
         expect("the last verdict", session.state["guard"], "approved")
 
@@ -48,7 +48,7 @@ class Floor(Side):
         await trio.run_process(command, shell=True)
 
     async def check(self, steps: int) -> None:
-        self._sink.check(self.job, steps)
+        self.sink.check(self.job, steps)
         if self.job.durable:
             expect("steps stored", self.count_stored("SELECT count(*) FROM steps"), steps)
 

@@ -56,7 +56,7 @@ class Playcall(Side):
 
     def __init__(self, job: Job, folder: Path) -> None:
         super().__init__(job, folder)
-        self._sink = Sink()
+        self.sink = Sink()
         self._store: SqliteStore | None = None
         self._file: BinaryIO | None = None
 
@@ -81,7 +81,7 @@ class Playcall(Side):
 
     async def check(self, steps: int) -> None:
         if self.job.trace == "sink":
-            self._sink.check(self.job, steps)
+            self.sink.check(self.job, steps)
         if self._file:
             _check_whole([json.loads(line) for line in self.trace_lines()], steps)
         if self._store:
@@ -92,7 +92,7 @@ class Playcall(Side):
     def _ports(self, agents: Agents) -> playcall.Ports:
         if self._file:
             return _Written(agents, self._file)
-        return _Heard(agents, self._sink) if self.job.trace == "sink" else _Team(agents)
+        return _Heard(agents, self.sink) if self.job.trace == "sink" else _Team(agents)
 
 
 def _check_whole(events: list[Any], steps: int) -> None:
