@@ -16,7 +16,7 @@ from playcall.machine.states import AgentState, CaptainState, ParallelState, Pla
 NO_CAPTAIN_FIX = "set `captain` in the config, or pass --captain AGENT"
 
 # A judge must be able to work without tools; these two would do their usual job instead.
-_CANNOT_STAND_IN = ("command", "scripted")
+_CANNOT_JUDGE = ("command", "scripted")
 
 
 class Casting:
@@ -28,11 +28,13 @@ class Casting:
         players: Mapping[str, str | AgentSpec],
         captain: str | AgentSpec | None,
         cwd: Path | None,
+        stand_in: AgentSpec | None = None,
     ) -> None:
         """Without a ``cwd`` to run in, agents are not checked for being installed."""
         self.faults: list[Fault] = []
         self._config = config
         self._cwd = cwd
+        self._stand_in = stand_in
         self._flags = {role: self._named(f"--player {role}", it) for role, it in players.items()}
         self._captain = config.captain
         if captain is not None:
@@ -55,6 +57,8 @@ class Casting:
                 player = self._flagged(role)
             elif role in block.roles or role in self._config.players:
                 player = self._configured((*at, role), block.roles.get(role, role))
+            elif self._stand_in:
+                player = Player(role, self._stand_in)
             elif (player := kept.get(role)) is None:
                 fix = f"pass --player {role}=AGENT, or add players.{role} to the config"
                 self.faults.append(Fault((), f"the role {role} has no player", fix))
@@ -70,15 +74,13 @@ class Casting:
         """Choose the Captain. It is checked only if it is sure to be called."""
         entries = list(entries)
         needs = ["a chat"] * chat + [need for it in entries for need in _needs(it.playbook)]
-        agents = [player.agent for entry in entries for player in entry.roles.values()]
         if chosen := self._captain or kept:
             if needs:
                 self._check_installed((CAPTAIN,), chosen)
             return chosen
-        for agent in agents:
-            if agent.adapter not in _CANNOT_STAND_IN:
-                return attrs.evolve(agent, instruction=None)
-        # While a role lacks its player, that player may yet stand in.
+        if chosen := default_captain(entries) or self._stand_in:
+            return chosen
+        # While a role lacks its player, that player may yet be the default.
         cast = all(len(entry.roles) == len(entry.playbook.roles) for entry in entries)
         if needs and cast and not self._captain_is_flag:
             self.faults.append(Fault((), f"{needs[0]} needs a Captain", NO_CAPTAIN_FIX))
@@ -137,6 +139,15 @@ class Casting:
 
     def _fault(self, at: KeyPath, message: str, hint: str | None = None) -> None:
         self.faults.append(self._config.document.locate(Fault(at, message, hint)))
+
+
+def default_captain(entries: Iterable[Entry]) -> AgentSpec | None:
+    """The agent of the first player that can judge, without that player's instruction."""
+    for entry in entries:
+        for player in entry.roles.values():
+            if player.agent.adapter not in _CANNOT_JUDGE:
+                return attrs.evolve(player.agent, instruction=None)
+    return None
 
 
 def _needs(playbook: Playbook) -> Iterator[str]:

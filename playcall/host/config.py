@@ -96,6 +96,12 @@ def parse_config(source: Document | Mapping[str, Json]) -> Config:
     data = {key: value for key, value in document.data.items() if key not in _IGNORED}
     faults = [*_expand_players(data), *_expand_captain(data), *_check_playbooks(data)]
     try:
+        # These are the only keys that are not in camelCase.
+        notices = Document(data.pop("notifications", None) or {})
+        data["notifications"] = notices.structure(Notifications)
+    except ValidationError as error:
+        faults += [fault.under("notifications") for fault in error.faults]
+    try:
         config = Document(data, document.places).structure(Config, keys="camel")
     except ValidationError as error:
         raise document.error([*faults, *error.faults]) from None

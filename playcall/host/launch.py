@@ -9,7 +9,7 @@ import attrs
 from playcall.agents.spec import AgentSpec
 from playcall.files import Fault, ValidationError
 from playcall.host import library
-from playcall.host.casting import Casting
+from playcall.host.casting import Casting, default_captain
 from playcall.host.config import Config, PlaybookBlock, StrPath
 from playcall.host.library import Source
 from playcall.host.options import apply_options, block_options
@@ -29,6 +29,7 @@ def prepare(
     options: Mapping[str, Json] | None = None,
     cwd: StrPath = ".",
     check_agents: bool = True,
+    stand_in: AgentSpec | None = None,
 ) -> Plan:
     """Resolve a playbook, all that it calls, and their agents. This starts no program.
 
@@ -39,18 +40,19 @@ def prepare(
         players: Agents by role, for each playbook that has the role. Text is a player's id or
             ``adapter[:model][@effort]``.
         captain: The Captain and judge. With none here or in the config, the first player that
-            can work without tools stands in.
+            can work without tools is taken.
         options: Values by name, or by ``playbook.name``. Text for an option whose default is
             not text is read as YAML.
         cwd: Where agents and scripts work.
         check_agents: Whether an agent that is not installed is a fault.
+        stand_in: Plays each role that has no player, and the Captain if there is none.
 
     Raises:
         ValidationError: With all the faults, each with its fix.
     """
     config = config or Config()
     folder = Path(os.path.realpath(cwd))
-    casting = Casting(config, players or {}, captain, folder if check_agents else None)
+    casting = Casting(config, players or {}, captain, folder if check_agents else None, stand_in)
     search = _Search(config, casting)
     casting.faults += _missing_folder(folder)
     root = None
@@ -97,7 +99,10 @@ def recast(
         block = config.playbooks.get(name, PlaybookBlock())
         entries[name] = attrs.evolve(entry, roles=casting.bind(entry.playbook, block, entry.roles))
     casting.check_flags(entries.values())
-    judge = casting.captain(entries.values(), chat=plan.root is None, kept=plan.captain)
+    # A Captain that was only a player's agent follows that player's new settings.
+    follows = plan.captain == default_captain(plan.entries.values())
+    kept = None if follows and default_captain(entries.values()) else plan.captain
+    judge = casting.captain(entries.values(), chat=plan.root is None, kept=kept)
     _refuse(casting.faults)
     return attrs.evolve(plan, entries=entries, captain=judge, rates={**plan.rates, **config.rates})
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import attrs
 
-from playcall.host.plan import Player
+from playcall.host.plan import Plan, Player
 from playcall.host.records import Records
 
 
@@ -29,6 +29,18 @@ class Ledger:
         if self._conversations.get(player.id) != conversation:
             self._conversations[player.id] = conversation
             self._records.put(f"player/{player.id}", conversation)
+
+    def hand_over(self, before: Plan, after: Plan, *, fresh: bool) -> list[str]:
+        """Say which roles lose their conversation in a change of plan; with ``fresh``, all do."""
+        roles = [
+            (role, self.token(player), after.entries[name].roles[role])
+            for name, entry in before.entries.items()
+            for role, player in entry.roles.items()
+        ]
+        for _, _, player in roles if fresh else ():
+            self.keep(player, None)
+        lost = [role for role, token, player in roles if token and token != self.token(player)]
+        return [f"The {role} goes on in another conversation." for role in dict.fromkeys(lost)]
 
 
 @attrs.frozen

@@ -54,6 +54,7 @@ async def reopen_run(
     config: Config | None = None,
     players: Mapping[str, str | AgentSpec] | None = None,
     captain: str | AgentSpec | None = None,
+    fresh: bool = False,
     playbooks: Iterable[Playbook] = (),
     check_agents: bool = True,
 ) -> AsyncIterator[Run]:
@@ -65,6 +66,7 @@ async def reopen_run(
     Args:
         config, players, captain: Agents to use from now on, as for `prepare`: for a key that was
             wrong, say. A role that they do not mention keeps its player.
+        fresh: Have each player begin a new conversation, for when an agent has lost its own.
         playbooks: Those that hold Python functions, and so could not be stored.
         check_agents: Whether a missing agent or directory is a fault. `Run.stop` needs neither.
 
@@ -82,7 +84,8 @@ async def reopen_run(
             put_plan(records, cast)
         if (await store.find(session_id)).summary.get("status") == "running":
             await end_leftovers(session_id)
-        run = Run(Crew(cast, records, settings or Settings()))
+        crew = Crew(cast, records, settings or Settings())
+        run = Run(crew, crew.ledger.hand_over(plan, cast, fresh=fresh))
         try:
             await run.restore()
             yield run

@@ -4,27 +4,22 @@ from collections.abc import Mapping
 
 import attrs
 
-from playcall.files import Converter, Fault, ValidationError, did_you_mean, parse_yaml
+from playcall.files import Fault, ValidationError, did_you_mean, near_match, parse_yaml
 from playcall.host.config import Config, PlaybookBlock
 from playcall.host.plan import Entry
+from playcall.machine.options import checked_options
 from playcall.machine.playbook import Playbook
 from playcall.ports.wire import Json, JsonObject, detach
-
-_CONVERTER = Converter()
 
 
 def block_options(
     playbook: Playbook, block: PlaybookBlock, config: Config, faults: list[Fault]
 ) -> JsonObject:
     """Return the block's options, and add to ``faults`` for each that the playbook cannot take."""
-    for name, value in block.options.items():
-        at = ("playbooks", playbook.id, name)
-        if name in playbook.options:
-            found = [fault.under(*at) for fault in _misfits(value, playbook.options[name])]
-        else:
-            hint = did_you_mean(name, [*playbook.options, "from", "command", "roles"])
-            found = [Fault(at, f"is not an option of {playbook.id}", hint)]
-        faults += map(config.document.locate, found)
+    for fault in _misfits(playbook, block.options):
+        if near := near_match(str(fault.path[0]), ("from", "command", "roles")):
+            fault = attrs.evolve(fault, hint=f"did you mean {near!r}?")
+        faults.append(config.document.locate(fault.under("playbooks", playbook.id)))
     return dict(block.options)
 
 
@@ -43,8 +38,11 @@ def apply_options(
             faults.append(Fault((), f"--option {key}: there is no such option", hint))
         for owner, name in takers:
             entry = entries[owner]
-            value = _read(detach(given, key), default := entry.playbook.options[name])
-            faults += [fault.under(f"--option {key}") for fault in _misfits(value, default)]
+            value = _read(detach(given, key), entry.playbook.options[name])
+            faults += [
+                attrs.evolve(fault, path=(f"--option {key}",))
+                for fault in _misfits(entry.playbook, {name: value})
+            ]
             entries[owner] = attrs.evolve(entry, options={**entry.options, name: value})
     return entries
 
@@ -58,12 +56,10 @@ def _read(value: Json, default: Json) -> Json:
         return value
 
 
-def _misfits(value: Json, default: Json) -> tuple[Fault, ...]:
-    """A value must be of its default's kind: ``rounds: three`` would fail an hour into a run."""
-    if default is None:
-        return ()
+def _misfits(playbook: Playbook, options: Mapping[str, Json]) -> list[Fault]:
+    """Return the faults, each with the path of just the option's name."""
     try:
-        _CONVERTER.structure(value, float if type(default) is int else type(default))
+        checked_options(playbook, options)
     except ValidationError as error:
-        return error.faults
-    return ()
+        return [attrs.evolve(fault, path=fault.path[1:]) for fault in error.faults]
+    return []

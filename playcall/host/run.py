@@ -2,7 +2,7 @@
 
 import contextlib
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 import attrs
 import trio
@@ -41,8 +41,9 @@ class Run:
     nothing ran; ``StoreError``; an error of your own observer; or your task's cancellation.
     """
 
-    def __init__(self, crew: Crew) -> None:
+    def __init__(self, crew: Crew, notices: Sequence[str] = ()) -> None:
         self.crew = crew
+        self._notices = notices
         self.root: Frame | None = None
         self.title = crew.records.get("title", str)
         self._engagement = crew.records.get("engagement", Engagement)
@@ -123,8 +124,9 @@ class Run:
         self.crew.brake = Brake(abort)
         self._summarise("running")
         try:
-            if caveat:
-                await self.crew.observer.status(caveat, None)
+            notices, self._notices = self._notices, ()
+            for notice in filter(None, (*notices, caveat)):
+                await self.crew.observer.status(notice, None)
             with owned_by(self.session_id):
                 yield
         finally:

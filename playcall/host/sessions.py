@@ -10,7 +10,7 @@ from playcall.host.config import StrPath
 from playcall.host.crew import Crew
 from playcall.host.plan import Plan
 from playcall.host.records import CONVERTER, Records
-from playcall.host.report import CallRecord, Listing, Report, Summary
+from playcall.host.report import CallRecord, Listing, Report, Status, Summary
 from playcall.host.run import Run
 from playcall.host.settings import Settings
 from playcall.host.stored_plan import get_plan
@@ -19,6 +19,8 @@ from playcall.snapshot.sqlite import SqliteStore, StoredSession
 
 CHAT = "@chat"
 """What the store has for a chat's playbook id."""
+
+_ENDINGS: dict[str, Status] = {"succeeded": "succeeded", "ended": "ended"}
 
 
 @attrs.frozen
@@ -90,7 +92,7 @@ def _listing(store: SqliteStore, stored: StoredSession) -> Listing:
     summary = CONVERTER.structure(stored.summary, Summary)
     status = summary.status
     if status == "running" and store.owner(stored.session_id) is None:
-        status = "interrupted"
+        status = _ENDINGS.get(stored.status, "interrupted")
     return Listing(
         session_id=stored.session_id,
         playbook_id=None if stored.playbook_id == CHAT else stored.playbook_id,

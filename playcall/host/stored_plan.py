@@ -1,5 +1,6 @@
 """A plan as records, so that a session outlives edits to its playbooks and its config."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,12 +10,14 @@ import attrs
 
 from playcall.agents.cost import Rate
 from playcall.agents.spec import AgentSpec
+from playcall.files import ValidationError
 from playcall.host.errors import Refused
 from playcall.host.library import import_playbook
 from playcall.host.plan import Entry, Plan, Player
 from playcall.host.records import Records
+from playcall.machine.load import to_data
 from playcall.machine.playbook import Playbook
-from playcall.ports.errors import NotJsonError, StoreError
+from playcall.ports.errors import StoreError
 from playcall.ports.wire import Json
 
 
@@ -47,10 +50,9 @@ def put_plan(records: Records, plan: Plan) -> None:
     cwd = plan.cwd.as_uri()
     records.put("plan", _Plan(plan.root, entries, plan.unavailable, plan.captain, cwd, plan.rates))
     for name, entry in plan.entries.items():
-        try:
-            records.put(f"playbook/{name}", entry.playbook)
-        except NotJsonError:
-            continue  # It holds Python functions, so it is imported or handed in again.
+        # One that holds Python functions is imported again, or else handed in.
+        with contextlib.suppress(ValidationError):
+            records.put(f"playbook/{name}", to_data(entry.playbook))
 
 
 def get_plan(records: Records, playbooks: Iterable[Playbook] = ()) -> Plan:
