@@ -6,7 +6,7 @@ import json
 import math
 import os
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -30,6 +30,9 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 class Child:
     def __init__(self, spec: AgentSpec, process: trio.Process) -> None:
+        self.overhear: Callable[[bytes], None] | None = None
+        """Sees stderr as it comes. A Failure that it raises ends the turn."""
+        self._overheard: Failure | None = None
         self._spec = spec
         self._process = process
         self._outbox, self._unsent = trio.open_memory_channel[bytes](math.inf)
@@ -53,11 +56,11 @@ class Child:
     async def read(self) -> bytes:
         """Return the next piece of stdout, or nothing at its end."""
         stdout = cast(trio.lowlevel.FdStream, self._process.stdout)
-        if not self._abandoned:
+        if not self._abandoned and not self._overheard:
             with trio.move_on_after(self._spec.idle_timeout) as self._reading:
                 return await stdout.receive_some()
-        if not self._abandoned:
-            raise self._silence()
+        if self._overheard or not self._abandoned:
+            raise self._overheard or self._silence()
         if not self._ended:
             self._ended = True
             with contextlib.suppress(BlockingIOError):
@@ -88,7 +91,7 @@ class Child:
     async def dismiss(self) -> None:
         """Let an agent that has answered save its conversation and exit, if it does so soon."""
         self.close_input()
-        with trio.move_on_after(2 * LINGER_SECONDS):
+        with trio.move_on_after(2 * LINGER_SECONDS), contextlib.suppress(Failure):
             while await self.read():
                 pass
             await self._process.wait()
@@ -121,6 +124,13 @@ class Child:
             # Half a word could be half a secret, which redaction would no longer recognise.
             self._tail = re.sub(rb"\A\S*", b"", self._tail[-_TAIL_BYTES:])
 
+    async def _serve(self, scope: trio.CancelScope) -> None:
+        with scope:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._feed_stdin)
+                nursery.start_soon(self._drain_stderr)
+                await self._watch_exit()
+
     async def _feed_stdin(self) -> None:
         assert self._process.stdin
         # An agent may answer without reading all of its prompt.
@@ -134,6 +144,12 @@ class Child:
         async for chunk in self._process.stderr:
             self._remember(chunk)
             self._reading.deadline = trio.current_time() + self._spec.idle_timeout
+            try:
+                if self.overhear:
+                    self.overhear(bytes(chunk))
+            except Failure as failure:
+                self._overheard = failure
+                self._reading.cancel()
         self._stderr_closed.set()
 
     async def _watch_exit(self) -> None:
@@ -150,22 +166,22 @@ async def open_child(
 ) -> AsyncIterator[Child]:
     """Run the agent's program for the length of the block. ``spec.env`` overrides ``env``."""
     variables = {**environment(spec), "PWD": os.path.abspath(cwd), **(env or {}), **spec.env}  # noqa: ASYNC240, PTH100
+    argv = [*program(spec), *arguments]
     error: BaseException | None = None
     try:
-        async with (
-            open_process(
-                [*program(spec), *arguments], cwd=cwd, env=variables, stdin=True, whole_tree=True
-            ) as process,
-            trio.open_nursery() as nursery,
-        ):
+        async with open_process(
+            argv, cwd=cwd, env=variables, stdin=True, whole_tree=True
+        ) as process:
             child = Child(spec, process)
-            for task in (child._feed_stdin, child._drain_stderr, child._watch_exit):
-                nursery.start_soon(task)
-            try:
-                yield child
-            except BaseException as raised:
-                error = raised  # Raised again below, where the nursery cannot put it in a group.
-            nursery.cancel_scope.cancel()
+            async with trio.open_nursery() as nursery:
+                # Shielded, so that the block can still talk to the agent as it is cancelled.
+                serving = trio.CancelScope(shield=True)
+                nursery.start_soon(child._serve, serving)
+                try:
+                    yield child
+                except BaseException as raised:
+                    error = raised  # Raised below, where the nursery cannot put it in a group.
+                serving.cancel()
     except SpawnError as refusal:
         raise Failure(why_missing(spec, cwd) or str(refusal)) from refusal
     if error:

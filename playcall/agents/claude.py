@@ -12,7 +12,6 @@ from playcall.agents.child import Child, open_child
 from playcall.agents.contract import Decision, Item, Turn, Usage
 from playcall.agents.cost import add_usage
 from playcall.agents.gate import PROTECTED, Gate
-from playcall.agents.git import COMMIT_VERBS
 from playcall.agents.retries import Retries, seconds_until
 from playcall.agents.shapes import get, number, objects, text
 from playcall.ports.wire import JsonObject
@@ -69,12 +68,12 @@ def _permissions(gate: Gate) -> list[str]:
         ask += events.EDIT_TOOLS
     if not gate.may_run:
         ask += events.SHELL_TOOLS
-    if gate.permissions.network_access in ("ask", "deny"):
+    if not gate.may_search:
         ask += events.WEB_TOOLS
     if gate.progress.turn.ask_always:
         ask.append("mcp__*")
     # Claude Code parses the shell itself, and holds each part of a line to these rules.
-    allow = [f"Bash(git {verb}:*)" for verb in COMMIT_VERBS[:2] if gate.may_edit and gate.may_run]
+    allow = ["Bash(git add:*)", "Bash(git commit:*)"] if gate.may_edit and gate.may_run else []
     return [
         f"--permission-mode={'acceptEdits' if gate.may_edit else 'default'}",
         f"--settings={json.dumps({'permissions': {'allow': allow, 'ask': ask}})}",

@@ -1,6 +1,9 @@
 """Codex, through the JSON-RPC protocol of ``codex app-server``."""
 
+import contextlib
 import importlib.metadata
+
+import trio
 
 from playcall.agents import codex_events as events
 from playcall.agents import codex_settings as settings
@@ -20,10 +23,15 @@ class Codex(Adapter):
     async def work(self, progress: Progress) -> str:
         gate = await Gate.open(self.spec, progress)
         arguments = ("app-server", "--listen", "stdio://")
-        async with open_child(self.spec, progress.turn.cwd, arguments) as child:
-            answer = await _Exchange(child, gate).run(self.spec)
-            await child.dismiss()
-        return answer
+        with gate.repository.guarded() if gate.repository else contextlib.nullcontext():
+            async with open_child(self.spec, progress.turn.cwd, arguments) as child:
+                try:
+                    return await _Exchange(child, gate).run(self.spec)
+                finally:
+                    # At the end of its input it stops its commands and removes the mount points
+                    # of their sandbox from the working directory. A signal leaves those behind.
+                    with trio.CancelScope(shield=True):
+                        await child.dismiss()
 
 
 class _Exchange(RpcClient):

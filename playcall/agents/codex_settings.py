@@ -5,7 +5,15 @@ from playcall.agents.shapes import get
 from playcall.ports.wire import JsonObject
 
 _ALWAYS = {"features.unbounded_connection_retries": False}
-_TOOL_FEATURES = ("shell_tool", "view_image", "goals", "apps", "plugins", "image_generation")
+_TOOL_FEATURES = (
+    "shell_tool",
+    "view_image",
+    "goals",
+    "apps",
+    "plugins",
+    "image_generation",
+    "sleep_tool",
+)
 
 
 def permitted(gate: Gate) -> JsonObject:
@@ -21,7 +29,7 @@ def permitted(gate: Gate) -> JsonObject:
     }
     config: JsonObject = {**_ALWAYS, "permissions.playcall": profile}
     config["default_permissions"] = "playcall"
-    if given.network_access in ("ask", "deny"):
+    if not gate.may_search:
         config["web_search"] = "disabled"
     return {"approvalPolicy": "on-request" if gate.may_run else "untrusted", "config": config}
 
@@ -31,7 +39,9 @@ def _file_rules(gate: Gate) -> dict[str, str]:
     rules = dict.fromkeys(gate.extra_roots, "write")
     if repository := gate.repository:
         rules |= dict.fromkeys((repository.own, repository.common), "write")
-        rules |= {path: "read" for path in repository.controls if path.exists()}
+        present = [path for path in repository.controls if path.is_dir() or path.is_file()]
+        absent = [repository.common / "hooks", repository.own / "config.worktree"]
+        rules |= dict.fromkeys(present + absent, "read")
     return {str(path): access for path, access in rules.items()}
 
 
@@ -46,4 +56,4 @@ def without_tools(current: JsonObject) -> JsonObject:
         "tools.experimental_request_user_input.enabled": False,
         "web_search": "disabled",
     }
-    return {"sandbox": "read-only", "approvalPolicy": "never", "config": config}
+    return {"sandbox": "read-only", "approvalPolicy": "never", "config": config, "environments": []}

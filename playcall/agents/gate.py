@@ -16,7 +16,8 @@ from playcall.agents.spec import AgentSpec, Grant, Permissions
 # a plain folder passes for a repository, and its `config` counts.
 PROTECTED = (
     *(".git", ".gitconfig", "HEAD", ".husky", ".pre-commit-config.yaml", "lefthook.yml"),
-    *(".claude", ".mcp.json", ".codex", ".gemini", ".opencode", "opencode.json", "opencode.jsonc"),
+    *(".claude", ".mcp.json", ".codex", ".gemini", ".env"),
+    *(".opencode", "opencode.json", "opencode.jsonc"),
 )
 _PROTECTED = frozenset(name.casefold() for name in PROTECTED)
 _NOTHING = Permissions(file_write="deny", shell_execute="deny", network_access="deny")
@@ -58,6 +59,11 @@ class Gate:
     def may_run(self) -> bool:
         """Whether the commands that the agent or its sandbox holds to be safe run unasked."""
         return self.permissions.shell_execute in (None, "allow")
+
+    @property
+    def may_search(self) -> bool:
+        """Whether the agent's own web tools are left as the agent has them."""
+        return self.permissions.network_access in (None, "allow")
 
     @property
     def extra_roots(self) -> list[Path]:

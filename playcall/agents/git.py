@@ -1,7 +1,11 @@
 """What a commit needs, told apart from the ways in which Git runs other programs."""
 
+import contextlib
+import os
 import re
 import shlex
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 import attrs
@@ -10,8 +14,7 @@ from playcall.agents.base import Failure
 from playcall.agents.child import open_child
 from playcall.agents.spec import AgentSpec
 
-COMMIT_VERBS = ("add", "commit", "rm", "mv")
-_READ_VERBS = ("status", "diff", "log", "show", "rev-parse")
+_VERBS = ("add", "commit", "rm", "status", "diff", "log", "show", "rev-parse")
 
 _PLAIN_OPTION = re.compile(
     r"--|-\d+|-[AamnqrsuvNfb]+|--(all|amend|allow-empty|cached|color|force|no-color|no-edit|oneline"
@@ -36,17 +39,18 @@ def only_commits(line: str) -> bool:
 
 
 def _is_plain(words: list[str]) -> bool:
-    match words:
-        case ["git", verb, *arguments] if verb in COMMIT_VERBS + _READ_VERBS:
-            for before, word in zip(words[1:], arguments, strict=False):
-                if verb == "commit" and before in ("-m", "-am", "-qm", "--message"):
-                    continue
-                if word.startswith("-") and not _PLAIN_OPTION.fullmatch(word):
-                    return False
-                if word.startswith("/") or ".." in word.split("/") or ".git" in word.split("/"):
-                    return False
-            return True
-    return False
+    if len(words) < 2 or words[0] != "git" or words[1] not in _VERBS:
+        return False
+    arguments = iter(words[2:])
+    for word in arguments:
+        if words[1] == "commit" and word in ("-m", "-am", "-qm", "--message"):
+            next(arguments, None)
+        elif word.startswith("-"):
+            if not _PLAIN_OPTION.fullmatch(word):
+                return False
+        elif word.startswith("/") or ".." in word.split("/"):
+            return False
+    return True
 
 
 @attrs.frozen
@@ -60,8 +64,25 @@ class Repository:
     @property
     def controls(self) -> tuple[Path, ...]:
         """The files that decide which programs Git runs."""
-        shared = (self.common / name for name in ("config", "hooks", "modules"))
+        shared = (self.common / name for name in ("config", "hooks", "modules", "worktrees"))
         return (self.hooks, *shared, self.own / "config.worktree", self.own / "commondir")
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Undo a redirection of the repository to another's config and hooks.
+
+        A sandbox cannot forbid this one file: it would stand an empty one in its place, which
+        Git refuses.
+        """
+        pointer = self.own / "commondir"
+        existed = os.path.lexists(pointer)
+        try:
+            yield
+        finally:
+            if planted := not existed and os.path.lexists(pointer):
+                pointer.replace(pointer.with_name(f"commondir.refused-{uuid.uuid4().hex}"))
+        if planted:
+            raise Failure(f"the agent created {pointer}, which redirects Git; it was renamed")
 
 
 async def find_repository(spec: AgentSpec, cwd: Path) -> Repository | None:

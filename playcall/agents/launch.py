@@ -38,3 +38,14 @@ def why_missing(spec: AgentSpec, cwd: Path | None) -> str | None:
     if spec.command:
         return f"cannot find a program {name!r} to run; correct the agent's `command`"
     return f"{name} is not installed; run `{_INSTALLERS[name]}`, or set `command` to its path"
+
+
+def why_keyless(spec: AgentSpec) -> str | None:
+    """Say what is wrong with an endpoint's key without showing it, or return None."""
+    if not (variable := spec.key_variable):
+        return None
+    if not (key := os.environ.get(variable, "").strip()):
+        return f"{variable} is not set; export it, or set `baseUrl` to a server that needs no key"
+    if not (key.isascii() and key.isprintable()):
+        return f"{variable} holds a line break or another character that no key has; set it again"
+    return None

@@ -1,14 +1,13 @@
 """From the description of an agent to the adapter that runs it."""
 
 import functools
-import os
 import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 
 from playcall.agents.contract import Agent
-from playcall.agents.launch import why_missing
-from playcall.agents.spec import ADAPTERS, AgentSpec
+from playcall.agents.launch import why_keyless, why_missing
+from playcall.agents.spec import AgentSpec
 
 _CLASSES = {
     "claude": "claude:Claude",
@@ -40,9 +39,5 @@ def readiness(spec: AgentSpec, cwd: Path | None = None) -> str | None:
     This starts no program, calls no model and reads no login.
     """
     if spec.adapter == "openai":
-        variable = spec.key_variable
-        if variable and not os.environ.get(variable, "").strip():
-            return f"{variable} is not set; export it, or set `baseUrl` to a server with no key"
-    elif "command" in ADAPTERS[spec.adapter].keys:
-        return why_missing(spec, cwd)
-    return None
+        return why_keyless(spec)
+    return None if spec.adapter == "scripted" else why_missing(spec, cwd)

@@ -6,7 +6,6 @@ import attrs
 
 from playcall.agents.base import Failure, Progress
 
-_ATTEMPTS = 3
 _SHORT_WAIT = 5.0
 _LONG_WAIT = 60.0
 
@@ -23,6 +22,7 @@ class Retries:
     name: str
     key_fix: str
     address_fix: str
+    patience: int = 3
     answered: bool = False
     _attempts: int = 0
 
@@ -30,9 +30,13 @@ class Retries:
         self.answered, self._attempts = True, 0
 
     async def retrying(self, status: int | None, message: str, delay: float = 0.0) -> None:
-        """Take note of one retry, whose ``status`` is None if there was no HTTP response."""
+        self.count(status, message, delay)
+        await self.progress.note("notice", f"Retrying: {message}")
+
+    def count(self, status: int | None, message: str, delay: float = 0.0) -> None:
+        """Raise Failure if this retry is one too many. No ``status`` means no HTTP response."""
         self._attempts += 1
-        hopeless = not self.answered and self._attempts >= _ATTEMPTS
+        hopeless = not self.answered and self._attempts >= self.patience
         # So early, a backoff is still short: a long delay is the one that the vendor stated.
         stated = delay >= (_LONG_WAIT if self.answered else _SHORT_WAIT)
         if status == 429 and (hopeless or stated):
@@ -41,7 +45,6 @@ class Retries:
             raise self.unreachable(message)
         if status in (401, 403) and self._attempts > 1:  # The first may only renew a login.
             raise self.failure(status, message)
-        await self.progress.note("notice", f"Retrying: {message}")
 
     def failure(self, status: int | None, message: str, wait: float | None = None) -> Failure:
         if status == 429:

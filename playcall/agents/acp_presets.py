@@ -1,0 +1,99 @@
+"""How to start the well-known agents that speak the Agent Client Protocol."""
+
+import contextlib
+import json
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+
+from playcall.agents import acp_events as events
+from playcall.agents.acp import Acp, Launch
+from playcall.agents.base import Progress
+from playcall.agents.contract import Usage
+from playcall.agents.gate import Gate
+from playcall.agents.retries import Retries
+from playcall.agents.shapes import get
+from playcall.ports.wire import JsonObject
+
+_GEMINI_RETRY = re.compile(r"\[WARN\] Attempt \d+ failed(.*)")
+
+
+class Gemini(Acp):
+    name = "Gemini CLI"
+    key_fix = "run `gemini` to sign in, or set a valid GEMINI_API_KEY"
+
+    @contextlib.contextmanager
+    def launch(self, gate: Gate) -> Iterator[Launch]:
+        mode = "yolo" if gate.bypassed else "default"
+        arguments = ["--acp", "--skip-trust", f"--approval-mode={mode}"]
+        arguments += [f"--include-directories={root}" for root in gate.extra_roots if root.is_dir()]
+        if self.spec.model:
+            arguments.append(f"--model={self.spec.model}")
+        with tempfile.TemporaryDirectory(prefix="playcall-") as folder:
+            if rule := self._rule(gate):
+                policy = Path(folder, "policy.toml")
+                policy.write_text(f"[[rule]]\n{rule}\npriority = 999\n")
+                arguments.append(f"--policy={policy}")
+            # It retries for minutes, and says so in its debug log alone.
+            yield Launch(arguments, {"GEMINI_DEBUG_LOG_FILE": "/dev/stderr"})
+
+    async def work(self, progress: Progress) -> str:
+        if self.spec.effort:
+            notice = "Gemini CLI ignores `effort`; set `modelConfigs` in its own settings"
+            await progress.note("notice", notice)
+        return await super().work(progress)
+
+    def overhear(self, stderr: bytes, retries: Retries) -> None:
+        for line in _GEMINI_RETRY.findall(stderr.decode(errors="replace")):
+            if "fetch failed" in line:
+                retries.count(None, "no response")
+            elif events.http_status(None, line) == 429:
+                retries.count(429, "HTTP 429")
+
+    @staticmethod
+    def _rule(gate: Gate) -> str | None:
+        """A policy rule that outranks the user's own, so that these requests reach the gate."""
+        if not gate.progress.turn.tools:
+            return 'toolName = "*"\ndecision = "deny"'
+        tools = [
+            *(() if gate.may_edit else ("write_file", "replace")),
+            *(() if gate.may_run else ("run_shell_command",)),
+            *(() if gate.may_search else ("web_fetch", "google_web_search")),
+        ]
+        return f'toolName = {json.dumps(tools)}\ndecision = "ask_user"' if tools else None
+
+    def usage(self, counts: JsonObject, *, used_tools: bool) -> Usage:
+        # Its total leaves out the thoughts, though they are charged as output.
+        usage, thoughts = events.usage(counts), get(int, counts, "thoughtTokens")
+        output = get(int, counts, "outputTokens")
+        return attrs.evolve(usage, output=output + thoughts) if output and thoughts else usage
+
+
+class OpenCode(Acp):
+    name = "OpenCode"
+    key_fix = "run `opencode auth login`"
+
+    @contextlib.contextmanager
+    def launch(self, gate: Gate) -> Iterator[Launch]:
+        # Left alone, it runs any command without asking.
+        rules = dict.fromkeys(("bash", "edit", "webfetch", "external_directory"), "ask")
+        if not gate.progress.turn.tools:
+            rules = {"*": "deny"}
+        env = {"OPENCODE_PERMISSION": json.dumps(rules)}
+        yield Launch(["acp"], env, self.spec.model, self.spec.effort)
+
+    def usage(self, counts: JsonObject, *, used_tools: bool) -> Usage:
+        # It counts only the last model request, which is the whole turn only without tool calls.
+        return Usage() if used_tools else events.usage(counts)
+
+
+class Kimi(Acp):
+    name = "Kimi"
+    key_fix = "run `kimi login`"
+
+    @contextlib.contextmanager
+    def launch(self, gate: Gate) -> Iterator[Launch]:
+        yield Launch(["acp"], model=self.spec.model, effort=self.spec.effort)
