@@ -28,6 +28,7 @@ _LEAVER = (
 OWN_SESSION = _LEAVER % "setsid()"
 OWN_GROUP = _LEAVER % "setpgid(0, 0)"
 DAEMON = f"({OWN_SESSION} &)"
+AWAIT_PIDS = "until [ -s pids ]; do sleep 0.01; done"
 
 
 def request(command, cwd, **env):

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from playcall.supervision.process import end_leftovers
-from tests.supervision.hosts import DAEMON, STUBBORN, run_host, start_host
+from tests.supervision.hosts import AWAIT_PIDS, DAEMON, STUBBORN, run_host, start_host
 from tests.support.processes import (
     is_running,
     running_in,
@@ -45,7 +45,7 @@ def test_a_script_that_kills_its_host_at_once_is_still_ended(tmp_path):
 
 def test_the_daemon_of_a_finished_script_survives_the_kill(tmp_path):
     program = "await sh(sys.argv[1]); await sh('echo $$ > second; sleep 300')"
-    first = f"{DAEMON}; until [ -s pids ]; do sleep 0.01; done"
+    first = f"{DAEMON}; {AWAIT_PIDS}"
     with start_host(program, tmp_path, first) as host:
         wait_for_pids(tmp_path / "second")
         watchdog = watchdog_of(host)

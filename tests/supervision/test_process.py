@@ -13,6 +13,7 @@ from playcall.ports.errors import SpawnError, TeardownError
 from playcall.supervision.process import open_process
 from playcall.supervision.script import run_script
 from tests.supervision.hosts import (
+    AWAIT_PIDS,
     DAEMON,
     OWN_GROUP,
     OWN_SESSION,
@@ -64,6 +65,7 @@ async def test_sigkill_follows_the_grace(tmp_path):
 
 ESCAPES = [
     f"{OWN_SESSION} &",
+    AWAIT_PIDS,
     DAEMON,
     f'env -i PATH="$PATH" {OWN_SESSION} &',
     f'(env -i PATH="$PATH" {OWN_GROUP} &)',
@@ -106,8 +108,8 @@ async def test_what_a_program_starts_as_it_dies_is_ended_too(tmp_path):
 
 
 async def test_marks_reach_through_a_playcall_inside_playcall(tmp_path):
-    inner = f"await sh({DAEMON!r}, inherit_env=False)"
-    async with shell(shlex.join(host_argv(inner)), tmp_path, whole_tree=True) as process:
+    inner = host_argv("await sh(sys.argv[1], inherit_env=False)", f"{DAEMON}; {AWAIT_PIDS}")
+    async with shell(shlex.join(inner), tmp_path, whole_tree=True) as process:
         assert await process.wait() == 0
         (daemon,) = await pids_in(tmp_path / "pids")
         assert is_running(daemon)

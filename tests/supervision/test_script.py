@@ -8,10 +8,8 @@ import trio
 from playcall.ports.errors import SpawnError
 from playcall.ports.results import ScriptResult
 from playcall.supervision.script import TAIL_BYTES, run_script
-from tests.supervision.hosts import DAEMON, STUBBORN, request
+from tests.supervision.hosts import AWAIT_PIDS, DAEMON, STUBBORN, request
 from tests.support.processes import eventually, is_running, pids_in, written_pids
-
-AWAIT_PIDS = "until [ -s pids ]; do sleep 0.01; done"
 
 
 async def test_gives_the_status_and_both_outputs_in_order(tmp_path):
