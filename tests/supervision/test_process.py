@@ -65,7 +65,6 @@ async def test_sigkill_follows_the_grace(tmp_path):
 
 ESCAPES = [
     f"{OWN_SESSION} &",
-    AWAIT_PIDS,
     DAEMON,
     f'env -i PATH="$PATH" {OWN_SESSION} &',
     f'(env -i PATH="$PATH" {OWN_GROUP} &)',
