@@ -7,6 +7,7 @@ import attrs
 import trio
 
 from playcall.agents.contract import ApprovalRequest, Decision, Item, Usage
+from playcall.agents.cost import Estimate
 from playcall.agents.policy import ApprovalPolicy
 from playcall.agents.redaction import digest
 from playcall.harness import trace as records
@@ -55,9 +56,13 @@ class Recorder:
         self.declared_outcome: records.DeclaredOutcome | None = None
         self.debrief: records.Debrief | None = None
         self.usage_incomplete = False
+        self.billing_unknown = False
+        """Whether a subscription may be paying: a call with no charge then has no known cost."""
         self.notes = _NOTES
         self.whereabouts = ""
         """What the notice of an error says besides its message, such as the phase of a loop."""
+        self.censor: Callable[[str], str] = str
+        """Takes out of the message of an error what only the actor knows to be private."""
         self.final_message = ""
         """What the scenario's success text is looked for in: by default, the last message."""
         self._driver = driver
@@ -138,6 +143,8 @@ class Recorder:
 
         Returns the ending that a spend cap demands: return it from the work, or `end` with it.
         """
+        if self.billing_unknown:
+            usage = attrs.evolve(usage, model=None)
         if call is None:
             tokens = usage.input, usage.output, usage.cached_input, usage.cache_write_input
             self.account.turns.append(records.TurnUsage(*tokens))
@@ -162,7 +169,7 @@ class Recorder:
         while isinstance(error, BaseExceptionGroup):
             error = (error.subgroup(_OF_THE_HARNESS) or error).exceptions[0]
         ours = isinstance(error, _OF_THE_HARNESS)
-        message = str(error) if ours else f"{type(error).__name__}: {error}"
+        message = self.censor(str(error) if ours else f"{type(error).__name__}: {error}")
         text = f"{message}\n{self.whereabouts}".strip()
         notice = TraceItem(self.next_id("notice"), "notice", "completed", "Error", "error", text)
         notice.screenshot_ref = self.last_frame
@@ -192,7 +199,8 @@ class Recorder:
         ids.model = ids.model or ((model := account.model) and evidence.clean(model))
         frames = self.last_frame.redaction if self.last_frame else "n/a"
         spend = account.spend
-        estimate = account.estimated_cost(spend)
+        if (estimate := account.estimated_cost(spend)) and self.billing_unknown:
+            estimate = Estimate(reason="account_billing_unknown", model_id=ids.model).to_json()
         trace = Trace(
             schema=records.TRACE_SCHEMA,
             provider=driver.provider,

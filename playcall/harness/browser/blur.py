@@ -1,0 +1,32 @@
+"""Makes a frame unreadable, so that it can be shared."""
+
+import io
+import struct
+
+DEFAULT_WIDTH, MAX_WIDTH = 96, 128
+MAX_PIXELS = 50_000_000
+
+
+def blur(png: bytes, max_width: int | None = None) -> bytes:
+    """Shrink and blur a PNG. What cannot be decoded gives a grey picture, never its own bytes."""
+    from PIL import Image, ImageFilter, PngImagePlugin
+
+    limit = min(max(DEFAULT_WIDTH if max_width is None else max_width, 1), MAX_WIDTH)
+    try:
+        # This reads the header alone, so a false size is refused before it costs any memory.
+        with PngImagePlugin.PngImageFile(io.BytesIO(png)) as source:
+            if source.width * source.height > MAX_PIXELS:
+                raise ValueError("too many pixels")
+            width = min(source.width, limit)
+            size = width, _round(source.height * width / source.width)
+            small = source.convert("RGBA").resize(size, Image.Resampling.BOX)
+        picture = small.filter(ImageFilter.BoxBlur(max(2, _round(width / 24))))
+        picture.info.clear()
+    except (OSError, SyntaxError, ValueError, struct.error):
+        picture = Image.new("RGB", (limit, _round(limit * 9 / 16)), (128, 128, 128))
+    picture.save(encoded := io.BytesIO(), "PNG")
+    return encoded.getvalue()
+
+
+def _round(pixels: float) -> int:
+    return max(1, int(pixels + 0.5))

@@ -1,0 +1,45 @@
+"""Which addresses a participant may visit, and how evidence may spell them."""
+
+import re
+from urllib.parse import SplitResult, unquote, urlsplit
+
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+ON_LOOPBACK = "an http(s) address on 127.0.0.1, localhost or [::1]"
+REDACTED_URL = "[redacted-url]"
+URL = re.compile(r"\b(?:https?|wss?)://[^\s\"<>]*[^\s\"<>'.,;:)]", re.IGNORECASE)
+
+
+def web_address(url: str) -> SplitResult | None:
+    """Split an http(s) URL that a browser would read in the same way."""
+    try:
+        parts = urlsplit(url)
+        whole = parts.hostname and parts.port != 0 and "\\" not in parts.netloc
+    except ValueError:
+        return None
+    return parts if whole and parts.scheme in ("http", "https") else None
+
+
+def is_loopback(url: str) -> bool:
+    parts = web_address(url)
+    return parts is not None and parts.hostname in LOOPBACK
+
+
+def without_login(url: str) -> str:
+    parts = urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
+def login_of(url: str) -> tuple[str, str] | None:
+    parts = urlsplit(url)
+    if "@" not in parts.netloc:
+        return None
+    return unquote(parts.username or ""), unquote(parts.password or "")
+
+
+def sanitise(url: str) -> str:
+    """A URL as it is recorded: no credentials, query or fragment, and no host but loopback."""
+    if not is_loopback(url):
+        return REDACTED_URL
+    parts = urlsplit(without_login(url))
+    query, fragment = parts.query and "[redacted-query]", parts.fragment and "[redacted-hash]"
+    return parts._replace(query=query, fragment=fragment).geturl()

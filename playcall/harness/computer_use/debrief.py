@@ -1,0 +1,100 @@
+"""The closing report of a participant whom ``stopWhen`` cut off before it could have its say."""
+
+from typing import Annotated, Literal
+
+import msgspec
+import trio
+
+from playcall.agents.contract import Usage
+from playcall.harness.computer_use.journal import Journal
+from playcall.harness.computer_use.ports import Provider, Request, Turn, UnusableReply
+from playcall.harness.trace import ClosingReport, Debrief
+from playcall.ports.wire import JsonObject
+
+SECONDS = 30
+QUESTION = (
+    "The session is over; take no more actions. As the person you have been, report what you did "
+    "and saw in `summary`, and in `frictionReports` up to 8 things that confused you or slowed "
+    "you down. Report only what happened: an empty list is fine."
+)
+SCHEMA: JsonObject = {
+    "type": "object",
+    "properties": {
+        "summary": {"type": "string"},
+        "frictionReports": {"type": "array", "items": {"type": "string"}},
+    },
+    "required": ["summary", "frictionReports"],
+    "additionalProperties": False,
+}
+
+_Summary = Annotated[str, msgspec.Meta(max_length=4000, pattern=r"\S")]
+_Friction = Annotated[str, msgspec.Meta(max_length=2000, pattern=r"\S")]
+
+
+class _Report(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    summary: _Summary
+    friction_reports: Annotated[list[_Friction], msgspec.Meta(max_length=8)]
+
+
+async def debrief(journal: Journal, provider: Provider, request: Request) -> None:
+    """Ask for the report, once. The participant's ending is settled, and nothing here alters it."""
+    recorder = journal.recorder
+
+    def settle(status: Literal["completed", "skipped", "failed"], reason: str) -> Debrief:
+        recorder.debrief = Debrief("stop_when", status, reason, reported)
+        return recorder.debrief
+
+    reported = None
+    if excuse := _excuse(journal, provider):
+        settle("skipped", excuse)
+        return
+    reported = False
+    settle("failed", "The call did not finish in time.")
+    recorder.count("debriefCalls")
+    was_incomplete, recorder.usage_incomplete = recorder.usage_incomplete, True
+    try:
+        with trio.fail_after(SECONDS):
+            turn = await provider.debrief(request)
+    except UnusableReply as error:
+        turn = Turn(usage=error.usage)
+    except trio.TooSlowError:
+        return
+    except Exception as error:
+        settle("failed", journal.censor.diagnostic(f"The call failed: {error}"))
+        return
+    if reported := turn.usage is not None and None not in (turn.usage.input, turn.usage.output):
+        recorder.use(turn.usage or Usage())
+        recorder.usage_incomplete = was_incomplete
+    if (report := _accepted(turn, journal)) is None:
+        settle("failed", "The reply was not a valid closing report.")
+        return
+    text = "\n- ".join([report.summary, *report.friction_reports])
+    done = settle("completed", "The participant gave its report.")
+    done.report, done.message_id = report, journal.message("Closing report", text).id
+
+
+def _excuse(journal: Journal, provider: Provider) -> str | None:
+    recorder, budget = journal.recorder, journal.recorder.input.budget
+    if not recorder.counts["turns"]:
+        return "The participant had taken no turn."
+    if not provider.can_debrief:
+        return "The provider cannot ask for a report."
+    if trio.current_effective_deadline() - trio.current_time() < 1:
+        return "No time was left."
+    spent = budget.max_usd is not None and recorder.account.usd >= budget.max_usd
+    if spent or budget.exhausted() or (budget.capped and recorder.usage_incomplete):
+        return "No budget was known to be left."
+    return None
+
+
+def _accepted(turn: Turn, journal: Journal) -> ClosingReport | None:
+    if turn.actions or turn.pending_safety_checks or turn.interruption:
+        return None
+    try:
+        report = msgspec.convert(turn.closing_report, _Report)
+    except msgspec.ValidationError:
+        return None
+    clean = journal.recorder.evidence.clean
+    texts = (report.summary, *report.friction_reports)
+    summary, *frictions = (clean(journal.censor(text)).strip() for text in texts)
+    return ClosingReport(summary, list(dict.fromkeys(frictions)))

@@ -1,0 +1,89 @@
+"""What the loop writes into a trace. No typed text, app state or full URL gets past it."""
+
+from collections import deque
+from typing import Any
+
+from playcall.harness.browser.censor import Censor
+from playcall.harness.computer_use import actions
+from playcall.harness.computer_use.actions import Action
+from playcall.harness.computer_use.ports import Observation, Turn
+from playcall.harness.contract import EVENTS_FILE
+from playcall.harness.recorder import Recorder
+from playcall.harness.trace import Coord, ItemKind, TraceItem, encode
+
+COUNTS = (
+    *("turns", "actions", "materialActions", "screenshots"),
+    *("reasonings", "messages", "idleTurns", "noProgressTurns"),
+)
+_APP_STATE = " App state was read while running, and not stored."
+
+
+class Journal:
+    def __init__(self, recorder: Recorder, censor: Censor) -> None:
+        self.recorder = recorder
+        self.censor = censor
+        self._recent: deque[str] = deque(maxlen=8)
+        self._last_material = "none"
+
+    def enter(self, phase: str) -> None:
+        """Say where the loop is, for the notice of an error."""
+        last = self._recent[-1] if self._recent else "none"
+        self.recorder.whereabouts = f"Phase: {phase}. Last action: {last}."
+
+    def notice(self, title: str, text: str | None = None, status: str = "warning") -> TraceItem:
+        return self.recorder.add("notice", title, text and self.censor.diagnostic(text), status)
+
+    async def saw(self, seen: Observation) -> None:
+        recorder = self.recorder
+        if seen.app_state is not None and _APP_STATE not in recorder.notes:
+            recorder.notes += _APP_STATE
+        if seen.screenshot:
+            frame = await recorder.frame(seen.screenshot)
+            self._put("screenshot", f"Frame {recorder.counts['screenshots']}", screenshot_ref=frame)
+
+    def narrate(self, turn: Turn) -> None:
+        for action in turn.actions:
+            if isinstance(action, actions.Type) and self.censor.learn(action.text):
+                self._censor_the_past()
+        if turn.reasoning:
+            self.recorder.add("reasoning", "Reasoning", self.censor(turn.reasoning))
+            self.recorder.count("reasonings")
+        if turn.message:
+            self.message("Message", turn.message)
+
+    def message(self, title: str, text: str) -> TraceItem:
+        self.recorder.count("messages")
+        return self.recorder.add("message", title, self.censor(text))
+
+    def acted(self, action: Action) -> None:
+        """Record an action that the executor may have received."""
+        title = self.censor(actions.title(action))
+        clicked = isinstance(action, actions.Click | actions.DoubleClick) and action
+        self._put("ui_action", title, coord=Coord(clicked.x, clicked.y) if clicked else None)
+        self._recent.append(title)
+        self.recorder.count("actions")
+        if not actions.is_idle(action):
+            self._last_material = title
+            self.recorder.count("materialActions")
+
+    def backstop(self, signal: str) -> None:
+        text = f"{signal}\nLast material action: {self._last_material}\n"
+        text += f"Last actions: {'; '.join(self._recent)}"
+        title, frame = "computer-use backstop gave up", self.recorder.last_frame
+        self._put("notice", title, status="blocked", text=text, screenshot_ref=frame)
+
+    def _put(self, kind: ItemKind, title: str, **more: Any) -> None:
+        self.recorder.put(TraceItem(self.recorder.next_id(kind), kind, "completed", title, **more))
+
+    def _censor_the_past(self) -> None:
+        """A model often says what it will type some turns before it does."""
+        evidence, edits = self.recorder.evidence, []
+        for item in self.recorder.items.values():
+            if item.kind in ("reasoning", "message") and item.text:
+                said, item.text = item.text, self.censor(item.text)
+                edits += [(said, item.text)] if said != item.text else []
+        if edits:
+            events = (evidence.folder / EVENTS_FILE).read_bytes()
+            for old, new in edits:
+                events = events.replace(b'"text":' + encode(old), b'"text":' + encode(new))
+            evidence.write(EVENTS_FILE, events)

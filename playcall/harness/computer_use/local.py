@@ -1,0 +1,106 @@
+"""A signed-in Claude Code or Codex that chooses the actions. It has no tools to perform any."""
+
+import contextlib
+import json
+import re
+import tempfile
+from pathlib import Path
+
+from playcall.agents import contract
+from playcall.agents.registry import make_agent
+from playcall.agents.shapes import get, objects, text
+from playcall.agents.spec import AgentSpec
+from playcall.harness.computer_use import debrief
+from playcall.harness.computer_use.actions import parse_action
+from playcall.harness.computer_use.ports import Provider, Request, Turn, UnusableReply
+from playcall.harness.outcomes import HarnessError
+from playcall.harness.trace import Capabilities, DeclaredOutcome, ModelSettings
+from playcall.ports.wire import JsonObject
+
+_MAX_ACTIONS = 3
+_OUTCOMES: dict[str, DeclaredOutcome] = {
+    "reached": "reached",
+    "not_reached": "not_reached",
+    "blocked": "blocked",
+}
+_PROTOCOL = f"""\
+You act only through your replies. Each of my messages shows your screen, and you answer with one \
+JSON object and nothing else:
+{{"reasoning": "...", "done": false, "message": "", "outcome": null, "actions": []}}
+`actions` holds up to {_MAX_ACTIONS} of these, which are performed in order. Positions are pixels \
+from the screen's top left corner.
+{{"kind": "click", "x": 0, "y": 0}} (or "double_click", or "move")
+{{"kind": "scroll", "x": 0, "y": 0, "dx": 0, "dy": 400}}
+{{"kind": "drag", "path": [{{"x": 0, "y": 0}}, {{"x": 90, "y": 0}}]}}
+{{"kind": "type", "text": "..."}}
+{{"kind": "keypress", "keys": ["CTRL", "A"]}}
+{{"kind": "wait", "ms": 1000}}
+To stop, give no actions, and set `done` to true, `message` to your last message, and `outcome` \
+to "reached", "not_reached" or "blocked"."""
+
+
+class LocalProvider(Provider):
+    capabilities = Capabilities(lanes=("computer-use",), produces_screenshots=True, byo_model=True)
+    requires_frame = True
+    billing_unknown = True
+
+    def __init__(self, spec: AgentSpec) -> None:
+        self.id, self.version = f"local-agent-{spec.adapter}", spec.model
+        self.model_settings = ModelSettings(spec.effort) if spec.effort else None
+        self._agent = make_agent(spec)
+        self._scratch = tempfile.TemporaryDirectory(prefix="playcall-local-agent-")
+        self._conversation: str | None = None
+
+    async def next_turn(self, request: Request) -> Turn:
+        opening = () if self._conversation else (request.instructions, _PROTOCOL)
+        prompt = "\n\n".join(filter(None, (*opening, request.context_hint, "Your screen now.")))
+        answer, usage = await self._ask(prompt, request)
+        listed = objects(answer, "actions")[:_MAX_ACTIONS]
+        actions = list(
+            filter(None, (parse_action({"kind": it.get("type"), **it}) for it in listed))
+        )
+        outcome = _OUTCOMES.get(text(answer, "outcome"))
+        done = answer.get("done") is True
+        if not (actions or done or outcome):
+            raise UnusableReply("the agent gave no known action, and did not say it is done", usage)
+        return Turn(
+            actions=actions,
+            done=done,
+            reasoning=get(str, answer, "reasoning"),
+            message=get(str, answer, "message"),
+            outcome=outcome,
+            usage=usage,
+        )
+
+    async def debrief(self, request: Request) -> Turn:
+        form = 'Answer with only {"summary": "...", "frictionReports": ["..."]}.'
+        answer, usage = await self._ask(f"{debrief.QUESTION} {form}", request)
+        return Turn(closing_report=answer, usage=usage)
+
+    async def close(self) -> None:
+        self._scratch.cleanup()
+
+    async def _ask(self, prompt: str, request: Request) -> tuple[JsonObject, contract.Usage]:
+        turn = contract.Turn(
+            prompt=prompt,
+            cwd=Path(self._scratch.name),
+            resume=self._conversation,
+            tools=False,
+            images=(request.observation.screenshot or b"",),
+        )
+        reply = await self._agent.run(turn)
+        if reply.status != "ok":
+            raise HarnessError(reply.error or "The agent did not answer.")
+        self._conversation, self.version = reply.resume_token, reply.usage.model or self.version
+        if (answer := _object_in(reply.text or "")) is None:
+            raise UnusableReply("the agent's reply holds no JSON object", reply.usage)
+        return answer, reply.usage
+
+
+def _object_in(reply: str) -> JsonObject | None:
+    """The object that starts a line or a code fence. A model may put words around it."""
+    if start := re.search(r"(?:^|```(?:json)?)\s*(?=\{)", reply, re.MULTILINE):
+        with contextlib.suppress(ValueError, RecursionError):
+            found: JsonObject = json.JSONDecoder().raw_decode(reply, start.end())[0]
+            return found
+    return None

@@ -1,0 +1,180 @@
+"""Look, ask, act, and again, until the first ending. There is no cap on turns."""
+
+import math
+from collections.abc import Sequence
+
+import attrs
+import trio
+
+from playcall.agents.contract import ApprovalRequest, Usage
+from playcall.harness.computer_use.actions import Action, Wait, is_idle, title
+from playcall.harness.computer_use.backstop import Backstop, Limits
+from playcall.harness.computer_use.debrief import debrief
+from playcall.harness.computer_use.endings import INTERRUPTED, declared_outcome, matching_rule
+from playcall.harness.computer_use.journal import Journal
+from playcall.harness.computer_use.ports import (
+    ActionFailed,
+    ActionRejected,
+    AdapterLimit,
+    Executor,
+    Observation,
+    Provider,
+    Request,
+    Turn,
+    UnusableReply,
+)
+from playcall.harness.lab import StopWhen
+from playcall.harness.outcomes import Ending, HarnessError, hold_to
+
+PROVIDER_SECONDS = 180
+EXECUTOR_SECONDS = 60
+_ATTEMPTS = 2
+
+
+@attrs.frozen
+class Loop:
+    executor: Executor
+    provider: Provider
+    journal: Journal
+    stop_when: StopWhen | None
+    limits: Limits
+
+    async def run(self, instructions: str) -> Ending:
+        recorder = self.journal.recorder
+        request = Request(instructions=instructions, observation=await self._checkpoint())
+        if ending := await self._stopped(request):
+            return ending
+        backstop = Backstop(self.limits, request.observation)
+        while True:
+            # Ports that never really wait must not keep the deadline, or other tasks, out.
+            await trio.lowlevel.checkpoint()
+            turn = await self._ask(request)
+            if isinstance(turn, Ending):
+                return turn
+            self.journal.narrate(turn)
+            if ending := await self._unsafe(turn) or self._finished(turn):
+                return ending
+            complaint = await self._act(turn.actions)
+            seen = await self._checkpoint()
+            idle, stuck = backstop.take(turn.actions, seen)
+            recorder.count("idleTurns", idle)
+            recorder.count("noProgressTurns", stuck)
+            request = Request(
+                instructions=instructions,
+                observation=seen,
+                previous_response_id=turn.response_id,
+                context_hint="\n".join(filter(None, (complaint, backstop.hint))) or None,
+                acknowledged_safety_checks=tuple(turn.pending_safety_checks),
+            )
+            if ending := await self._stopped(request):
+                return ending
+            if signal := backstop.tripped:
+                self.journal.backstop(signal)
+                return Ending("gave_up", f"The harness's backstop gave up for it. {signal}")
+
+    async def _checkpoint(self) -> Observation:
+        self.journal.enter("observing")
+        for _ in range(_ATTEMPTS):
+            with trio.move_on_after(EXECUTOR_SECONDS):
+                seen = await self.executor.observe()
+                break
+            self.journal.notice("Observation stalled")
+        else:
+            raise HarnessError(f"The executor twice showed nothing in {EXECUTOR_SECONDS} s.")
+        if self.provider.requires_frame and not seen.screenshot:
+            raise HarnessError(f"{self.provider.id} needs frames, and the executor gives none.")
+        await self.journal.saw(seen)
+        return seen
+
+    async def _stopped(self, request: Request) -> Ending | None:
+        if (rule := matching_rule(self.stop_when, request.observation)) is None:
+            return None
+        self.journal.notice(f"stopWhen matched: {rule}", status="matched")
+        ending = Ending("goal_satisfied", f"The stop condition {rule} held.")
+        self.journal.recorder.conclude(ending)
+        await debrief(self.journal, self.provider, attrs.evolve(request, context_hint=None))
+        return ending
+
+    async def _ask(self, request: Request) -> Turn | Ending:
+        """Get a turn and account for it. An interruption or a cap ends it before it is heard."""
+        recorder = self.journal.recorder
+        self.journal.enter("asking the model")
+        for _ in range(_ATTEMPTS):
+            with trio.move_on_after(PROVIDER_SECONDS):
+                try:
+                    turn = await self._next_turn(request)
+                except AdapterLimit as limit:
+                    reason = self.journal.censor.diagnostic(f"The provider stopped: {limit}")
+                    return Ending("budget_reached", reason, "adapter_limit")
+                break
+            self.journal.notice("The model stalled")
+            if recorder.input.budget.capped and (unaccounted := recorder.use(Usage())):
+                return unaccounted
+        else:
+            raise HarnessError(f"The model twice gave no answer in {PROVIDER_SECONDS} s.")
+        recorder.count("turns")
+        over_cap = recorder.use(turn.usage or Usage())
+        return INTERRUPTED[turn.interruption] if turn.interruption else over_cap or turn
+
+    async def _next_turn(self, request: Request) -> Turn:
+        recorder = self.journal.recorder
+        try:
+            return await self.provider.next_turn(request)
+        except UnusableReply as error:
+            recorder.use(error.usage)
+            raise
+        except (trio.Cancelled, HarnessError):
+            recorder.usage_incomplete = True  # The vendor may bill a request that got no reply.
+            raise
+
+    async def _unsafe(self, turn: Turn) -> Ending | None:
+        for check in turn.pending_safety_checks:
+            self.journal.notice(f"Safety check: {check.code}", check.message)
+            request = ApprovalRequest(check.id, "safety", check.code or "")
+            if (await self.journal.recorder.approve(request)).decision != "accept":
+                fix = f"to accept it, allow `safety:{request.subject}` in policies.approval"
+                return Ending("blocked_approval", f"A safety check was declined; {fix}.")
+        return None
+
+    def _finished(self, turn: Turn) -> Ending | None:
+        if turn.actions and not turn.done:
+            return None
+        recorder = self.journal.recorder
+        recorder.declared_outcome = outcome = declared_outcome(turn)
+        if (wanted := recorder.input.scenario.success_text) and outcome in (None, "reached"):
+            return hold_to(wanted, turn.message or "")
+        reason = self.journal.censor(turn.message or "") or "It stopped without a word."
+        return Ending("gave_up" if outcome == "not_reached" else "goal_satisfied", reason)
+
+    async def _act(self, batch: Sequence[Action]) -> str | None:
+        """Perform actions in order, and return what the model must be told of them."""
+        told = []
+        for action in batch:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            self.journal.enter("acting")
+            try:
+                await self._execute(action)
+            except ActionFailed as error:
+                self.journal.notice(f"Skipped: {title(action)}", str(error))
+                told.append(f"`{title(action)}` failed: {error}")
+            except ActionRejected as error:
+                self.journal.notice(f"Rejected: {title(action)}", str(error))
+                told.append(f"`{title(action)}` and what followed it were not done: {error}")
+                break
+        return "\n".join(told) or None
+
+    async def _execute(self, action: Action) -> None:
+        """A material action is never tried twice or timed out: it may have had its effect."""
+        patience = EXECUTOR_SECONDS + (action.ms / 1000 if isinstance(action, Wait) else 0)
+        try:
+            with trio.move_on_after(patience if is_idle(action) else math.inf) as stall:
+                await self.executor.execute(action)
+        except (ActionFailed, ActionRejected):
+            raise
+        except BaseException:
+            self.journal.acted(action)
+            self.journal.enter("acting")
+            raise
+        if stall.cancelled_caught:
+            raise ActionFailed("it stalled")
+        self.journal.acted(action)

@@ -1,0 +1,103 @@
+"""What the providers that speak HTTP share. Their errors never quote a vendor's body."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import httpx
+import trio
+
+from playcall.agents.framing import parse_object
+from playcall.agents.openai import _retry_after as retry_after
+from playcall.agents.openai import _tls as tls
+from playcall.agents.shapes import text
+from playcall.harness.browser.urls import web_address
+from playcall.harness.outcomes import HarnessError
+from playcall.ports.wire import JsonObject
+
+_BACKOFF = (0.2, 0.4, 0.8)
+_LONGEST_WAIT = 60.0
+_CONNECT_SECONDS = 10.0
+
+
+class Vendor(NamedTuple):
+    """Key and address come from the environment alone, so a lab file cannot redirect a key."""
+
+    name: str
+    default_url: str
+
+    @property
+    def key_variable(self) -> str:
+        return f"{self.name.upper()}_API_KEY"
+
+    @property
+    def url_variable(self) -> str:
+        return f"{self.name.upper()}_BASE_URL"
+
+    @property
+    def key(self) -> str:
+        return os.environ.get(self.key_variable, "").strip()
+
+    @property
+    def url(self) -> str:
+        return (os.environ.get(self.url_variable, "").strip() or self.default_url).rstrip("/")
+
+    def obstacles(self) -> Iterator[str]:
+        if not self.key:
+            yield f"{self.key_variable} is not set"
+        elif not (self.key.isascii() and self.key.isprintable()):
+            yield f"{self.key_variable} holds a character that no key has"
+        if not web_address(self.url):
+            yield f"{self.url_variable} must be an address such as {self.default_url}"
+
+
+class Refusal(HarnessError):
+    """An HTTP error. ``complaint`` is the vendor's own words: to be searched, never stored."""
+
+    def __init__(self, vendor: Vendor, response: httpx.Response) -> None:
+        body = parse_object(response.content)
+        code = text(body, "error", "code") or text(body, "error", "type")
+        self.status = response.status_code
+        self.code = code if re.fullmatch(r"[a-z_.]{1,64}", code) else "no code"
+        self.complaint = f"{text(body, 'error', 'message')} {text(body, 'error', 'param')}".lower()
+        fix = f"; check {vendor.key_variable}" if self.status in (401, 403) else ""
+        super().__init__(f"{vendor.name} answered HTTP {self.status} ({self.code}){fix}.")
+
+
+class Endpoint:
+    def __init__(self, vendor: Vendor, path: str, headers: dict[str, str]) -> None:
+        self._vendor, self._url = vendor, vendor.url + path
+        timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS)  # The loop times the reply.
+        self._client = httpx.AsyncClient(headers=headers, timeout=timeout, verify=tls())
+
+    async def post(self, body: JsonObject, *, retry: bool = True) -> JsonObject:
+        """Return the reply, or raise `Refusal` or another `HarnessError`."""
+        vendor, pauses = self._vendor, list(_BACKOFF if retry else ())
+        while True:
+            failure: HarnessError
+            try:
+                response = await self._client.post(self._url, json=body)
+            except httpx.HTTPError as error:
+                fix = f"check the network and {vendor.url_variable}"
+                cause = f"{vendor.name} cannot be reached ({type(error).__name__})"
+                failure, asked = HarnessError(f"{cause}; {fix}."), 0.0
+            else:
+                if response.is_success:
+                    if (reply := parse_object(response.content)) is None:
+                        raise HarnessError(f"{vendor.name}'s reply is not a JSON object.")
+                    return reply
+                failure, asked = Refusal(vendor, response), retry_after(response.headers) or 0.0
+                if not _is_transient(response):
+                    raise failure
+            if not pauses:
+                raise failure
+            await trio.sleep(max(pauses.pop(0), min(asked, _LONGEST_WAIT)))
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+
+def _is_transient(response: httpx.Response) -> bool:
+    passing = response.status_code in (408, 409, 429) or response.is_server_error
+    return passing and b"insufficient_quota" not in response.content
