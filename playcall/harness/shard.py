@@ -173,7 +173,7 @@ def _new_scratch(run_root: Path) -> Path:
     base = Path(tempfile.gettempdir()).resolve()
     # Git, run in a workspace with no repository of its own, would find and change this one.
     for folder in base, *base.parents:
-        if (folder / ".git").exists() or folder == run_root:
+        if (folder / ".git/HEAD").exists() or (folder / ".git").is_file() or folder == run_root:
             raise HarnessError(f"workspaces would lie inside {folder}; set TMPDIR to another place")
     return Path(tempfile.mkdtemp(prefix=scratch_prefix(run_root), dir=base))
 

@@ -1,0 +1,124 @@
+"""Workers and Ray give the answer that one process gives."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+
+import psutil
+import pytest
+
+from playcall.harness import HarnessError, RunDirectory
+from tests.harness.labs import (
+    PUPPET,
+    endings,
+    environment,
+    goals,
+    playcall_eval,
+    run_lab,
+    scripted,
+    shell,
+    start_eval,
+    write_lab,
+)
+from tests.support.fake_model import FakeModel, Text
+from tests.support.processes import wait_for_pids, wait_until_gone
+
+WAYS = {"processes": ("--workers", 2), "ray": ("--ray", "local", "--workers", 2)}
+
+
+@pytest.fixture
+def env(tmp_path):
+    # Ray's sockets need a short path.
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        yield environment(tmp_path, RAY_TMPDIR=short, **quiet)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_killed_worker_changes_no_row(tmp_path, env, way):
+    hold = f"test -e {tmp_path}/go || {{ echo $PPID $$ > {tmp_path}/pids; sleep 600; }}"
+    script = f"read goal; case $goal in task-6) {hold};; esac; echo $goal | tee made"
+    check = {"check": "grep -q '[02468]$' made"}
+    lab = write_lab(tmp_path / "lab", shell(script), cases=12, scenario=check)
+    with start_eval(tmp_path, lab, "--out", "many", *WAYS[way], env=env) as driver:
+        try:
+            worker, agent = wait_for_pids(tmp_path / "pids")
+            family = psutil.Process(driver.pid).children(recursive=True)
+            assert psutil.Process(worker) in family
+            (tmp_path / "go").touch()
+            os.kill(worker, signal.SIGKILL)
+            _, said = driver.communicate()
+        finally:
+            driver.terminate()
+    assert driver.returncode == 2, said
+    wait_until_gone(agent, *(process.pid for process in family))
+    playcall_eval(tmp_path, lab, "--out", "one")
+    many, one = RunDirectory(tmp_path / "many"), RunDirectory(tmp_path / "one")
+    assert endings(many) == endings(one)
+    assert many.run().totals.verdicts == {"pass": 6, "fail": 6}
+    for row in many.rows():
+        assert many.trace(row).items[0].text == f"task-{row.index}"
+        assert b"+task-" in many.read(row.trace_path.replace("summary.json", "changes.diff"))
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_total_cap_holds_across_workers(tmp_path, env, way):
+    rate = {"inputUsdPerToken": 0.01, "outputUsdPerToken": 0, "asOf": "2026-01-01", "source": "us"}
+    with FakeModel(default=Text("A dollar's worth.")) as fake:
+        agent = {"adapter": "openai", "model": "m", "baseUrl": f"{fake.url}/v1"}
+        lab = write_lab(
+            tmp_path / "lab",
+            {"type": "agent", "agent": agent},
+            cases=40,
+            rates={"m": rate},
+            execution={"concurrency": 2, "caps": {"maxTotalUsd": 5.5}},
+        )
+        done = playcall_eval(tmp_path, lab, "--json", *WAYS[way], env=env)
+    run = json.loads(done.stdout)
+    assert (done.returncode, run["state"], run["totals"]["verdicts"]["pass"]) == (2, "stopped", 5)
+    assert run["totals"]["cost"]["estimatedUsd"] == len(fake.model_requests) <= 7
+
+
+async def test_actors_registered_in_code_reach_the_workers(tmp_path):
+    cases, options = goals("a", "quit", "crash"), {"workers": 2}
+    many = await run_lab(tmp_path / "many", PUPPET, cases=cases, options=options)
+    assert endings(many) == endings(await run_lab(tmp_path / "one", PUPPET, cases=cases))
+
+
+async def test_a_worker_that_keeps_dying_ends_the_run(tmp_path):
+    with pytest.raises(HarnessError, match="died 3 times"):
+        await run_lab(tmp_path, shell("kill -9 $PPID"), options={"workers": 2})
+    assert RunDirectory(tmp_path / "out").run().verdict == "fail"
+
+
+MEASURE = """
+import resource, sys, trio
+from playcall import harness
+assert trio.run(harness.evaluate, sys.argv[1], sys.argv[2]).run().verdict == "pass"
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+def test_memory_does_not_grow_with_the_run(tmp_path):
+    def peaks(count):
+        folder = tmp_path / str(count)
+        lab = write_lab(folder, scripted("ok " * 300), cases=goals(*["word " * 200] * count))
+        # A child inherits the peak of whoever forked it, so a small shell goes in between.
+        command = [
+            "sh",
+            "-c",
+            '"$@"; exit',
+            "-",
+            sys.executable,
+            "-c",
+            MEASURE,
+            lab,
+            folder / "out",
+        ]
+        return [int(subprocess.check_output(command)) for _ in ("run", "resume")]
+
+    for small, large in zip(peaks(2_000), peaks(20_000), strict=True):
+        assert large < 1.5 * small

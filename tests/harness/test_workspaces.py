@@ -1,0 +1,74 @@
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from playcall import harness
+from playcall.harness import HarnessError
+from tests.harness.labs import run_lab, run_one, shell, write_lab
+from tests.support.real_agents import repository
+
+REPO = {"source": "workspace", "path": "repo"}
+
+
+def fill(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+async def test_each_works_in_a_copy_that_leaves_only_its_diff(tmp_path):
+    repo = tmp_path / "lab/repo"
+    fill(repo, {"a.txt": "one\n", "gone.txt": "x\n"})
+    (repo / "link").symlink_to(repo / "a.txt")
+    actor = shell(
+        f"cat >> link; rm gone.txt; printf '\\0' > blob; pwd >> {tmp_path}/cwds; cat a.txt"
+    )
+    directory = await run_lab(tmp_path, actor, cases=2, subject=REPO)
+    for row in directory.rows():
+        goal = f"task-{row.index}"
+        assert directory.trace(row).items[0].text == f"one\n{goal}"
+        diff = (directory.path / row.trace_path).with_name("changes.diff").read_text()
+        assert f" one\n+{goal}\nBinary or large file blob differs\n--- a/gone.txt" in diff
+    assert (repo / "a.txt").read_text() == "one\n"
+    cwds = set(map(Path, (tmp_path / "cwds").read_text().split()))
+    assert len(cwds) == 2
+    assert not any(cwd.parent.exists() or cwd.is_relative_to(tmp_path) for cwd in cwds)
+
+
+async def test_a_workspace_holds_neither_the_lab_nor_its_checks_nor_the_run(tmp_path):
+    fill(tmp_path, {"a.txt": "", "hidden/test.sh": "true", ".git": "gitdir: elsewhere"})
+    keys = {"subject": REPO | {"path": "."}, "cases": 1}
+    scenario = {"check": "sh test.sh", "checkFiles": "hidden"}
+    lab = write_lab(tmp_path, shell("ls -A"), scenario=scenario, **keys)
+    for _ in "first run", "resume":
+        directory = await harness.evaluate(lab, tmp_path / "out")
+    (row,) = directory.rows()
+    assert (row.verdict, directory.trace(row).items[0].text) == ("pass", "a.txt")
+
+
+@pytest.mark.parametrize("edit", ["echo true > t/test.sh", "rm -r t; ln -s {other} t"])
+async def test_editing_the_tests_earns_nothing(tmp_path, edit):
+    fill(tmp_path / "lab", {"repo/t/test.sh": "false", "checks/t/test.sh": "exit 7"})
+    fill(tmp_path, {"other/test.sh": "true"})
+    actor = shell(edit.format(other=tmp_path / "other") + "; echo done")
+    scenario = {"check": "sh t/test.sh", "checkFiles": "checks"}
+    row, trace = await run_one(tmp_path, actor, subject=REPO, scenario=scenario)
+    assert (row.completion_reason, trace.items[-1].command.exit_code) == ("step_failed", 7)
+    assert (tmp_path / "other/test.sh").read_text() == "true"
+
+
+async def test_a_case_brings_its_own_workspace_and_check(tmp_path):
+    fill(tmp_path / "lab", {"repo/a": "lab's", "own/a": "own", "wanted": "own"})
+    own = {"workspace": "own", "checkFiles": "wanted", "check": 'test "$(cat a)" = "$(cat wanted)"'}
+    cases = [{"id": "x", "goal": "g", **own}, {"id": "$(y)", "goal": "g"}]
+    scenario = {"check": """test "$PLAYCALL_CASE $(cat a)" = '$(y) lab'"'s" """}
+    directory = await run_lab(tmp_path, shell("ls"), cases=cases, subject=REPO, scenario=scenario)
+    assert directory.run().totals.outcomes == {"goal_satisfied": 2}
+
+
+async def test_workspaces_never_lie_in_a_repository(tmp_path, monkeypatch):
+    repository(tmp_path / "project")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "project"))
+    with pytest.raises(HarnessError, match="TMPDIR"):
+        await run_lab(tmp_path, shell("git commit"))
