@@ -2,8 +2,8 @@
 
     the caller's task          waits, so that it notices when it is cancelled
     └─ the boundary's nursery  its scope is the abort signal
-       └─ the driver           shielded; emits, and settles
-          └─ invocations       one named task each; lower the shield only around a port
+       └─ the driver           behind a gate; emits, and settles
+          └─ invocations       one named task each; open the gate only around a port
 
 Cancellation therefore reaches ports and nothing else, and all that must follow an abort (paired
 traces, the move to ``failed``, a checkpoint) is ordinary straight-line code.
@@ -17,27 +17,25 @@ import trio
 from playcall.ports.errors import Aborted, EmissionTimeout
 from playcall.runtime.engine import Engine
 from playcall.supervision.abort import Abort
+from playcall.supervision.gate import Gate, Halted
 from playcall.supervision.lane import Lane
 
 EMISSION_GRACE = 30.0
-
-
-class Halted(BaseException):
-    """Unwinds an invocation whose cancellation was seen where no checkpoint raised it."""
 
 
 class Boundary:
     __slots__ = (
         "_abort",
         "_deadline",
+        "_ended",
         "_lane",
+        "_over",
         "_reason",
         "_scope",
-        "_shields",
         "branches",
-        "ended",
         "engine",
         "errors",
+        "gates",
         "interrupt",
     )
 
@@ -46,14 +44,16 @@ class Boundary:
         self.errors: list[BaseException] = []
         """The control errors so far. The first one is raised."""
         self.interrupt: KeyboardInterrupt | None = None
+        self.gates: list[Gate] = []
+        """The main line's, and then one for each branch of a parallel state."""
         self.branches: trio.CancelScope | None = None
-        self.ended = trio.Event()
         self._abort = abort
         self._reason: BaseException | None = None
         self._scope: trio.CancelScope | None = None
-        self._shields: list[trio.CancelScope] = []
         self._deadline = math.inf
         self._lane = Lane()
+        self._over = False
+        self._ended: trio.Event | None = None
 
     @property
     def reason(self) -> BaseException:
@@ -65,48 +65,87 @@ class Boundary:
 
     @trio.lowlevel.enable_ki_protection
     async def run(self, driver: Callable[..., Awaitable[None]], *args: object) -> None:
-        """Run ``driver``, which must not raise, to its end. Failures are left in ``errors``."""
+        """Run ``driver`` to its end behind the first gate. Failures are left in ``errors``."""
+        async with trio.open_nursery() as nursery:
+            self._scope = scope = nursery.cancel_scope
+            if self._abort:
+                self._abort.attach(scope)
+            nursery.start_soon(self._drive, nursery, driver, args, name="playcall boundary")
+            # Trio calls back at the very moment of a cancellation. An ordinary wait would learn
+            # of it a turn of the scheduler later, when the next port might have been called.
+            await trio.lowlevel.wait_task_rescheduled(self._cancelled)
+            if self._abort:
+                self._abort.detach(scope)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _drive(
+        self,
+        nursery: trio.Nursery,
+        driver: Callable[..., Awaitable[None]],
+        args: tuple[object, ...],
+    ) -> None:
         try:
-            async with trio.open_nursery() as nursery:
-                self._scope = nursery.cancel_scope
-                if self._abort:
-                    self._abort.attach(self._scope)
-                nursery.start_soon(driver, *args, name="playcall boundary")
-                try:
-                    await self.ended.wait()
-                except (trio.Cancelled, KeyboardInterrupt) as stop:
-                    self.absorb(stop)
-                    self._limit_emissions()
-        except* KeyboardInterrupt as late:
-            self.absorb(late)
-        finally:
-            if self._abort and self._scope:
-                self._abort.detach(self._scope)
+            with self.gates[0].shield:
+                await driver(*args)
+        except BaseException as failure:
+            self.absorb(failure)
+        self._over = True
+        trio.lowlevel.reschedule(nursery.parent_task)
+        if self._ended is not None:
+            self._ended.set()
+
+    @trio.lowlevel.enable_ki_protection
+    def _cancelled(self, raise_cancel: trio.lowlevel.RaiseCancelT) -> trio.lowlevel.Abort:
+        try:
+            raise_cancel()
+        except KeyboardInterrupt as interrupt:
+            self.absorb(interrupt)
+        except trio.Cancelled:
+            self._stop()
+        return trio.lowlevel.Abort.FAILED
+
+    async def wait_ended(self) -> None:
+        if not self._over:
+            if self._ended is None:
+                self._ended = trio.Event()
+            await self._ended.wait()
+
+    def new_gate(self) -> Gate:
+        self.gates.append(gate := Gate(self._deadline))
+        return gate
 
     def abort(self, reason: BaseException) -> None:
         if self._reason is None and not (self._abort and self._abort.aborted):
             self._reason = reason
-        assert self._scope is not None
-        self._scope.cancel()
+        self._stop()
+
+    def cancel_branches(self) -> None:
+        if self.branches:
+            self.branches.cancel()
+            for gate in self.gates[1:]:
+                gate.stop()
 
     def is_reason(self, failure: BaseException) -> bool:
         return self._abort is not None and failure is self._abort.reason
 
     def absorb(self, failure: BaseException) -> bool:
         """Take a failure, and say whether it is a control error rather than the cancellation."""
-        distinct: BaseException | None = failure
         if self._is_cancellation(failure):
-            distinct = None
-        elif isinstance(failure, BaseExceptionGroup):
-            cancellation, rest = failure.split(lambda leaf: self._is_cancellation(leaf))
-            distinct = rest if cancellation else failure
-        if distinct is None:
             return False
-        if not any(distinct is error for error in self.errors):
-            self.errors.append(distinct)
-        if self.branches:
-            self.branches.cancel()
+        if isinstance(failure, BaseExceptionGroup):
+            cancellation, rest = failure.split(lambda leaf: self._is_cancellation(leaf))
+            if rest is None:
+                return False
+            failure = rest if cancellation else failure
+        self.fail(failure)
         return True
+
+    def fail(self, error: BaseException) -> None:
+        if not any(error is known for known in self.errors):
+            self.errors.append(error)
+        self.cancel_branches()
+        for gate in self.gates:
+            gate.stopped = True
 
     def raise_failure(self) -> None:
         if self.errors:
@@ -114,51 +153,48 @@ class Boundary:
         if self.interrupt:
             raise self.interrupt
 
-    def new_shield(self) -> trio.CancelScope:
-        shield = trio.CancelScope(shield=True, deadline=self._deadline)
-        self._shields.append(shield)
-        return shield
-
-    def drop_shield(self, shield: trio.CancelScope) -> None:
-        self._shields.remove(shield)
-
-    async def drain(self, *, last: bool = False) -> None:
+    async def drain(self, last: bool = False) -> None:
         """Deliver all that has been emitted, one at a time, once the store has what it tells of."""
+        if not self._lane.enter_nowait():
+            try:
+                await self._lane.enter()
+            except trio.Cancelled as failure:
+                return self._sink_failed(failure)
         engine = self.engine
         outbox, ports = engine.outbox, engine.stage.ports
-        try:
-            async with self._lane:
-                batch, outbox.queue = outbox.queue, []
-                if outbox.journal and (last or outbox.journal.is_behind(engine.position)):
-                    try:
-                        await outbox.journal.save(engine.saved())
-                    except BaseException as failure:
-                        self._sink_failed(failure)
-                for topic, payload in batch:
-                    try:
-                        if topic is None:
-                            await ports.emit_status(*payload)
-                        else:
-                            await ports.emit_telemetry(topic, payload)
-                    except BaseException as failure:
-                        self._sink_failed(failure)
-        except trio.Cancelled as failure:
-            self._sink_failed(failure)
+        batch, outbox.queue = outbox.queue, []
+        if outbox.journal and (last or outbox.journal.is_behind(engine.position)):
+            try:
+                await outbox.journal.save(engine.saved())
+            except BaseException as failure:
+                self._sink_failed(failure)
+        for topic, payload in batch:
+            try:
+                if topic is None:
+                    await ports.emit_status(*payload)
+                else:
+                    await ports.emit_telemetry(topic, payload)
+            except BaseException as failure:
+                self._sink_failed(failure)
+        return self._lane.leave()
 
     def _sink_failed(self, failure: BaseException) -> None:
         if not self.absorb(failure) and trio.current_time() >= self._deadline:
-            self.absorb(
-                EmissionTimeout(f"a sink still blocked {EMISSION_GRACE:g} s after the abort")
-            )
+            self.fail(EmissionTimeout(f"a sink still blocked {EMISSION_GRACE:g} s after the abort"))
 
     def _is_cancellation(self, failure: BaseException) -> bool:
         if isinstance(failure, KeyboardInterrupt):
             self.interrupt = failure
             self.abort(failure)
             return True
-        return isinstance(failure, trio.Cancelled | Halted) or self.is_reason(failure)
+        return isinstance(failure, (trio.Cancelled, Halted)) or self.is_reason(failure)
 
-    def _limit_emissions(self) -> None:
+    def _stop(self) -> None:
+        if self._scope is None or self._deadline != math.inf:
+            return
         self._deadline = trio.current_time() + EMISSION_GRACE
-        for shield in self._shields:
-            shield.deadline = self._deadline
+        self._scope.cancel()
+        self.cancel_branches()
+        for gate in self.gates:
+            gate.shield.deadline = self._deadline
+            gate.stop()

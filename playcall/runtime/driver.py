@@ -47,20 +47,13 @@ class Driver:
         result: T = self._result
         return result
 
-    @trio.lowlevel.enable_ki_protection
     async def _drive(self, body: Callable[..., Awaitable[object]], args: tuple[object]) -> None:
         engine = self._engine
-        try:
-            with self._strand.shield:
-                if engine.late_error is not None:
-                    self._boundary.errors.append(engine.late_error)
-                    engine.late_error = None
-                self._result = await body(self, *args)
-        except BaseException as failure:
-            self._boundary.absorb(failure)
-        finally:
-            engine.outbox.turn_id = None
-            self._boundary.ended.set()
+        if engine.late_error is not None:
+            self._boundary.fail(engine.late_error)
+            engine.late_error = None
+        self._result = await body(self, *args)
+        engine.outbox.turn_id = None
 
     async def start(self) -> None:
         engine = self._engine
@@ -87,7 +80,7 @@ class Driver:
     async def take_input(self, text: str, question_id: str | None) -> RunResult:
         outbox = self._begin_turn()
         outbox.trace("boss.input.received", {"text": text})
-        self._admitted = not self._strand.stopped()
+        self._admitted = not self._strand.gate.stopped
         with self._absorbing():
             await self._boundary.drain()
             self._strand.check()
@@ -122,7 +115,7 @@ class Driver:
     async def apply(self, action_id: str, key: str) -> Receipt | None:
         """Return ``None`` if the action was stopped before it could be accepted or rejected."""
         engine, boundary = self._engine, self._boundary
-        if self._strand.stopped():
+        if self._strand.gate.stopped:
             return None
         outbox = self._begin_turn()
         call_id = f"apply-{outbox.turn_id}"
@@ -134,7 +127,7 @@ class Driver:
         await boundary.drain()
 
         event = next((event for action, event in offers(engine) if action.id == action_id), None)
-        if stopped := self._strand.stopped():
+        if stopped := self._strand.gate.stopped:
             receipt = Receipt("rejected", self._stop_cause().message)
         elif event is None:
             receipt = Receipt("rejected", f"the action {action_id} is not on offer now")
@@ -198,7 +191,7 @@ class Driver:
         result = result_of(engine.stage.playbook, engine.position)
         if self._boundary.errors:
             return RunResult("failed", result.state, self._stop_cause())
-        if not self._strand.stopped():
+        if not self._strand.gate.stopped:
             return result if self._delivered else RunResult("no-action", result.state)
         # `aborted` would hide a child that is still parked, or work that is complete.
         if result.outcome == "suspended" and self._admitted:

@@ -255,4 +255,4 @@ class Session:
 async def _outlast(boundary: Boundary | None) -> None:
     if boundary is not None:
         with trio.CancelScope(shield=True):
-            await boundary.ended.wait()
+            await boundary.wait_ended()

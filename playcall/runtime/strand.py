@@ -1,7 +1,6 @@
 """A chain of invocations: the run's main line, or one branch of a parallel state."""
 
 import contextlib
-import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
@@ -29,8 +28,9 @@ from playcall.machine.states import CallState, CaptainState, PlayerState, Script
 from playcall.machine.template import render
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import JsonObject
-from playcall.runtime.boundary import Boundary, Halted
+from playcall.runtime.boundary import Boundary
 from playcall.runtime.call import Call, is_workflow_failure
+from playcall.supervision.gate import Halted
 from playcall.supervision.restart import backoff_delay
 from playcall.supervision.timeouts import step_timeout
 
@@ -47,17 +47,17 @@ _ACTORS: dict[type, tuple[str, Actor]] = {
 class Strand:
     """The ``Scene`` of its invocations, each of which is a task that starts the next as it ends.
 
-    Only one of them runs at a time, so they can share a nursery and a single shield that is
-    lowered and raised. A nursery and a cancel scope for each would double the cost of a step.
+    Only one of them runs at a time, so they can share a nursery and a gate. A nursery and a
+    cancel scope for each would double the cost of a step.
     """
 
-    __slots__ = ("_effect", "boundary", "engine", "shield", "stage")
+    __slots__ = ("_effect", "boundary", "engine", "gate", "stage")
 
     def __init__(self, boundary: Boundary) -> None:
         self.boundary = boundary
         self.engine = boundary.engine
         self.stage = boundary.engine.stage
-        self.shield = boundary.new_shield()
+        self.gate = boundary.new_gate()
         self._effect: Effect | None = None
 
     async def run(self) -> None:
@@ -69,7 +69,7 @@ class Strand:
 
     def _start_next(self, nursery: trio.Nursery) -> None:
         effect, self._effect = self._effect, None
-        if isinstance(effect, Invoke | Retry):
+        if type(effect) is Invoke or type(effect) is Retry:
             step = effect.step
             state = self.stage.playbook.working[step.state_id]
             name, actor = _ACTORS[type(state)] if step.reply is None else ("judge", adjudicate)
@@ -86,7 +86,7 @@ class Strand:
         try:
             try:
                 if type(effect) is Retry and state.restart:
-                    with self.cancellable(None):
+                    with self.gate:
                         await trio.sleep(backoff_delay(state.restart.backoff, step.attempt))
                 await actor(self, step, state)
             except Exception as failure:
@@ -102,26 +102,28 @@ class Strand:
 
     @trio.lowlevel.enable_ki_protection
     async def _fork(self, nursery: trio.Nursery, fork: Fork) -> None:
+        boundary = self.boundary
         try:
-            with self.cancellable(None):
-                async with trio.open_nursery() as branches:
-                    self.boundary.branches = branches.cancel_scope
-                    for step in fork.steps:
-                        name = f"playcall branch {step.state_id}"
-                        branches.start_soon(Strand(self.boundary)._run_branch, step, name=name)
+            self.check()
+            async with trio.open_nursery() as branches:
+                boundary.branches = branches.cancel_scope
+                for step in fork.steps:
+                    name = f"playcall branch {step.state_id}"
+                    branches.start_soon(Strand(boundary)._run_branch, step, name=name)
+            del boundary.gates[1:]
+            self.check()
             self.send(Joined(fork.state_id))
         except BaseException as failure:
-            self.boundary.absorb(failure)
+            boundary.absorb(failure)
             return
-        await self.boundary.drain()
+        await boundary.drain()
         self._start_next(nursery)
 
     @trio.lowlevel.enable_ki_protection
     async def _run_branch(self, step: Step) -> None:
         self._effect = Invoke(step)
-        with self.shield:
+        with self.gate.shield:
             await self.run()
-        self.boundary.drop_shield(self.shield)
 
     # What follows is the Scene.
 
@@ -133,16 +135,17 @@ class Strand:
         return render(template, self.engine.position.context, self.stage.identities)
 
     def call(self, kind: CallKind, start: JsonObject, finish: JsonObject) -> Call:
-        self.check()
+        if self.gate.stopped:
+            raise Halted
         return Call(self.boundary, kind, start, finish)
 
     def send(self, event: Event) -> None:
         # Finished work counts even after an abort, but a failure must not be recovered from then.
-        if self.boundary.errors or (type(event) is Failed and self.stopped()):
+        if self.boundary.errors or (type(event) is Failed and self.gate.stopped):
             raise Halted
         self._effect = self.engine.send(event)
-        if type(self._effect) is CancelBranches and self.boundary.branches:
-            self.boundary.branches.cancel()
+        if type(self._effect) is CancelBranches:
+            self.boundary.cancel_branches()
 
     async def emit_status(self, message: str) -> None:
         self.engine.status(message)
@@ -152,32 +155,14 @@ class Strand:
         self.engine.outbox.queue.append((topic, payload))
         await self.boundary.drain()
 
-    def stopped(self) -> bool:
-        """Whether there is a control error, or a cancellation waits outside the shield."""
-        self.shield.shield = False
-        return self._raise_shield()
-
     def check(self) -> None:
-        if self.stopped():
+        if self.gate.stopped:
             raise Halted
 
     def cancellable(self, timeout: float | None) -> AbstractContextManager[None]:
-        return self if timeout is None else self._timed(timeout)
+        return self.gate if timeout is None else self._timed(timeout)
 
     @contextlib.contextmanager
     def _timed(self, timeout: float) -> Iterator[None]:
-        with self, step_timeout(timeout):
+        with self.gate, step_timeout(timeout):
             yield
-
-    def __enter__(self) -> None:
-        self.check()
-        self.shield.shield = False
-
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        if self._raise_shield() and kind is None:
-            raise Halted
-
-    def _raise_shield(self) -> bool:
-        cancelled = trio.current_effective_deadline() == -math.inf
-        self.shield.shield = True
-        return cancelled or bool(self.boundary.errors)

@@ -19,7 +19,11 @@ from tests.runtime.kit import (
 
 BROKEN = PlayerResult("error", error="no luck")
 STATES = """
-    plan: {role: coder, description: Planning, prompt: Plan, outcomes: {done: {verbatim: [notes], next: check}}}
+    plan:
+      role: coder
+      description: Planning
+      prompt: Plan
+      outcomes: {done: {verbatim: [notes], next: check}}
     check: {role: reviewer, description: Checking, prompt: "Check {{ notes }}", next: wrap}
     wrap: {run: x, next: end}
 """

@@ -1,5 +1,6 @@
 import gc
 import weakref
+from functools import partial
 
 import pytest
 import trio
@@ -36,7 +37,7 @@ from tests.runtime.kit import (
     ],
 )
 def test_an_inconsistent_identity_is_refused(arguments):
-    with pytest.raises(ValueError, match="identity|session"):
+    with pytest.raises(ValueError, match=r"identity|session"):
         Identity(*arguments)
 
 
@@ -127,7 +128,7 @@ async def test_disposal_happens_once_and_every_caller_waits_for_it(autojump_cloc
         await session.dispose()
         times.append(trio.current_time())
 
-    ports = on_event(team(), "session.disposed", lambda: trio.sleep(100))
+    ports = on_event(team(), "session.disposed", partial(trio.sleep, 100))
     async with running(ONE, ports) as session, trio.open_nursery() as nursery:
         nursery.start_soon(dispose)
         nursery.start_soon(dispose)

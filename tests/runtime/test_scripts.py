@@ -63,11 +63,11 @@ async def test_an_abort_ends_the_whole_group_before_the_boundary_returns(tmp_pat
         pids.extend(await pids_in(tmp_path / "pids", 2))
         abort.abort()
 
-    async with playcall.open_session(playbook, Recorder(), cwd=tmp_path) as session:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(stop)
-            assert (await session.handle_boss_input("it", abort=abort)).outcome == "aborted"
-            assert not any(map(is_running, pids))
+    session = playcall.open_session(playbook, Recorder(), cwd=tmp_path)
+    async with session, trio.open_nursery() as nursery:
+        nursery.start_soon(stop)
+        assert (await session.handle_boss_input("it", abort=abort)).outcome == "aborted"
+        assert not any(map(is_running, pids))
 
 
 async def test_an_abort_after_the_exit_prevents_the_outcome_and_later_emissions():

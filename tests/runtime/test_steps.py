@@ -255,7 +255,7 @@ async def test_restarts_back_off_and_each_attempt_is_its_own_pair(autojump_clock
         return BROKEN
 
     playbook = book("""
-        work: {role: coder, prompt: Go, max_visits: 1, restart: {attempts: 3, backoff: 8}, next: end}
+        a: {role: coder, prompt: Go, max_visits: 1, restart: {attempts: 3, backoff: 8}, next: end}
     """)
     assert (await run(playbook, ports := team([failing]))).error.message == "no luck"
     assert endings(ports, "player") == ["error"] * 3
@@ -264,7 +264,11 @@ async def test_restarts_back_off_and_each_attempt_is_its_own_pair(autojump_clock
     assert (await run(playbook, team([BROKEN, "x"]))).success
 
 
-LOOP = "work: {role: coder, prompt: Go, max_visits: 2, %s outcomes: {again: {next: work}, done: {next: end}}}"
+LOOP = """
+    work:
+      {role: coder, prompt: Go, max_visits: 2, %s
+       outcomes: {again: {next: work}, done: {next: end}}}
+"""
 
 
 async def test_past_its_visit_limit_a_state_goes_to_on_limit():
