@@ -24,12 +24,15 @@ def someone_is_there() -> bool:
 async def ask_leave(screen: Screen, who: str, request: ApprovalRequest) -> Decision:
     """Show the whole request, with nothing cut or hidden. Only an explicit yes accepts."""
     wish = _WISHES.get(request.tool) or f"use {one_line(request.tool)}"
+    lines = visible(request.subject).splitlines()
+    # The start of a long request may have scrolled out of sight.
+    what = f"all {len(lines)} lines" if len(lines) > 1 else "it"
     with screen.paused():
         screen.show(("? ", "bold yellow"), (f"{who} asks to {wish}", "bold"))
-        for line in visible(request.subject).splitlines():
+        for line in lines:
             screen.show("    ", (line, "yellow"))
         try:
-            answer = await _read_line("  Allow it? [y/N] ")
+            answer = await _read_line(f"  Allow {what}? [y/N] ")
         except (OSError, termios.error):
             return Decision("decline", "the terminal could not be read")
     if answer.strip().lower() in (b"y", b"yes"):

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from playcall.cli import output
 from playcall.cli.flags import DEFAULT_AGENTS, AgentFlags, AsJson, MaxUsd, Options, Reload
 from playcall.cli.run import read_text
-from playcall.ports.errors import PlaycallError
+from playcall.ports.errors import PlaycallError, StoreError
 
 if TYPE_CHECKING:
     from playcall.snapshot.sqlite import SqliteStore
@@ -54,10 +54,11 @@ def chat(
     interactive = text is None and not json and sys.stdin.isatty() and sys.stderr.isatty()
     said = None if interactive else read_text(text, "message")
 
+    progress = Progress(config.notifications)
+
     async def work() -> int:
-        progress = Progress(config.notifications)
         settings = progress.settings(max_usd)
-        with catch_signals() as signals:
+        with catch_signals(progress.stopping) as signals:
             async with open_store(default_store_path()) as store:
                 if plan:
                     opening = open_chat(plan, settings, store=store)
@@ -71,7 +72,13 @@ def chat(
                         return await conversation.interact(store.path.with_name("history"))
                     return await conversation.once(said, as_json=json)
 
-    return trio.run(work)
+    try:
+        return trio.run(work)
+    except StoreError as error:
+        if not progress.has_worked:
+            raise
+        output.complain(type(error).__name__, str(error), as_json=json)
+        return output.FAILED
 
 
 async def _latest(store: "SqliteStore", cwd: Path) -> str:

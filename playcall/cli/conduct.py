@@ -49,7 +49,7 @@ class Conductor:
     async def conduct(self, opener: Opener, act: Act) -> int:
         """Open the session, ``act`` on it, print where it then stands, and return the exit code."""
         progress, run = Progress(self.notices), None
-        with catch_signals() as signals:
+        with catch_signals(progress.stopping) as signals:
             try:
                 async with contextlib.AsyncExitStack() as stack:
                     store = await stack.enter_async_context(open_store(default_store_path()))
@@ -72,7 +72,7 @@ class Conductor:
                         run.report.to_json() | {"error": to_json(ErrorInfo.of(error))}
                     )
                 return output.REFUSED
-            except PlaycallError as error:
+            except (PlaycallError, OSError) as error:
                 if run is None or not progress.has_worked:
                     raise
                 self._broke(run, error)
@@ -97,8 +97,8 @@ class Conductor:
         if self.as_json:
             output.print_json(report.to_json())
 
-    def _broke(self, run: Run, error: PlaycallError) -> None:
-        """The store failed in mid-run. Work was done, so this is no refusal."""
+    def _broke(self, run: Run, error: Exception) -> None:
+        """The store, say, failed in mid-run. Work was done, so this is no refusal."""
         name, facts = type(error).__name__, {"sessionId": run.session_id}
         output.complain(name, str(error), as_json=self.as_json, **facts)
         output.note("Every step that was saved is kept. Once that is mended, continue with:")

@@ -9,7 +9,7 @@ from playcall.host import Refused
 from playcall.host.shell import Chat, ChatTurn
 from playcall.ports.errors import NotJsonError
 
-_OWN_COMMANDS = {"help": "List the commands.", "quit": "Leave. The chat is kept."}
+_OWN_COMMANDS = {"help": "List the commands", "quit": "Leave the chat, which is kept"}
 
 
 class Conversation:

@@ -20,7 +20,9 @@ class LiveScreen(Screen):
         self._live: Live | None = None
 
     def show(self, *parts: Part) -> None:
-        self._console.print(Text.assemble(*parts))
+        # A hanging indent, so that what an agent wrote never begins a line.
+        lines = Text.assemble(*parts).wrap(self._console, max(self._console.width - 4, 20))
+        self._console.print(Text("\n    ").join(lines), soft_wrap=True)
 
     def start(self) -> None:
         self._live = Live(

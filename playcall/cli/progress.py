@@ -26,7 +26,6 @@ OUTPUT_LINES = 12
 # The statuses that say again what the calls and transitions have shown.
 _ALREADY_SHOWN = re.compile(r"[→⤷] |Executed script |Failed: |[A-Z_]+$")
 _MARKS = {"command": "$", "file_change": "±", "tool_call": "·"}
-_DOINGS = {"message": "writing", "reasoning": "thinking", "plan": "planning"}
 
 
 class Progress(Observer):
@@ -41,7 +40,7 @@ class Progress(Observer):
         self._playbook_id = ""
         self._nested = False
         self._began: dict[str, float] = {}
-        self._last_state: str | None = None
+        self._alone: str | None = None
         self._asking = trio.Lock()
 
     def settings(self, max_usd: float | None = None) -> Settings:
@@ -79,8 +78,7 @@ class Progress(Observer):
     async def item(self, call: AgentCall, item: Item) -> None:
         title = one_line(item.title)
         if activity := self.screen.activities.get(call.number):
-            busy = title if item.lifecycle == "started" else "working"
-            activity.doing = _DOINGS.get(item.kind, busy)
+            activity.follow(item.id, title if item.lifecycle == "started" else None)
         if item.lifecycle == "started":
             return
         if item.kind == "approval" and item.status == "decline":
@@ -115,6 +113,11 @@ class Progress(Observer):
             self._quote(request.state_id, lines[-OUTPUT_LINES:], "dim")
             self._detail(request.state_id, (f"exit {result.exit_status}", "red"))
 
+    def stopping(self) -> None:
+        """What ignores SIGTERM takes some seconds to end, so say that the signal has come."""
+        if self.screen.activities:
+            self.screen.line(("Stopping…", "yellow"))
+
     def turn_ended(self, report: Report, *, aborted: bool) -> None:
         how = self._notices.turn_aborted if aborted else self._notices.turn_finished
         notify(how, f"session {short(report.session_id)}: {report.status}")
@@ -128,7 +131,8 @@ class Progress(Observer):
         state = entry.playbook.working.get(state_id) if entry else None
         about = one_line((state and state.description) or otherwise)
         self.has_worked = True
-        self._began[state_id], self._last_state = time.monotonic(), state_id
+        self._began[state_id] = time.monotonic()
+        self._alone = state_id if len(self._began) == 1 else None
         heading = (self._name(state_id), "bold")
         self.screen.line(("● ", "cyan"), heading, "  ", (who, "cyan"), about and f"  {about}")
 
@@ -156,9 +160,8 @@ class Progress(Observer):
             self._detail(state_id, ("│ ", "dim"), (line[:400] + "…" * (len(line) > 400), style))
 
     def _detail(self, state_id: str | None, *parts: Part) -> None:
-        """Add a line to a step, naming the step unless its heading is the one above."""
-        in_place = state_id == self._last_state and len(self._began) == 1
-        label = "" if in_place or state_id is None else f"{self._name(state_id)} "
+        """Add a line to a step, naming the step unless it is the only one under way."""
+        label = "" if state_id is None or state_id == self._alone else f"{self._name(state_id)} "
         self.screen.line("  ", (label, "dim cyan"), *parts)
 
     def _name(self, state_id: str, *, in_full: bool = False) -> str:

@@ -22,9 +22,22 @@ class Activity:
 
     state: str
     who: str
-    doing: str = ""
+    otherwise: str
+    """What it is doing when it uses no tool."""
     spend: Spend | None = None
     started: float = attrs.Factory(time.monotonic)
+    _tools: dict[str, str] = attrs.Factory(dict)
+
+    @property
+    def doing(self) -> str:
+        return " · ".join(list(self._tools.values())) or self.otherwise
+
+    def follow(self, item_id: str, title: str | None) -> None:
+        """Note that a use of a tool has begun or, with no title, that it is over."""
+        if title is None:
+            self._tools.pop(item_id, None)
+        else:
+            self._tools[item_id] = title
 
 
 class Screen:

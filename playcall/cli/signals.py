@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 import trio
@@ -18,9 +18,10 @@ PATIENCE = 10.0
 class Signals:
     """Pass ``abort`` to the work. ``received`` is the signal that aborted it, if one did."""
 
-    def __init__(self) -> None:
+    def __init__(self, announce: Callable[[], None]) -> None:
         self.abort = Abort()
         self.received: signal.Signals | None = None
+        self._announce = announce
         self._since = 0.0
         self._token = trio.lowlevel.current_trio_token()
 
@@ -59,13 +60,18 @@ class Signals:
             os._exit(128 + number)  # The watchdog ends what is left, and the store is whole.
         if self.received in (None, signal.SIGINT):
             self.received = signal.Signals(number)
-            self._token.run_sync_soon(self.abort.abort, f"stopped by {self.received.name}")
+            self._token.run_sync_soon(self._stop, self.abort, self.received)
+
+    def _stop(self, abort: Abort, received: signal.Signals) -> None:
+        if not abort.aborted:
+            abort.abort(f"stopped by {received.name}")
+            self._announce()
 
 
 @contextlib.contextmanager
-def catch_signals() -> Iterator[Signals]:
+def catch_signals(announce: Callable[[], None] = lambda: None) -> Iterator[Signals]:
     """Use this inside ``trio.run``, around the work and the report of how it ended."""
-    signals = Signals()
+    signals = Signals(announce)
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
         numbers.append(signal.SIGHUP)

@@ -20,7 +20,7 @@ def test_the_demo_does_real_work_and_leaves_the_users_files_alone(cli):
     done = cli("demo")
     assert done.code == 0
     assert "stand-ins" in done.out
-    assert "AssertionError: 3 != 2.5" in done.err
+    assert "is 3, and should be 2.5" in done.err
     assert (sorted(home.rglob("*")), list(cli.work.iterdir())) == (before, [])
 
     folder = Path(re.search(r"trace.jsonl in (.+)", done.out)[1])

@@ -19,7 +19,7 @@ MISTAKES = {
     "run work.yaml go --player codr=claude": "did you mean 'coder'?",
     "run work.yaml go --player coder=claude": "npm install -g @anthropic-ai/claude-code",
     "run work.yaml go --option x=1": "no such option",
-    "run work.yaml go --cwd nowhere": "not a directory",
+    "run work.yaml go --cwd nowhere": "no directory",
     "run work.yaml go --config none.yaml": "none.yaml: cannot be read",
     "run work.yaml go --trace .": "Is a directory",
     "run work.yaml ' '": "blank",

@@ -90,7 +90,7 @@ def test_the_command_that_the_demo_prints_does_the_same_with_real_agents(cli, fa
 
     done = cli.shell(command)
     assert (done.code, done.out) == (0, "✓ The tests pass and the change is approved.\n")
-    assert "AssertionError: 3 != 2.5" in done.err
+    assert "is 3, and should be 2.5" in done.err
     assert git(code.parent, "show", "HEAD:stats.py") == "from statistics import median"
 
 

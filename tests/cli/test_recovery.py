@@ -88,7 +88,7 @@ def test_a_full_disk_stops_the_run_resumably(cli):
         "big", {"grow": {"run": script, "capture": "log", "outcomes": outcomes}}
     )
     # A limit on the size of files fails a write just as the disk's end does.
-    full = cli(f"ulimit -f 300; playcall run {playbook} --json", program=("bash", "-c"))
+    full = cli(f"ulimit -f 1000; playcall run {playbook} --json", program=("bash", "-c"))
     steps = len(cli.lines("effects"))
     assert (full.code, full.json["error"]["name"]) == (2, "StoreError")
     assert str(cli.database) in full.err

@@ -8,7 +8,7 @@ adjudicate: marker               # a player names its own outcome, so no judge i
 start: reproduce
 states:
   reproduce:
-    run: &tests python3 -B -m unittest -q
+    run: &tests python3 -B test_stats.py
     description: Seeing the bug
     capture: test_log
     outcomes:                    # a script's first outcome is exit 0

@@ -15,17 +15,16 @@ def median(values):
     return values[middle]
 """,
     "test_stats.py": """\
-import unittest
-
 from stats import median
 
 
-class Median(unittest.TestCase):
-    def test_odd_length(self):
-        self.assertEqual(median([3, 1, 2]), 2)
+def check(what, actual, expected):
+    if actual != expected:
+        raise SystemExit(f"FAILED: {what} is {actual}, and should be {expected}")
 
-    def test_even_length(self):
-        self.assertEqual(median([4, 1, 3, 2]), 2.5)
+
+check("median([3, 1, 2])", median([3, 1, 2]), 2)
+check("median([4, 1, 3, 2])", median([4, 1, 3, 2]), 2.5)
 """,
 }
 

@@ -16,10 +16,9 @@ EVEN_CASE = """\
     return values[middle]
 """
 NEW_TEST = """
-    def test_leaves_the_list_alone(self):
-        values = [3, 1, 2]
-        median(values)
-        self.assertEqual(values, [3, 1, 2])
+values = [3, 1, 2]
+median(values)
+check("the list after median()", values, [3, 1, 2])
 """
 
 
