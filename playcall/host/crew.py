@@ -167,9 +167,10 @@ class _Watch:
 
     async def save(self) -> None:
         """Make the call known to the store, so that a crash cannot pass it off as free."""
-        self._crew.meter.note(self._call, self.usage, "unfinished")
         self._saved_at = trio.current_time()
-        await self._crew.records.flush()
+        if self._crew.records.store is not None:
+            self._crew.meter.note(self._call, self.usage, "unfinished")
+            await self._crew.records.flush()
 
     async def item(self, item: Item) -> None:
         await self._crew.observer.item(self._call, item)

@@ -65,7 +65,8 @@ class Frame:
         )
         frame.session = await frame._exit.enter_async_context(opening)
         frame._restored_finished = frame.result.outcome == "terminal"
-        if (child_id := frame._child_id()) and (child := await crew.records.identity_of(child_id)):
+        child_id = frame._child_id() if crew.records.store else None
+        if child_id and (child := await crew.records.identity_of(child_id)):
             frame.child = await cls.open(crew, child, frame._path)
         elif frame.suspended:
             raise StoreError(f"session {identity.session_id} waits for {child_id}, which is gone")
@@ -78,6 +79,10 @@ class Frame:
     @property
     def view(self) -> View:
         return self._last[1] if self._last else self.session.describe()
+
+    @property
+    def closed(self) -> bool:
+        return self._last is not None
 
     @property
     def suspended(self) -> bool:
@@ -152,7 +157,7 @@ class Frame:
 
     async def close(self, *, park: bool) -> None:
         """Leave the stack from the leaf up: for a later process, or else for good."""
-        if self._last is not None:
+        if self.closed:
             return
         if self._restored_finished and not park:
             # A trace ends with one disposal, which an earlier process may have written.

@@ -132,9 +132,10 @@ class Run:
         finally:
             self._busy = False
             self._aborted = abort is not None and abort.aborted
-            self._summarise(self.standing().status)
-            with trio.CancelScope(shield=True):
-                await self.crew.records.flush()
+            if self.crew.records.store is not None:
+                self._summarise(self.standing().status)
+                with trio.CancelScope(shield=True):
+                    await self.crew.records.flush()
 
     def standing(self) -> Report:
         spend = self.crew.meter.spend
@@ -186,12 +187,10 @@ class Run:
 
     async def act(self, act: Act) -> None:
         assert self.root is not None
-        finished = self.root.result.outcome == "terminal"
         await self.root.at_floor(act)
-        if self.root.result.outcome == "terminal":
+        if self.root.result.outcome == "terminal" and not self.root.closed:
             await self.root.close(park=False)
-            if not finished:
-                await self._say("finished")
+            await self._say("finished")
 
     async def disengage(self) -> None:
         if self._engagement is None or self.standing().status in OVER:
@@ -202,7 +201,7 @@ class Run:
             await self._say("stopped")
 
     async def close(self) -> None:
-        if self.root is not None:
+        if self.root is not None and not self.root.closed:
             with trio.CancelScope(shield=True):
                 await self.root.close(park=self.crew.records.store is not None)
 
