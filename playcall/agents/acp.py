@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
@@ -18,6 +19,9 @@ from playcall.ports.wire import JsonObject
 
 _VERSION = 1
 _AUTHENTICATION_REQUIRED = -32000
+# The protocol has no message for a retry, so Gemini CLI passes one off as a thought.
+_RETRY = re.compile(r"\[Retry \d+/\d+\] (.*)")
+_UNREACHABLE = "fetch failed"
 
 
 @attrs.frozen
@@ -38,9 +42,6 @@ class Acp(Adapter):
     def launch(self, gate: Gate) -> Iterator[Launch]:
         yield Launch(model=self.spec.model, effort=self.spec.effort)
 
-    def overhear(self, stderr: bytes, retries: Retries) -> None:
-        """Count the retries that an agent only logs. The protocol has no message for them."""
-
     def usage(self, counts: JsonObject, *, used_tools: bool) -> Usage:
         return events.usage(counts)
 
@@ -60,7 +61,6 @@ class _Exchange(RpcClient):
         self._retries = Retries(
             gate.progress, agent.name, agent.key_fix, "check the network", patience=2
         )
-        child.overhear = lambda stderr: agent.overhear(stderr, self._retries)
         self._session = ""
         self._resumable = False
         self._prompted = False
@@ -138,7 +138,7 @@ class _Exchange(RpcClient):
             return retries.failure(401, message)
         if method != "session/prompt":
             return Failure(f"{self._agent.name} refused {method}: {message}")
-        if "fetch failed" in message:
+        if _UNREACHABLE in message:
             return retries.unreachable(message)
         return retries.failure(events.http_status(code, message), message)
 
@@ -151,6 +151,11 @@ class _Exchange(RpcClient):
                 if get(bool, update, "_meta", "reset"):  # The model's stream broke and restarted.
                     self._chunks.clear()
                 await self._append("message", text(update, "content", "text"))
+            case "agent_thought_chunk" if retry := _RETRY.match(text(update, "content", "text")):
+                status = (
+                    None if _UNREACHABLE in retry[1] else events.http_status(None, retry[1]) or 500
+                )
+                await self._retries.retrying(status, retry[1])
             case "agent_thought_chunk":
                 await self._append("reasoning", text(update, "content", "text"))
             case "plan":

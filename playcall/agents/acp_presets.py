@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,11 +13,8 @@ from playcall.agents.acp import Acp, Launch
 from playcall.agents.base import Progress
 from playcall.agents.contract import Usage
 from playcall.agents.gate import Gate
-from playcall.agents.retries import Retries
 from playcall.agents.shapes import get
 from playcall.ports.wire import JsonObject
-
-_GEMINI_RETRY = re.compile(r"\[WARN\] Attempt \d+ failed(.*)")
 
 
 class Gemini(Acp):
@@ -37,21 +33,13 @@ class Gemini(Acp):
                 policy = Path(folder, "policy.toml")
                 policy.write_text(f"[[rule]]\n{rule}\npriority = 999\n")
                 arguments.append(f"--policy={policy}")
-            # It retries for minutes, and says so in its debug log alone.
-            yield Launch(arguments, {"GEMINI_DEBUG_LOG_FILE": "/dev/stderr"})
+            yield Launch(arguments)
 
     async def work(self, progress: Progress) -> str:
         if self.spec.effort:
             notice = "Gemini CLI ignores `effort`; set `modelConfigs` in its own settings"
             await progress.note("notice", notice)
         return await super().work(progress)
-
-    def overhear(self, stderr: bytes, retries: Retries) -> None:
-        for line in _GEMINI_RETRY.findall(stderr.decode(errors="replace")):
-            if "fetch failed" in line:
-                retries.count(None, "no response")
-            elif events.http_status(None, line) == 429:
-                retries.count(429, "HTTP 429")
 
     @staticmethod
     def _rule(gate: Gate) -> str | None:

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -30,9 +30,6 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 class Child:
     def __init__(self, spec: AgentSpec, process: trio.Process) -> None:
-        self.overhear: Callable[[bytes], None] | None = None
-        """Sees stderr as it comes. A Failure that it raises ends the turn."""
-        self._overheard: Failure | None = None
         self._spec = spec
         self._process = process
         self._outbox, self._unsent = trio.open_memory_channel[bytes](math.inf)
@@ -56,11 +53,11 @@ class Child:
     async def read(self) -> bytes:
         """Return the next piece of stdout, or nothing at its end."""
         stdout = cast(trio.lowlevel.FdStream, self._process.stdout)
-        if not self._abandoned and not self._overheard:
+        if not self._abandoned:
             with trio.move_on_after(self._spec.idle_timeout) as self._reading:
                 return await stdout.receive_some()
-        if self._overheard or not self._abandoned:
-            raise self._overheard or self._silence()
+        if not self._abandoned:
+            raise self._silence()
         if not self._ended:
             self._ended = True
             with contextlib.suppress(BlockingIOError):
@@ -124,13 +121,6 @@ class Child:
             # Half a word could be half a secret, which redaction would no longer recognise.
             self._tail = re.sub(rb"\A\S*", b"", self._tail[-_TAIL_BYTES:])
 
-    async def _serve(self, scope: trio.CancelScope) -> None:
-        with scope:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._feed_stdin)
-                nursery.start_soon(self._drain_stderr)
-                await self._watch_exit()
-
     async def _feed_stdin(self) -> None:
         assert self._process.stdin
         # An agent may answer without reading all of its prompt.
@@ -144,12 +134,6 @@ class Child:
         async for chunk in self._process.stderr:
             self._remember(chunk)
             self._reading.deadline = trio.current_time() + self._spec.idle_timeout
-            try:
-                if self.overhear:
-                    self.overhear(bytes(chunk))
-            except Failure as failure:
-                self._overheard = failure
-                self._reading.cancel()
         self._stderr_closed.set()
 
     async def _watch_exit(self) -> None:
@@ -174,14 +158,13 @@ async def open_child(
         ) as process:
             child = Child(spec, process)
             async with trio.open_nursery() as nursery:
-                # Shielded, so that the block can still talk to the agent as it is cancelled.
-                serving = trio.CancelScope(shield=True)
-                nursery.start_soon(child._serve, serving)
+                for task in (child._feed_stdin, child._drain_stderr, child._watch_exit):
+                    nursery.start_soon(task)
                 try:
                     yield child
                 except BaseException as raised:
                     error = raised  # Raised below, where the nursery cannot put it in a group.
-                serving.cancel()
+                nursery.cancel_scope.cancel()
     except SpawnError as refusal:
         raise Failure(why_missing(spec, cwd) or str(refusal)) from refusal
     if error:

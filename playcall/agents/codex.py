@@ -3,8 +3,6 @@
 import contextlib
 import importlib.metadata
 
-import trio
-
 from playcall.agents import codex_events as events
 from playcall.agents import codex_settings as settings
 from playcall.agents.base import Adapter, Failure, Progress, png_url, valid_text
@@ -23,15 +21,12 @@ class Codex(Adapter):
     async def work(self, progress: Progress) -> str:
         gate = await Gate.open(self.spec, progress)
         arguments = ("app-server", "--listen", "stdio://")
-        with gate.repository.guarded() if gate.repository else contextlib.nullcontext():
+        guard = gate.repository.guarded() if gate.repository else contextlib.nullcontext()
+        with guard, settings.mount_points_removed(gate):
             async with open_child(self.spec, progress.turn.cwd, arguments) as child:
-                try:
-                    return await _Exchange(child, gate).run(self.spec)
-                finally:
-                    # At the end of its input it stops its commands and removes the mount points
-                    # of their sandbox from the working directory. A signal leaves those behind.
-                    with trio.CancelScope(shield=True):
-                        await child.dismiss()
+                answer = await _Exchange(child, gate).run(self.spec)
+                await child.dismiss()
+        return answer
 
 
 class _Exchange(RpcClient):

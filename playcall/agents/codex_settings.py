@@ -1,9 +1,14 @@
-"""An agent's permissions as the settings of a Codex thread."""
+"""An agent's permissions as the sandbox and tools of a Codex thread."""
+
+import contextlib
+import os
+from collections.abc import Iterator
 
 from playcall.agents.gate import Gate
 from playcall.agents.shapes import get
 from playcall.ports.wire import JsonObject
 
+_SANDBOX_PROTECTS = (".agents", ".aws", ".codex", ".git", "config.worktree")
 _ALWAYS = {"features.unbounded_connection_retries": False}
 _TOOL_FEATURES = (
     "shell_tool",
@@ -43,6 +48,26 @@ def _file_rules(gate: Gate) -> dict[str, str]:
         absent = [repository.common / "hooks", repository.own / "config.worktree"]
         rules |= dict.fromkeys(present + absent, "read")
     return {str(path): access for path, access in rules.items()}
+
+
+@contextlib.contextmanager
+def mount_points_removed(gate: Gate) -> Iterator[None]:
+    """Clear away the empty stand-ins that a sandbox leaves when its command is cut short."""
+    roots = [gate.cwd, *gate.extra_roots]
+    if gate.repository:
+        roots += [gate.repository.own, gate.repository.common]
+    candidates = (root / name for root in roots for name in _SANDBOX_PROTECTS)
+    absent = [path for path in candidates if not os.path.lexists(path)]
+    try:
+        yield
+    except BaseException:
+        for path in absent:
+            with contextlib.suppress(OSError):
+                if path.is_dir():
+                    path.rmdir()
+                elif not path.stat().st_size:
+                    path.unlink()
+        raise
 
 
 def without_tools(current: JsonObject) -> JsonObject:

@@ -1,8 +1,5 @@
 """Any OpenAI-compatible chat endpoint. It has no tools and no memory."""
 
-import contextlib
-import email.utils
-import functools
 import itertools
 import math
 import os
@@ -14,8 +11,9 @@ import trio
 from playcall.agents.base import Adapter, Failure, Progress, png_url, title, valid_text
 from playcall.agents.contract import Turn, Usage
 from playcall.agents.framing import check_size, parse_object
+from playcall.agents.http import is_transient, retry_after, tls
 from playcall.agents.launch import why_keyless
-from playcall.agents.retries import Retries, seconds_until
+from playcall.agents.retries import Retries
 from playcall.agents.shapes import get, objects, text
 from playcall.ports.wire import JsonObject
 
@@ -24,8 +22,6 @@ _ATTEMPTS = 3
 _CONNECT_SECONDS = 5.0
 _LONGEST_WAIT = 5.0
 """A longer wait is left to the caller, who can keep it out of the step's timeout."""
-
-_tls = functools.cache(httpx.create_ssl_context)  # Loading the certificates is slow.
 
 
 class OpenAi(Adapter):
@@ -43,7 +39,7 @@ class OpenAi(Adapter):
         errors = Retries(progress, base.netloc.decode(), key_fix, address_fix)
         idle = self.spec.idle_timeout
         timeout = httpx.Timeout(idle if idle < math.inf else None, connect=_CONNECT_SECONDS)
-        async with httpx.AsyncClient(headers=headers, timeout=timeout, verify=_tls()) as client:
+        async with httpx.AsyncClient(headers=headers, timeout=timeout, verify=tls()) as client:
             body = await self._post(client, base.copy_with(path=path), errors)
         return await _read_completion(body, errors)
 
@@ -62,10 +58,9 @@ class OpenAi(Adapter):
             else:
                 if response.is_success:
                     break
-                status, wait = response.status_code, _retry_after(response.headers)
+                status, wait = response.status_code, retry_after(response.headers)
                 failure = errors.failure(status, f"HTTP {status} {_complaint(body)}".strip(), wait)
-                passing = status in (408, 409, 429) or status >= 500
-                if not passing or b"insufficient_quota" in body:
+                if not is_transient(status, body):
                     raise failure
             if attempt == _ATTEMPTS or (wait or 0) > _LONGEST_WAIT:
                 raise failure
@@ -138,13 +133,3 @@ def _message(failure: JsonObject | None) -> str:
 
 def _complaint(body: bytes) -> str:
     return _message(parse_object(body)) or title(body.decode(errors="replace"))
-
-
-def _retry_after(headers: httpx.Headers) -> float | None:
-    """``Retry-After`` holds seconds or a date."""
-    stated = headers.get("retry-after", "")
-    with contextlib.suppress(ValueError):
-        return seconds if 0 <= (seconds := float(stated)) < math.inf else None
-    with contextlib.suppress(ValueError):
-        return seconds_until(email.utils.parsedate_to_datetime(stated).timestamp())
-    return None

@@ -30,11 +30,7 @@ class Retries:
         self.answered, self._attempts = True, 0
 
     async def retrying(self, status: int | None, message: str, delay: float = 0.0) -> None:
-        self.count(status, message, delay)
-        await self.progress.note("notice", f"Retrying: {message}")
-
-    def count(self, status: int | None, message: str, delay: float = 0.0) -> None:
-        """Raise Failure if this retry is one too many. No ``status`` means no HTTP response."""
+        """Note a retry, or raise if it is one too many. No ``status`` means no HTTP response."""
         self._attempts += 1
         hopeless = not self.answered and self._attempts >= self.patience
         # So early, a backoff is still short: a long delay is the one that the vendor stated.
@@ -45,6 +41,7 @@ class Retries:
             raise self.unreachable(message)
         if status in (401, 403) and self._attempts > 1:  # The first may only renew a login.
             raise self.failure(status, message)
+        await self.progress.note("notice", f"Retrying: {message}")
 
     def failure(self, status: int | None, message: str, wait: float | None = None) -> Failure:
         if status == 429:

@@ -1,0 +1,97 @@
+"""What the default permissions let through."""
+
+import pytest
+
+from playcall.agents.base import Progress
+from playcall.agents.contract import Turn, Usage
+from playcall.agents.gate import Gate
+from playcall.agents.git import only_commits
+from playcall.agents.spec import AgentSpec, Permissions
+from tests.support.real_agents import git
+
+
+async def gate_for(cwd, **permissions):
+    spec = AgentSpec("claude", permissions=Permissions(**permissions))
+    return await Gate.open(spec, Progress(Turn(prompt="", cwd=cwd), Usage()))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "git add -A && git commit -m 'Fix $HOME; `now`'",
+        'git add src/a.py tests/é.py; git commit -am "Say \\"hi\\" && more\n\nBody"',
+        "git commit --amend --no-edit\ngit log --oneline -3",
+        "git status --short && git diff HEAD~1..HEAD -- src",
+    ],
+)
+def test_a_plain_commit_is_recognised(line):
+    assert only_commits(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "",
+        "git",
+        "git push",
+        "git add . && make",
+        "git add . & make",
+        "git add . | sh",
+        "git add .\nmake",
+        "git commit -m x > out",
+        'git commit -m "$(make)"',
+        'git commit -m "`make`"',
+        "git commit -m $'\\'' ; make ; '\\''",
+        "git commit -m 'open",
+        "git add {-e,.}",
+        "git add *",
+        "GIT_EDITOR=make git commit",
+        "git -c core.editor=make commit",
+        "git -C elsewhere commit -m x",
+        "git commit -m -m --edit",
+        "git commit -F /etc/hostname",
+        "git diff --output=a.txt",
+        "git diff --ext-diff",
+        "git diff ../secret /dev/null",
+        "git mv script .husky/pre-commit",
+        "git config core.pager make",
+        "git add " + "a" * 100_000 + "$",
+    ],
+    ids=lambda line: line[:40],
+)
+def test_anything_more_than_a_commit_is_not(line):
+    assert not only_commits(line)
+
+
+@pytest.mark.parametrize(
+    ("name", "decision"),
+    [
+        ("src/new.py", "accept"),
+        (".gitignore", "accept"),
+        ("../beside.txt", "decline"),
+        ("link/through.txt", "decline"),
+        (".git/config", "decline"),
+        (".GIT/config", "decline"),
+        ("sub/HEAD", "decline"),
+        (".claude/settings.json", "decline"),
+        ("my-hooks/pre-commit", "decline"),
+    ],
+)
+async def test_a_player_may_write_only_ordinary_files_where_it_works(name, decision, bench):
+    (bench.cwd / "link").symlink_to(bench.cwd.parent)
+    git(bench.cwd, "config", "core.hooksPath", "my-hooks")
+    gate = await gate_for(bench.cwd)
+    assert (await gate.write(["first.txt", name])).decision == decision
+
+
+@pytest.mark.parametrize("name", ["../beside.txt", ".env"])
+async def test_the_line_in_a_refusal_does_allow_the_write(name, bench):
+    refusal = await (await gate_for(bench.cwd)).write([name])
+    path = refusal.reason.split("writablePaths: ['")[1].split("'")[0]
+    gate = await gate_for(bench.cwd, writable_paths=(path,))
+    assert (await gate.write([name])).decision == "accept"
+
+
+async def test_leave_to_run_commands_is_no_way_around_another_limit(bench):
+    gate = await gate_for(bench.cwd, shell_execute="allow", network_access="deny")
+    assert (await gate.command("curl example", leaves_sandbox=True)).decision == "decline"
