@@ -61,6 +61,7 @@ from playcall.ports.values import (
 )
 from playcall.ports.wire import to_json
 from playcall.runtime.session import Session, open_session
+from playcall.snapshot.sqlite import open_store
 from playcall.supervision.abort import Abort
 from playcall.supervision.timeouts import timeout_paused
 
@@ -124,6 +125,7 @@ __all__ = [
     "load",
     "loads",
     "open_session",
+    "open_store",
     "timeout_paused",
     "to_json",
 ]

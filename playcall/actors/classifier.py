@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from playcall.actors.judge import CLASSIFICATION, consult
 from playcall.actors.scene import Scene
-from playcall.machine.events import EVENT_TYPES, Answer, BossEvent, Jump, Start
+from playcall.machine.events import Answer, BossEvent, Jump, Start, name_of
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import JsonObject, to_json
 
@@ -21,13 +21,13 @@ async def classify(
         asked = json.dumps(
             {"asker": to_json(pending.asker), "question": pending.question}, ensure_ascii=False
         )
-        choice = {"type": EVENT_TYPES[Answer], "questionId": pending.question_id}
+        choice = {"type": name_of(Answer), "questionId": pending.question_id}
         offers.append((choice, f"It answers {asked}", Answer(pending.question_id, text)))
     for target, label in jumps.items():
-        choice = {"type": EVENT_TYPES[Jump], "targetId": target}
+        choice = {"type": name_of(Jump), "targetId": target}
         offers.append((choice, f"It says to go straight to this step: {label}", Jump(target, text)))
     fresh = "It drops the work under way and gives a different task."
-    offers.append(({"type": EVENT_TYPES[Start]}, fresh, Start(text)))
+    offers.append(({"type": name_of(Start)}, fresh, Start(text)))
     offers.append((_NO_ACTION, "It asks nothing of the workflow.", None))
 
     menu = "\n".join(f"- {json.dumps(choice)}\n  {meaning}" for choice, meaning, _ in offers)
@@ -38,7 +38,7 @@ async def classify(
     )
     verdict = await consult(scene, {"purpose": CLASSIFICATION}, prompt)
 
-    if len(questions) == 1 and verdict == {"type": EVENT_TYPES[Answer]}:
+    if len(questions) == 1 and verdict == {"type": name_of(Answer)}:
         return Answer(questions[0].question_id, text)
     for choice, _, event in offers:
         if verdict == choice:

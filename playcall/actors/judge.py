@@ -24,12 +24,18 @@ async def consult(
 ) -> JsonObject | None:
     """Call the judge, one call at a time, and return the object in its reply."""
     finish = {**details, "prompt": prompt}
-    async with scene.stage.judge_lane, scene.call("judge", finish.copy(), finish):
-        with scene.cancellable(timeout):
-            answer = await scene.stage.ports.call_judge(prompt)
-        reply = checked_text(expect(str, answer, "call_judge"), "the judge's reply")
-        finish["status"] = "ok"
-        finish["reply"] = reply
+    lane = scene.stage.judge_lane
+    if not lane.enter_nowait():
+        await lane.enter()
+    try:
+        async with scene.call("judge", finish.copy(), finish):
+            with scene.cancellable(timeout):
+                answer = await scene.stage.ports.call_judge(prompt)
+            reply = checked_text(expect(str, answer, "call_judge"), "the judge's reply")
+            finish["status"] = "ok"
+            finish["reply"] = reply
+    finally:
+        lane.leave()
     return recover_object(reply)
 
 

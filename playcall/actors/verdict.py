@@ -55,7 +55,7 @@ def read_verdict(
             f"which is none of {', '.join([*state.choices, NEEDS_REPLY])}"
         )
 
-    fields = dict.fromkeys(outcome.verbatim, reply)
+    fields: JsonObject = dict.fromkeys(outcome.verbatim, reply) if outcome.verbatim else {}
     if type(state) is CaptainState:
         for name in _CAPTAINS_OWN:
             if name in verdict:
@@ -83,9 +83,12 @@ def _asked_for(state: WorkingState, outcome: Outcome) -> list[str]:
 
 
 def _filled(state_id: str, names: list[str], verdict: JsonObject) -> Mapping[str, object]:
-    if missing := [name for name in names if verdict.get(name) is None]:
-        raise MissingField(f"the verdict on {state_id} lacks {', '.join(missing)}")
-    try:
-        return {name: detach(verdict[name], name) for name in names}
-    except NotJsonError as error:
-        raise AdjudicationError(f"in the verdict on {state_id}, {error}") from None
+    filled = {}
+    for name in names:
+        if (value := verdict.get(name)) is None:
+            raise MissingField(f"the verdict on {state_id} lacks {name}")
+        try:
+            filled[name] = detach(value, name)
+        except NotJsonError as error:
+            raise AdjudicationError(f"in the verdict on {state_id}, {error}") from None
+    return filled

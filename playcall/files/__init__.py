@@ -14,8 +14,8 @@ your own makes faults from key paths, and the document adds the file and line::
     faults = [Fault(("players", name), "is not installed", did_you_mean(name, known))]
     document.refuse(faults)                  # raises, unless there are none
 
-`Converter` turns plain data into attrs classes and NamedTuples and back, with no coercion. Its
-docstring lists the types that it knows. `json_schema` describes the same classes to an editor.
+`Converter` turns plain data into attrs classes and back, with no coercion. Its docstring
+lists the types that it knows. `json_schema` describes the same classes to an editor.
 """
 
 from playcall.files.convert import Converter

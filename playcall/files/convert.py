@@ -43,7 +43,7 @@ _SHAPES: Mapping[Shape, tuple[str, Callable[[Any], bool]]] = {
 
 
 class Converter:
-    """Converts between JSON values and records: attrs classes and NamedTuples, both as objects.
+    """Converts between JSON values and records: attrs classes and msgspec structs, both as objects.
 
     Attributes may be ``str``, ``int``, ``float``, ``bool``, ``None``, ``Path``, ``Literal``,
     ``Any`` (any JSON), ``list``, ``tuple``, ``Sequence`` (read as a tuple), ``frozenset``,

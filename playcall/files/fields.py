@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import attrs
+import msgspec
 
 from playcall.ports.wire import camel_case
 
@@ -32,8 +33,7 @@ class Field(NamedTuple):
 
 
 def is_record(kind: Any) -> bool:
-    """Whether this is an attrs class or a NamedTuple."""
-    return isinstance(kind, type) and (attrs.has(kind) or hasattr(kind, "_field_defaults"))
+    return isinstance(kind, type) and (attrs.has(kind) or issubclass(kind, msgspec.Struct))
 
 
 @functools.cache
@@ -53,10 +53,9 @@ def fields_of(record: Any, style: KeyStyle) -> Mapping[str, Field]:
             if field.init
         ]
     else:
-        defaults = record._field_defaults
         fields = [
-            Field(name, hints[name], defaults.get(name, attrs.NOTHING), name not in defaults)
-            for name in record._fields
+            Field(it.name, it.type, attrs.NOTHING if it.required else it.default, it.required)
+            for it in msgspec.structs.fields(record)
         ]
     spell = camel_case if style == "camel" else str
     return {spell(field.name.removesuffix("_")): field for field in fields}

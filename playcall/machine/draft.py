@@ -11,7 +11,7 @@ from playcall.ports.wire import Json
 SCHEMA = 1
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Draft:
     """The checks take this, so that they can also look at what is left of a damaged file."""
 

@@ -1,62 +1,66 @@
-"""What goes into the transition function, and what it asks for in return."""
+"""What goes into the transition function, and what it asks for in return.
+
+An event with a tag is announced in the trace under that name. The others change no state that
+a host can see.
+"""
 
 from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-from playcall.machine.position import Child, Step
+from playcall.machine.position import Child, Record, Step
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import Json
 
 
-class Start(NamedTuple):
+class Start(Record, frozen=True, tag="START"):
     """The Boss gives a fresh task."""
 
     text: str
 
 
-class Answer(NamedTuple):
+class Answer(Record, frozen=True, tag="BOSS_REPLY"):
     """The Boss answers the question of a state."""
 
     state_id: str
     text: str
 
 
-class Jump(NamedTuple):
+class Jump(Record, frozen=True, tag="BOSS_INTERRUPT"):
     """The Boss sends the run to one of the playbook's ``jumps``."""
 
     state_id: str
     text: str | None = None
 
 
-class Resume(NamedTuple):
+class Resume(Record, frozen=True, tag="RESUME"):
     """The Boss has a failed run go on from the step that stopped."""
 
     state_id: str
 
 
-class Replied(NamedTuple):
+class Replied(Record, frozen=True):
     """An agent finished its work."""
 
     state_id: str
     text: str
 
 
-class Chose(NamedTuple):
+class Chose(Record, frozen=True, tag="outcome"):
     """A step ended in one of its outcomes."""
 
     state_id: str
     guard: str
-    fields: Mapping[str, Json]
+    fields: Mapping[str, Json] = {}
 
 
-class Asked(NamedTuple):
+class Asked(Record, frozen=True, tag="question"):
     """A step cannot go on without the Boss."""
 
     state_id: str
     question: str
 
 
-class Failed(NamedTuple):
+class Failed(Record, frozen=True, tag="failure"):
     """A step's work failed. ``fields`` is what it left, for the ``on_error`` state to see."""
 
     state_id: str
@@ -64,22 +68,22 @@ class Failed(NamedTuple):
     fields: Mapping[str, Json] = {}
 
 
-class ChildParked(NamedTuple):
+class ChildParked(Record, frozen=True):
     state_id: str
     child: Child
 
 
-class ChildEnded(NamedTuple):
+class ChildEnded(Record, frozen=True):
     state_id: str
 
 
-class Joined(NamedTuple):
+class Joined(Record, frozen=True, tag="join"):
     """No branch of a parallel state is running any more."""
 
     state_id: str
 
 
-class Stopped(NamedTuple):
+class Stopped(Record, frozen=True, tag="stop"):
     """An abort, a control error or a crash ended whatever was running."""
 
     error: ErrorInfo
@@ -90,40 +94,32 @@ Event: TypeAlias = (
     BossEvent | Replied | Chose | Asked | Failed | ChildParked | ChildEnded | Joined | Stopped
 )
 
-# Each event's name in traces and statuses.
-EVENT_TYPES: Mapping[type, str] = {
-    Start: "START",
-    Answer: "BOSS_REPLY",
-    Jump: "BOSS_INTERRUPT",
-    Resume: "RESUME",
-    Chose: "outcome",
-    Asked: "question",
-    Failed: "failure",
-    Joined: "join",
-    Stopped: "stop",
-}
+
+def name_of(event: Event | type[Event]) -> str:
+    """An event's name in traces and statuses."""
+    return str(event.__struct_config__.tag)
 
 
-class Invoke(NamedTuple):
+class Invoke(Record, frozen=True):
     """Do a step's work, or judge it if it has a reply."""
 
     step: Step
 
 
-class Retry(NamedTuple):
+class Retry(Record, frozen=True):
     """Back off, then invoke the step."""
 
     step: Step
 
 
-class Fork(NamedTuple):
+class Fork(Record, frozen=True):
     """Invoke the steps side by side, then send ``Joined``."""
 
     state_id: str
     steps: tuple[Step, ...]
 
 
-class CancelBranches(NamedTuple):
+class CancelBranches(Record, frozen=True):
     """Cancel the other branches of the parallel state."""
 
     state_id: str

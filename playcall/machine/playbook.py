@@ -24,7 +24,7 @@ from playcall.machine.template import parse
 _CONVERTER = Converter()
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Playbook(Draft):
     """Who acts, in what order and when to stop. It keeps copies of what it is built from.
 

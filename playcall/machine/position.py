@@ -1,31 +1,40 @@
 """Where a run stands: the whole changing state of the machine, as immutable data.
 
-These are named tuples because a step builds several, and the mappings in them are replaced,
-never changed, so that a checkpoint can tell what is new by identity.
+The mappings in it are replaced, never changed, so a checkpoint can tell what is new by identity.
 """
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
+
+import msgspec
 
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import AWAIT_REPLY, DONE, FAILED, OPTIONS, READY, PlayerState
-from playcall.ports.values import Asker, ErrorInfo, PendingQuestion
+from playcall.ports.values import Asker, ErrorInfo, PendingCall, PendingQuestion
 from playcall.ports.wire import Json, JsonObject
 
 Phase: TypeAlias = Literal["ready", "busy", "calling", "suspended", "waiting", "failed", "done"]
 
 
-class Child(NamedTuple):
+class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """A step builds and copies a dozen of these, which attrs would do ten times as slowly."""
+
+
+class Child(Record, frozen=True):
     """A nested playbook that parked, and the call that waits for it."""
 
     call_id: str
     playbook_id: str
     child_session_id: str
     text: str
-    turn_id: int | None
+    turn_id: int | None = None
+
+    @property
+    def call(self) -> PendingCall:
+        return PendingCall(self.call_id, self.playbook_id, self.child_session_id)
 
 
-class Step(NamedTuple):
+class Step(Record, frozen=True):
     """One visit to a working state."""
 
     state_id: str
@@ -51,7 +60,7 @@ class Step(NamedTuple):
         return self.staged is None and not self.waiting
 
 
-class Position(NamedTuple):
+class Position(Record, frozen=True):
     """``at`` is a state of the playbook, and stays one while the run is failed or waiting."""
 
     at: str
@@ -89,7 +98,7 @@ _TAGS = {
 
 def descriptor(position: Position) -> JsonObject:
     """Return a new state descriptor, in wire form."""
-    at, phase, steps = position[:3]
+    at, phase, steps = position.at, position.phase, position.steps
     if phase == "failed":
         at = FAILED
     elif steps and at not in steps:

@@ -30,7 +30,7 @@ Adjudication: TypeAlias = Literal["judge", "marker"]
 Condition: TypeAlias = str | Callable[[Mapping[str, Json]], bool]
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Route:
     """Go ``to`` a state if ``when`` holds of the context. The default route has no ``when``."""
 
@@ -41,7 +41,7 @@ class Route:
 Next: TypeAlias = str | Sequence[Route]
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Outcome:
     """One way for a state to end. In a parallel branch it has no ``next``."""
 
@@ -53,7 +53,7 @@ class Outcome:
     next: Next | None = None
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Restart:
     """Try a failing step up to ``attempts`` times in all; the wait doubles from ``backoff``."""
 
@@ -61,7 +61,7 @@ class Restart:
     backoff: float = 1.0
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class BaseState:
     description: str | None = None
     source_item: str | None = None
@@ -76,7 +76,7 @@ class BaseState:
         yield from ()
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class FinalState(BaseState):
     final: Literal["success", "failure"]
     output: Json = None
@@ -86,7 +86,7 @@ class FinalState(BaseState):
         return _texts(self.output, ("output",))
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class PassingState(BaseState):
     """A state that leads on to another."""
 
@@ -98,7 +98,7 @@ class PassingState(BaseState):
     """Where to go in place of a visit past ``max_visits``. The default is ``failed``."""
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class WorkingState(PassingState):
     """A state that ends in one of its outcomes."""
 
@@ -127,7 +127,7 @@ class WorkingState(PassingState):
                 yield ("outcomes", guard, "verbatim", index), field
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class AgentState(WorkingState):
     prompt: str
     adjudicate: Adjudication | None = None
@@ -136,18 +136,18 @@ class AgentState(WorkingState):
         yield ("prompt",), self.prompt
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class PlayerState(AgentState):
     role: str
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class CaptainState(AgentState):
     captain: Literal[True] = attrs.field(default=True, metadata=REQUIRED)
     tools: bool = True
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class ScriptState(WorkingState):
     run: str
     """A command for ``sh -c``. It takes no placeholders: pass values through ``env``."""
@@ -164,7 +164,7 @@ class ScriptState(WorkingState):
             yield ("capture",), self.capture
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class CallState(WorkingState):
     call: str
     text: str | None = None
@@ -183,7 +183,7 @@ class CallState(WorkingState):
             yield ("into",), self.into
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class AskState(WorkingState):
     ask: str
 
@@ -191,7 +191,7 @@ class AskState(WorkingState):
         yield ("ask",), self.ask
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class ParallelState(PassingState):
     parallel: Mapping[str, PlayerState | ScriptState]
 

@@ -11,6 +11,8 @@ group moves when ``Joined`` says that all of them have come to rest.
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+from msgspec.structs import replace
+
 from playcall.machine import events
 from playcall.machine.conditions import holds
 from playcall.machine.events import CancelBranches, Effect, Event, Fork, Invoke, Retry
@@ -42,7 +44,7 @@ def transition(playbook: Playbook, position: Position, event: Event) -> Move:
 
 
 def _start(playbook: Playbook, position: Position, event: events.Start) -> Move:
-    fresh = initial(playbook, position.context[OPTIONS])._replace(serial=position.serial)
+    fresh = replace(initial(playbook, position.context[OPTIONS]), serial=position.serial)
     task = {playbook.input: event.text} if playbook.input else {}
     return _enter(playbook, _publish(fresh, task), playbook.start)
 
@@ -59,17 +61,17 @@ def _answer(playbook: Playbook, position: Position, event: events.Answer) -> Mov
 
 
 def _resume(playbook: Playbook, position: Position, event: events.Resume) -> Move:
-    steps = {state_id: step._replace(attempt=1) for state_id, step in position.steps.items()}
-    return _proceed(playbook, position._replace(steps=steps, error=None))
+    steps = {state_id: replace(step, attempt=1) for state_id, step in position.steps.items()}
+    return _proceed(playbook, replace(position, steps=steps, error=None))
 
 
 def _replied(playbook: Playbook, position: Position, event: events.Replied) -> Move:
-    position = _change(position, event.state_id, reply=event.text)
-    return position, Invoke(position.steps[event.state_id])
+    step = replace(position.steps[event.state_id], reply=event.text)
+    return _put(position, step), Invoke(step)
 
 
 def _chose(playbook: Playbook, position: Position, event: events.Chose) -> Move:
-    state_id, guard, fields = event
+    state_id, guard, fields = event.state_id, event.guard, event.fields
     if state_id != position.at:
         return _change(position, state_id, reply=None, staged=fields), None
     return _follow(playbook, position, playbook.working[state_id].choices[guard].next, fields)
@@ -81,15 +83,15 @@ def _asked(playbook: Playbook, position: Position, event: events.Asked) -> Move:
 
 
 def _failed(playbook: Playbook, position: Position, event: events.Failed) -> Move:
-    state_id, error, fields = event
+    state_id, error, fields = event.state_id, event.error, event.fields
     attempt = position.steps[state_id].attempt + 1
     number = position.serial + 1
-    position = _change(position._replace(serial=number), state_id, number=number, attempt=attempt)
+    position = _change(replace(position, serial=number), state_id, number=number, attempt=attempt)
     restart = playbook.working[state_id].restart
     if restart and attempt <= restart.attempts:
         return position, Retry(position.steps[state_id])
     if position.forked:
-        return position._replace(error=position.error or error), CancelBranches(position.at)
+        return replace(position, error=position.error or error), CancelBranches(position.at)
     return _recover(playbook, position, error, fields)
 
 
@@ -97,7 +99,7 @@ def _joined(playbook: Playbook, position: Position, event: events.Joined) -> Mov
     if position.error:
         return _recover(playbook, position, position.error, {})
     if any(step.waiting for step in position.steps.values()):
-        return position._replace(phase="waiting"), None
+        return replace(position, phase="waiting"), None
     group = playbook.states[position.at]
     assert isinstance(group, ParallelState)
     fields: dict[str, Json] = {}
@@ -107,11 +109,11 @@ def _joined(playbook: Playbook, position: Position, event: events.Joined) -> Mov
 
 
 def _child_parked(playbook: Playbook, position: Position, event: events.ChildParked) -> Move:
-    return _change(position, event.state_id, child=event.child)._replace(phase="suspended"), None
+    return replace(_change(position, event.state_id, child=event.child), phase="suspended"), None
 
 
 def _child_ended(playbook: Playbook, position: Position, event: events.ChildEnded) -> Move:
-    return _change(position, event.state_id, child=None)._replace(phase="calling"), None
+    return replace(_change(position, event.state_id, child=None), phase="calling"), None
 
 
 def _stopped(playbook: Playbook, position: Position, event: events.Stopped) -> Move:
@@ -162,7 +164,7 @@ def _recover(
 def _enter(
     playbook: Playbook, position: Position, state_id: str, directive: str | None = None
 ) -> Move:
-    _, _, _, context, visits, serial, _ = position
+    context, visits, serial = position.context, position.visits, position.serial
     state = playbook.states[state_id]
     if isinstance(state, FinalState):
         return Position(state_id, "done", {}, context, visits, serial), None
@@ -199,18 +201,21 @@ def _proceed(playbook: Playbook, position: Position) -> Move:
         phase = "calling" if type(playbook.working[position.at]) is CallState else "busy"
         effect = Invoke(step)
     if phase != position.phase:
-        position = position._replace(phase=phase)
+        position = replace(position, phase=phase)
     return position, effect
 
 
 def _fail(position: Position, error: ErrorInfo) -> Move:
-    return position._replace(phase="failed", error=error), None
+    return replace(position, phase="failed", error=error), None
 
 
 def _publish(position: Position, fields: Mapping[str, Json]) -> Position:
-    return position._replace(context={**position.context, **fields}) if fields else position
+    return replace(position, context={**position.context, **fields}) if fields else position
 
 
 def _change(position: Position, state_id: str, **changes: Any) -> Position:
-    step = position.steps[state_id]._replace(**changes)
-    return position._replace(steps={**position.steps, state_id: step})
+    return _put(position, replace(position.steps[state_id], **changes))
+
+
+def _put(position: Position, step: Step) -> Position:
+    return replace(position, steps={**position.steps, step.state_id: step})

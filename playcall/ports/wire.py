@@ -26,19 +26,26 @@ def to_json(value: object) -> Json:
 
     Attribute names become camelCase, and attributes that are ``None`` are left out.
     """
-    if isinstance(value, str | int | float | None):
+    if value is None or isinstance(value, (str, int, float)):
         return value
+    if isinstance(value, (list, tuple)):
+        return [to_json(item) for item in value]
+    if (keys := _wire_keys(type(value))) is not None:
+        return {
+            key: member if type(member) is str else to_json(member)
+            for name, key in keys
+            if (member := getattr(value, name)) is not None
+        }
     if isinstance(value, Mapping):
         return {key: to_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [to_json(item) for item in value]
-    if attrs.has(kind := type(value)):
-        return {
-            camel_case(field.name): to_json(member)
-            for field in attrs.fields(kind)
-            if (member := getattr(value, field.name)) is not None
-        }
-    raise NotJsonError(f"a {kind.__name__} has no JSON form")
+    raise NotJsonError(f"a {type(value).__name__} has no JSON form")
+
+
+@functools.lru_cache(maxsize=1024)
+def _wire_keys(kind: Any) -> list[tuple[str, str]] | None:
+    if not attrs.has(kind):
+        return None
+    return [(field.name, camel_case(field.name)) for field in attrs.fields(kind)]
 
 
 def detach(value: object, path: str) -> Json:

@@ -11,6 +11,7 @@ traces, the move to ``failed``, a checkpoint) is ordinary straight-line code.
 
 import math
 from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 import trio
 
@@ -19,6 +20,8 @@ from playcall.runtime.engine import Engine
 from playcall.supervision.abort import Abort
 from playcall.supervision.gate import Gate, Halted
 from playcall.supervision.lane import Lane
+
+T = TypeVar("T")
 
 EMISSION_GRACE = 30.0
 
@@ -31,6 +34,7 @@ class Boundary:
         "_lane",
         "_over",
         "_reason",
+        "_result",
         "_scope",
         "branches",
         "engine",
@@ -52,6 +56,7 @@ class Boundary:
         self._scope: trio.CancelScope | None = None
         self._deadline = math.inf
         self._lane = Lane()
+        self._result: Any = None
         self._over = False
         self._ended: trio.Event | None = None
 
@@ -64,33 +69,46 @@ class Boundary:
         return self._reason
 
     @trio.lowlevel.enable_ki_protection
-    async def run(self, driver: Callable[..., Awaitable[None]], *args: object) -> None:
-        """Run ``driver`` to its end behind the first gate. Failures are left in ``errors``."""
-        async with trio.open_nursery() as nursery:
-            self._scope = scope = nursery.cancel_scope
-            if self._abort:
-                self._abort.attach(scope)
-            nursery.start_soon(self._drive, nursery, driver, args, name="playcall boundary")
-            # Trio calls back at the very moment of a cancellation. An ordinary wait would learn
-            # of it a turn of the scheduler later, when the next port might have been called.
-            await trio.lowlevel.wait_task_rescheduled(self._cancelled)
-            if self._abort:
-                self._abort.detach(scope)
+    async def run(self, body: Callable[..., Awaitable[T]], *args: object) -> T:
+        """Run ``body`` to its end behind the first gate. Failures are left in ``errors``."""
+        if trio.current_effective_deadline() == -math.inf:
+            self._stop()  # With no cancellation left to wait for, the caller can drive.
+            await self._drive(body, args, None)
+        else:
+            async with trio.open_nursery() as nursery:
+                self._scope = scope = nursery.cancel_scope
+                if self._abort:
+                    self._abort.attach(scope)
+                caller = nursery.parent_task
+                nursery.start_soon(self._drive, body, args, caller, name="playcall boundary")
+                # Trio calls back at the very moment of a cancellation. An ordinary wait would
+                # learn of it a turn of the scheduler later, after the next port might be called.
+                await trio.lowlevel.wait_task_rescheduled(self._cancelled)
+                if self._abort:
+                    self._abort.detach(scope)
+        result: T = self._result
+        return result
 
     @trio.lowlevel.enable_ki_protection
     async def _drive(
         self,
-        nursery: trio.Nursery,
-        driver: Callable[..., Awaitable[None]],
+        body: Callable[..., Awaitable[object]],
         args: tuple[object, ...],
+        caller: trio.lowlevel.Task | None,
     ) -> None:
+        engine = self.engine
+        if engine.late_error is not None:
+            self.fail(engine.late_error)
+            engine.late_error = None
         try:
             with self.gates[0].shield:
-                await driver(*args)
+                self._result = await body(*args)
         except BaseException as failure:
             self.absorb(failure)
+        engine.outbox.turn_id = None
         self._over = True
-        trio.lowlevel.reschedule(nursery.parent_task)
+        if caller is not None:
+            trio.lowlevel.reschedule(caller)
         if self._ended is not None:
             self._ended.set()
 
@@ -190,10 +208,11 @@ class Boundary:
         return isinstance(failure, (trio.Cancelled, Halted)) or self.is_reason(failure)
 
     def _stop(self) -> None:
-        if self._scope is None or self._deadline != math.inf:
+        if self._deadline != math.inf:
             return
         self._deadline = trio.current_time() + EMISSION_GRACE
-        self._scope.cancel()
+        if self._scope:
+            self._scope.cancel()
         self.cancel_branches()
         for gate in self.gates:
             gate.shield.deadline = self._deadline

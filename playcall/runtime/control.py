@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from playcall.machine.events import EVENT_TYPES, BossEvent, Jump, Resume, Start
+from playcall.machine.events import BossEvent, Jump, Resume, Start, name_of
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Position, descriptor, pending_child, pending_questions
 from playcall.machine.states import AskState, CallState, FinalState
 from playcall.machine.template import render_value
 from playcall.ports.errors import Interrupted
-from playcall.ports.values import Action, PendingCall, RunResult, StateDescriptor, View
+from playcall.ports.values import Action, RunResult, StateDescriptor, View
 from playcall.ports.wire import to_json
 from playcall.runtime.engine import Engine
 
@@ -22,7 +22,7 @@ def result_of(playbook: Playbook, position: Position) -> RunResult:
     """The result that a position at rest stands for."""
     state = StateDescriptor.from_json(descriptor(position))
     if child := pending_child(position):
-        return RunResult("suspended", state, pending_call=PendingCall(*child[:3]))
+        return RunResult("suspended", state, pending_call=child.call)
     if position.phase == "failed":
         return RunResult("failed", state, position.error)
     if not isinstance(final := playbook.states.get(position.at), FinalState):
@@ -68,7 +68,7 @@ def offers(engine: Engine) -> list[Offer]:
         if entry := _entry(engine):
             target = entry.state_id if isinstance(entry, Jump) else playbook.start
             if label := playbook.states[target].description or "":
-                found.append(Offer(Action(f"retry:{EVENT_TYPES[type(entry)]}", label), entry))
+                found.append(Offer(Action(f"retry:{name_of(entry)}", label), entry))
     for target, label in open_jumps(playbook, position).items():
         found.append(Offer(Action(f"jump:{target}", label), Jump(target)))
     return found

@@ -1,9 +1,5 @@
 """What each kind of boundary does, from its first emission to its last."""
 
-import contextlib
-from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, TypeVar
-
 import outcome
 import trio
 
@@ -11,13 +7,13 @@ from playcall.actors.classifier import classify
 from playcall.actors.judge import named_outcome
 from playcall.actors.nested import call_details, conclude
 from playcall.machine import events
-from playcall.machine.events import EVENT_TYPES, Answer, BossEvent, Jump, Start
+from playcall.machine.events import Answer, BossEvent, Jump, Start, name_of
 from playcall.machine.position import descriptor, pending_child, pending_questions
 from playcall.machine.states import AskState, CallState
 from playcall.machine.transition import transition
 from playcall.ports.errors import Aborted
 from playcall.ports.results import PlaybookResult
-from playcall.ports.values import ErrorInfo, PendingCall, Receipt, RunResult
+from playcall.ports.values import ErrorInfo, Receipt, RunResult
 from playcall.ports.wire import JsonObject, to_json
 from playcall.runtime.boundary import Boundary
 from playcall.runtime.control import offers, open_jumps, result_of
@@ -25,35 +21,17 @@ from playcall.runtime.outbox import Outbox
 from playcall.runtime.payloads import error_ending, located, settled_payload
 from playcall.runtime.strand import Strand
 
-T = TypeVar("T")
-
 
 class Driver:
     """Each public method is the body of one boundary. None raises: see ``Boundary.errors``."""
 
-    __slots__ = ("_admitted", "_boundary", "_delivered", "_engine", "_result", "_strand")
+    __slots__ = ("_admitted", "_boundary", "_delivered", "_engine", "_strand")
 
     def __init__(self, boundary: Boundary) -> None:
         self._boundary = boundary
         self._engine = boundary.engine
         self._strand = Strand(boundary)
         self._admitted = self._delivered = False
-        self._result: Any = None
-
-    @trio.lowlevel.enable_ki_protection
-    async def run(self, body: Callable[..., Awaitable[T]], *args: object) -> T:
-        """Run one of this class's methods as the driver of the boundary."""
-        await self._boundary.run(self._drive, body, args)
-        result: T = self._result
-        return result
-
-    async def _drive(self, body: Callable[..., Awaitable[object]], args: tuple[object]) -> None:
-        engine = self._engine
-        if engine.late_error is not None:
-            self._boundary.fail(engine.late_error)
-            engine.late_error = None
-        self._result = await body(self, *args)
-        engine.outbox.turn_id = None
 
     async def start(self) -> None:
         engine = self._engine
@@ -81,12 +59,14 @@ class Driver:
         outbox = self._begin_turn()
         outbox.trace("boss.input.received", {"text": text})
         self._admitted = not self._strand.gate.stopped
-        with self._absorbing():
+        try:
             await self._boundary.drain()
             self._strand.check()
             if text.strip() and (event := await self._interpret(text, question_id)):
                 await self._deliver(event)
                 await self._strand.run()
+        except BaseException as failure:
+            self._boundary.absorb(failure)
         result = await self._settle()
         outbox.trace("boss.input.settled", settled_payload(result))
         await self._boundary.drain(last=True)
@@ -99,7 +79,7 @@ class Driver:
         assert child is not None
         assert isinstance(state, CallState)
         self._catch_up()
-        with self._absorbing():
+        try:
             self._strand.check()
             event = conclude(at, state, result)
             self._admitted = self._delivered = True
@@ -108,6 +88,8 @@ class Driver:
             await self._boundary.drain()
             self._strand.send(event)
             await self._strand.run()
+        except BaseException as failure:
+            self._boundary.absorb(failure)
         run = await self._settle()
         await self._boundary.drain(last=True)
         return run
@@ -142,9 +124,11 @@ class Driver:
 
     async def _execute(self, event: BossEvent) -> Receipt:
         self._admitted = True
-        with self._absorbing():
+        try:
             await self._deliver(event)
             await self._strand.run()
+        except BaseException as failure:
+            self._boundary.absorb(failure)
         run = await self._settle()
         self._boundary.errors.clear()  # The receipt tells of them: an accepted action never raises.
         if run.outcome in ("failed", "aborted"):
@@ -173,7 +157,7 @@ class Driver:
 
     async def _deliver(self, event: BossEvent) -> None:
         self._strand.check()
-        await self._strand.emit_status(EVENT_TYPES[type(event)])
+        await self._strand.emit_status(name_of(event))
         self._strand.check()
         self._delivered = True
         if pending_child(self._engine.position):
@@ -205,7 +189,7 @@ class Driver:
         assert child is not None
         finish = {"status": "aborted", "childSessionId": child.child_session_id}
         try:
-            await self._engine.stage.ports.dismiss_playbook(PendingCall(*child[:3]))
+            await self._engine.stage.ports.dismiss_playbook(child.call)
         except BaseException as failure:
             if self._boundary.absorb(failure):
                 finish |= error_ending(failure)
@@ -236,10 +220,3 @@ class Driver:
     def _stop_cause(self) -> ErrorInfo:
         boundary = self._boundary
         return ErrorInfo.of(boundary.errors[0] if boundary.errors else boundary.reason)
-
-    @contextlib.contextmanager
-    def _absorbing(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as failure:
-            self._boundary.absorb(failure)

@@ -1,8 +1,10 @@
 """The machine of one session, and all that it says as it moves. Nothing here waits."""
 
+import functools
+
 from playcall.actors.scene import Stage
 from playcall.machine import events
-from playcall.machine.events import EVENT_TYPES, Effect, Event, Fork, Invoke, Retry
+from playcall.machine.events import Effect, Event, Fork, Invoke, Retry
 from playcall.machine.position import Position, descriptor, pending_questions
 from playcall.machine.states import PlayerState
 from playcall.machine.transition import transition
@@ -35,7 +37,7 @@ class Engine:
     def send(self, event: Event) -> Effect | None:
         before = self.position
         self.position, effect = transition(self.stage.playbook, before, event)
-        if type(event) in EVENT_TYPES:
+        if event.__struct_config__.tag:
             self._announce(before, event, effect)
         return effect
 
@@ -82,5 +84,10 @@ class Engine:
     def _announce_player(self, state_id: str) -> None:
         state = self.stage.playbook.working[state_id]
         if type(state) is PlayerState:
-            role = state.role[0].upper() + state.role[1:]
-            self.status(f"⤷ {role}: {state.description}" if state.description else f"⤷ {role}")
+            self.status(_entering(state.role, state.description))
+
+
+@functools.lru_cache(maxsize=4096)
+def _entering(role: str, description: str | None) -> str:
+    who = f"⤷ {role[0].upper()}{role[1:]}"
+    return f"{who}: {description}" if description else who

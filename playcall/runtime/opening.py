@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import attrs
+from msgspec.structs import replace
 
 from playcall.actors.conversations import Conversations
 from playcall.actors.scene import Stage
@@ -70,7 +71,7 @@ class Opening:
             context = {**context, OPTIONS: {**context[OPTIONS], **self.options}}
         saved = saved._replace(
             identity=identity or saved.identity,
-            position=saved.position._replace(context=context),
+            position=replace(saved.position, context=context),
             sequences=dict(saved.sequences),
         )
         stage.conversations.restore(saved.tokens)  # Last, so that nothing needs undoing.

@@ -23,6 +23,8 @@ class Outbox:
         self, identity: Identity, sequences: dict[str, int], journal: Journal | None
     ) -> None:
         self._header = {"schemaVersion": TRACE_SCHEMA, **to_json(identity)}
+        # With their places kept, an event is a copy that seldom has to grow.
+        self._header |= dict.fromkeys(("sequence", "timestamp", "type", "payload"))
         self.sequences = sequences
         self.journal = journal
         self.queue: list[tuple[str | None, Any]] = []
@@ -46,7 +48,7 @@ class Outbox:
 
     def trace(self, kind: str, payload: JsonObject, call_id: str | None = None) -> None:
         event = self._header.copy()
-        event["sequence"] = self.count("trace")
+        event["sequence"] = self.sequences["trace"] = self.sequences["trace"] + 1
         event["timestamp"] = time.time_ns() // 1_000_000
         event["type"] = kind
         if call_id is not None:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from playcall.machine.events import EVENT_TYPES, Event
+import msgspec
+
+from playcall.machine.events import Event, Failed, Stopped
 from playcall.machine.position import Position, descriptor
 from playcall.ports.values import ErrorInfo, PendingQuestion, RunResult
-from playcall.ports.wire import JsonObject, camel_case, to_json
+from playcall.ports.wire import JsonObject, to_json
 
 
 def located(state: JsonObject) -> JsonObject:
@@ -44,8 +46,7 @@ def transition_payload(
 def _event_json(event: Event | None) -> JsonObject:
     if event is None:
         return {"type": "init"}
-    wire = {"type": EVENT_TYPES[type(event)]}
-    for name, value in zip(event._fields, event, strict=True):
-        if value:
-            wire[camel_case(name)] = value if type(value) is str else to_json(value)
+    wire: JsonObject = msgspec.to_builtins(event)
+    if type(event) is Failed or type(event) is Stopped:
+        wire["error"] = to_json(event.error)
     return wire

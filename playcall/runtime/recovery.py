@@ -24,7 +24,8 @@ def recover(playbook: Playbook, saved: Saved, unfinished: list[JsonObject]) -> S
     unsent = [
         _closing(event, "finished", event["payload"] | {"status": "aborted"})
         for event in unfinished
-        if event["type"].endswith(".call.started") and not (child and event["callId"] == child[0])
+        if event["type"].endswith(".call.started")
+        and not (child and event["callId"] == child.call_id)
     ]
     if position.running:
         stop = Stopped(_INTERRUPTED)

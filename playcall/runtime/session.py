@@ -13,7 +13,7 @@ from playcall.machine.position import pending_child, pending_questions
 from playcall.ports.errors import Aborted, SessionStateError
 from playcall.ports.ports import PlayerSessions, Ports, ScriptRunner, Store
 from playcall.ports.results import PlaybookResult
-from playcall.ports.values import Identity, Receipt, RoleBinding, RunResult, View
+from playcall.ports.values import Identity, PendingCall, Receipt, RoleBinding, RunResult, View
 from playcall.ports.wire import Json, JsonObject, checked_text
 from playcall.runtime.boundary import Boundary
 from playcall.runtime.control import result_of, view_of
@@ -124,9 +124,9 @@ class Session:
         """Give the pending nested call its child's result, and run on from there."""
         child = pending_child(self._idle().position)
         expect(PlaybookResult, result, "a nested playbook")
-        given = (call_id, result.playbook_id, result.child_session_id)
-        if child is None or child[:3] != given:
-            raise SessionStateError(f"the pending call is {child and child[:3]}, not {given}")
+        given = PendingCall(call_id, result.playbook_id, result.child_session_id)
+        if child is None or child.call != given:
+            raise SessionStateError(f"the pending call is {child and child.call}, not {given}")
         return await self._run(abort, Driver.take_child_result, result)
 
     async def apply(self, action_id: str, key: str, *, abort: Abort | None = None) -> Receipt:
@@ -199,12 +199,13 @@ class Session:
 
     async def _start(self) -> None:
         boundary = Boundary(self._engine)
-        await Driver(boundary).run(Driver.start)
+        await boundary.run(Driver(boundary).start)
         try:
             boundary.raise_failure()
             await trio.lowlevel.checkpoint_if_cancelled()
         except BaseException:
-            await Driver(Boundary(self._engine)).run(Driver.dispose)
+            farewell = Boundary(self._engine)
+            await farewell.run(Driver(farewell).dispose)
             raise
 
     @trio.lowlevel.enable_ki_protection
@@ -246,7 +247,7 @@ class Session:
     ) -> T:
         self._boundary = boundary
         try:
-            return await Driver(boundary).run(body, *args)
+            return await boundary.run(body, Driver(boundary), *args)
         finally:
             if self._boundary is boundary:
                 self._boundary = None

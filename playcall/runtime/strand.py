@@ -76,7 +76,9 @@ class Strand:
             name = f"playcall {name} {step.state_id}"
             nursery.start_soon(self._invoke, nursery, effect, actor, state, name=name)
         elif isinstance(effect, Fork):
-            nursery.start_soon(self._fork, nursery, effect, name=f"playcall parallel {effect[0]}")
+            nursery.start_soon(
+                self._fork, nursery, effect, name=f"playcall parallel {effect.state_id}"
+            )
 
     @trio.lowlevel.enable_ki_protection
     async def _invoke(

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import attrs
+from msgspec import to_builtins
 
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Position, descriptor, pending_child, pending_questions
@@ -18,7 +19,6 @@ from playcall.snapshot.saved import (
     Sequences,
     decode,
     head_json,
-    record_json,
     require_format,
 )
 
@@ -46,10 +46,10 @@ def encode_snapshot(playbook: Playbook, saved: Saved) -> JsonObject:
     position = saved.position
     machine = head_json(position) | {
         "identity": saved.identity,
-        "steps": {state_id: record_json(step) for state_id, step in position.steps.items()},
+        "steps": to_builtins(position.steps),
         "context": position.context,
         "visits": position.visits,
-        "unsent": [record_json(event) for event in saved.unsent],
+        "unsent": to_builtins(saved.unsent),
     }
     snapshot: JsonObject = to_json(
         {
@@ -99,7 +99,7 @@ def _shown(playbook: Playbook, position: Position) -> JsonObject:
         "pendingBossQuestions": to_json(pending_questions(playbook, position)),
     }
     if child := pending_child(position):
-        shown["suspendedCall"] = {"stateId": position.at, **record_json(child)}
+        shown["suspendedCall"] = {"stateId": position.at, **to_builtins(child)}
     return shown
 
 

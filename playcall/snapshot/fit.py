@@ -1,5 +1,7 @@
 """Whether a saved session can go on in a playbook that may have been edited since."""
 
+from msgspec.structs import replace
+
 from playcall.files import did_you_mean
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Position, Step
@@ -47,7 +49,8 @@ def fit(playbook: Playbook, saved: Saved) -> Saved:
         if step.state_id != state_id or not _step_fits(playbook, step):
             raise _changed(state_id)
     return saved._replace(
-        position=position._replace(
+        position=replace(
+            position,
             steps={state_id: position.steps[state_id] for state_id in leaves},
             context={
                 **playbook.context,

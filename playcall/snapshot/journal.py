@@ -24,7 +24,6 @@ from playcall.snapshot.saved import (
     Sequences,
     decode,
     head_json,
-    record_json,
     require_format,
 )
 
@@ -91,8 +90,8 @@ class Journal:
         head = head_json(position)
         head["sequences"] = saved.sequences
         head["tokens"] = saved.tokens
-        if position.steps and not branches:
-            head["steps"] = {position.at: record_json(position.steps[position.at])}
+        if not branches:
+            head["steps"] = position.steps
         entries: dict[str, bytes | None] = {"head": _encode(head)}
         if self._tables is None:
             entries["identity"] = _encode(to_json(saved.identity))
@@ -127,8 +126,7 @@ def _add_changes(
 ) -> None:
     for key, value in new.items():
         if key not in old or old[key] is not value:
-            row = record_json(value) if type(value) is Step else value
-            entries[f"{table}/{key}"] = row if type(row) is bytes else _encode(row)
+            entries[f"{table}/{key}"] = value if type(value) is bytes else _encode(value)
     for key in old:
         if key not in new:
             entries[f"{table}/{key}"] = None

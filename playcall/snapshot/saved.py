@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import attrs
 
 from playcall.files import Converter, ValidationError
-from playcall.machine.position import Child, Phase, Position, Step
+from playcall.machine.position import Phase, Position, Record, Step
 from playcall.ports.errors import SnapshotError
 from playcall.ports.values import ErrorInfo, Identity
-from playcall.ports.wire import JsonObject, camel_case, to_json
+from playcall.ports.wire import JsonObject, to_json
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ FORMAT = 1
 _converter = Converter("camel")
 
 
-class Unsent(NamedTuple):
+class Unsent(Record, frozen=True):
     """A trace event that a process owed when it died."""
 
     type: str
@@ -82,15 +82,6 @@ def head_json(position: Position) -> JsonObject:
     if position.error is not None:
         head["error"] = to_json(position.error)
     return head
-
-
-def record_json(record: Step | Child | Unsent) -> JsonObject:
-    """The result shares the record's own dicts."""
-    return {
-        camel_case(name): record_json(value) if type(value) is Child else value
-        for name, value in zip(record._fields, record, strict=True)
-        if value is not None
-    }
 
 
 def decode(data: object, kind: type[T], what: str) -> T:

@@ -1,9 +1,10 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import attrs
 import jsonschema
+import msgspec
 import pytest
 
 from playcall.files import (
@@ -45,7 +46,7 @@ class Config:
             raise ValidationError([Fault(("players", "captain"), "is reserved")])
 
 
-class Step(NamedTuple):
+class Step(msgspec.Struct):
     state_id: str
     span: tuple[int, int] = (0, 0)
     child: "Step | None" = None
@@ -134,7 +135,7 @@ def test_nothing_is_coerced(value, kind):
         Converter().structure(value, kind)
 
 
-def test_named_tuples_are_objects():
+def test_structs_are_objects():
     converter = Converter("camel")
     data = {"stateId": "a", "child": {"stateId": "b", "span": [1, 2]}}
     step = converter.structure(data, Step)
