@@ -54,7 +54,8 @@ def evaluate(
             switch = "leave out --dry-run" if dry_run else "set `mode: live` under `scenario`"
             output.note(f"This was a dry run: nothing was started. To run it, {switch}.")
         elif run.state == "stopped":
-            cause = "Stopped" if signals.received else "The total spend cap stopped the run"
+            capped = "Stopped by the total spend cap; raise `maxTotalUsd` to go on"
+            cause = "Stopped" if signals.received else capped
             output.note(f"{cause}. The same command runs the participants that are left.")
         return signals.exit_code(output.OK if run.ok else output.FAILED)
 

@@ -11,12 +11,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-import attrs
 import msgspec
 
 from playcall.files import (
     MAX_BYTES,
-    Converter,
     Fault,
     ValidationError,
     near_match,
@@ -30,20 +28,18 @@ MAX_ID = 200
 _KEYS = ("id", "goal", "check", "checkFiles", "workspace", "successText")
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
-_CONVERTER = Converter("camel")
 
 _Records: TypeAlias = Iterator[tuple[int, Json]]
 
 
-@attrs.frozen(kw_only=True)
-class Case:
+class Case(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     id: str
     goal: str
     check: str | None = None
     check_files: str | None = None
     workspace: str | None = None
     success_text: tuple[str, ...] = ()
-    data: dict[str, Json] = attrs.field(factory=dict)
+    data: dict[str, Json] = msgspec.field(default_factory=dict)
     """The other columns, for a scorer."""
 
 
@@ -95,10 +91,10 @@ def read_cases(path: Path, warnings: list[str]) -> Iterator[Case]:
     for line, record in _records(path):
         try:
             if not isinstance(record, dict):
-                raise ValidationError([Fault((), "must be a JSON object")])
+                raise ValueError("must be a JSON object")
             case = _case({spelling(line, key): value for key, value in record.items()})
-        except ValidationError as error:
-            faults += [attrs.evolve(it, file=str(path), line=line) for it in error.faults]
+        except ValueError as error:
+            faults.append(fault(line, str(error)))
         else:
             if (first := lines_by_id.setdefault(case.id, line)) != line:
                 faults.append(fault(line, f"the id {case.id!r} is on line {first} too"))
@@ -115,17 +111,21 @@ def _known(key: str) -> str | None:
 
 
 def _case(record: JsonObject) -> Case:
-    given = {key: record.pop(key, None) for key in _KEYS}
-    if type(given["id"]) is int:
-        given["id"] = str(given["id"])
-    if isinstance(text := given["successText"], str):
-        given["successText"] = list(filter(None, map(str.strip, text.splitlines())))
-    given = {key: value.strip() if type(value) is str else value for key, value in given.items()}
-    filled = {key: value for key, value in given.items() if value not in (None, "", [])}
-    case = _CONVERTER.structure(filled, Case)
+    given: JsonObject = {}
+    for key, value in record.items():
+        if key not in _KEYS:
+            given.setdefault("data", {})[key] = value
+        elif key == "successText" and isinstance(value, str):
+            given[key] = list(filter(None, map(str.strip, value.splitlines())))
+        elif isinstance(value, str) or (key == "id" and type(value) is int):
+            if text := str(value).strip():
+                given[key] = text
+        elif value is not None:
+            given[key] = value
+    case = msgspec.convert(given, Case)
     if len(case.id) > MAX_ID or not case.id.isprintable():
-        raise ValidationError([Fault(("id",), f"must be one line of up to {MAX_ID} characters")])
-    return attrs.evolve(case, data=record) if record else case
+        raise ValueError(f"an id must be one line of up to {MAX_ID} characters")
+    return case
 
 
 def _records(path: Path) -> _Records:

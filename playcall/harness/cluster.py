@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import os
 import platform
@@ -13,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import attrs
 import ray
 import trio
 
@@ -24,7 +26,7 @@ from playcall.harness.outcomes import HarnessError, plain_errors
 from playcall.harness.participant import OVERTIME
 from playcall.harness.rows import Row
 from playcall.harness.rundir import decode_row
-from playcall.harness.shard import Shard, run_shard, scratch_prefix, spread, until_aborted
+from playcall.harness.shard import Shard, run_shard, scratch_prefix, see_through, until_aborted
 from playcall.harness.trace import encode
 from playcall.ports.errors import PlaycallError
 from playcall.supervision.abort import Abort
@@ -74,7 +76,7 @@ class ShardWorker:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(obey)
             deliver = functools.partial(self._pack, root)
-            await run_shard(shard, shard.plan(), signal, add_to_total, deliver, root)
+            await run_shard(shard, shard.plan(), signal, add_to_total, deliver, evidence_root=root)
             nursery.cancel_scope.cancel()
 
     def _pack(self, root: Path, row: Row) -> None:
@@ -99,7 +101,22 @@ async def run_on_ray(
             purse = purse.remote(ledger.spent_usd)
         workers = workers or max(1, int(ray.cluster_resources().get("CPU", 1)))
         launch = functools.partial(_launch, ledger, signal, purse)
-        await spread(whole, workers, ledger, signal, launch)
+        async with trio.open_nursery() as nursery:
+            for shard in _split(whole, workers, len(ledger.run.arms)):
+                nursery.start_soon(see_through, shard, ledger, signal, launch)
+
+
+def _split(whole: Shard, workers: int, seats: int) -> Iterator[Shard]:
+    shares = whole.shares(workers)
+    masks = [bytearray(len(whole.members)) for _ in shares]
+    # Dealt seat by seat, so that no worker is left with all of the slowest actor.
+    hands = itertools.cycle(masks)
+    for seat in range(seats):
+        for number in range(seat, len(whole.members), seats):
+            if whole.members[number]:
+                next(hands)[number] = 1
+    for mask, share in zip(masks, shares, strict=True):
+        yield attrs.evolve(whole, members=bytes(mask), concurrency=share)
 
 
 async def _launch(ledger: Ledger, signal: Abort, purse: Any, shard: Shard) -> str | None:

@@ -41,7 +41,7 @@ class Evidence:
     def clean(self, text: str) -> str:
         """Redact text, once rid of the control codes that could hide a secret or harm a reader."""
         if not text.isprintable() and _CONTROL.search(text):
-            text = _CONTROL.sub("", _ESCAPE_CODE.sub("", self._redact(text)))
+            text = _CONTROL.sub("", _ESCAPE_CODE.sub("", re.sub("\r\n?", "\n", text)))
         if self._cwd in text and self._cwd.count("/") > 1:
             text = re.sub(rf"{re.escape(self._cwd)}(?![\w-])", TARGET_CWD, text)
         return self._redact(text)

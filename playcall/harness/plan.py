@@ -54,7 +54,7 @@ class Plan:
     scorer: object
     workspaces: frozenset[Path]
     hidden: frozenset[Path]
-    """What no workspace may hold: the lab, its cases and its checks."""
+    """What no workspace may hold: the lab, its cases, its checks and its scorer."""
     check_files: frozenset[Path]
     warnings: tuple[str, ...]
 
@@ -87,7 +87,8 @@ class Plan:
             "check files": [tree_digest(path) for path in sorted(self.check_files)],
             "workspace": [tree_digest(path, self.hidden) for path in sorted(self.workspaces)],
         }
-        return {name: digest(repr(part), 16) for name, part in parts.items()}
+        here = f"{lab.folder}/"  # A lab that was moved is the same lab.
+        return {name: digest(repr(part).replace(here, ""), 16) for name, part in parts.items()}
 
 
 _NOT_DIGESTED = (
@@ -117,7 +118,8 @@ def make_plan(
     if len(seats) * len(cases) * lab.execution.repeats > MAX_PARTICIPANTS:
         planner.faults.append(Fault((), f"has over {MAX_PARTICIPANTS:,} participants"))
     lab.document.refuse(planner.faults)
-    own = [lab.scenario.cases and lab.path(lab.scenario.cases), lab.document.place(()).file]
+    named = lab.scenario.cases, lab.review.scorer.ref if lab.review.scorer else None
+    own = [*(lab.path(it) for it in named if it), lab.document.place(()).file]
     return Plan(
         lab=lab,
         seats=seats,

@@ -272,8 +272,8 @@ async def record(
     try:
         with scope:
             try:
-                if not input.signal.aborted:
-                    recorder.conclude(await work(recorder))
+                await trio.lowlevel.checkpoint_if_cancelled()
+                recorder.conclude(await work(recorder))
             except Exception as error:
                 recorder.fail(error)
     finally:

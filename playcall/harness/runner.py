@@ -104,7 +104,7 @@ async def _dispatch(
     elif workers and workers > 1:
         from playcall.harness.workers import run_in_processes
 
-        await run_in_processes(shard, workers, ledger, signal)
+        await run_in_processes(shard, plan, workers, ledger, signal)
     else:
         await run_shard(shard, plan, signal, Purse(ledger.spent_usd).add, ledger.add)
 

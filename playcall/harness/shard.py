@@ -42,7 +42,14 @@ class Shard:
     members: bytes
     """For each participant of the run, by its number, whether it is this shard's to run."""
     concurrency: int
-    number: int = 0
+
+    def numbers(self) -> Iterator[int]:
+        return itertools.compress(itertools.count(), self.members)
+
+    def shares(self, workers: int) -> list[int]:
+        """The concurrency of each worker. There are fewer of them if some would stand idle."""
+        count = min(workers, self.concurrency, self.members.count(1))
+        return [len(range(number, self.concurrency, count)) for number in range(count)]
 
     def plan(self) -> Plan:
         """Read the lab's files anew, and make sure that they are those which the driver read."""
@@ -55,7 +62,7 @@ class Shard:
 
 
 Launch: TypeAlias = Callable[[Shard], Awaitable[str | None]]
-"""Runs a shard elsewhere, adding its rows to the ledger. If the worker is lost, it says how."""
+"""Runs a shard on workers, adding its rows to the ledger. If one is lost, it says how."""
 
 
 async def run_shard(
@@ -64,9 +71,15 @@ async def run_shard(
     signal: Abort,
     add_to_total: Callable[[float], float],
     deliver: Callable[[Row], object],
+    *,
+    numbers: Iterator[int] | None = None,
     evidence_root: Path | None = None,
 ) -> None:
-    """Run the members here, until all are done, ``signal`` aborts or the total cap is passed."""
+    """Run the members here, until all are done, ``signal`` aborts or the total cap is passed.
+
+    Args:
+        numbers: Gives out the members, where other processes work on the same shard.
+    """
     lab = plan.lab
     budget = Budget(
         max_usd=lab.caps.max_usd,
@@ -74,7 +87,7 @@ async def run_shard(
         rates=lab.rates,
         add_to_total=add_to_total,
     )
-    waiting = itertools.compress(itertools.count(), shard.members)
+    waiting = numbers or shard.numbers()
     blind = False
 
     async def work(stage: Stage) -> None:
@@ -108,22 +121,16 @@ async def run_shard(
         workspace.remove(scratch)
 
 
-async def spread(whole: Shard, workers: int, ledger: Ledger, signal: Abort, launch: Launch) -> None:
-    """Split a shard among workers. What a lost worker left unfinished goes to a new one."""
-
-    async def see_through(shard: Shard) -> None:
-        losses = 0
-        while 1 in shard.members and (loss := await launch(shard)) and not signal.aborted:
-            left = bytes(map(min, shard.members, ledger.unfinished))
-            losses = losses + 1 if left == shard.members else 0
-            if losses == MAX_LOSSES:
-                raise HarnessError(f"a worker died {losses} times with nothing done: {loss}")
-            ledger.sweep(left)
-            shard = attrs.evolve(shard, members=left)
-
-    async with trio.open_nursery() as nursery:
-        for shard in _split(whole, workers, len(ledger.run.arms)):
-            nursery.start_soon(see_through, shard)
+async def see_through(shard: Shard, ledger: Ledger, signal: Abort, launch: Launch) -> None:
+    """Launch a shard, and launch again whatever a lost worker left unfinished."""
+    losses = 0
+    while 1 in shard.members and (loss := await launch(shard)) and not signal.aborted:
+        left = bytes(map(min, shard.members, ledger.unfinished))
+        losses = losses + 1 if left == shard.members else 0
+        if losses == MAX_LOSSES:
+            raise HarnessError(f"a worker died {losses} times with nothing done: {loss}")
+        ledger.sweep(left)
+        shard = attrs.evolve(shard, members=left)
 
 
 def redaction_for(plan: Plan, *more: str) -> Redaction:
@@ -135,20 +142,6 @@ def clear_scratch(run_root: Path) -> None:
     """Remove the workspaces that a crash left behind."""
     for folder in Path(tempfile.gettempdir()).glob(f"{scratch_prefix(run_root)}*"):
         workspace.remove(folder)
-
-
-def _split(whole: Shard, workers: int, seats: int) -> Iterator[Shard]:
-    count = min(workers, whole.concurrency, whole.members.count(1))
-    masks = [bytearray(len(whole.members)) for _ in range(count)]
-    # Dealt seat by seat, so that no worker is left with all of the slowest actor.
-    hands = itertools.cycle(masks)
-    for seat in range(seats):
-        for number in range(seat, len(whole.members), seats):
-            if whole.members[number]:
-                next(hands)[number] = 1
-    for number, mask in enumerate(masks):
-        concurrency = len(range(number, whole.concurrency, count))
-        yield attrs.evolve(whole, members=bytes(mask), concurrency=concurrency, number=number)
 
 
 async def _enforce(signal: Abort, scope: trio.CancelScope) -> None:

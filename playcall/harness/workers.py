@@ -1,48 +1,97 @@
-"""Shards in processes of this machine. Workers write the evidence, and the driver the rows."""
+"""A shard in several processes of this machine. Each writes evidence, and the driver the rows."""
 
 import contextlib
+import fcntl
 import functools
 import multiprocessing
 import pickle
 import signal as signals
 import socket
-from collections.abc import MutableSequence
+from collections.abc import Callable
 from multiprocessing import resource_tracker
 
+import attrs
 import trio
 
 from playcall.agents.framing import Lines
 from playcall.harness.ledger import Ledger, working_in
 from playcall.harness.outcomes import HarnessError, plain_errors
-from playcall.harness.rundir import decode_row
-from playcall.harness.shard import Shard, run_shard, spread, until_aborted
+from playcall.harness.plan import Plan
+from playcall.harness.rows import Row
+from playcall.harness.rundir import RESULTS_FILE, decode_row
+from playcall.harness.shard import MAX_LOSSES, Shard, run_shard, see_through, until_aborted
 from playcall.harness.trace import encode
 from playcall.ports.errors import PlaycallError
 from playcall.supervision.abort import Abort
 
 # Reading each row as it comes would cost the driver a wake-up for each.
-_GATHER_SECONDS = 0.02
+_GATHER_SECONDS = 0.05
 _ERROR = b"!"
 _SPAWN = multiprocessing.get_context("spawn")
 
 
-async def run_in_processes(whole: Shard, workers: int, ledger: Ledger, signal: Abort) -> None:
+class _Common:
+    """What the processes keep in shared memory. One that dies can leave none of it locked."""
+
+    def __init__(self, workers: int, spent_usd: float) -> None:
+        self._spent = _SPAWN.RawArray("d", [*[0.0] * workers, spent_usd])
+        self.next = _SPAWN.RawValue("q", 0)
+
+    def add_to_total(self, worker: int, usd: float) -> float:
+        self._spent[worker] += usd
+        return float(sum(self._spent))
+
+    async def work(
+        self, worker: int, shard: Shard, plan: Plan, signal: Abort, deliver: Callable[[Row], object]
+    ) -> None:
+        """Run members that no other process has taken, so that none idles while any wait."""
+
+        def take() -> int:
+            fcntl.flock(turnstile, fcntl.LOCK_EX)
+            if (number := shard.members.find(1, self.next.value)) >= 0:
+                self.next.value = number + 1
+            fcntl.flock(turnstile, fcntl.LOCK_UN)
+            return number
+
+        add_to_total = functools.partial(self.add_to_total, worker)
+        with (shard.run_root / RESULTS_FILE).open("r+b") as turnstile:
+            await run_shard(shard, plan, signal, add_to_total, deliver, numbers=iter(take, -1))
+
+
+async def run_in_processes(
+    whole: Shard, plan: Plan, workers: int, ledger: Ledger, signal: Abort
+) -> None:
+    """This process is the first worker, so the others' start-up holds nothing up."""
     try:
         pickle.dumps(whole)
     except Exception as error:
         message = f"workers need a scorer and actors that can be pickled: {error}"
         raise HarnessError(message) from error
-    # Each worker adds only to its own slot, so none can die holding a lock.
-    spent = _SPAWN.RawArray("d", workers + 1)
-    spent[workers] = ledger.spent_usd
-    await spread(whole, workers, ledger, signal, functools.partial(_launch, ledger, signal, spent))
+    common = _Common(workers, ledger.spent_usd)
+
+    async def launch(shard: Shard) -> str | None:
+        async def keep_staffed(worker: int) -> None:
+            while loss := await _run_worker(worker, parts[worker], common, ledger, signal):
+                losses.append(loss)
+                if signal.aborted or len(losses) >= MAX_LOSSES * workers:
+                    return
+
+        parts = [attrs.evolve(shard, concurrency=share) for share in shard.shares(workers)]
+        common.next.value, losses = 0, list[str]()
+        async with trio.open_nursery() as nursery:
+            for worker in range(1, len(parts)):
+                nursery.start_soon(keep_staffed, worker)
+            await common.work(0, parts[0], plan, signal, ledger.add)
+        return losses[0] if losses else None
+
+    await see_through(whole, ledger, signal, launch)
 
 
-async def _launch(
-    ledger: Ledger, signal: Abort, spent: MutableSequence[float], shard: Shard
+async def _run_worker(
+    worker: int, shard: Shard, common: _Common, ledger: Ledger, signal: Abort
 ) -> str | None:
     ours, theirs = socket.socketpair()
-    process = _SPAWN.Process(target=_worker, args=(shard, theirs, spent))
+    process = _SPAWN.Process(target=_worker, args=(worker, shard, common, theirs))
     lines, errors = Lines(), list[str]()
 
     async def relay() -> None:
@@ -84,15 +133,11 @@ def _start_deaf(process: multiprocessing.process.BaseProcess) -> None:
         signals.pthread_sigmask(signals.SIG_SETMASK, before)
 
 
-def _worker(shard: Shard, channel: socket.socket, spent: MutableSequence[float]) -> None:
+def _worker(worker: int, shard: Shard, common: _Common, channel: socket.socket) -> None:
     # The driver decides when to stop. SIG_IGN would be handed down to the agents.
     signals.signal(signals.SIGINT, lambda *_: None)
     signals.pthread_sigmask(signals.SIG_UNBLOCK, [signals.SIGINT])
     signal = Abort()
-
-    def add_to_total(usd: float) -> float:
-        spent[shard.number] += usd
-        return sum(spent)
 
     def send(line: bytes) -> None:
         try:
@@ -108,7 +153,7 @@ def _worker(shard: Shard, channel: socket.socket, spent: MutableSequence[float])
     async def main() -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(obey)
-            await run_shard(shard, shard.plan(), signal, add_to_total, lambda it: send(encode(it)))
+            await common.work(worker, shard, shard.plan(), signal, lambda row: send(encode(row)))
             nursery.cancel_scope.cancel()
 
     with channel:

@@ -119,7 +119,7 @@ def test_another_package_adds_an_actor_by_entry_point(tmp_path):
     env["PYTHONPATH"] += f":{tmp_path}/site"
     lab = write_lab(tmp_path, PUPPET | {"type": "guest"})
     install("first")
-    assert playcall_eval(tmp_path, lab, env=env).returncode == 0
+    assert playcall_eval(tmp_path, lab, "--json", env=env).returncode == 0
     install("second")
     clash = playcall_eval(tmp_path, lab, env=env)
     assert (clash.returncode, "is taken by" in clash.stderr) == (1, True)

@@ -100,12 +100,13 @@ async def test_planted_secrets_reach_no_file_even_when_split(tmp_path, monkeypat
     (lab / "personas").mkdir(parents=True)
     (lab / "personas/p.yaml").write_text(f"summary: My key is {KEY}")
     (lab / "score.py").write_text(f"def score(ctx): raise ValueError('{KEY}')")
+    (lab / "spill.sh").write_text(spill)
     agent = {"env": {"GIVEN": "provisioned-value"}}
     directory = await run_lab(
         tmp_path,
         shell(f"({spill}) | tee $GIVEN.txt; cat", id="talks", agent=agent, persona="p"),
         shell(f"({spill}) >&2; exit 1", id="fails", agent=agent),
-        cases=[{"id": KEY, "goal": f"Use {KEY}", "check": spill}],
+        cases=[{"id": KEY, "goal": f"Use {KEY}", "check": f"sh {lab}/spill.sh"}],
         title=KEY,
         review={"scorer": {"ref": "score.py"}},
     )

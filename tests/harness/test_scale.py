@@ -6,11 +6,15 @@ import signal
 import subprocess
 import sys
 import tempfile
+from types import SimpleNamespace
 
+import attrs
 import psutil
 import pytest
 
-from playcall.harness import HarnessError, RunDirectory
+from playcall import Abort
+from playcall.harness import HarnessError, RunDirectory, Score
+from playcall.harness.shard import see_through
 from tests.harness.labs import (
     PUPPET,
     endings,
@@ -24,7 +28,7 @@ from tests.harness.labs import (
     write_lab,
 )
 from tests.support.fake_model import FakeModel, Text
-from tests.support.processes import wait_for_pids, wait_until_gone
+from tests.support.processes import wait_for_pids, wait_until, wait_until_gone
 
 WAYS = {"processes": ("--workers", 2), "ray": ("--ray", "local", "--workers", 2)}
 
@@ -39,22 +43,24 @@ def env(tmp_path):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_killed_worker_changes_no_row(tmp_path, env, way):
-    hold = f"test -e {tmp_path}/go || {{ echo $PPID $$ > {tmp_path}/pids; sleep 600; }}"
-    script = f"read goal; case $goal in task-6) {hold};; esac; echo $goal | tee made"
+    wait = f"until test -e {tmp_path}/go; do sleep 0.1; done"
+    hold = f"test -e {tmp_path}/go || {{ echo $PPID $$ >> {tmp_path}/pids; {wait}; }}"
+    script = f"read goal; case $goal in task-[6-9]) {hold};; esac; echo $goal | tee made"
     check = {"check": "grep -q '[02468]$' made"}
     lab = write_lab(tmp_path / "lab", shell(script), cases=12, scenario=check)
-    with start_eval(tmp_path, lab, "--out", "many", *WAYS[way], env=env) as driver:
+    with start_eval(tmp_path, lab, "--out", "many", "--json", *WAYS[way], env=env) as driver:
         try:
-            worker, agent = wait_for_pids(tmp_path / "pids")
+            parents = wait_for_pids(tmp_path / "pids", 4)[::2]
+            worker = next(pid for pid in parents if pid != driver.pid)
             family = psutil.Process(driver.pid).children(recursive=True)
             assert psutil.Process(worker) in family
-            (tmp_path / "go").touch()
             os.kill(worker, signal.SIGKILL)
+            (tmp_path / "go").touch()
             _, said = driver.communicate()
         finally:
             driver.terminate()
     assert driver.returncode == 2, said
-    wait_until_gone(agent, *(process.pid for process in family))
+    wait_until_gone(*(process.pid for process in family))
     playcall_eval(tmp_path, lab, "--out", "one")
     many, one = RunDirectory(tmp_path / "many"), RunDirectory(tmp_path / "one")
     assert endings(many) == endings(one)
@@ -82,16 +88,36 @@ def test_the_total_cap_holds_across_workers(tmp_path, env, way):
     assert run["totals"]["cost"]["estimatedUsd"] == len(fake.model_requests) <= 7
 
 
-async def test_actors_registered_in_code_reach_the_workers(tmp_path):
-    cases, options = goals("a", "quit", "crash"), {"workers": 2}
-    many = await run_lab(tmp_path / "many", PUPPET, cases=cases, options=options)
-    assert endings(many) == endings(await run_lab(tmp_path / "one", PUPPET, cases=cases))
+class Rendezvous:
+    """A scorer that waits until two processes have come to it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def score(self, ctx):
+        (self.folder / f"{os.getpid()}.pid").touch()
+        wait_until(lambda: len(list(self.folder.glob("*.pid"))) == 2)
+        return Score(namespace="n", status="pass", score=os.getpid(), summary="")
 
 
-async def test_a_worker_that_keeps_dying_ends_the_run(tmp_path):
-    with pytest.raises(HarnessError, match="died 3 times"):
-        await run_lab(tmp_path, shell("kill -9 $PPID"), options={"workers": 2})
-    assert RunDirectory(tmp_path / "out").run().verdict == "fail"
+async def test_a_scorer_and_an_actor_from_code_reach_the_workers(tmp_path):
+    options = {"workers": 2, "scorer": Rendezvous(tmp_path)}
+    directory = await run_lab(tmp_path, PUPPET, cases=4, options=options)
+    assert directory.run().verdict == "pass"
+    assert len({row.score for row in directory.rows()}) == 2
+
+
+async def test_a_worker_that_keeps_dying_ends_the_run():
+    async def launch(shard):
+        launches.append(shard)
+        return "out of memory"
+
+    launches = []
+    ledger = SimpleNamespace(unfinished=b"\1", sweep=lambda members: None)
+    shard = attrs.make_class("Shard", ["members"])(b"\1")
+    with pytest.raises(HarnessError, match="died 3 times with nothing done: out of memory"):
+        await see_through(shard, ledger, Abort(), launch)
+    assert len(launches) == 3
 
 
 MEASURE = """

@@ -99,7 +99,7 @@ async def test_a_total_cap_stops_at_the_first_call_that_it_cannot_see(tmp_path):
 
 async def test_an_estimate_is_never_taken_for_a_charge(tmp_path):
     with FakeModel(default=Text("Hello.")) as fake:
-        agent = {"adapter": "openai", "baseUrl": f"{fake.url}/v1"}
+        agent = {"adapter": "openai", "model": "m", "baseUrl": f"{fake.url}/v1"}
         actors = [{"type": "agent", "id": it, "agent": agent, "model": it} for it in ("Ours", "x1")]
         directory = await run_lab(tmp_path, *actors, rates={"ours": RATE})
     priced, unpriced = sorted(directory.rows(), key=lambda row: row.index)
