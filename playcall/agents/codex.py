@@ -79,13 +79,14 @@ class _Exchange(RpcClient):
             params = settings.without_tools(await self.call("config/read", cwd=str(self._gate.cwd)))
         # Codex forgets these between processes, so a resumed thread is given them all again.
         params |= {
-            "cwd": str(self._gate.cwd),
             "model": spec.model,
             "developerInstructions": spec.instruction,
             "approvalsReviewer": "user",
         }
         if turn.resume:
-            params |= {"threadId": turn.resume, "excludeTurns": True}
+            # A new thread takes the process's folder. Were it named, Codex would mark it as
+            # trusted in the user's config for good.
+            params |= {"threadId": turn.resume, "excludeTurns": True, "cwd": str(self._gate.cwd)}
         opened = await self.call("thread/resume" if turn.resume else "thread/start", **params)
         self._thread = text(opened, "thread", "id")
         if turn.resume and self._thread != turn.resume:

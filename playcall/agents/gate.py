@@ -93,7 +93,8 @@ class Gate:
 
     async def read(self, name: str) -> Decision:
         path = self._resolve(name)
-        inside = any(map(path.is_relative_to, (self.cwd, *self.extra_roots)))
+        top = self.repository.top if self.repository else self.cwd
+        inside = any(map(path.is_relative_to, (self.cwd, top, *self.extra_roots)))
         grant: Grant = "allow" if inside and not self.progress.turn.ask_always else "ask"
         setting = f"writablePaths: [{self._show(path)!r}]"
         return await self._decide("read", self._show(path), grant, setting)

@@ -57,6 +57,7 @@ def _is_plain(words: list[str]) -> bool:
 class Repository:
     """Git's folders for a working directory. In a linked worktree ``own`` is not ``common``."""
 
+    top: Path
     own: Path
     common: Path
     hooks: Path
@@ -86,7 +87,8 @@ class Repository:
 
 
 async def find_repository(spec: AgentSpec, cwd: Path) -> Repository | None:
-    git = attrs.evolve(spec, command="git rev-parse --git-dir --git-common-dir --git-path hooks")
+    query = "git rev-parse --show-toplevel --git-dir --git-common-dir --git-path hooks"
+    git = attrs.evolve(spec, command=query)
     output = b""
     try:
         async with open_child(git, cwd) as child:
@@ -97,4 +99,4 @@ async def find_repository(spec: AgentSpec, cwd: Path) -> Repository | None:
     paths = [
         (cwd / line).resolve() for line in output.decode(errors="surrogateescape").splitlines()
     ]
-    return Repository(*paths) if len(paths) == 3 else None
+    return Repository(*paths) if len(paths) == 4 else None

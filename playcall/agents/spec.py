@@ -1,6 +1,5 @@
 """The description of an agent, as a config file or a command line gives it."""
 
-import difflib
 import math
 import shlex
 from collections.abc import Collection, Iterator, Mapping
@@ -9,12 +8,10 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from playcall.ports.errors import PlaycallError
+from playcall.files import Fault, ValidationError, did_you_mean
 from playcall.ports.wire import camel_case
 
 Grant: TypeAlias = Literal["allow", "ask", "deny"]
-Fault: TypeAlias = tuple[str, str]
-"""The key at fault, as a file spells it, and what is wrong with it."""
 
 
 @attrs.frozen
@@ -41,15 +38,8 @@ ADAPTERS: Mapping[str, _Adapter] = {
 _EVERYWHERE = ("adapter", "model", "effort", "instruction")
 
 
-class AgentSpecError(PlaycallError, ValueError):
-    """An agent is described wrongly. ``faults`` lists all that is wrong with it."""
-
-    def __init__(self, *faults: Fault) -> None:
-        super().__init__(*faults)
-        self.faults = faults
-
-    def __str__(self) -> str:
-        return "; ".join(message for _, message in self.faults)
+class AgentSpecError(ValidationError):
+    """An agent is described wrongly. The path of each fault is a key of its block."""
 
 
 @attrs.frozen(kw_only=True)
@@ -88,9 +78,10 @@ class AgentSpec:
 
     def __attrs_post_init__(self) -> None:
         if self.adapter not in ADAPTERS:
-            raise AgentSpecError(_unknown("adapter", self.adapter, ADAPTERS))
-        if faults := (*self._misfits(), *self._bad_values()):
-            raise AgentSpecError(*faults)
+            raise AgentSpecError([_unknown("adapter", self.adapter, ADAPTERS)])
+        bad_values = (Fault((key,), message) for key, message in self._bad_values())
+        if faults := (*self._misfits(), *bad_values):
+            raise AgentSpecError(faults)
 
     def __str__(self) -> str:
         """The short form that ``parse_agent`` reads."""
@@ -111,29 +102,29 @@ class AgentSpec:
         for field in attrs.fields(AgentSpec):
             key, value = camel_case(field.name), getattr(self, field.name)
             if field.name == adapter.needs and not value:
-                yield key, f"the {self.adapter} adapter needs `{key}`"
+                yield Fault((), f"the {self.adapter} adapter needs `{key}`")
             elif value and value != field.default and field.name not in _EVERYWHERE + adapter.keys:
                 takers = ", ".join(name for name, it in ADAPTERS.items() if field.name in it.keys)
-                yield key, f"the {self.adapter} adapter takes no `{key}`; that is for {takers}"
+                yield Fault((key,), f"is not for the {self.adapter} adapter", f"it is for {takers}")
         if self.effort is not None and self.effort not in adapter.efforts:
             yield _unknown("effort", self.effort, adapter.efforts)
 
-    def _bad_values(self) -> Iterator[Fault]:
+    def _bad_values(self) -> Iterator[tuple[str, str]]:
         if self.model is not None and not self.model.strip():
-            yield "model", "`model` is blank; leave it out for the provider's default"
+            yield "model", "is blank; leave it out for the provider's default"
         if not 0 < self.idle_timeout <= math.inf:
-            yield "idleTimeout", "`idleTimeout` must be a number of seconds above 0"
+            yield "idleTimeout", "must be a number of seconds above 0"
         try:
             if self.command and not "".join(self.argv[:1]).strip():
-                yield "command", "`command` names no program"
+                yield "command", "names no program"
         except ValueError as error:
-            yield "command", f"`command` cannot be split into words: {error}"
+            yield "command", f"cannot be split into words: {error}"
         if any(not name or "=" in name or "\0" in name + text for name, text in self.env.items()):
-            yield "env", "`env` has an empty name, a name with `=`, or a NUL character"
+            yield "env", "has an empty name, a name with `=`, or a NUL character"
         if self.base_url is not None and not _is_web_address(self.base_url):
-            yield "baseUrl", "`baseUrl` must be an address such as http://localhost:11434/v1"
+            yield "baseUrl", "must be an address such as http://localhost:11434/v1"
         if self.api_key_env is not None and not self.api_key_env.isidentifier():
-            yield "apiKeyEnv", "`apiKeyEnv` is the name of an environment variable, not the key"
+            yield "apiKeyEnv", "is the name of an environment variable, not the key"
         granted = self.permissions
         limits = {granted.file_write, granted.shell_execute, granted.network_access}
         if granted.mode == "bypass" and limits & {"ask", "deny"}:
@@ -153,9 +144,7 @@ def parse_agent(text: str) -> AgentSpec:
 
 
 def _unknown(key: str, value: str, known: Collection[str]) -> Fault:
-    near = difflib.get_close_matches(value.lower(), known, 1)
-    hint = f"did you mean {near[0]!r}?" if near else f"use one of {', '.join(known)}"
-    return key, f"unknown {key} {value!r}; {hint}"
+    return Fault((key,), f"{value!r} is unknown", did_you_mean(value, known))
 
 
 def _is_web_address(text: str) -> bool:

@@ -95,3 +95,10 @@ async def test_the_line_in_a_refusal_does_allow_the_write(name, bench):
 async def test_leave_to_run_commands_is_no_way_around_another_limit(bench):
     gate = await gate_for(bench.cwd, shell_execute="allow", network_access="deny")
     assert (await gate.command("curl example", leaves_sandbox=True)).decision == "decline"
+
+
+async def test_a_player_in_a_subfolder_may_read_the_rest_of_the_repository(bench):
+    (bench.cwd / "sub").mkdir()
+    gate = await gate_for(bench.cwd / "sub")
+    assert (await gate.read("../README.md")).decision == "accept"
+    assert (await gate.read("../../beside.txt")).decision == "decline"

@@ -228,3 +228,27 @@ async def test_cancelling_during_a_tool_call_leaves_nothing(adapter, bench, fake
     assert set(files_in(bench.cwd / ".git")) - {"index"} == git_files - {"index"}
     if adapter == "claude":
         assert (bench.usages[-1].input, bench.usages[-1].output) == (100, 20)
+
+
+@pytest.mark.parametrize("adapter", ["claude", "codex"])
+async def test_a_conversation_begun_without_tools_can_go_on_with_them(adapter, bench, fake, real):
+    fake.script += [Text("Planned."), shell_call(adapter, "touch ran")]
+    first = await bench.run(real(adapter), tools=False)
+    await bench.run(real(adapter), resume=first.resume_token)
+    assert files_in(bench.cwd) == [".git", "ran"]
+
+
+@pytest.mark.parametrize(("grant", "reached"), [(None, False), ("allow", True)])
+async def test_codexs_network_follows_our_permissions_not_its_config(
+    grant, reached, bench, fake, real, tmp_path
+):
+    spec = real("codex", permissions=Permissions(network_access=grant))
+    config = tmp_path / "home/.codex/config.toml"
+    config.write_text(own := f'sandbox_mode = "danger-full-access"\n{config.read_text()}')
+    visit = f"import urllib.request as web; web.urlopen('{fake.url}/visited')"
+    fake.script += [shell_call("codex", f'python3 -c "{visit}"; touch ran; {COMMIT}')]
+    first = await bench.run(spec)
+    assert (await bench.run(spec, resume=first.resume_token)).status == "ok"
+    assert ("/visited" in [request.path for request in fake.requests]) == reached
+    assert git(bench.cwd, "ls-files") == "ran"
+    assert config.read_text() == own

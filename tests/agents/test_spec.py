@@ -28,7 +28,7 @@ def test_the_short_form_is_read_and_written(text, parts):
     [
         ("Claud", "did you mean 'claude'"),
         ("claude@hihg", "did you mean 'high'"),
-        ("kimi@high", "use one of off, on"),
+        ("kimi@high", "choose from off, on"),
         ("claude:", "blank"),
         ("openai", "needs `model`"),
         ("command", "needs `command`"),
@@ -44,7 +44,12 @@ def test_every_fault_of_a_block_is_reported_at_once():
     with pytest.raises(AgentSpecError) as raised:
         AgentSpec("claude", replies=("a",), command="'", idle_timeout=0, permissions=contradiction)
     faults = pickle.loads(pickle.dumps(raised.value)).faults
-    assert {key for key, _ in faults} == {"replies", "command", "idleTimeout", "permissions"}
+    assert {fault.path[0] for fault in faults} == {
+        "replies",
+        "command",
+        "idleTimeout",
+        "permissions",
+    }
 
 
 def test_readiness_names_the_fix(tmp_path):
