@@ -171,8 +171,11 @@ class Boundary:
         if self.interrupt:
             raise self.interrupt
 
-    async def drain(self, last: bool = False) -> None:
-        """Deliver all that has been emitted, one at a time, once the store has what it tells of."""
+    async def drain(self, save: bool = False) -> None:
+        """Deliver all that has been emitted, one at a time.
+
+        A checkpoint comes first if the machine has moved, or if ``save`` asks for one.
+        """
         if not self._lane.enter_nowait():
             try:
                 await self._lane.enter()
@@ -181,7 +184,7 @@ class Boundary:
         engine = self.engine
         outbox, ports = engine.outbox, engine.stage.ports
         batch, outbox.queue = outbox.queue, []
-        if outbox.journal and (last or outbox.journal.is_behind(engine.position)):
+        if outbox.journal and (save or outbox.journal.is_behind(engine.position)):
             try:
                 await outbox.journal.save(engine.saved())
             except BaseException as failure:

@@ -30,7 +30,8 @@ class Call:
         outbox.trace(started, start, self._id)
 
     async def __aenter__(self) -> str:
-        await self._boundary.drain()
+        # A child's checkpoints name the call that made it, so that call is stored before them.
+        await self._boundary.drain(self._finished == "playbook.call.finished")
         self._refused = bool(self._boundary.errors)
         return self._id
 

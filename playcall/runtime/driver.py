@@ -53,7 +53,7 @@ class Driver:
         if state["status"] == "active":
             state["status"] = "stopped"
         engine.outbox.trace("session.disposed", located(state))
-        await self._boundary.drain(last=True)
+        await self._boundary.drain(save=True)
 
     async def take_input(self, text: str, question_id: str | None) -> RunResult:
         outbox = self._begin_turn()
@@ -69,7 +69,7 @@ class Driver:
             self._boundary.absorb(failure)
         result = await self._settle()
         outbox.trace("boss.input.settled", settled_payload(result))
-        await self._boundary.drain(last=True)
+        await self._boundary.drain(save=True)
         return result
 
     async def take_child_result(self, result: PlaybookResult) -> RunResult:
@@ -91,7 +91,7 @@ class Driver:
         except BaseException as failure:
             self._boundary.absorb(failure)
         run = await self._settle()
-        await self._boundary.drain(last=True)
+        await self._boundary.drain(save=True)
         return run
 
     async def apply(self, action_id: str, key: str) -> Receipt | None:
@@ -116,7 +116,7 @@ class Driver:
         else:
             receipt = await self._execute(event)
         outbox.trace("apply.finished", details | to_json(receipt), call_id)
-        await boundary.drain(last=True)
+        await boundary.drain(save=True)
         if receipt.disposition != "rejected" and boundary.errors:
             engine.late_error = boundary.errors[0]
             boundary.errors.clear()

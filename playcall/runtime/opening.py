@@ -58,7 +58,7 @@ class Opening:
                     f"the store already has the session {identity.session_id}: "
                     "reopen it by its identity, without a snapshot"
                 )
-            saved = recover(playbook, *stored)
+            saved = recover(playbook, stored)
 
         stage = self._stage()
         if saved is None:

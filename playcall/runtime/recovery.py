@@ -9,16 +9,18 @@ from playcall.ports.values import ErrorInfo, Receipt
 from playcall.ports.wire import JsonObject, to_json
 from playcall.runtime.control import result_of
 from playcall.runtime.payloads import settled_payload, transition_payload
+from playcall.snapshot.journal import Remains
 from playcall.snapshot.saved import Saved, Unsent
 
 _INTERRUPTED = ErrorInfo.of(Interrupted("the process ended in the middle of a step"))
 
 
-def recover(playbook: Playbook, saved: Saved, unfinished: list[JsonObject]) -> Saved:
+def recover(playbook: Playbook, remains: Remains) -> Saved:
     """Stop what was running, and list the events that will pair up the trace.
 
     A restore emits nothing, so they go out when the next boundary begins.
     """
+    saved, unfinished, turn_id = remains
     before = position = saved.position
     child = pending_child(position)
     unsent = [
@@ -30,7 +32,6 @@ def recover(playbook: Playbook, saved: Saved, unfinished: list[JsonObject]) -> S
     if position.running:
         stop = Stopped(_INTERRUPTED)
         position, _ = transition(playbook, before, stop)
-        turn_id = unfinished[0].get("turnId") if unfinished else None
         unsent.append(Unsent("fsm.transition", transition_payload(before, stop, position), turn_id))
     for event in unfinished:
         if event["type"] == "boss.input.received":

@@ -6,7 +6,7 @@ whose rows are written only when they change: ``context/<field>``, ``visits/<sta
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import msgspec
@@ -37,21 +37,31 @@ class _Stored(Machine):
     tokens: dict[str, str] = attrs.field(kw_only=True)
     sequences: Sequences = attrs.field(kw_only=True)
     open: dict[str, dict[str, Any]] = attrs.field(kw_only=True)
+    turn_id: int | None = attrs.field(kw_only=True)
+
+
+class Remains(NamedTuple):
+    """A stored session, with what its process was in the middle of."""
+
+    saved: Saved
+    unfinished: list[JsonObject]
+    """The trace events whose finish never came, oldest first."""
+    turn_id: int | None
 
 
 class Journal:
-    __slots__ = ("_events", "_open", "_playbook", "_position", "_store", "_tables")
+    __slots__ = ("_events", "_open", "_playbook", "_position", "_store", "_tables", "_turn_id")
 
     def __init__(self, playbook: Playbook, store: Store) -> None:
         self._playbook = playbook
         self._store = store
         self._events: list[bytes] = []
         self._open: dict[str, bytes] = {}
+        self._turn_id: int | None = None
         self._position: Position | None = None
         self._tables: tuple[Mapping[str, Any], ...] | None = None
 
-    async def load(self, session_id: str) -> tuple[Saved, list[JsonObject]] | None:
-        """Return the stored session if there is one, and its unfinished events, oldest first."""
+    async def load(self, session_id: str) -> Remains | None:
         if not (entries := await self._store.load(session_id)):
             return None
         what = f"the stored session {session_id}"
@@ -62,11 +72,13 @@ class Journal:
         self._open = {key: entries[f"open/{key}"] for key in stored.open}
         self._position = saved.position
         self._tables = (stored.context, stored.visits, _branches(saved.position), dict(self._open))
-        return saved, sorted(stored.open.values(), key=lambda event: event["sequence"])
+        unfinished = sorted(stored.open.values(), key=lambda event: event["sequence"])
+        return Remains(saved, unfinished, stored.turn_id)
 
     def record(self, event: JsonObject) -> None:
         """Keep a trace event for the next checkpoint, as it is before any sink sees it."""
         self._events.append(line := _encode(event))
+        self._turn_id = event.get("turnId")
         kind = event["type"]
         if "callId" in event:
             if kind.endswith("started"):
@@ -89,6 +101,7 @@ class Journal:
         branches = _branches(position)
         head = head_json(position)
         head["sequences"] = saved.sequences
+        head["turnId"] = self._turn_id
         head["tokens"] = saved.tokens
         if not branches:
             head["steps"] = position.steps

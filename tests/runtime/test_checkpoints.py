@@ -3,7 +3,7 @@ import pytest
 import playcall
 from playcall import Identity, PlayerResult
 from playcall.testing import MemoryStore, check_trace
-from tests.runtime.kit import ONE, book, judge_by_reply, on_event, team
+from tests.runtime.kit import NESTED, ONE, book, child_result, judge_by_reply, on_event, team
 
 ME = Identity("me", "book")
 LONG = book("""
@@ -65,6 +65,29 @@ async def test_after_a_crash_at_any_checkpoint_only_unfinished_work_runs():
         assert sorted(before + after) == ["first", "last", "left", "right"]
         check_trace(store.trace)
     assert warned == {"first", "right", "last"}
+
+
+async def test_a_crash_at_any_checkpoint_around_a_nested_call_leaves_a_whole_trace():
+    playbook = book("sub: {call: child, next: work}\nwork: {role: coder, prompt: Go, next: end}")
+    ports = team(playbooks={"child": [playcall.Suspended("kid")]})
+    async with reopen(playbook, ports, whole := MemoryStore()) as session:
+        await session.handle_boss_input("it")
+        await session.resume_playbook_call("playbook-1", child_result())
+    for count in range(len(whole.checkpoints)):
+        async with reopen(playbook, ports, store := MemoryStore(whole.checkpoints[:count])):
+            pass
+        check_trace(store.trace)
+
+
+async def test_a_nested_call_is_stored_before_its_child_starts():
+    async def child(call):
+        assert store.trace[-1]["type"] == "playbook.call.started"
+        return playcall.Settled(child_result())
+
+    async with reopen(
+        NESTED, team(playbooks={"child": [child]}), store := MemoryStore()
+    ) as session:
+        assert (await session.handle_boss_input("it")).success
 
 
 async def test_what_a_crash_owed_the_trace_survives_a_snapshot():
