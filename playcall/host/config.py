@@ -125,7 +125,7 @@ def _expand_players(data: JsonObject) -> Iterator[Fault]:
             if agent is not None:
                 data["players"][name] = _block(agent)
         except AgentSpecError as error:
-            yield Fault(("players", name), str(error))
+            yield from (fault.under("players", name) for fault in error.faults)
 
 
 def _expand_captain(data: JsonObject) -> Iterator[Fault]:
@@ -135,7 +135,7 @@ def _expand_captain(data: JsonObject) -> Iterator[Fault]:
     try:
         data[CAPTAIN] = _block(captain)
     except AgentSpecError as error:
-        yield Fault((CAPTAIN,), str(error))
+        yield from (fault.under(CAPTAIN) for fault in error.faults)
 
 
 def _block(agent: Json) -> Json:

@@ -19,6 +19,7 @@ import trio
 
 from playcall.host.crew import Crew
 from playcall.host.ledger import RoleTokens
+from playcall.host.plan import MAX_DEPTH
 from playcall.host.report import Place
 from playcall.host.wiring import Wiring
 from playcall.machine.states import READY
@@ -26,8 +27,6 @@ from playcall.ports.errors import PlaycallError, StoreError, WorkflowError
 from playcall.ports.results import PlaybookResult, Settled, Suspended
 from playcall.ports.values import ErrorInfo, Identity, PlaybookRequest, Receipt, RunResult, View
 from playcall.runtime.session import Session, open_session
-
-MAX_DEPTH = 64
 
 Act: TypeAlias = Callable[["Frame"], Awaitable[object]]
 

@@ -13,7 +13,7 @@ from playcall.host.casting import Casting, default_captain
 from playcall.host.config import Config, PlaybookBlock, StrPath
 from playcall.host.library import Source
 from playcall.host.options import apply_options, block_options
-from playcall.host.plan import Entry, Plan
+from playcall.host.plan import MAX_DEPTH, Entry, Plan
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import CallState
 from playcall.machine.template import parse
@@ -146,7 +146,7 @@ class _Search:
                 self._add_called(target, source, stack, ("states", state_id, "call"))
         # A target that is a template may turn out to be anything that is enabled.
         if any(parse(target).names for target in calls.values()):
-            for target in [*library.playbook_ids(self._config), *library.beside(source)]:
+            for target in [*library.playbook_ids(self._config), *library.likely_beside(source)]:
                 self._offer(target, source, stack)
 
     def add_catalog(self) -> None:
@@ -171,6 +171,9 @@ class _Search:
         if target in stack:
             circle = " -> ".join((*stack, target))
             self._faults.append(fault(f"calls in a circle: {circle}", "loop with `next` instead"))
+            return
+        if len(stack) > MAX_DEPTH:
+            self._faults.append(fault(f"nests playbooks over {MAX_DEPTH} deep", None))
             return
         try:
             source = library.find_by_id(target, self._config, caller)

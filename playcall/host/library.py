@@ -1,5 +1,6 @@
 """Finding a playbook: by path, in the config, beside its caller, or among the built-ins."""
 
+import contextlib
 import functools
 import os
 import pkgutil
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import attrs
 
-from playcall.files import Fault, ValidationError, did_you_mean, read_yaml
+from playcall.files import Fault, ValidationError, did_you_mean, read_text, read_yaml
 from playcall.host.config import Config, StrPath
 from playcall.machine.load import load
 from playcall.machine.playbook import Playbook
@@ -17,6 +18,7 @@ BUILTINS = Path(__file__).resolve().parents[1] / "playbooks"
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _REGISTRY = re.compile(r"@sublang/playbook/([\w-]+)/registry")
+_STATES_KEY = re.compile(r"""\bstates["']?[ \t]*:""")
 _IMPORT = re.compile(r"[\w.]+:[\w.]+")
 
 
@@ -80,6 +82,16 @@ def beside(caller: Source | None) -> dict[str, Path]:
         return {}
     folder = caller.path.parent
     return {path.stem: path for end in _SUFFIXES[::-1] for path in folder.glob(f"*{end}")}
+
+
+def likely_beside(caller: Source) -> list[str]:
+    """Those of `beside` that are worth parsing: a lock file would take many seconds."""
+    likely = []
+    for name, path in beside(caller).items():
+        with contextlib.suppress(ValidationError):
+            if path.is_file() and _STATES_KEY.search(read_text(path)):
+                likely.append(name)
+    return likely
 
 
 def configured_path(playbook_id: str, origin: str, config: Config) -> Path | None:

@@ -35,6 +35,7 @@ class Wiring(Ports):
         self._call_playbook = call_playbook
         # A port is not told which state calls it, but the trace has just said so.
         self._states: dict[str | None, str | None] = {}
+        self._scripts: dict[str, object] = {}
 
     async def call_player(self, role: str, prompt: str, *, resume: str | None) -> PlayerResult:
         purpose = Purpose("player", self._identity, self._states.get(role), role)
@@ -67,7 +68,7 @@ class Wiring(Ports):
 
     async def run_script(self, request: ScriptRequest) -> ScriptResult:
         # The hold lasts until the machine has taken the result, which a transition tells of.
-        work = self._identity.session_id, request.state_id
+        work = self._scripts[request.state_id] = object()
         self._crew.brake.hold(work)
         try:
             await self._crew.observer.script_started(request)
@@ -87,6 +88,11 @@ class Wiring(Ports):
             if kind in _CALL_STARTS:
                 self._states[details.get("roleId")] = details.get("stateId")
             elif kind == "fsm.transition":
-                state_id = details["event"].get("stateId")
-                self._crew.brake.release((self._identity.session_id, state_id))
+                self._release_scripts(details["event"])
         await self._crew.observer.telemetry(topic, payload)
+
+    def _release_scripts(self, event: JsonObject) -> None:
+        # A branch that was cancelled as its script ended has no transition but the join.
+        for state_id in list(self._scripts):
+            if event["type"] == "join" or event.get("stateId") == state_id:
+                self._crew.brake.release(self._scripts.pop(state_id))

@@ -14,6 +14,7 @@ from playcall.host import (
     reopen_run,
 )
 from playcall.host.shell import Chat
+from playcall.ports.errors import StoreError
 from tests.host.support import (
     FREE,
     ONE_STEP,
@@ -229,3 +230,26 @@ async def test_a_chat_goes_on_in_another_process(chatting, store, tmp_path):
     assert team["coder"].tokens == [None, "t1", "t2", "t3", "t4"]
     assert team["captain"].tokens[-1] == "t2"
     assert len((await explain(store, run.session_id)).roots) == 2
+
+
+async def test_only_the_boss_can_repeat_a_step_that_a_crash_interrupted(chatting, store):
+    async def full(*arguments, **keys):
+        raise StoreError("the disk is full")
+
+    async def fills_the_disk(turn):
+        store.save = store.put = full
+        return DONE
+
+    resume = {"action": "runtime", "actionId": "resume:work"}
+    team = Team(coder=Actor(fills_the_disk, DONE), captain=Actor(resume, "Said."))
+    with pytest.raises(StoreError, match="full"):
+        async with chatting(team, store) as chat:
+            await chat.say("/job it")
+    del store.save, store.put
+
+    async with reopen_run(store, chat.run.session_id, team.settings(), check_agents=False) as run:
+        chat = Chat(run)
+        turns = [await chat.say(text) for text in ("go on", "/job more", "/resume", "/retry")]
+    assert [turn.status for turn in turns] == ["rejected", "rejected", "rejected", "ok"]
+    assert "type /retry" in turns[0].settlement.reason
+    assert (turns[-1].report.status, len(team["coder"].turns)) == ("succeeded", 2)

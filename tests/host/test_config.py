@@ -114,10 +114,10 @@ playbooks:
     lines = faults(load_config, saved(tmp_path / "c.yaml", text)).splitlines()
     expected = [
         (1, "did you mean 'players'?"),
-        (2, "unknown adapter 'clawd'"),
+        (2, "'clawd' is unknown (did you mean 'claude'?)"),
         (4, "is not a player id"),
         (5, "is a reserved name"),
-        (6, "unknown effort 'high'; use one of off, on"),
+        (6, "effort: 'high' is unknown (choose from off, on)"),
         (8, "`roles: {coder: dev.coder}`"),
         (9, "/code is already the command of code"),
     ]

@@ -1,4 +1,6 @@
+import json
 import shutil
+from pathlib import Path
 
 import attrs
 import pytest
@@ -18,6 +20,8 @@ from playcall.host import (
     reopen_run,
 )
 from playcall.machine.states import Route
+from playcall.ports.ports import Checkpoint
+from playcall.ports.values import Identity
 from playcall.snapshot.sqlite import SessionLocked
 from tests.host.support import (
     ONE_STEP,
@@ -192,3 +196,24 @@ async def test_every_kind_of_state_comes_back_from_the_store(tmp_path, store):
     async with reopened(store, run, team) as run:
         assert run.plan == plan
         assert (await run.reply("Go")).status == "succeeded"
+
+
+async def test_a_session_stored_in_format_1_goes_on(store):
+    stored = json.loads(Path(__file__).with_name("stored-format-1.json").read_text())
+
+    def encoded(values):
+        return {key: json.dumps(value).encode() for key, value in values.items()}
+
+    root_id = stored["sessions"][0]["identity"][0]
+    store.stage(root_id, encoded(stored["records"]))
+    store.stage_summary(root_id, cwd="/", summary=stored["summary"])
+    for it in stored["sessions"]:
+        events = [json.dumps(event).encode() for event in it["trace"]]
+        identity = Identity(*it["identity"])
+        await store.save(Checkpoint(identity, it["status"], encoded(it["entries"]), events))
+
+    team = Team(coder=Actor())
+    async with reopen_run(store, root_id, team.settings(), check_agents=False) as run:
+        assert (run.report.spend.charged_usd, run.crew.meter.cap) == (0.25, 5)
+        assert (await run.reply("That one")).result.output == {"task": "it"}
+    assert team["coder"].tokens == ["t2", "t1"]

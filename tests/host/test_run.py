@@ -3,7 +3,8 @@ import trio
 
 from playcall import Abort
 from playcall.agents.contract import ApprovalRequest, Decision, Reply
-from playcall.host import Refused, open_run, parse_config, prepare
+from playcall.files import ValidationError
+from playcall.host import Refused, open_run, parse_config, prepare, reopen_run
 from tests.host.support import (
     ONE_STEP,
     Actor,
@@ -133,7 +134,7 @@ async def test_a_broken_judge_in_a_child_loses_none_of_its_work(tmp_path):
 )
 async def test_a_call_named_at_run_time_reaches_what_is_enabled(tmp_path, target, status, words):
     team = Team(coder=Actor())
-    (tmp_path / "notes.yaml").write_text("not: a playbook")
+    (tmp_path / "notes.yaml").write_text("states: [of, matter]")
     path = write(tmp_path, outer=calling("{{ task }}"), inner=ONE_STEP)
     async with open_run(team.plan(path, tmp_path), team.settings()) as run:
         report = await run.start(target)
@@ -207,3 +208,22 @@ async def test_a_fixed_question_needs_no_captain_for_an_outcomes_name(tmp_path):
             await run.reply("sure")
         assert (await run.reply("Ship")).status == "succeeded"
     assert team.seen.scripts == [("go", "shipped\n")]
+
+
+async def test_calls_nest_64_deep_and_no_deeper(tmp_path, store):
+    link = """
+        input: task
+        start: pass
+        states: {pass: {call: pNEXT, next: done}, done: {final: success}}
+    """
+    chain = {f"p{depth}": link.replace("NEXT", str(depth + 1)) for depth in range(65)}
+    abort = Abort()
+    team = Team(coder=Actor(aborts(abort), asks("Which?"), DONE))
+    with pytest.raises(ValidationError, match="over 64 deep"):
+        team.plan(write(tmp_path, **chain, p65=ONE_STEP), tmp_path)
+    plan = team.plan(tmp_path / "p1.yaml", tmp_path)
+    async with open_run(plan, team.settings(), store=store) as run:
+        assert len((await run.start("it", abort=abort)).stack) == 65
+    async with reopen_run(store, run.session_id, team.settings(), check_agents=False) as run:
+        assert (await run.resume()).status == "waiting"
+        assert (await run.reply("That one")).status == "succeeded"
