@@ -1,14 +1,16 @@
-"""The chat's prompt: line editing, history, and completion of slash commands."""
+"""Typed text: line editing, pastes of several lines, history, and the chat's slash commands."""
 
 import asyncio
 import sys
 import termios
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import trio
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.formatted_text import AnyFormattedText
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.output import create_output
 
@@ -16,16 +18,28 @@ from playcall.cli.output import one_line
 from playcall.supervision.abort import Abort
 
 
+def ask(what: str) -> str:
+    """Read one entry, before Trio runs. Ctrl-D gives an empty one."""
+    try:
+        return _session(what).prompt()
+    except EOFError:
+        return ""
+
+
+def _session(label: str, **settings: Any) -> PromptSession[str]:
+    prompt: AnyFormattedText = [("bold ansicyan", f"{label}> ")]
+    return PromptSession(prompt, output=create_output(sys.stderr), **settings)
+
+
 class Editor:
     def __init__(self, history: Path, commands: Mapping[str, str]) -> None:
         history.touch(mode=0o600)
         about = {f"/{name}": one_line(purpose, 70) for name, purpose in commands.items()}
-        self._session: PromptSession[str] = PromptSession(
-            [("bold ansicyan", "boss> ")],
+        self._session = _session(
+            "boss",
             history=FileHistory(history),
             completer=WordCompleter(list(about), meta_dict=about, sentence=True),
             complete_while_typing=False,
-            output=create_output(sys.stderr),
         )
 
     async def read(self, abort: Abort) -> str | None:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from playcall.cli import output
 from playcall.cli.flags import (
     DEFAULT_AGENTS,
     AgentFlags,
@@ -95,6 +94,7 @@ def resume(
     /,
     *,
     retry: bool = False,
+    fresh: bool = False,
     agents: AgentFlags = DEFAULT_AGENTS,
     reload: Reload = False,
     max_usd: MaxUsd = None,
@@ -105,6 +105,7 @@ def resume(
 
     Args:
         retry: Run again a step that a crash cut short, though it may have had effects.
+        fresh: Begin a new conversation with each player, when an agent has lost its own.
     """
     return _continue(
         session,
@@ -114,14 +115,16 @@ def resume(
         max_usd,
         trace,
         json,
+        fresh=fresh,
     )
 
 
 def read_text(given: str | None, what: str) -> str:
     """Take the Boss's words from the command line, else from a pipe, else from the terminal."""
     if given is None and sys.stdin.isatty():
-        output.note(f"Type the {what}, and end it with Enter:")
-        given = sys.stdin.readline().strip()
+        from playcall.cli.editor import ask
+
+        given = ask(what).strip()
     elif given is None:
         given = _piped_text().strip()
     if not given.strip():
@@ -148,6 +151,8 @@ def _continue(
     max_usd: float | None,
     trace: Path | None,
     as_json: bool,
+    *,
+    fresh: bool = False,
 ) -> int:
     import trio
 
@@ -161,6 +166,6 @@ def _continue(
     )
     return trio.run(
         conductor.conduct,
-        lambda store, settings: reopen_run(store, session, settings, **recasting),
+        lambda store, settings: reopen_run(store, session, settings, fresh=fresh, **recasting),
         act,
     )

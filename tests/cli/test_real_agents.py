@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -159,3 +160,13 @@ def test_with_nobody_to_ask_a_denial_names_the_line_that_would_allow_it(cli, mod
     done = cli("run", one_player(cli), "Go.")
     assert re.search(r"denied bash: python3 .*permissions: \{shellExecute: allow\}", done.err)
     assert not (cli.work / "ran").exists()
+
+
+def test_a_lost_conversation_fails_the_step_until_a_fresh_one_is_asked_for(cli, models, tmp_path):
+    [coding] = models(coder="claude")
+    coding.script += [Text(marked("Hm.", "needsBossReply", question="Sure?")), Text(marked("Ok."))]
+    session = cli("run", one_player(cli), "Go.", "--json").json["sessionId"]
+    shutil.rmtree(tmp_path / "coder/home/.claude/projects")
+    assert (cli("reply", session, "Quite sure.").code, len(coding.model_requests)) == (2, 1)
+    assert cli("resume", session, "--fresh").code == 0
+    assert "Quite sure." in last_request(coding)

@@ -129,7 +129,7 @@ def test_work_is_finished_quietly_though_nobody_reads(cli):
     os.close(reader)
     deaf = cli.start("run", echoing(cli), "hi", stdout=subprocess.DEVNULL, stderr=writer)
     assert (cli.finish(deaf).code, cli.only_session()["status"]) == (0, "succeeded")
-    for command in (["sessions"], ["sessions", "--json"], ["--help"], ["completion", "bash"]):
+    for command in (["sessions"], ["sessions", "--json"], ["--help"], ["list"]):
         done = cli.finish(cli.start(*command, stdout=writer))
         assert (done.code, done.err) == (141, "")
     os.close(writer)

@@ -37,14 +37,14 @@ def test_the_live_view_shows_parallel_work_and_leaves_only_the_record(cli):
 def test_the_task_is_asked_for_and_ctrl_c_says_how_to_resume(cli):
     cli.configure(players={"coder": program("cat >prompt; echo $$ >>pids; exec sleep 300")})
     with cli.terminal("run", one_player(cli)) as terminal:
-        terminal.wait_for("Type the task")
-        terminal.enter("typed in")
+        terminal.wait_for("task>")
+        terminal.enter("typed\x1b[200~ and\rpasted\x1b[201~")
         [agent] = wait_for_pids(cli.work / "pids")
         terminal.type(CTRL_C)
         assert terminal.exit_code() == 130
         assert "playcall resume " in terminal.text
         assert not terminal.screen.cursor.hidden
-    assert (cli.lines("prompt")[0], is_running(agent)) == ("typed in", False)
+    assert (cli.lines("prompt")[:2], is_running(agent)) == (["typed and", "pasted"], False)
 
 
 def test_permission_requests_are_answered_live(cli, fake, tmp_path):
