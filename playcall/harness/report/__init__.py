@@ -1,0 +1,8 @@
+"""What a run shows: its figures as a `Summary`, and one page to read them on."""
+
+from playcall.harness.report.comparison import Comparison
+from playcall.harness.report.estimates import Estimate
+from playcall.harness.report.page import write_report
+from playcall.harness.report.summary import ActorSummary, Summary, summarize
+
+__all__ = ["ActorSummary", "Comparison", "Estimate", "Summary", "summarize", "write_report"]

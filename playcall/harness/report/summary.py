@@ -1,0 +1,190 @@
+"""The figures of a run. They come from its rows, so they hold after a crash too."""
+
+import math
+import os
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from playcall.harness.outcomes import HARNESS_FAILURES
+from playcall.harness.report import wording
+from playcall.harness.report.comparison import Comparison, compare
+from playcall.harness.report.estimates import CONFIDENCE, Estimate, estimate, pass_at
+from playcall.harness.report.reading import read_rows, read_run
+from playcall.harness.report.tally import MAX_ARMS, ArmTally, Finding, Tally
+from playcall.harness.rows import Totals
+from playcall.harness.rundir import Run, RunDirectory
+from playcall.harness.trace import Record
+from playcall.ports.errors import PlaycallError
+
+_KS = (1, 2, 3, 5, 10, 100)
+
+
+class Spread(Record):
+    """How a figure is spread over ``count`` participants."""
+
+    count: int
+    mean: float
+    median: float
+    p95: float
+    max: float
+
+
+class Outcome(Record):
+    completion_reason: str
+    stop_cause: str | None
+    verdict: str
+    harness_failure: bool
+    count: int
+
+
+class ActorSummary(Record, kw_only=True):
+    """One actor on one lane. A figure is ``None`` when there is nothing to take it from."""
+
+    name: str
+    passed: int
+    finished: int
+    """The participants with a result: all but those that a stop of the run cut short."""
+    harness_failures: int
+    """Among ``finished``. They count as not passed."""
+    pass_rate: Estimate | None
+    """The mean over cases of the share of a case's repeats that passed."""
+    without_harness_failures: Estimate | None
+    """The pass rate, if there were harness failures, with those participants left out."""
+    pass_at: dict[int, Estimate]
+    """By k, over the cases that have at least k finished repeats."""
+    outcomes: list[Outcome]
+    duration_ms: Spread | None
+    known_cost_usd: Spread | None
+    """Charged plus estimated, of the participants with no call of unknown cost."""
+    score: Spread | None
+    totals: Totals
+
+
+class Summary(Record, kw_only=True, tag_field="schema", tag="playcall.report.v1"):
+    run: Run
+    """With its totals and verdict taken afresh from the rows."""
+    warning: str | None
+    """Why these are not the results of a whole live run, if they are not."""
+    notes: list[str]
+    actors: list[ActorSummary]
+    comparisons: list[Comparison]
+    feedback: list[Finding]
+    """The commonest first. Identical candidates are one entry, and there are at most 200."""
+    feedback_count: int
+
+    def to_json(self) -> dict[str, Any]:
+        found: dict[str, Any] = msgspec.to_builtins(self, str_keys=True)
+        return found
+
+
+def summarize(path: str | os.PathLike[str], *, baseline: str | None = None) -> Summary:
+    """Work out the figures of a run directory, even one that is under way. Nothing is written.
+
+    Args:
+        baseline: The actor that the others are compared with. The default is the lab's first.
+
+    Raises:
+        PlaycallError: The directory is missing or damaged, or has no such actor.
+    """
+    return survey(RunDirectory(path), baseline)[0]
+
+
+def survey(directory: RunDirectory, baseline: str | None) -> tuple[Summary, Tally]:
+    run = read_run(directory)
+    tally = Tally(run, read_rows(directory, run))
+    run.totals = tally.totals
+    run.verdict = run.judge()
+    names = [arm.name for arm in tally.arms]
+    if baseline is not None and baseline not in names:
+        raise PlaycallError(f"this run has no actor {baseline!r}; it has {', '.join(names)}")
+    base = tally.arms[0 if baseline is None else names.index(baseline)]
+    others = [arm for arm in tally.arms if arm is not base and run.totals.participants]
+    confidence = 1 - (1 - CONFIDENCE) / max(len(others), 1)
+    most = max(max(arm.tries, default=0) for arm in tally.arms)
+    ks = sorted({k for k in (*_KS, min(most, _KS[-1])) if 0 < k <= most})
+    actors = [_actor(arm, ks) for arm in tally.arms]
+    summary = Summary(
+        run=run,
+        warning=_warning(run, sum(actor.finished for actor in actors)),
+        notes=list(_notes(run, tally, actors)),
+        actors=actors,
+        comparisons=[compare(arm, base, confidence) for arm in others],
+        feedback=sorted(tally.findings.values(), key=lambda finding: -finding.count),
+        feedback_count=tally.feedback_count,
+    )
+    return summary, tally
+
+
+def _actor(arm: ArmTally, ks: list[int]) -> ActorSummary:
+    results, broken = Counter(arm.results()), sum(arm.broken)
+    sound = _pass_at(1, Counter(arm.results(with_broken=False))) if broken else None
+    chances = {k: chance for k in ks if (chance := _pass_at(k, results))}
+    return ActorSummary(
+        name=arm.name,
+        passed=sum(arm.passes),
+        finished=len(arm.durations),
+        harness_failures=broken,
+        pass_rate=chances.get(1),
+        without_harness_failures=sound,
+        pass_at=chances,
+        outcomes=[
+            Outcome(reason, cause, verdict, reason in HARNESS_FAILURES, count)
+            for (reason, cause, verdict), count in arm.endings.most_common()
+        ],
+        duration_ms=_spread(arm.durations),
+        known_cost_usd=_spread(arm.costs),
+        score=_spread(arm.scores),
+        totals=arm.totals,
+    )
+
+
+def _pass_at(k: int, results: Counter[tuple[int, int]]) -> Estimate | None:
+    scores = Counter[float]()
+    for (tries, passes), cases in results.items():
+        if tries >= k:
+            scores[pass_at(k, tries, passes)] += cases
+    return estimate(scores)
+
+
+def _spread(figures: Sequence[float]) -> Spread | None:
+    if not (count := len(ordered := sorted(figures))):
+        return None
+    mean = math.fsum(figure / count for figure in ordered)
+    p95 = ordered[math.ceil(count * 0.95) - 1]
+    return Spread(count, mean, statistics.median(ordered), p95, ordered[-1])
+
+
+def _warning(run: Run, finished: int) -> str | None:
+    planned = wording.counted(run.planned, "planned participant")
+    if run.mode != "live":
+        return f"Dry run: the lab was checked, and none of its {planned} ran."
+    if finished == run.planned:
+        return None
+    why = {
+        "running": "It is still going, or it crashed.",
+        "stopped": "It was stopped.",
+        "finished": "Rows are missing.",
+    }
+    return (
+        f"Unfinished run: results for {finished:,} of {planned}. {why[run.state]} "
+        "Quick cases finish first, so these figures may not hold for the rest."
+    )
+
+
+def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
+    if cut := run.totals.participants - sum(actor.finished for actor in actors):
+        yield f"Cut short by the stop, and in no rate: {wording.counted(cut, 'participant')}."
+    if broken := sum(actor.harness_failures for actor in actors):
+        yield f"Counted as not passed: {wording.counted(broken, 'harness failure')}."
+    if any(len(set(arm.tries) - {0}) > 1 for arm in tally.arms):
+        yield "Cases have unequal numbers of results. Each case weighs the same in a rate."
+    if len(tally.case_numbers) == 1:
+        yield "There is one case. Repeats say little of other cases, so the intervals are wide."
+    if tally.pooled:
+        yield f"With over {MAX_ARMS} lanes, those of an actor are pooled, and count as repeats."
+    if run.discarded:
+        yield f"Also spent, on attempts that were stopped and run again: {run.discarded.spend}."

@@ -1,0 +1,92 @@
+"""One pass over the rows, which keeps a few numbers for each and lets the rest go."""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from playcall.harness.outcomes import HARNESS_FAILURES, RUN_AGAIN
+from playcall.harness.rows import Feedback, Row, Totals
+from playcall.harness.rundir import Arm, Run
+from playcall.harness.trace import Record
+
+MAX_ARMS = 12
+"""With more, the lanes of each actor are pooled: they are then a crowd, not alternatives."""
+MAX_FINDINGS = 200
+
+
+class Finding(Record):
+    """A feedback candidate, with how often it came up and the first participant that had it."""
+
+    feedback: Feedback
+    count: int
+    participant: str
+    index: int
+
+
+class ArmTally:
+    """The lists from ``tries`` to ``ms`` have an entry for each case, by its number."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.totals = Totals()
+        self.endings = Counter[tuple[str, str | None, str]]()
+        self.tries, self.passes, self.broken = array("I"), array("I"), array("I")
+        self.usd, self.ms = array("d"), array("d")
+        self.durations, self.costs, self.scores = array("d"), array("d"), array("d")
+
+    def add(self, row: Row, case: int) -> None:
+        self.totals.add(row)
+        self.endings[row.completion_reason, row.stop_cause, row.verdict] += 1
+        if row.stop_cause in RUN_AGAIN:
+            return
+        if case >= len(self.tries):
+            room = bytes(case + 64 - len(self.tries))
+            for column in self.tries, self.passes, self.broken, self.usd, self.ms:
+                column.extend(room)
+        usd = row.cost.charged_usd + row.cost.estimated_usd
+        broken = row.completion_reason in HARNESS_FAILURES
+        self.tries[case] += 1
+        self.passes[case] += row.verdict == "pass" and not broken
+        self.broken[case] += broken
+        self.usd[case] += usd
+        self.ms[case] += row.duration_ms
+        self.durations.append(row.duration_ms)
+        if not row.cost.unpriced_calls:
+            self.costs.append(usd)
+        if row.score is not None:
+            self.scores.append(row.score)
+
+    def results(self, *, with_broken: bool = True) -> Iterator[tuple[int, int]]:
+        """The tries and passes of each case, with or without its harness failures."""
+        for tries, passes, broken in zip(self.tries, self.passes, self.broken, strict=True):
+            yield (tries if with_broken else tries - broken), passes
+
+
+class Tally:
+    def __init__(self, run: Run, rows: Iterable[Row]) -> None:
+        self.pooled = len(run.arms) > max(MAX_ARMS, len({arm.actor for arm in run.arms}))
+        names = {(arm.actor, arm.lane): self._name(arm) for arm in run.arms}
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(names.values()))}
+        self.arms = [ArmTally(name) for name in numbers]
+        self.arm_numbers = {key: numbers[name] for key, name in names.items()}
+        self.case_numbers: dict[str, int] = {}
+        self.totals = Totals()
+        self.findings: dict[tuple[str, ...], Finding] = {}
+        self.feedback_count = 0
+        for row in rows:
+            self._add(row)
+
+    def _name(self, arm: Arm) -> str:
+        return arm.actor if self.pooled or arm.lane is None else f"{arm.actor}/{arm.lane}"
+
+    def _add(self, row: Row) -> None:
+        case = self.case_numbers.setdefault(row.case, len(self.case_numbers))
+        self.arms[self.arm_numbers[row.actor, row.lane]].add(row, case)
+        self.totals.add(row)
+        for feedback in row.feedback:
+            self.feedback_count += 1
+            key = feedback.owner, feedback.summary, feedback.expected, feedback.actual
+            if key in self.findings:
+                self.findings[key].count += 1
+            elif len(self.findings) < MAX_FINDINGS:
+                self.findings[key] = Finding(feedback, 1, row.id, row.index)

@@ -1,0 +1,63 @@
+"""How figures are spelt, on the page and in the terminal alike."""
+
+from playcall.harness.report.estimates import Estimate
+from playcall.harness.rows import Cost
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def percent(share: float) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return f"{share * 100:.1f}".removesuffix(".0") + "%"
+
+
+def points(difference: float) -> str:
+    """A difference of two rates, in percentage points. One that is near zero keeps its sign."""
+    if abs(difference) < 1e-9:
+        return "0"
+    return f"{difference * 100:+.{1 if abs(difference) >= 0.0005 else 3}f}".removesuffix(".0")
+
+
+def rate_range(rate: Estimate) -> str:
+    return f"{percent(rate.low)} to {percent(rate.high)}"
+
+
+def points_range(difference: Estimate) -> str:
+    return f"{points(difference.low)} to {points(difference.high)}"
+
+
+def dollars(usd: float) -> str:
+    if 0 < usd < 0.0001:
+        return "<$0.0001"
+    return f"${usd:,.{2 if usd >= 0.1 else 4}f}" if usd else "$0"
+
+
+def duration(ms: float) -> str:
+    for size, unit, until in (1, "ms", 999.5), (1000, "s", 120), (60_000, "min", 120):
+        if ms / size < until:
+            return f"{round(ms / size, 1):.3g} {unit}"
+    return f"{ms / 3_600_000:,.1f} h"
+
+
+def cost_basis(*costs: Cost) -> str:
+    """What a sum of these costs is made of. No such sum is shown without this label."""
+    parts = {
+        "charged": any(cost.charged_usd for cost in costs),
+        "estimated": any(cost.estimated_usd for cost in costs),
+    }
+    return " + ".join(name for name, present in parts.items() if present)
+
+
+def cost_each(cost: Cost, count: int) -> str:
+    """A cost shared among ``count``, with its parts named."""
+    if not count:
+        return "-"
+    parts = (cost.charged_usd, "charged"), (cost.estimated_usd, "estimated")
+    known = [f"{dollars(usd / count)} {name}" for usd, name in parts if usd]
+    return " + ".join([*known, "unknown"] if cost.unpriced_calls else known) or "$0"
