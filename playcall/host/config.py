@@ -21,7 +21,7 @@ StrPath: TypeAlias = str | os.PathLike[str]
 
 _PLAYER_ID = re.compile(r"[a-z][a-z0-9_-]*+(\.[a-z][a-z0-9_-]*+)*+")
 _COMMAND = re.compile(r"[^\s/]+")
-_IGNORED = ("layout", "theme")
+IGNORED = ("layout", "theme")
 
 
 @attrs.frozen(kw_only=True)
@@ -93,7 +93,7 @@ def load_config(path: StrPath | None = None, overlays: Iterable[StrPath] = ()) -
 def parse_config(source: Document | Mapping[str, Json]) -> Config:
     """Check what a config file holds, or a plain dict like it. Raises ``ValidationError``."""
     document = merge(source if isinstance(source, Document) else Document(dict(source)))
-    data = {key: value for key, value in document.data.items() if key not in _IGNORED}
+    data = {key: value for key, value in document.data.items() if key not in IGNORED}
     faults = [*_expand_players(data), *_expand_captain(data), *_check_playbooks(data)]
     try:
         # These are the only keys that are not in camelCase.

@@ -1,0 +1,50 @@
+"""JSON Schemas of the files that users write, made from the classes that they are read into."""
+
+from typing import Literal, TypeAlias
+
+from playcall.files import json_schema
+from playcall.ports.wire import JsonObject
+
+FileKind: TypeAlias = Literal["playbook", "config", "lab"]
+
+
+def schema_of(kind: FileKind) -> JsonObject:
+    build = {"playbook": _playbook, "config": _config, "lab": _lab}[kind]
+    return build() | {"title": f"playcall {kind}"}
+
+
+def _playbook() -> JsonObject:
+    from playcall.machine.draft import SCHEMA
+    from playcall.machine.playbook import Playbook
+
+    schema = json_schema(Playbook)
+    schema["properties"]["schema"]["const"] = SCHEMA
+    return schema
+
+
+def _config() -> JsonObject:
+    """A config file may abbreviate what the class holds in full."""
+    from playcall.host.config import IGNORED, Config, Notifications
+
+    schema = json_schema(Config, keys="camel")
+    keys, parts = schema["properties"], schema["$defs"]
+    short = {"type": "string", "description": "adapter[:model][@effort]"}
+    agent = {"anyOf": [{"$ref": "#/$defs/AgentSpec"}, short, {"type": "null"}]}
+    keys["captain"] = keys["players"]["additionalProperties"] = agent
+    parts["PlaybookBlock"]["type"] = ["object", "null"]
+    parts["Notifications"]["properties"] = json_schema(Notifications)["properties"]
+    keys |= {key: {"description": "Has no effect."} for key in IGNORED}
+    return _with_adapters(schema)
+
+
+def _lab() -> JsonObject:
+    from playcall.harness.lab import LabFile
+
+    return _with_adapters(json_schema(LabFile, keys="camel"))
+
+
+def _with_adapters(schema: JsonObject) -> JsonObject:
+    from playcall.agents.spec import ADAPTERS
+
+    schema["$defs"]["AgentSpec"]["properties"]["adapter"] = {"enum": list(ADAPTERS)}
+    return schema
