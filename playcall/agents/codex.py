@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import re
 
 from playcall.agents import codex_events as events
 from playcall.agents import codex_settings as settings
@@ -115,7 +116,10 @@ class _Exchange(RpcClient):
             case "error" if ours and params.get("willRetry"):
                 error = params.get("error")
                 message = text(error, "additionalDetails") or text(error, "message")
-                await self._retries.retrying(events.http_status(error), message)
+                if re.search(r"\bwss?://", message):  # If WebSockets stay shut, it turns to HTTP.
+                    await self._progress.note("notice", f"Retrying: {message}")
+                else:
+                    await self._retries.retrying(events.http_status(error), message)
 
     async def _item(self, raw: JsonObject, *, done: bool, ours: bool) -> None:
         if done:

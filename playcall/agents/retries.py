@@ -48,7 +48,7 @@ class Retries:
             text = f"{self.name} hit a rate or usage limit: {message}"
             return Failure(text, rate_limited=True, retry_after=wait)
         if status in (401, 403):
-            return Failure(f"{self.name} was refused access: {message}; {self.key_fix}")
+            return Failure(f"{self.name} was refused access: {message.rstrip('.')}; {self.key_fix}")
         return Failure(f"{self.name} failed: {message}")
 
     def unreachable(self, message: str) -> Failure:

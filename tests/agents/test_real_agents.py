@@ -89,9 +89,9 @@ async def test_a_judge_gets_its_prompt_as_text_and_can_use_no_tool(adapter, benc
     assert reply.text == "verdict"
     assert "/help with @notes.txt" in sent(fake, 0)
     assert "inlined-content" not in sent(fake)
-    assert not fake.model_requests[0].body.get("tools") or '"functionDeclarations": []' in sent(
-        fake
-    )
+    shell_tool = shell_call(adapter, "").name
+    assert f'"name": "{shell_tool}"' not in sent(fake, 0)
+    assert f"### `{shell_tool}`" not in sent(fake, 0)
     assert files_in(bench.cwd) == [".git", "notes.txt"]
 
 

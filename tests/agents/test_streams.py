@@ -170,6 +170,12 @@ async def test_an_outage_in_the_middle_of_the_work_is_ridden_out(bench):
     assert len(bench.of_kind("notice")) == 8
 
 
+async def test_codex_is_left_to_fall_back_from_websockets(bench):
+    error = {"message": "403, url: wss://model", "codexErrorInfo": {"x": {"httpStatusCode": 403}}}
+    retries = f"[say(method='error', params=dict(willRetry=True, error={error})) for _ in 'abcde']"
+    assert (await bench.run(answering("codex", before=retries))).text == "fine"
+
+
 async def test_a_subagents_end_is_not_the_turns_end(bench):
     reply = await bench.run(answering("codex", before="codex_says('partial', thread='sub')"))
     assert reply.text == "fine"
