@@ -9,8 +9,7 @@ import httpx
 import trio
 
 from playcall.agents.framing import parse_object
-from playcall.agents.openai import _retry_after as retry_after
-from playcall.agents.openai import _tls as tls
+from playcall.agents.http import retry_after, tls
 from playcall.agents.shapes import text
 from playcall.harness.browser.urls import web_address
 from playcall.harness.outcomes import HarnessError
