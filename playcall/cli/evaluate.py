@@ -32,6 +32,7 @@ def evaluate(
 
     from playcall import harness
     from playcall.cli.evaluate_view import Display
+    from playcall.cli.report import print_summary
     from playcall.cli.signals import catch_signals
 
     loaded = harness.load_lab(lab)
@@ -47,8 +48,6 @@ def evaluate(
         if json:
             output.print_json({**msgspec.to_builtins(run), "path": str(directory.path)})
         elif loaded.live:
-            from playcall.cli.report import print_summary
-
             print_summary(directory.path)
         if not loaded.live:
             switch = "leave out --dry-run" if dry_run else "set `mode: live` under `scenario`"

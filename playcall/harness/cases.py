@@ -77,10 +77,11 @@ def read_cases(path: Path, warnings: list[str]) -> Iterator[Case]:
     def fault(line: int | None, message: str, hint: str | None = None) -> Fault:
         return Fault((), message, hint, str(path), line)
 
-    def spelling(line: int, key: str) -> str:
+    def spelling(line: int, key: str, beside: Iterable[str]) -> str:
         if key not in spellings:
             spellings[key] = known = _known(key) or key
-            if known not in _KEYS and (near := near_match(key, _KEYS)):
+            lacking = {*_KEYS} - {*map(_known, beside)}
+            if known not in _KEYS and (near := near_match(key, lacking)):
                 # A misspelt `check` would let every participant pass unchecked.
                 hint = f"did you mean {near!r}? If not, rename it"
                 faults.append(fault(line, f"{key!r} is not a key of a case", hint))
@@ -92,7 +93,7 @@ def read_cases(path: Path, warnings: list[str]) -> Iterator[Case]:
         try:
             if not isinstance(record, dict):
                 raise ValueError("must be a JSON object")
-            case = _case({spelling(line, key): value for key, value in record.items()})
+            case = _case({spelling(line, key, record): value for key, value in record.items()})
         except ValueError as error:
             faults.append(fault(line, str(error)))
         else:

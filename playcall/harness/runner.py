@@ -15,6 +15,7 @@ from playcall.harness.ledger import Ledger, open_ledger
 from playcall.harness.outcomes import HarnessError, plain_errors
 from playcall.harness.plan import Plan, make_plan
 from playcall.harness.registry import registered_actors
+from playcall.harness.report import write_report
 from playcall.harness.rows import Totals
 from playcall.harness.rundir import RUN_SCHEMA, Run, RunDirectory
 from playcall.harness.scoring import checked_scorer
@@ -90,7 +91,7 @@ async def evaluate(
             finally:
                 ledger.close()
                 clear_scratch(path)
-            await trio.to_thread.run_sync(_write_report, path)
+            await trio.to_thread.run_sync(write_report, path)
     return RunDirectory(path)
 
 
@@ -139,11 +140,3 @@ def _new_run(plan: Plan) -> Run:
 
 def _place(out: str | os.PathLike[str] | None, run: Run) -> Path:
     return Path(f".playcall/runs/{run.run_id}" if out is None else out).resolve()
-
-
-def _write_report(path: Path) -> None:
-    if not importlib.util.find_spec("playcall.harness.report"):  # TEMPORARY
-        return
-    from playcall.harness.report import write_report
-
-    write_report(path)

@@ -64,5 +64,8 @@ async def _call(function: Any, context: ScoringContext) -> Any:
     if inspect.iscoroutinefunction(function):
         found = await function(context)
     else:  # On the loop, a slow scorer would use up the time of the other participants.
-        found = await trio.to_thread.run_sync(function, context, abandon_on_cancel=True)
+        alone = trio.CapacityLimiter(1)  # One that hangs must not use up Trio's threads either.
+        found = await trio.to_thread.run_sync(
+            function, context, abandon_on_cancel=True, limiter=alone
+        )
     return msgspec.to_builtins(found)

@@ -1,8 +1,10 @@
 """A share of a run's participants, and how one process works through it."""
 
+import contextlib
 import itertools
 import os
 import pkgutil
+import resource
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
@@ -27,6 +29,8 @@ from playcall.supervision.abort import Abort
 
 MAX_LOSSES = 3
 """How often in a row a worker may die without finishing anyone."""
+
+_FILES_EACH, _FILES_SPARE = 8, 200
 
 
 @attrs.frozen(kw_only=True)
@@ -100,7 +104,8 @@ async def run_shard(
             # Going on would spend money that the total cap cannot see.
             blind |= row.stop_cause == "usage_unreported" and budget.max_total_usd is not None
 
-    scratch = _new_scratch(shard.run_root)
+    _allow_open_files(_FILES_EACH * shard.concurrency + _FILES_SPARE)
+    scratch = _new_scratch(plan, shard.run_root)
     try:
         async with open_shared() as shared, trio.open_nursery() as outer:
             stage = Stage(
@@ -162,13 +167,23 @@ def scratch_prefix(run_root: Path) -> str:
     return f"playcall-{digest(str(run_root), 12)}-"
 
 
-def _new_scratch(run_root: Path) -> Path:
+def _new_scratch(plan: Plan, run_root: Path) -> Path:
     base = Path(tempfile.gettempdir()).resolve()
     # Git, run in a workspace with no repository of its own, would find and change this one.
-    for folder in base, *base.parents:
+    worked_in = any(seat.actor.uses_workspace for seat in plan.seats)
+    for folder in (base, *base.parents) if worked_in else ():
         if (folder / ".git/HEAD").exists() or (folder / ".git").is_file() or folder == run_root:
             raise HarnessError(f"workspaces would lie inside {folder}; set TMPDIR to another place")
     return Path(tempfile.mkdtemp(prefix=scratch_prefix(run_root), dir=base))
+
+
+def _allow_open_files(count: int) -> None:
+    """The usual limit, 1,024 or less, would fail agents that have done nothing wrong."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:
+        wanted = count if hard == resource.RLIM_INFINITY else min(count, hard)
+        with contextlib.suppress(ValueError, OSError):  # macOS has a limit below its hard one.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _blur(png: bytes, max_width: int | None) -> bytes:

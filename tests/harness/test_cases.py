@@ -40,9 +40,9 @@ def test_json_lines(tmp_path):
 
 def test_other_columns_are_kept_for_the_scorer(tmp_path):
     warnings = []
-    (case,) = read(tmp_path, "id,goal,answer\n1,a,42\n", warnings=warnings)
-    assert case.data == {"answer": "42"}
-    assert "'answer'" in warnings[0]
+    (case,) = read(tmp_path, "id,goal,idx\n1,a,42\n", warnings=warnings)
+    assert case.data == {"idx": "42"}
+    assert "'idx'" in warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -50,8 +50,8 @@ TERMINAL = {"source": "terminal-product", "product": {"name": "p", "publicSurfac
             "cannot find",
         ),
         ([{"type": "playbook", "playbook": "gone.yaml"}], {}, r"gone\.yaml"),
-        ([shell("true")], CAP, "reports no usage"),
-        ([{"type": "agent", "agent": "openai:home-made"}], CAP, "price of home-made"),
+        ([shell("true")], CAP, "reports no cost"),
+        ([{"type": "agent", "agent": "openai:home-made"}], CAP, "home-made has no known price"),
         ([{"type": "codex-exec"}], {"subject": TERMINAL}, "(?s)maxMinutes.*CODEX_API_KEY"),
     ],
 )

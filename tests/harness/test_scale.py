@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -118,6 +119,25 @@ async def test_a_worker_that_keeps_dying_ends_the_run():
     with pytest.raises(HarnessError, match="died 3 times with nothing done: out of memory"):
         await see_through(shard, ledger, Abort(), launch)
     assert len(launches) == 3
+
+
+def test_many_agents_at_once_outgrow_the_usual_limit_on_open_files(tmp_path):
+    actor = shell(
+        f"echo >> {tmp_path}/here; until test -e {tmp_path}/go; do sleep 0.5; done; echo ok"
+    )
+    lab = write_lab(tmp_path / "lab", actor, cases=40, execution={"concurrency": 40})
+
+    def lower_limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 1024))
+
+    with start_eval(tmp_path, lab, preexec_fn=lower_limit) as driver:
+        try:
+            here = tmp_path / "here"
+            wait_until(lambda: here.exists() and len(here.read_text()) == 40)
+        finally:
+            (tmp_path / "go").touch()
+        driver.communicate()
+    assert driver.returncode == 0
 
 
 MEASURE = """

@@ -7,12 +7,11 @@ from pathlib import Path
 import attrs
 
 from playcall.agents.contract import Reply
-from playcall.agents.cost import Rates, rate_for
+from playcall.agents.cost import Rates
 from playcall.agents.redaction import secrets_in
 from playcall.agents.registry import readiness
 from playcall.agents.spec import AgentSpec, parse_agent
 from playcall.files import Fault, ValidationError
-from playcall.harness.budget import is_free
 from playcall.harness.contract import ActorInput, Setup
 from playcall.harness.lab import Lab
 from playcall.harness.recorder import Recorder
@@ -73,8 +72,9 @@ def obstacles_of(specs: Iterable[AgentSpec], lab: Lab, rates: Rates) -> Iterator
     for spec in specs:
         if problem := readiness(spec, lab.folder):
             yield problem
-        if capped and (problem := _unpriced(spec, rates)):
-            yield f"a spend cap cannot be held: {problem}"
+        if capped and (problem := _unpriceable(spec, rates)):
+            fix = "give its `model` a price under `rates` (0 if it is free)"
+            yield f"a spend cap cannot be held, as {problem}; {fix}"
 
 
 def settle(recorder: Recorder, call: int, reply: Reply) -> None:
@@ -83,12 +83,10 @@ def settle(recorder: Recorder, call: int, reply: Reply) -> None:
         recorder.end(ending)
 
 
-def _unpriced(spec: AgentSpec, rates: Rates) -> str | None:
-    if spec.adapter == "command" and not is_free(spec.model, rates):
-        return "a command agent reports no usage; if it is free, price its `model` at 0 in `rates`"
-    if spec.adapter in ("scripted", "claude") or not spec.model or rate_for(spec.model, rates):
-        return None
-    return f"the price of {spec.model} is not known; add it under `rates`"
+def _unpriceable(spec: AgentSpec, rates: Rates) -> str | None:
+    from playcall.host import unpriceable
+
+    return unpriceable(spec, rates)
 
 
 def _is_local_file(folder: Path, word: str) -> bool:

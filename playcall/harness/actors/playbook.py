@@ -68,7 +68,8 @@ class PlaybookActor(Actor):
         settings = host.Settings(
             observer=scribe, approve=scribe.approve, ask_always=input.approval is not None
         )
-        async with host.open_run(attrs.evolve(self._plan, cwd=input.cwd), settings) as run:
+        plan = attrs.evolve(self._plan, cwd=input.cwd)
+        async with host.open_run(plan, settings, session_id=input.folder) as run:
             report = await run.start(prompt)
         recorder.final_message = scribe.last_reply
         return _ending(report)
