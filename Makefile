@@ -14,6 +14,7 @@ demo: .venv/.product
 	@$(BIN)/playcall demo
 
 test: lint .tools/.agents .tools/.browser
+	$(BIN)/python -m pytest --numprocesses 2 --online tests/test_install.py
 	$(BIN)/python -m pytest --numprocesses 2
 
 lint: .venv/.dev
