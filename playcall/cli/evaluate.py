@@ -20,8 +20,7 @@ def evaluate(
     Args:
         lab: The lab file. Nothing is started or spent unless it says `mode: live`.
         out: The run directory. The default is under .playcall/runs, and follows from the lab.
-        workers: How many processes share the lab's concurrency. With --ray, the default is one
-            for each CPU of the cluster.
+        workers: How many processes share the lab's concurrency (with --ray: one for each CPU).
         ray: Run the workers on the Ray cluster at this address; `local` starts a node.
         dry_run: Check the lab and print its plan, even if it says `mode: live`.
         json: Print run.json, with the path of the run directory.

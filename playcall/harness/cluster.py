@@ -35,6 +35,8 @@ _Parcel: TypeAlias = tuple[bytes, dict[str, bytes]]
 """A row, and its participant's files by their path in the run directory."""
 
 _POLL_SECONDS = 0.05
+_START_SECONDS = 2.0
+_CONNECT_SECONDS = 10.0
 _BACKLOG = 1000
 
 
@@ -90,6 +92,9 @@ class ShardWorker:
 async def run_on_ray(
     whole: Shard, workers: int | None, ledger: Ledger, signal: Abort, address: str
 ) -> None:
+    await until_aborted(signal, functools.partial(_knock, address))
+    if signal.aborted:
+        return
     with _connected(address):
         purse: Any = None
         if whole.lab.caps.max_total_usd is not None:
@@ -143,7 +148,7 @@ async def _launch(ledger: Ledger, signal: Abort, purse: Any, shard: Shard) -> st
             await until_aborted(signal, relay)
         finally:
             # One that still waits for a free CPU has nothing to wind up.
-            with trio.move_on_after(OVERTIME if started else 0, shield=True):
+            with trio.move_on_after(OVERTIME if started else _START_SECONDS, shield=True):
                 stop = True
                 await relay()
     except ray.exceptions.RayError as error:
@@ -159,6 +164,17 @@ def _unpack(parcel: _Parcel, ledger: Ledger) -> None:
         (path := ledger.path / name).parent.mkdir(parents=True, exist_ok=True)
         write_file(path, data)
     ledger.add(decode_row(line))
+
+
+async def _knock(address: str) -> None:
+    """Ray would try a wrong address for many minutes, deaf to Ctrl-C."""
+    host, _, port = address.rpartition(":")
+    if port.isdecimal() and "/" not in host:
+        try:
+            with trio.fail_after(_CONNECT_SECONDS):
+                await (await trio.open_tcp_stream(host.strip("[]"), int(port))).aclose()
+        except (OSError, OverflowError, trio.TooSlowError):
+            raise HarnessError(f"nothing answers at {address}; is Ray running there?") from None
 
 
 @contextlib.contextmanager

@@ -78,9 +78,12 @@ class Review:
             result = await run_script(request, whole_tree=True)
         except (OSError, PlaycallError) as error:
             return Ending("harness_error", f"The check cannot run: {error}")
-        self._add(script_item(CHECK_ID, f"Check: {command}", request, result))
+        self._add(item := script_item(CHECK_ID, f"Check: {command}", request, result))
         if result.exit_status:
-            return Ending("step_failed", f"The check exited with status {result.exit_status}.")
+            output = (item.command and item.command.output_tail) or ""
+            last_line = output.strip().rpartition("\n")[2]
+            reason = f"The check exited with status {result.exit_status}. {last_line}"
+            return Ending("step_failed", reason.strip())
         return Ending("goal_satisfied", "The check passed.")
 
     async def _score(self) -> str | None:

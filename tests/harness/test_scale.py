@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -87,6 +88,16 @@ def test_the_total_cap_holds_across_workers(tmp_path, env, way):
     run = json.loads(done.stdout)
     assert (done.returncode, run["state"], run["totals"]["verdicts"]["pass"]) == (2, "stopped", 5)
     assert run["totals"]["cost"]["estimatedUsd"] == len(fake.model_requests) <= 7
+
+
+def test_an_address_with_no_cluster_is_refused_at_once(tmp_path, env):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        done = playcall_eval(
+            tmp_path, write_lab(tmp_path, scripted("ok")), "--ray", address, env=env
+        )
+    assert (done.returncode, f"nothing answers at {address}" in done.stderr) == (1, True)
 
 
 class Rendezvous:
