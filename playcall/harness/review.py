@@ -15,7 +15,7 @@ from playcall.harness.plan import Participant, Plan
 from playcall.harness.rows import Feedback
 from playcall.harness.rundir import DIFF_FILE
 from playcall.harness.scoring import ScoringContext, consult
-from playcall.harness.trace import CHECK_ID, Score, Trace, TraceItem, now
+from playcall.harness.trace import CHECK_ID, Score, Trace, TraceItem, is_hollow, now
 from playcall.ports.errors import PlaycallError
 from playcall.ports.results import ScriptRequest
 from playcall.supervision.script import run_script
@@ -35,7 +35,7 @@ class Review:
     async def run(self, source: Path | None) -> None:
         await self._keep_diff(source)
         check = self._case.check or self._plan.lab.scenario.check
-        if check and self.trace.status == "passed":
+        if check and self.trace.status == "passed" and not is_hollow(self.trace):
             ending = Ending("timed_out", "The check ran out of time.")
             with self._in_time():
                 ending = await self._check(check)
@@ -66,6 +66,9 @@ class Review:
             diff = await trio.to_thread.run_sync(workspace.changes, *sides)
         except (OSError, RecursionError) as error:
             diff = self._evidence.clean(f"The workspace cannot be read: {error}\n")
+        else:
+            if diff and is_hollow(self.trace):  # A program may work without a word.
+                self._add(TraceItem("changes", "file_change", "completed", "Changed the workspace"))
         if diff:
             self._evidence.write(DIFF_FILE, diff.encode())
 

@@ -43,8 +43,11 @@ def write_lab(folder, *actors, cases=None, scenario=(), **keys):
 
 
 async def run_lab(folder, *actors, options=(), **keys):
+    """Whatever happens to the participants, the evidence must verify."""
     path = write_lab(folder / "lab", *actors, **keys)
-    return await harness.evaluate(path, folder / "out", **dict(options))
+    directory = await harness.evaluate(path, folder / "out", **dict(options))
+    assert [check for check in harness.verify_run(directory.path).checks if not check.ok] == []
+    return directory
 
 
 async def run_one(folder, actor, **keys):

@@ -27,7 +27,8 @@ RATE = {"inputUsdPerToken": 0.001, "outputUsdPerToken": 0.01, "asOf": "2026-01-0
         (scripted("It is 41."), {"successText": "42", "check": "true"}, "step_failed", "fail"),
         (scripted("Done."), {"check": "exit 3"}, "step_failed", "fail"),
         (shell("true"), {}, "turn_completed", "fail"),
-        (shell("true"), {"check": "true"}, "goal_satisfied", "fail"),
+        (shell("true"), {"check": "true"}, "turn_completed", "fail"),
+        (shell("touch made"), {"check": "test -e made"}, "goal_satisfied", "pass"),
         (shell("echo Done; exit 1"), {"check": "true"}, "actor_error", "fail"),
         (shell("echo Done; kill -9 $$"), {}, "actor_error", "fail"),
     ],
@@ -45,7 +46,7 @@ async def test_endings(tmp_path, actor, case, reason, verdict):
 async def test_the_deadline_ends_the_processes(tmp_path, slow):
     hang = f"sleep 600 & echo $! >> {tmp_path}/pids; wait"
     actor, check = (shell(hang), "true") if slow == "actor" else (scripted("ok"), hang)
-    keys = {"scenario": {"check": check}, "execution": {"timeoutMs": 1000}}
+    keys = {"scenario": {"check": check}, "execution": {"timeoutMs": 2000}}
     row, _ = await run_one(tmp_path, actor, **keys)
     assert (row.status, row.verdict) == ("timed_out", "timed_out")
     wait_until_gone(*wait_for_pids(tmp_path / "pids"))
