@@ -4,9 +4,8 @@ import argparse
 import dataclasses
 import json
 import sys
-from pathlib import Path
 
-from benchmarks import page, runner, setting
+from benchmarks import options, page, runner, setting
 from benchmarks.rows import ROWS, SIDES
 from benchmarks.table import goal_lines, table
 from tests.support.network import confine
@@ -14,23 +13,12 @@ from tests.support.network import confine
 
 def parse(words: list[str]) -> argparse.Namespace:
     names = [row.name for row in ROWS]
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(names)}")
+    parser = options.parser_for("benchmarks", __doc__, names)
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES, help="only these")
-    parser.add_argument("--quick", action="store_true", help="a tenth of the size, once")
     parser.add_argument(
         "--repeats", type=int, choices=range(1, 100), metavar="N", help="samples of each"
     )
-    parser.add_argument(
-        "--json", type=Path, default=runner.SCRATCH / "results.json", help="where the samples go"
-    )
-    parser.add_argument("--publish", action="store_true", help="rewrite docs/performance.md")
-    arguments = parser.parse_args(words)
-    if unknown := set(arguments.rows) - set(names):
-        parser.error(f"no row is called {min(unknown)}; choose from {', '.join(names)}")
-    if arguments.publish and (arguments.rows or arguments.quick or arguments.sides is not SIDES):
-        parser.error("--publish needs a full run")
-    return arguments
+    return options.parsed(parser, words, names, "sides")
 
 
 def main() -> None:

@@ -1,12 +1,16 @@
 # `make bench` runs every row. ARGS picks: make bench ARGS='--quick step durable'
 # `make bench ARGS=--publish` also rewrites the figures in docs/performance.md.
+# `make breadth` and `make stress` take the same, for docs/breadth.md and docs/stress.md.
 
 XSTATE := xstate@5.33.4
 
-.PHONY: bench
+.PHONY: bench breadth stress
 
 bench: .venv/.dev .tools/peers/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
+
+breadth stress: .venv/.dev
+	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 # Made by our own interpreter, so that every Python side runs on the same one.
 .tools/peers/.ready: benchmarks/peers.txt benchmarks/bench.mk | .venv/.dev

@@ -12,21 +12,34 @@ from benchmarks.runner import ROOT
 from benchmarks.table import Results, goal_lines, loss_lines, table
 
 DOCS = ROOT / "docs"
-_BEGIN, _END = "<!-- figures: written by benchmarks.page -->\n", "<!-- end of figures -->\n"
+_END = "<!-- end of figures -->\n"
 
 
 def publish(results: Results, docs: Path = DOCS) -> None:
-    page = docs / "performance.md"
-    before, rest = page.read_text().split(_BEGIN)
-    _, after = rest.split(_END)
-    page.write_text(before + _BEGIN + _figures(results) + _END + after)
+    rewrite(docs / "performance.md", "benchmarks.page", _figures(results), results)
     (docs / "performance.svg").write_text(chart(results))
-    (docs / "performance.json").write_text(json.dumps(results, indent=1) + "\n")
+
+
+def rewrite(page: Path, writer: str, figures: str, results: Results) -> None:
+    """Replace the text between the page's markers, and keep the results beside the page."""
+    begin = f"<!-- figures: written by {writer} -->\n"
+    before, rest = page.read_text().split(begin)
+    _, after = rest.split(_END)
+    page.write_text(before + begin + figures + _END + after)
+    page.with_suffix(".json").write_text(json.dumps(results, indent=1) + "\n")
+
+
+def conditions(results: Results) -> str:
+    machine = results["machine"]
+    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+    return f"""\
+Run on {results["date"]}: {machine["processor"]}, {machine["cores"]} cores, \
+{machine["memory_gib"]} GiB, {machine["system"]}, files on {machine["file_system"]}.
+The load average was {machine["load"]} at the start.
+{versions}."""
 
 
 def _figures(results: Results) -> str:
-    machine = results["machine"]
-    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
     goals = "\n".join(goal_lines(results))
     losses = "\n".join(loss_lines(results)) or "No peer has a better median in any row."
     return f"""
@@ -36,10 +49,7 @@ def _figures(results: Results) -> str:
 Each cell is the median, with the lowest and highest samples; [performance.json](performance.json)
 has them all. A blank cell is not measured.
 
-Run on {results["date"]}: {machine["processor"]}, {machine["cores"]} cores, \
-{machine["memory_gib"]} GiB, {machine["system"]}, files on {machine["file_system"]}.
-The load average was {machine["load"]} at the start.
-{versions}.
+{conditions(results)}
 
 ### Goals
 

@@ -18,6 +18,7 @@ from benchmarks.work import Job, expect
 ROOT = Path(__file__).parent.parent
 PEERS = ROOT / ".tools/peers"
 PEERS_PYTHON = PEERS / "bin/python"
+PLAYCALL = Path(sys.executable).with_name("playcall")
 # Not the system's temporary folder, which is often in memory, where syncing is free.
 SCRATCH = ROOT / ".tools/bench"
 
@@ -75,7 +76,7 @@ def run_once(side: str, job: Job, scratch: Path) -> dict[str, float]:
             command = ["node", "--expose-gc", ROOT / "benchmarks/sides/xstate.mjs", argument]
         else:
             command = [_python(side), "-m", "benchmarks.measure", side, argument]
-        figures: dict[str, float] = json.loads(_run(command, folder).splitlines()[-1])
+        figures: dict[str, float] = json.loads(output_of(command, folder).splitlines()[-1])
         return figures
 
 
@@ -83,8 +84,9 @@ def _python(side: str) -> Path:
     return Path(sys.executable) if side in ("playcall", "floor") else PEERS_PYTHON
 
 
-def _run(command: list[Any], folder: Path) -> str:
-    environment = {
+def environment(folder: Path) -> dict[str, str]:
+    """All that a measured process inherits. Its home is the folder."""
+    return {
         "HOME": str(folder),
         "LANGSMITH_TRACING": "false",
         "NODE_ENV": "production",
@@ -93,15 +95,18 @@ def _run(command: list[Any], folder: Path) -> str:
         "PYTHONPATH": str(ROOT),
         "TMPDIR": tempfile.gettempdir(),
     }
+
+
+def output_of(command: list[Any], folder: Path, timeout: float = _TIMEOUT) -> str:
     try:
         done = subprocess.run(
             command,
             cwd=folder,
-            env=environment,
+            env=environment(folder),
             input="",
             capture_output=True,
             text=True,
-            timeout=_TIMEOUT,
+            timeout=timeout,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise MeasurementFailed(str(error)) from error
@@ -114,10 +119,10 @@ def _start_up(side: str, folder: Path) -> dict[str, float]:
     command: list[Any] = [PEERS_PYTHON, "-c", "import langgraph.graph as g; print(g.StateGraph)"]
     sign = "StateGraph"
     if side == "playcall":
-        command, sign = [Path(sys.executable).with_name("playcall"), "--help"], "resume"
-    _run(command, folder)  # Fills the file cache, and the cache of bytecode.
+        command, sign = [PLAYCALL, "--help"], "resume"
+    output_of(command, folder)  # Fills the file cache, and the cache of bytecode.
     started = time.perf_counter()
-    output = _run(command, folder)
+    output = output_of(command, folder)
     wall = time.perf_counter() - started
     expect(f"{sign!r} is in the output", sign in output, True)
     return {"wall_s": wall}

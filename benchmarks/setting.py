@@ -20,7 +20,7 @@ from benchmarks.runner import PEERS, ROOT
 _PEERS = ("apache-burr", "langgraph", "langgraph-checkpoint-sqlite", "inspect-ai")
 
 
-def describe(*, confined: bool) -> dict[str, Any]:
+def describe(*, confined: bool, peers: bool = True) -> dict[str, Any]:
     return {
         "format": 1,
         "date": datetime.date.today().isoformat(),
@@ -34,7 +34,7 @@ def describe(*, confined: bool) -> dict[str, Any]:
             "loopback_only": confined,
             "gc_threshold": gc.get_threshold(),
         },
-        "versions": _versions(),
+        "versions": _versions() | (_peer_versions() if peers else {}),
     }
 
 
@@ -51,7 +51,11 @@ def _file_system() -> str:
 
 def _versions() -> dict[str, str]:
     versions = {"Python": platform.python_version(), "SQLite": sqlite3.sqlite_version}
-    versions |= {name: importlib.metadata.version(name) for name in ("playcall", "trio")}
+    return versions | {name: importlib.metadata.version(name) for name in ("playcall", "trio")}
+
+
+def _peer_versions() -> dict[str, str]:
+    versions = {}
     folders = [str(folder) for folder in PEERS.glob("lib/*/site-packages")]
     for name in _PEERS:
         for found in importlib.metadata.distributions(name=name, path=folders):

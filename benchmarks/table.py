@@ -45,11 +45,15 @@ def number(value: float) -> str:
 def table(results: Results) -> str:
     rows = measured(results).values()
     sides = [side for side in SIDES if any(side in each.samples for each in rows)]
-    lines = [["Row", "Measure", *(SIDES[side] for side in sides)], ["---"] * (2 + len(sides))]
+    lines = []
     for each in rows:
         title = f"{each.title} ({UNITS[each.row.figure]})"
         lines.append([f"`{each.row.name}`", title, *(_cell(each, side) for side in sides)])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return markdown(["Row", "Measure", *(SIDES[side] for side in sides)], lines)
+
+
+def markdown(header: list[str], lines: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(line)} |\n" for line in [header, ["---"] * len(header), *lines])
 
 
 def _cell(each: Measured, side: str) -> str:

@@ -1,0 +1,1 @@
+"""Abuse playcall, and count from the outside what it loses or leaks."""
