@@ -9,6 +9,7 @@ import attrs
 from attrs.validators import ge, optional
 
 from playcall.agents.contract import Usage
+from playcall.agents.spec import AgentSpec
 from playcall.ports.wire import JsonObject, to_json
 
 ESTIMATE_SCHEMA = "humanish.actor-estimated-cost.v1"
@@ -160,10 +161,29 @@ def rate_for(model: str | None, rates: Rates | None = None) -> Rate | None:
     """Look a model up in ``rates``, then in the data that comes with genai-prices (offline)."""
     if not (wanted := (model or "").strip().lower()):
         return None
-    for name, rate in (rates or {}).items():
-        if name.strip().lower() == wanted:
-            return rate
-    return _listed_rate(wanted)
+    return own_rate(wanted, rates) or _listed_rate(wanted)
+
+
+def own_rate(model: str | None, rates: Rates | None) -> Rate | None:
+    """Look a model up in the operator's ``rates`` alone."""
+    wanted = (model or "").strip().lower()
+    return next((it for name, it in (rates or {}).items() if name.strip().lower() == wanted), None)
+
+
+def is_free(model: str | None, rates: Rates | None) -> bool:
+    """Whether this model costs nothing by the operator's own rates, whatever it uses."""
+    rate = own_rate(model, rates)
+    return rate is not None and not rate.input_usd_per_token and not rate.output_usd_per_token
+
+
+def unpriceable(agent: AgentSpec, rates: Rates) -> str | None:
+    """Say why the cost of this agent's calls is sure to be unknown, if it is."""
+    if agent.adapter == "command" and not is_free(agent.model, rates):
+        return "a `command` agent reports no cost or tokens, so only a price of 0 will do"
+    reports_charges = agent.adapter in ("claude", "scripted")
+    if not reports_charges and agent.model and not rate_for(agent.model, rates):
+        return f"the model {agent.model} has no known price"
+    return None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import attrs
 
 from playcall.agents.contract import Usage
-from playcall.agents.cost import Estimate, Rates, Spend, add_usage, estimate, rate_for
+from playcall.agents.cost import Estimate, Rates, Spend, add_usage, estimate, is_free
 from playcall.harness.outcomes import Ending
 from playcall.harness.rows import Receipt
 from playcall.harness.trace import TokenUsage, TurnUsage
@@ -138,12 +138,6 @@ class Account:
 _NOTHING = Spend()
 _UNKNOWN = Usage()
 _UNREPORTED = Spend.of(_UNKNOWN)
-
-
-def is_free(model: str | None, rates: Rates | None) -> bool:
-    """Whether the operator's own rates say that this model costs nothing, whatever it uses."""
-    rate = rate_for(model, rates) if rates else None
-    return rate is not None and not rate.input_usd_per_token and not rate.output_usd_per_token
 
 
 def _over(usd: float, cap: float) -> bool:

@@ -1,6 +1,5 @@
 """Runs a lab."""
 
-import importlib.util
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import trio
 
+from playcall._extras import missing_extra
 from playcall.agents.redaction import digest
 from playcall.harness.budget import Purse
 from playcall.harness.lab import Lab, load_lab
@@ -64,8 +64,8 @@ async def evaluate(
     """
     if workers is not None and workers < 1:
         raise HarnessError("the number of workers must be 1 or more")
-    if ray is not None and importlib.util.find_spec("ray") is None:
-        raise HarnessError("Ray is not installed; run `pip install 'playcall[ray]'`")
+    if ray is not None and (problem := missing_extra("ray", "ray")):
+        raise HarnessError(problem)
     watcher = watcher or Watcher()
     with plain_errors():
         lab = lab if isinstance(lab, Lab) else load_lab(lab)
