@@ -76,19 +76,15 @@ def _print(summary: "Summary", page: Path | None) -> None:
     if summary.warning:
         output.say(Text(summary.warning, "yellow"))
     if run.totals.participants:
-        output.say()
-        _print_rates(summary)
-        output.say()
-        _print_endings(summary)
-        output.say()
+        for print_part in _print_rates, _print_costs, _print_endings:
+            output.say()
+            print_part(summary)
     for comparison in summary.comparisons:
         output.say(Text(output.one_line(comparison.sentence, 1000), "bold"))
         output.say(f"{output.one_line(comparison.cost_sentence, 1000)}\n")
     for finding in summary.feedback[:_FINDINGS_SHOWN]:
-        said = f"{finding.feedback.summary} {finding.feedback.actual}"
-        output.say(
-            f"Feedback ({finding.count:,} of {summary.feedback_count:,}): " + output.one_line(said)
-        )
+        said = output.one_line(f"{finding.feedback.summary} {finding.feedback.actual}")
+        output.say(f"Feedback ({finding.count:,} of {summary.feedback_count:,}): {said}")
     for note in summary.notes:
         output.say(note)
     if run.totals.participants:
@@ -98,33 +94,49 @@ def _print(summary: "Summary", page: Path | None) -> None:
 
 
 def _print_rates(summary: "Summary") -> None:
-    from playcall.harness.report import wording
+    from playcall.harness.report.wording import percent, rate_range
 
     k = max((k for actor in summary.actors for k in actor.pass_at), default=1)
+    header = ["actor", "passed", "rate", "95% interval", *[f"pass@{k}"] * (k > 1)]
     lines = []
     for actor in summary.actors:
-        rate, best, took = actor.pass_rate, actor.pass_at.get(k), actor.duration_ms
-        cells = {
-            "actor": actor.name,
-            "passed": f"{actor.passed:,}/{actor.finished:,}",
-            "rate": rate and wording.percent(rate.value),
-            "95% interval": rate and wording.rate_range(rate),
-            **({f"pass@{k}": best and wording.percent(best.value)} if k > 1 else {}),
-            "median time": took and wording.duration(took.median),
-            "cost each": wording.cost_each(actor.totals.cost, actor.totals.participants),
-        }
-        lines.append([cell or "-" for cell in cells.values()])
-    output.print_table(list(cells), lines)
+        rate, best = actor.pass_rate, actor.pass_at.get(k)
+        line = [actor.name, f"{actor.passed:,}/{actor.finished:,}"]
+        line += [percent(rate.value), rate_range(rate)] if rate else ["-", "-"]
+        lines.append([*line, percent(best.value) if best else "-"][: len(header)])
+    output.print_table(header, lines)
+
+
+def _print_costs(summary: "Summary") -> None:
+    from playcall.harness.report.wording import cost_each, duration
+
+    output.print_table(
+        ("actor", "median time", "cost per participant", "cost per pass"),
+        (
+            (
+                actor.name,
+                duration(actor.duration_ms.median) if actor.duration_ms else "-",
+                cost_each(actor.totals.cost, actor.totals.participants),
+                cost_each(actor.totals.cost, actor.passed),
+            )
+            for actor in summary.actors
+        ),
+    )
 
 
 def _print_endings(summary: "Summary") -> None:
-    def spelt(counts: dict[str, int]) -> str:
-        ranked = sorted(counts.items(), key=lambda pair: -pair[1])
-        return ", ".join(f"{count:,} {reason}" for reason, count in ranked)
-
-    width = max(len(output.one_line(actor.name)) for actor in summary.actors)
-    for actor in summary.actors:
-        parts = [spelt(actor.totals.outcomes) or "no outcome"]
-        if broken := actor.totals.harness_failures:
-            parts.append(f"harness failures: {spelt(broken)}")
-        output.say(f"{output.one_line(actor.name):<{width}}  {'; '.join(parts)}")
+    names = [output.one_line(actor.name) for actor in summary.actors]
+    for broken, heading in (False, "outcome"), (True, "harness failure"):
+        lines = [
+            (
+                " ".join(filter(None, (it.completion_reason, it.stop_cause))),
+                it.verdict,
+                *(f"{count:,}" for count in counts),
+                it.reason,
+            )
+            for it, counts in summary.endings()
+            if it.harness_failure == broken
+        ]
+        if lines:
+            output.print_table((heading, "verdict", *names, "for example"), lines)
+            output.say()

@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 from playcall.harness.report import wording
 from playcall.harness.report.estimates import Estimate, estimate
 from playcall.harness.report.tally import ArmTally
+from playcall.harness.rows import Cost
 from playcall.harness.trace import Record
 
 Conclusion: TypeAlias = Literal["better", "worse", "unclear"]
@@ -101,6 +103,8 @@ def _sentence(
 ) -> str:
     if difference is None:
         return f"{actor} and {baseline} have no finished case in common."
+    if difference.cases == 1:
+        return f"One shared case is too few to compare {actor} with {baseline}."
     figures = (
         f"{wording.points(difference.value)} points over "
         f"{wording.counted(difference.cases, 'shared case')} "
@@ -130,17 +134,22 @@ def _disagreement(actor: str, broken: int, difference: Estimate, sound: Estimate
 def _cost_sentence(
     actor: ArmTally, baseline: ArmTally, usd: tuple[float, ...], ms: tuple[float, ...]
 ) -> str:
-    def against(spelt: list[str], ratio: float | None, label: str = "") -> str:
-        remarks = ", ".join(filter(None, [f"{ratio:.2f}x" if ratio else "", label]))
-        return " against ".join(spelt) + (f" ({remarks})" if remarks else "")
+    def against(spelt: Iterable[str], ratio: float | None) -> str:
+        return " against ".join(spelt) + (f" ({ratio:.2f}x)" if ratio else "")
+
+    def amount(figure: float, cost: Cost) -> str:
+        if not figure:
+            return "an unknown amount" if cost.unpriced_calls else "$0"
+        floor = "at least " if cost.unpriced_calls else ""
+        return f"{floor}{wording.dollars(figure)} {wording.cost_basis(cost)}"
 
     costs = actor.totals.cost, baseline.totals.cost
-    took = against([*map(wording.duration, ms)], _ratio(*ms))
+    unpriced = sum(cost.unpriced_calls for cost in costs)
+    took = against(map(wording.duration, ms), _ratio(*ms))
     opening = f"On average, a participant of {actor.name} took {took}"
-    if unpriced := sum(cost.unpriced_calls for cost in costs):
-        calls = wording.counted(unpriced, "call")
-        return f"{opening}. Costs cannot be compared, with {calls} of unknown cost."
     if not any(usd):
-        return f"{opening}. Neither cost anything."
-    spent = against([*map(wording.dollars, usd)], _ratio(*usd), wording.cost_basis(*costs))
-    return f"{opening}, and cost {spent}."
+        return f"{opening}. {'Cost is unknown' if unpriced else 'No cost was recorded'}."
+    spent = against(map(amount, usd, costs), None if unpriced else _ratio(*usd))
+    calls = wording.counted(actor.totals.usage.calls + baseline.totals.usage.calls, "call")
+    gap = f" The cost of {unpriced:,} of their {calls} is unknown." if unpriced else ""
+    return f"{opening}, and cost {spent}.{gap}"

@@ -5,7 +5,6 @@ import functools
 import hashlib
 import os
 import uuid
-from collections import defaultdict
 from pathlib import Path
 
 import jinja2
@@ -15,7 +14,7 @@ from playcall.harness.evidence import shorten
 from playcall.harness.outcomes import HARNESS_FAILURES, RUN_AGAIN
 from playcall.harness.report import charts, wording
 from playcall.harness.report.embedding import Embedding, as_script
-from playcall.harness.report.summary import Outcome, Summary, survey
+from playcall.harness.report.summary import Summary, survey
 from playcall.harness.report.tally import Tally
 from playcall.harness.rundir import REPORT_FILE, RunDirectory
 
@@ -43,7 +42,7 @@ def write_page(directory: RunDirectory, summary: Summary, tally: Tally) -> Path:
     pieces = _template().generate(
         summary=summary,
         run=summary.run,
-        endings=_endings(summary),
+        endings=summary.endings(),
         reach=charts.reach(summary.comparisons),
         durations=charts.histograms(
             [arm.durations for arm in arms], wording.duration, charts.MS_MARKS
@@ -59,16 +58,6 @@ def write_page(directory: RunDirectory, summary: Summary, tally: Tally) -> Path:
         return draft.replace(page)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def _endings(summary: Summary) -> list[tuple[Outcome, list[int]]]:
-    """Each way of ending, passes first, with a count for each actor."""
-    counts = defaultdict[tuple[str, str | None, str], list[int]](lambda: [0] * len(summary.actors))
-    for place, actor in enumerate(summary.actors):
-        for it in actor.outcomes:
-            counts[it.completion_reason, it.stop_cause, it.verdict][place] = it.count
-    table = [(Outcome(*key, key[0] in HARNESS_FAILURES, sum(it)), it) for key, it in counts.items()]
-    return sorted(table, key=lambda line: (line[0].verdict != "pass", -line[0].count))
 
 
 @functools.cache

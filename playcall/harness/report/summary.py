@@ -9,12 +9,11 @@ from typing import Any
 
 import msgspec
 
-from playcall.harness.outcomes import HARNESS_FAILURES
 from playcall.harness.report import wording
 from playcall.harness.report.comparison import Comparison, compare
 from playcall.harness.report.estimates import CONFIDENCE, Estimate, estimate, pass_at
 from playcall.harness.report.reading import read_rows, read_run
-from playcall.harness.report.tally import MAX_ARMS, ArmTally, Finding, Tally
+from playcall.harness.report.tally import MAX_ARMS, ArmTally, Finding, Outcome, Tally
 from playcall.harness.rows import Totals
 from playcall.harness.rundir import Run, RunDirectory
 from playcall.harness.trace import Record
@@ -31,14 +30,6 @@ class Spread(Record):
     median: float
     p95: float
     max: float
-
-
-class Outcome(Record):
-    completion_reason: str
-    stop_cause: str | None
-    verdict: str
-    harness_failure: bool
-    count: int
 
 
 class ActorSummary(Record, kw_only=True):
@@ -75,6 +66,15 @@ class Summary(Record, kw_only=True, tag_field="schema", tag="playcall.report.v1"
     feedback: list[Finding]
     """The commonest first. Identical candidates are one entry, and there are at most 200."""
     feedback_count: int
+
+    def endings(self) -> list[tuple[Outcome, list[int]]]:
+        """Each way of ending, passes first: an example, and a count for each actor."""
+        table: dict[object, tuple[Outcome, list[int]]] = {}
+        for place, actor in enumerate(self.actors):
+            for it in actor.outcomes:
+                key = it.completion_reason, it.stop_cause, it.verdict
+                table.setdefault(key, (it, [0] * len(self.actors)))[1][place] = it.count
+        return sorted(table.values(), key=lambda line: (line[0].verdict != "pass", -sum(line[1])))
 
     def to_json(self) -> dict[str, Any]:
         found: dict[str, Any] = msgspec.to_builtins(self, str_keys=True)
@@ -131,10 +131,7 @@ def _actor(arm: ArmTally, ks: list[int]) -> ActorSummary:
         pass_rate=chances.get(1),
         without_harness_failures=sound,
         pass_at=chances,
-        outcomes=[
-            Outcome(reason, cause, verdict, reason in HARNESS_FAILURES, count)
-            for (reason, cause, verdict), count in arm.endings.most_common()
-        ],
+        outcomes=sorted(arm.outcomes.values(), key=lambda outcome: -outcome.count),
         duration_ms=_spread(arm.durations),
         known_cost_usd=_spread(arm.costs),
         score=_spread(arm.scores),
@@ -184,6 +181,10 @@ def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
         yield "Cases have unequal numbers of results. Each case weighs the same in a rate."
     if len(tally.case_numbers) == 1:
         yield "There is one case. Repeats say little of other cases, so the intervals are wide."
+        for it in actors:
+            if it.finished > 1 and (rate := estimate({1: it.passed, 0: it.finished - it.passed})):
+                interval = wording.rate_range(rate)
+                yield f"On this case alone, the interval of {it.name} is {interval}."
     if tally.pooled:
         yield f"With over {MAX_ARMS} lanes, those of an actor are pooled, and count as repeats."
     if run.discarded:

@@ -1,7 +1,6 @@
 """One pass over the rows, which keeps a few numbers for each and lets the rest go."""
 
 from array import array
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from playcall.harness.outcomes import HARNESS_FAILURES, RUN_AGAIN
@@ -23,20 +22,36 @@ class Finding(Record):
     index: int
 
 
+class Outcome(Record):
+    """One way of ending, and the first participant that ended so."""
+
+    completion_reason: str
+    stop_cause: str | None
+    verdict: str
+    harness_failure: bool
+    count: int
+    participant: str
+    index: int
+    reason: str
+
+
 class ArmTally:
     """The lists from ``tries`` to ``ms`` have an entry for each case, by its number."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.totals = Totals()
-        self.endings = Counter[tuple[str, str | None, str]]()
+        self.outcomes = dict[tuple[str, str | None, str], Outcome]()
         self.tries, self.passes, self.broken = array("I"), array("I"), array("I")
         self.usd, self.ms = array("d"), array("d")
         self.durations, self.costs, self.scores = array("d"), array("d"), array("d")
 
     def add(self, row: Row, case: int) -> None:
         self.totals.add(row)
-        self.endings[row.completion_reason, row.stop_cause, row.verdict] += 1
+        broken = row.completion_reason in HARNESS_FAILURES
+        if (key := (row.completion_reason, row.stop_cause, row.verdict)) not in self.outcomes:
+            self.outcomes[key] = Outcome(*key, broken, 0, row.id, row.index, row.reason)
+        self.outcomes[key].count += 1
         if row.stop_cause in RUN_AGAIN:
             return
         if case >= len(self.tries):
@@ -44,7 +59,6 @@ class ArmTally:
             for column in self.tries, self.passes, self.broken, self.usd, self.ms:
                 column.extend(room)
         usd = row.cost.charged_usd + row.cost.estimated_usd
-        broken = row.completion_reason in HARNESS_FAILURES
         self.tries[case] += 1
         self.passes[case] += row.verdict == "pass" and not broken
         self.broken[case] += broken

@@ -35,7 +35,9 @@ def points_range(difference: Estimate) -> str:
 def dollars(usd: float) -> str:
     if 0 < usd < 0.0001:
         return "<$0.0001"
-    return f"${usd:,.{2 if usd >= 0.1 else 4}f}" if usd else "$0"
+    if 0 < usd < 0.1:
+        return f"${usd:.4f}".removesuffix("0").removesuffix("0")
+    return f"${usd:,.2f}" if usd else "$0"
 
 
 def duration(ms: float) -> str:
@@ -45,13 +47,10 @@ def duration(ms: float) -> str:
     return f"{ms / 3_600_000:,.1f} h"
 
 
-def cost_basis(*costs: Cost) -> str:
-    """What a sum of these costs is made of. No such sum is shown without this label."""
-    parts = {
-        "charged": any(cost.charged_usd for cost in costs),
-        "estimated": any(cost.estimated_usd for cost in costs),
-    }
-    return " + ".join(name for name, present in parts.items() if present)
+def cost_basis(cost: Cost) -> str:
+    """What the known part of a cost is made of. No such sum is shown without this label."""
+    parts = {"charged": cost.charged_usd, "estimated": cost.estimated_usd}
+    return " and ".join(name for name, usd in parts.items() if usd)
 
 
 def cost_each(cost: Cost, count: int) -> str:

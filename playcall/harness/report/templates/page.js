@@ -139,11 +139,19 @@ function frame(item) {
 
 function entry({ kind, title, status, text, command }) {
   const state = command?.exitCode === undefined ? status : `exit ${command.exitCode}`;
+  const heading = title.replace(new RegExp(`(^|: )${kind}$`, "i"), "");
+  const wentWrong = ["failed", "blocked", "error", "decline"].includes(status);
   const typed = command?.text && !title.includes(command.text) && `$ ${command.text}`;
   return make(
     "div",
     { className: `item ${kind}` },
-    make("p", {}, make("span", { className: "kind" }, kind.replace("_", " ")), title.toLowerCase() !== kind && make("b", {}, title), state && make("span", { className: "muted" }, state)),
+    make(
+      "p",
+      {},
+      make("span", { className: "kind" }, kind.replace("_", " ")),
+      heading && make("b", {}, heading),
+      state && make("span", { className: wentWrong ? "badge fail" : "muted" }, state),
+    ),
     text && make("div", { className: "text" }, text),
     [typed, command?.outputTail].map((block) => block && make("pre", {}, block)),
   );
@@ -174,7 +182,8 @@ function peersOf(row) {
   const start = Math.max(0, peers.indexOf(row) - MAX_PEERS / 2);
   const links = peers.slice(start, start + MAX_PEERS).map((it) => {
     const className = `badge ${tone(it.ending)}${it === row ? " current" : ""}`;
-    return make("a", { href: `#p${it.index}`, className, title: it.ending.verdict }, `${legend.actors[it.actor]} ${it.repeat}`);
+    const label = `${legend.actors[it.actor]} ${it.repeat}: ${it.ending.verdict}`;
+    return make("a", { href: `#p${it.index}`, className }, label);
   });
   return peers.length > 1 && make("p", { className: "peers" }, make("span", { className: "muted" }, "This case:"), links);
 }
@@ -186,16 +195,19 @@ function detail(row) {
   const facts = { Ending: [completion, cause].filter(Boolean).join(", "), Time: duration(row.ms) };
   Object.assign(facts, transcript?.facts ?? { Usage: cost(row) });
   const folder = row.folder.startsWith("/") ? `participants${row.folder}` : row.folder;
-  const files = ["transcript.txt", "summary.json", "events.ndjson", ...(transcript?.diff ? ["changes.diff"] : [])];
+  const files = ["transcript.txt", "summary.json", "events.ndjson", transcript?.diff && "changes.diff"];
+  const link = (name) => name && make("a", { href: local(`${folder}/${name}`), target: "_blank" }, name);
+  const fact = ([key, value]) => value && make("div", {}, make("dt", {}, key), make("dd", {}, value));
+  const absent = "This transcript is not in the page. The files above have it, in the run directory.";
   return [
     make("h2", {}, row.name, " ", badge(row.ending)),
     make("p", {}, actorOf(row), `, repeat ${row.repeat}`),
     make("p", { className: "text" }, transcript?.reason ?? reason),
-    make("dl", {}, Object.entries(facts).map(([key, value]) => value && make("div", {}, make("dt", {}, key), make("dd", {}, value)))),
+    make("dl", {}, Object.entries(facts).map(fact)),
     peersOf(row),
-    make("p", { className: "peers" }, make("span", { className: "muted" }, "Files:"), files.map((name) => make("a", { href: local(`${folder}/${name}`), target: "_blank" }, name))),
+    make("p", { className: "peers" }, make("span", { className: "muted" }, "Files:"), files.map(link)),
     make("h3", {}, "Transcript"),
-    ...(transcript ? steps(transcript.items) : [note("This transcript is not in the page. The files above have it, in the run directory.")]),
+    ...(transcript ? steps(transcript.items) : [note(absent)]),
     ...(transcript?.diff ? changes(transcript.diff) : []),
   ];
 }
@@ -216,8 +228,12 @@ filters.onsubmit = (event) => event.preventDefault();
 byId("previous").onclick = () => turnTo(page - 1);
 byId("next").onclick = () => turnTo(page + 1);
 byId("page").onchange = (event) => turnTo(Number(event.target.value));
-dialog.onclick = (event) => event.target === dialog && dialog.close();
-dialog.onclose = () => dialog.open || history.replaceState(null, "", location.href.split("#")[0]);
+dialog.onclick = (event) => {
+  if (event.target === dialog) dialog.close();
+};
+dialog.onclose = () => {
+  if (!dialog.open) history.replaceState(null, "", location.href.split("#")[0]);
+};
 window.onhashchange = follow;
 filter();
 follow();
