@@ -1,0 +1,1 @@
+"""Time each feature through each interface, and see how the time grows."""
