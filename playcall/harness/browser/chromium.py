@@ -29,8 +29,17 @@ _DRIVER_SECONDS = 30.0
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 _HOW_TO_GET_ONE = f"run `playwright install chromium`, or set {SETTING} to the path of one"
 
-# Playwright adds its own, which switch off background networking, updates and sync.
-_FLAGS = ("--disable-gpu", "--disable-quic")
+_FEATURES_OFF = (
+    # Renderers that nobody sees. They are two thirds of what a new context costs.
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "SpareRendererForSitePerProcess"),
+    # Chromium heeds only the last list, so these of Playwright's must be said again.
+    *("AimEnabled", "AvoidCorsURLLoaderRestartOnRedirect", "AvoidUnnecessaryBeforeUnloadCheckSync"),
+    *("DestroyProfileOnBrowserClose", "HttpsFirstBalancedModeAutoEnable", "HttpsUpgrades"),
+    *("LensOverlay", "MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints"),
+    *("PaintHolding", "PreconnectToSearch", "ThirdPartyStoragePartitioning", "Translate"),
+)
+# Playwright adds its own flags, which switch off background networking, updates and sync.
+_FLAGS = ("--disable-gpu", "--disable-quic", f"--disable-features={','.join(_FEATURES_OFF)}")
 # Intercepting requests would miss redirects, workers and sockets. Every connection asks the
 # resolver first, even for an IP address, unless a proxy or WebRTC goes around it.
 _LOOPBACK_ONLY = (

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 import msgspec
 import trio
 
-from playcall.agents.contract import Usage
 from playcall.harness.computer_use.journal import Journal
 from playcall.harness.computer_use.ports import Provider, Request, Turn, UnusableReply
 from playcall.harness.trace import ClosingReport, Debrief
@@ -62,8 +61,9 @@ async def debrief(journal: Journal, provider: Provider, request: Request) -> Non
     except Exception as error:
         settle("failed", journal.censor.diagnostic(f"The call failed: {error}"))
         return
-    if reported := turn.usage is not None and None not in (turn.usage.input, turn.usage.output):
-        recorder.use(turn.usage or Usage())
+    if turn.usage:
+        recorder.use(turn.usage)
+        reported = None not in (turn.usage.input, turn.usage.output)
         recorder.usage_incomplete = was_incomplete
     if (report := _accepted(turn, journal)) is None:
         settle("failed", "The reply was not a valid closing report.")

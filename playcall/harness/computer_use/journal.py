@@ -43,8 +43,8 @@ class Journal:
 
     def narrate(self, turn: Turn) -> None:
         for action in turn.actions:
-            if isinstance(action, actions.Type) and self.censor.learn(action.text):
-                self._censor_the_past()
+            if isinstance(action, actions.Type) and (new := self.censor.learn(action.text)):
+                self._censor_the_past(new)
         if turn.reasoning:
             self.recorder.add("reasoning", "Reasoning", self.censor(turn.reasoning))
             self.recorder.count("reasonings")
@@ -75,13 +75,14 @@ class Journal:
     def _put(self, kind: ItemKind, title: str, **more: Any) -> None:
         self.recorder.put(TraceItem(self.recorder.next_id(kind), kind, "completed", title, **more))
 
-    def _censor_the_past(self) -> None:
+    def _censor_the_past(self, spellings: set[str]) -> None:
         """A model often says what it will type some turns before it does."""
         evidence, edits = self.recorder.evidence, []
         for item in self.recorder.items.values():
-            if item.kind in ("reasoning", "message") and item.text:
-                said, item.text = item.text, self.censor(item.text)
-                edits += [(said, item.text)] if said != item.text else []
+            said = item.text if item.kind in ("reasoning", "message") else None
+            if said and any(spelling in said for spelling in spellings):
+                item.text = self.censor(said)
+                edits.append((said, item.text))
         if edits:
             events = (evidence.folder / EVENTS_FILE).read_bytes()
             for old, new in edits:

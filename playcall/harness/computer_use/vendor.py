@@ -9,7 +9,7 @@ import httpx
 import trio
 
 from playcall.agents.framing import parse_object
-from playcall.agents.http import retry_after, tls
+from playcall.agents.http import is_transient, retry_after, tls
 from playcall.agents.shapes import text
 from playcall.harness.browser.urls import web_address
 from playcall.harness.outcomes import HarnessError
@@ -87,7 +87,7 @@ class Endpoint:
                         raise HarnessError(f"{vendor.name}'s reply is not a JSON object.")
                     return reply
                 failure, asked = Refusal(vendor, response), retry_after(response.headers) or 0.0
-                if not _is_transient(response):
+                if not is_transient(response.status_code, response.content):
                     raise failure
             if not pauses:
                 raise failure
@@ -95,8 +95,3 @@ class Endpoint:
 
     async def aclose(self) -> None:
         await self._client.aclose()
-
-
-def _is_transient(response: httpx.Response) -> bool:
-    passing = response.status_code in (408, 409, 429) or response.is_server_error
-    return passing and b"insufficient_quota" not in response.content
