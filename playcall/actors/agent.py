@@ -5,7 +5,8 @@ from typing import TypeVar
 from playcall.actors.scene import Scene
 from playcall.machine.events import Replied
 from playcall.machine.position import Step
-from playcall.machine.states import AgentState, BaseState
+from playcall.machine.states import IDENTITY, AgentState, BaseState, WorkingState
+from playcall.machine.template import parse
 from playcall.ports.errors import PortError, WorkflowError
 from playcall.ports.results import CaptainResult, PlayerResult
 from playcall.ports.wire import JsonObject
@@ -30,6 +31,14 @@ def place(step: Step, state: BaseState) -> JsonObject:
     if state.source_item is None:
         return {"stateId": step.state_id}
     return {"stateId": step.state_id, "sourceItem": state.source_item}
+
+
+def identities_named(scene: Scene, state: WorkingState) -> JsonObject:
+    """The payload member that lets a replay fill the state's ``identity`` placeholders."""
+    if (roles := state.memo.get(IDENTITY)) is None:
+        names = (name for _, text in state.templates() for name in parse(text).names)
+        roles = state.memo[IDENTITY] = [name[1] for name in names if name[0] == IDENTITY]
+    return {"identities": {role: scene.stage.identities[role] for role in roles}} if roles else {}
 
 
 def expect(kind: type[T], answer: object, port: str) -> T:

@@ -1,6 +1,13 @@
 """The host's own agent does a state's work, in view of the Boss."""
 
-from playcall.actors.agent import allow_second_try, compose_prompt, expect, place, take_result
+from playcall.actors.agent import (
+    allow_second_try,
+    compose_prompt,
+    expect,
+    identities_named,
+    place,
+    take_result,
+)
 from playcall.actors.scene import Scene
 from playcall.machine.position import Step
 from playcall.machine.states import CaptainState
@@ -14,7 +21,7 @@ async def call_captain(scene: Scene, step: Step, state: CaptainState) -> None:
         finish = place(step, state) | {"prompt": prompt, "visibility": "visible", "resume": False}
         if not state.tools:
             finish["allowedTools"] = []
-        async with scene.call("captain", to_json(finish), finish):
+        async with scene.call("captain", to_json(finish) | identities_named(scene, state), finish):
             with scene.cancellable(state.timeout):
                 answer = await scene.stage.ports.call_captain(
                     prompt,

@@ -1,7 +1,14 @@
 """A role's player does a state's work."""
 
 from playcall.actors import marker
-from playcall.actors.agent import allow_second_try, compose_prompt, expect, place, take_result
+from playcall.actors.agent import (
+    allow_second_try,
+    compose_prompt,
+    expect,
+    identities_named,
+    place,
+    take_result,
+)
 from playcall.actors.scene import Scene
 from playcall.machine.position import Step
 from playcall.machine.states import PlayerState
@@ -25,7 +32,7 @@ async def call_player(scene: Scene, step: Step, state: PlayerState) -> None:
                 finish["playerId"] = player
             finish["resume"] = resume or False
             finish["prompt"] = prompt
-            async with scene.call("player", finish.copy(), finish):
+            async with scene.call("player", finish | identities_named(scene, state), finish):
                 with scene.cancellable(state.timeout):
                     answer = await stage.ports.call_player(role, prompt, resume=resume)
                 result = expect(PlayerResult, answer, "call_player")

@@ -1,6 +1,9 @@
 """A shell command does a state's work, and its exit status picks the outcome."""
 
-from playcall.actors.agent import expect, place
+import hashlib
+import json
+
+from playcall.actors.agent import expect, identities_named, place
 from playcall.actors.scene import Scene
 from playcall.machine.events import Chose, Failed
 from playcall.machine.position import Step
@@ -15,14 +18,15 @@ from playcall.ports.wire import JsonObject, checked_text
 async def run_script(scene: Scene, step: Step, state: ScriptState) -> None:
     state_id = step.state_id
     env = {name: scene.render(template) for name, template in state.env.items()}
+    request = ScriptRequest(state_id, state.run, scene.stage.cwd, env)
+    digest = digest_of(request)
     with scene.cancellable(state.timeout):
-        answer = await scene.stage.run_script(
-            ScriptRequest(state_id, state.run, scene.stage.cwd, env)
-        )
+        answer = await scene.stage.run_script(request)
     result = expect(ScriptResult, answer, "run_script")
     status = result.exit_status
 
-    await scene.emit_status(f"Executed script for {state_id} (exit {status}).")
+    script = {"stateId": state_id, "digest": digest, **identities_named(scene, state)}
+    await scene.emit_status(f"Executed script for {state_id} (exit {status}).", script=script)
     scene.check()
     await scene.emit_telemetry(SCRIPT_TOPIC, place(step, state) | {EXIT_STATUS: status})
     scene.check()
@@ -36,3 +40,9 @@ async def run_script(scene: Scene, step: Step, state: ScriptState) -> None:
     else:
         error = WorkflowError(f"the script of {state_id} exited with status {status}")
         scene.send(Failed(state_id, ErrorInfo.of(error), fields))
+
+
+def digest_of(request: ScriptRequest) -> str:
+    """What a trace keeps of a command and its ``env``, either of which may hold a secret."""
+    text = json.dumps([request.command, request.env], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -165,13 +165,15 @@ def _enter(
     playbook: Playbook, position: Position, state_id: str, directive: str | None = None
 ) -> Move:
     context, visits, serial = position.context, position.visits, position.serial
-    state = playbook.states[state_id]
-    if isinstance(state, FinalState):
-        return Position(state_id, "done", {}, context, visits, serial), None
+    while True:  # The checks refuse limits that lead round in a circle.
+        state = playbook.states[state_id]
+        if isinstance(state, FinalState):
+            return Position(state_id, "done", {}, context, visits, serial), None
+        exhausted = state.max_visits is not None and visits.get(state_id, 0) >= state.max_visits
+        if not exhausted or state.on_limit is None or state.on_limit == FAILED:
+            break
+        state_id = state.on_limit
 
-    exhausted = state.max_visits is not None and visits.get(state_id, 0) >= state.max_visits
-    if exhausted and state.on_limit is not None and state.on_limit != FAILED:
-        return _enter(playbook, position, state.on_limit)
     if state_id in playbook.counted:
         visits = {**visits, state_id: visits.get(state_id, 0) + 1}
 

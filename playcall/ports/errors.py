@@ -30,7 +30,7 @@ class StoreError(PlaycallError):
 
 
 class WorkflowError(PlaycallError):
-    """A step's work failed. A boundary reports this in its result and never raises it."""
+    """A step's work failed. A boundary reports that in its result, and does not raise it."""
 
 
 class SpawnError(WorkflowError):

@@ -6,7 +6,7 @@ import attrs
 
 from playcall.ports.errors import PortError
 from playcall.ports.values import ErrorInfo, Identity, RunResult, StateDescriptor
-from playcall.ports.wire import Json, checked_text, detach
+from playcall.ports.wire import Json, check_texts, checked_text, detach, to_json
 
 CallStatus: TypeAlias = Literal["ok", "aborted", "error"]
 
@@ -14,9 +14,7 @@ CallStatus: TypeAlias = Literal["ok", "aborted", "error"]
 def _check(result: Any, *texts: str) -> None:
     if result.status not in ("ok", "aborted", "error"):
         raise PortError(f"a result's status is ok, aborted or error, not {result.status!r}")
-    for name in texts:
-        if (text := getattr(result, name)) is not None:
-            checked_text(text, name)
+    check_texts(result, texts)
 
 
 @attrs.frozen
@@ -62,8 +60,11 @@ class PlaybookResult:
     )
 
     def __attrs_post_init__(self) -> None:
-        _check(self)
+        _check(self, "playbook_id", "child_session_id")
         checked_text(self.child_session_id, "child_session_id")
+        detach(to_json(self.state), "state")
+        if self.error:
+            check_texts(self.error, ("name", "message", "stack"))
 
     @classmethod
     def of(cls, child: Identity, run: RunResult) -> Self:
@@ -108,3 +109,7 @@ class ScriptResult:
 
     exit_status: int
     output: str = ""
+
+    def __attrs_post_init__(self) -> None:
+        if type(self.exit_status) is not int:
+            raise PortError(f"a script's exit status is a whole number, not {self.exit_status!r}")

@@ -5,11 +5,15 @@ from typing import Literal, Self, TypeAlias
 
 import attrs
 
-from playcall.ports.wire import Json, JsonObject, checked_text
+from playcall.ports.errors import WorkflowError
+from playcall.ports.wire import Json, JsonObject, check_texts, checked_text
 
 RunOutcome: TypeAlias = Literal[
     "no-action", "quiescent", "failed", "aborted", "terminal", "suspended"
 ]
+
+MAX_NESTING = 64
+"""An abort reaches a child through a chain of plain calls, some for each level above it."""
 
 
 @attrs.frozen
@@ -32,6 +36,7 @@ class Identity:
         for name in required:
             if not isinstance(value := getattr(self, name), str) or not value.strip():
                 raise ValueError(f"an identity's {name} must be a string that is not blank")
+        check_texts(self, required)
         if self.depth:
             if self.session_id in (self.root_session_id, self.parent_session_id):
                 raise ValueError("a child's session_id must differ from its root's and parent's")
@@ -49,7 +54,13 @@ class Identity:
         return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self.session_id}/{step_id}"))
 
     def child(self, request: "PlaybookRequest") -> "Identity":
-        """Return the identity of the session that serves ``request``."""
+        """Return the identity of the session that serves ``request``.
+
+        Raises:
+            WorkflowError: It would be nested too deeply. From a port, this fails the step.
+        """
+        if self.depth >= MAX_NESTING:
+            raise WorkflowError(f"playbooks are nested over {MAX_NESTING} deep")
         return Identity(
             self.child_id(request.step_id),
             request.playbook_id,
@@ -71,6 +82,7 @@ class RoleBinding:
         for name, value in attrs.asdict(self).items():
             if not checked_text(value, name).strip():
                 raise ValueError(f"a role binding's {name} must not be blank")
+        check_texts(self, ("player_id", "prompt_identity"))
 
 
 @attrs.frozen

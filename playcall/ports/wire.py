@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -81,12 +81,22 @@ def _detach(value: Any, path: str, room: int) -> Json:
 
 
 def checked_text(value: object, path: str) -> str:
-    """Return ``value`` if it is a string that UTF-8 can encode, else raise NotJsonError."""
-    if not isinstance(value, str):
-        raise NotJsonError(f"{path} must be a string, not {type(value).__name__}")
+    """Return ``value`` as a plain string that UTF-8 can encode, or raise NotJsonError."""
+    if type(value) is not str:
+        if not isinstance(value, str):
+            raise NotJsonError(f"{path} must be a string, not {type(value).__name__}")
+        value = str.__str__(value)  # Model libraries return subclasses, which encoders refuse.
     if not value.isascii():
         try:
             value.encode()
         except UnicodeEncodeError as error:
             raise NotJsonError(f"{path} is not valid Unicode at offset {error.start}") from None
     return value
+
+
+def check_texts(record: object, names: Iterable[str]) -> None:
+    """Put each of these attributes of a frozen record, if it is set, through ``checked_text``."""
+    for name in names:
+        text = getattr(record, name)
+        if text is not None and (plain := checked_text(text, name)) is not text:
+            object.__setattr__(record, name, plain)

@@ -29,18 +29,19 @@ EMISSION_GRACE = 30.0
 class Boundary:
     __slots__ = (
         "_abort",
-        "_deadline",
         "_ended",
         "_lane",
         "_over",
         "_reason",
         "_result",
         "_scope",
+        "_stopped",
         "branches",
         "engine",
         "errors",
         "gates",
         "interrupt",
+        "sink_aborted",
     )
 
     def __init__(self, engine: Engine, abort: Abort | None = None) -> None:
@@ -51,10 +52,12 @@ class Boundary:
         self.gates: list[Gate] = []
         """The main line's, and then one for each branch of a parallel state."""
         self.branches: trio.CancelScope | None = None
+        self.sink_aborted = False
+        """Whether an emission was answered with the abort's own reason."""
         self._abort = abort
         self._reason: BaseException | None = None
         self._scope: trio.CancelScope | None = None
-        self._deadline = math.inf
+        self._stopped = False
         self._lane = Lane()
         self._result: Any = None
         self._over = False
@@ -71,7 +74,7 @@ class Boundary:
     @trio.lowlevel.enable_ki_protection
     async def run(self, body: Callable[..., Awaitable[T]], *args: object) -> T:
         """Run ``body`` to its end behind the first gate. Failures are left in ``errors``."""
-        if trio.current_effective_deadline() == -math.inf:
+        if _is_cancelled():
             self._stop()  # With no cancellation left to wait for, the caller can drive.
             await self._drive(body, args, None)
         else:
@@ -129,7 +132,7 @@ class Boundary:
             await self._ended.wait()
 
     def new_gate(self) -> Gate:
-        self.gates.append(gate := Gate(self._deadline))
+        self.gates.append(gate := Gate())
         return gate
 
     def abort(self, reason: BaseException) -> None:
@@ -162,14 +165,16 @@ class Boundary:
         if not any(error is known for known in self.errors):
             self.errors.append(error)
         self.cancel_branches()
-        for gate in self.gates:
-            gate.stopped = True
+        self.gates[0].stop()
 
     def raise_failure(self) -> None:
-        if self.errors:
-            raise self.errors[0]
-        if self.interrupt:
-            raise self.interrupt
+        try:
+            if self.errors:
+                raise self.errors[0]
+            if self.interrupt:
+                raise self.interrupt
+        finally:
+            self.errors.clear()  # Their tracebacks lead back here, and would keep the session.
 
     async def drain(self, save: bool = False) -> None:
         """Deliver all that has been emitted, one at a time.
@@ -186,7 +191,7 @@ class Boundary:
         batch, outbox.queue = outbox.queue, []
         if outbox.journal and (save or outbox.journal.is_behind(engine.position)):
             try:
-                await outbox.journal.save(engine.saved())
+                await outbox.journal.save(engine.saved)
             except BaseException as failure:
                 self._sink_failed(failure)
         for topic, payload in batch:
@@ -200,7 +205,8 @@ class Boundary:
         return self._lane.leave()
 
     def _sink_failed(self, failure: BaseException) -> None:
-        if not self.absorb(failure) and trio.current_time() >= self._deadline:
+        self.sink_aborted |= self.is_reason(failure)
+        if not self.absorb(failure) and _is_cancelled():
             self.fail(EmissionTimeout(f"a sink still blocked {EMISSION_GRACE:g} s after the abort"))
 
     def _is_cancellation(self, failure: BaseException) -> bool:
@@ -211,12 +217,15 @@ class Boundary:
         return isinstance(failure, (trio.Cancelled, Halted)) or self.is_reason(failure)
 
     def _stop(self) -> None:
-        if self._deadline != math.inf:
+        if self._stopped:
             return
-        self._deadline = trio.current_time() + EMISSION_GRACE
+        self._stopped = True
+        deadline = trio.current_time() + EMISSION_GRACE
         if self._scope:
             self._scope.cancel()
-        self.cancel_branches()
         for gate in self.gates:
-            gate.shield.deadline = self._deadline
-            gate.stop()
+            gate.stop_by(deadline)
+
+
+def _is_cancelled() -> bool:
+    return trio.current_effective_deadline() == -math.inf

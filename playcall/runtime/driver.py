@@ -18,7 +18,7 @@ from playcall.ports.wire import JsonObject, to_json
 from playcall.runtime.boundary import Boundary
 from playcall.runtime.control import offers, open_jumps, result_of
 from playcall.runtime.outbox import Outbox
-from playcall.runtime.payloads import error_ending, located, settled_payload
+from playcall.runtime.payloads import error_ending, located, opening, settled_payload
 from playcall.runtime.strand import Strand
 
 
@@ -35,11 +35,11 @@ class Driver:
 
     async def start(self) -> None:
         engine = self._engine
-        engine.outbox.trace("session.started", located(descriptor(engine.position)))
+        engine.outbox.trace("session.started", opening(engine.stage.playbook, engine.position))
         await self._boundary.drain()
         if not self._boundary.errors:
             engine.trace_transition(None, None, [])
-            await self._boundary.drain()
+            await self._boundary.drain(save=True)
 
     async def dispose(self) -> None:
         engine = self._engine
@@ -131,8 +131,8 @@ class Driver:
             self._boundary.absorb(failure)
         run = await self._settle()
         self._boundary.errors.clear()  # The receipt tells of them: an accepted action never raises.
-        if run.outcome in ("failed", "aborted"):
-            return Receipt("failed", error=run.error)
+        if run.outcome in ("failed", "aborted") or self._boundary.sink_aborted:
+            return Receipt("failed", error=run.error or self._stop_cause())
         return Receipt("executed", run=run)
 
     async def _interpret(self, text: str, question_id: str | None) -> BossEvent | None:

@@ -41,8 +41,9 @@ class Engine:
             self._announce(before, event, effect)
         return effect
 
-    def status(self, message: str, data: JsonObject | None = None) -> None:
+    def status(self, message: str, data: JsonObject | None = None, **traced: JsonObject) -> None:
         payload = located(descriptor(self.position))
+        payload |= traced
         payload["message"] = message
         if data is not None:
             payload["data"] = to_json(data)
@@ -75,10 +76,11 @@ class Engine:
             self.status(message, {"error": to_json(event.error)})
         elif after.phase == "failed" and after.error:
             self.status(f"Failed: {after.error.message}", {"error": to_json(after.error)})
-        if questions:
-            known = pending_questions(playbook, before) if before.running else []
+        if questions and type(event) is not events.Answer:
+            waited = pending_questions(playbook, before) if before.running else []
+            known = {pending.question_id for pending in waited}
             for pending in questions:
-                if pending not in known and type(event) is not events.Answer:
+                if pending.question_id not in known:
                     self.status(pending.question, to_json(pending))
 
     def _announce_player(self, state_id: str) -> None:

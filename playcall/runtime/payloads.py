@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import msgspec
 
 from playcall.machine.events import Event, Failed, Stopped
+from playcall.machine.playbook import Playbook
 from playcall.machine.position import Position, descriptor
+from playcall.machine.states import OPTIONS
 from playcall.ports.values import ErrorInfo, PendingQuestion, RunResult
 from playcall.ports.wire import JsonObject, to_json
 
@@ -15,6 +17,15 @@ def located(state: JsonObject) -> JsonObject:
     if "stateId" in state:
         return {"state": state, "stateId": state["stateId"]}
     return {"state": state}
+
+
+def opening(playbook: Playbook, position: Position) -> JsonObject:
+    """Where a new session stands, and those of its options that are not at their default."""
+    payload = located(descriptor(position))
+    options = position.context[OPTIONS].items()
+    if chosen := {name: value for name, value in options if value != playbook.options[name]}:
+        payload["options"] = to_json(chosen)
+    return payload
 
 
 def settled_payload(result: RunResult) -> JsonObject:

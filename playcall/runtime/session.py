@@ -1,5 +1,6 @@
 """One run of a playbook, as its host sees it."""
 
+import copy
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Literal, Self, TypeVar, final
@@ -111,8 +112,9 @@ class Session:
         With ``question_id`` the text answers that pending question, and no judge classifies it.
         """
         engine = self._idle()
-        checked_text(text, "the Boss's text")
+        text = checked_text(text, "the Boss's text")
         if question_id is not None:
+            question_id = checked_text(question_id, "the question's id")
             pending = pending_questions(engine.stage.playbook, engine.position)
             if all(question.question_id != question_id for question in pending):
                 raise SessionStateError(f"no question with the id {question_id!r} is pending")
@@ -136,13 +138,13 @@ class Session:
         accepted, every failure is reported in the receipt.
         """
         boundary = Boundary(self._idle(), abort)
-        checked_text(action_id, "the action's id")
-        if checked_text(key, "the key") in self._receipts:
-            return self._receipts[key]
+        action_id, key = checked_text(action_id, "the action's id"), checked_text(key, "the key")
+        if key in self._receipts:
+            return copy.deepcopy(self._receipts[key])
         receipt = await self._cross(boundary, Driver.apply, action_id, key)
         accepted = receipt is not None and receipt.disposition != "rejected"
         if receipt is not None and accepted:
-            self._receipts[key] = receipt
+            self._receipts[key] = copy.deepcopy(receipt)
         boundary.raise_failure()
         if not accepted:
             await trio.lowlevel.checkpoint_if_cancelled()

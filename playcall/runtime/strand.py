@@ -36,7 +36,7 @@ from playcall.supervision.timeouts import step_timeout
 
 Actor = Callable[[Scene, Step, Any], Awaitable[None]]
 
-_ACTORS: dict[type, tuple[str, Actor]] = {
+ACTORS: dict[type, tuple[str, Actor]] = {
     PlayerState: ("player", call_player),
     CaptainState: ("captain", call_captain),
     ScriptState: ("script", run_script),
@@ -72,7 +72,7 @@ class Strand:
         if type(effect) is Invoke or type(effect) is Retry:
             step = effect.step
             state = self.stage.playbook.working[step.state_id]
-            name, actor = _ACTORS[type(state)] if step.reply is None else ("judge", adjudicate)
+            name, actor = ACTORS[type(state)] if step.reply is None else ("judge", adjudicate)
             name = f"playcall {name} {step.state_id}"
             nursery.start_soon(self._invoke, nursery, effect, actor, state, name=name)
         elif isinstance(effect, Fork):
@@ -106,14 +106,13 @@ class Strand:
     async def _fork(self, nursery: trio.Nursery, fork: Fork) -> None:
         boundary = self.boundary
         try:
-            self.check()
-            async with trio.open_nursery() as branches:
-                boundary.branches = branches.cancel_scope
-                for step in fork.steps:
-                    name = f"playcall branch {step.state_id}"
-                    branches.start_soon(Strand(boundary)._run_branch, step, name=name)
+            with self.gate:
+                async with trio.open_nursery() as branches:
+                    boundary.branches = branches.cancel_scope
+                    for step in fork.steps:
+                        name = f"playcall branch {step.state_id}"
+                        branches.start_soon(Strand(boundary)._run_branch, step, name=name)
             del boundary.gates[1:]
-            self.check()
             self.send(Joined(fork.state_id))
         except BaseException as failure:
             boundary.absorb(failure)
@@ -149,8 +148,8 @@ class Strand:
         if type(self._effect) is CancelBranches:
             self.boundary.cancel_branches()
 
-    async def emit_status(self, message: str) -> None:
-        self.engine.status(message)
+    async def emit_status(self, message: str, **traced: JsonObject) -> None:
+        self.engine.status(message, **traced)
         await self.boundary.drain()
 
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:

@@ -80,7 +80,8 @@ def decode_snapshot(playbook: Playbook, snapshot: object) -> Saved:
     if saved.position.running or saved.position.phase == "done":
         raise SnapshotError("the snapshot's state is not one that a session rests in")
     shown = _shown(playbook, saved.position)
-    for key in ("state", "pendingBossQuestions", "suspendedCall"):
+    # The pending questions are left to the digest: an edit may change who asks, or the source.
+    for key in ("state", "suspendedCall"):
         if snapshot.get(key) != shown.get(key):
             raise SnapshotError(
                 f"the snapshot's {key} does not match what it restores to in {saved.position.at}"

@@ -28,9 +28,10 @@ def fit(playbook: Playbook, saved: Saved) -> Saved:
     options = position.context.get(OPTIONS)
     if not isinstance(options, dict):
         raise SnapshotError("the saved context has lost its options")
+    fields = set(position.context).union(*(step.staged or () for step in position.steps.values()))
     for kind, names, known in (
         ("state", {position.at} - {READY}, playbook.states),
-        ("context field", position.context.keys() - {OPTIONS}, playbook.fields),
+        ("context field", fields - {OPTIONS}, playbook.fields),
         ("option", options, playbook.options),
         ("role", saved.tokens, playbook.roles),
     ):

@@ -5,8 +5,8 @@ whose rows are written only when they change: ``context/<field>``, ``visits/<sta
 ``steps/<branch>``, and ``open/<call>`` for each trace event whose finish has not come yet.
 """
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 import msgspec
@@ -28,6 +28,7 @@ from playcall.snapshot.saved import (
 )
 
 _TABLES = ("context", "visits", "steps", "open")
+_Tables: TypeAlias = tuple[Mapping[str, Any], ...]
 _NOTHING: Mapping[str, Any] = {}
 _encode = msgspec.json.encode
 
@@ -50,7 +51,16 @@ class Remains(NamedTuple):
 
 
 class Journal:
-    __slots__ = ("_events", "_open", "_playbook", "_position", "_store", "_tables", "_turn_id")
+    __slots__ = (
+        "_events",
+        "_open",
+        "_playbook",
+        "_position",
+        "_store",
+        "_tables",
+        "_turn_id",
+        "_unconfirmed",
+    )
 
     def __init__(self, playbook: Playbook, store: Store) -> None:
         self._playbook = playbook
@@ -59,7 +69,8 @@ class Journal:
         self._open: dict[str, bytes] = {}
         self._turn_id: int | None = None
         self._position: Position | None = None
-        self._tables: tuple[Mapping[str, Any], ...] | None = None
+        self._tables: _Tables | None = None
+        self._unconfirmed: tuple[Checkpoint, Position, _Tables] | None = None
 
     async def load(self, session_id: str) -> Remains | None:
         if not (entries := await self._store.load(session_id)):
@@ -91,10 +102,14 @@ class Journal:
             self._open.pop("turn", None)
 
     def is_behind(self, position: Position) -> bool:
-        return position is not self._position
+        """Whether a crash now would lose a move. In ``ready`` none has been made."""
+        return position is not self._position and position.phase != "ready"
 
-    async def save(self, saved: Saved) -> None:
+    async def save(self, current: Callable[[], Saved]) -> None:
         """Store a checkpoint. If that fails, the next one will hold these changes too."""
+        if self._unconfirmed:
+            await self._find_out(*self._unconfirmed)
+        saved = current()
         position = saved.position
         if not self._events and not self.is_behind(position):
             return
@@ -113,10 +128,21 @@ class Journal:
             if old is not new:
                 _add_changes(entries, name, old, new)
 
-        events = self._events.copy()
-        await self._store.save(Checkpoint(saved.identity, self._status(position), entries, events))
-        del self._events[: len(events)]
-        self._position, self._tables = position, tables
+        checkpoint = Checkpoint(saved.identity, self._status(position), entries, self._events[:])
+        self._unconfirmed = checkpoint, position, tables
+        await self._store.save(checkpoint)
+        self._confirm(checkpoint, position, tables)
+
+    async def _find_out(self, checkpoint: Checkpoint, position: Position, tables: _Tables) -> None:
+        """A save that raised or was cancelled may still have landed, and must not land twice."""
+        stored = await self._store.load(checkpoint.identity.session_id)
+        if all(stored.get(key) == entry for key, entry in checkpoint.entries.items()):
+            self._confirm(checkpoint, position, tables)
+        self._unconfirmed = None
+
+    def _confirm(self, checkpoint: Checkpoint, position: Position, tables: _Tables) -> None:
+        del self._events[: len(checkpoint.events)]
+        self._position, self._tables, self._unconfirmed = position, tables, None
 
     def _status(self, position: Position) -> CheckpointStatus:
         match position.phase:
@@ -138,7 +164,7 @@ def _add_changes(
     entries: dict[str, bytes | None], table: str, old: Mapping[str, Any], new: Mapping[str, Any]
 ) -> None:
     for key, value in new.items():
-        if key not in old or old[key] is not value:
+        if old.get(key, _NOTHING) is not value:
             entries[f"{table}/{key}"] = value if type(value) is bytes else _encode(value)
     for key in old:
         if key not in new:

@@ -1,6 +1,11 @@
 """A shield that lets cancellation through only where it is wanted."""
 
+import math
+
 import trio
+
+LAST_WORDS = 5.0
+"""Seconds that shielded code is still given when an open gate has used up the time."""
 
 
 class Halted(BaseException):
@@ -14,17 +19,29 @@ class Gate:
     gate cheap: the shield moves only when there is a cancellation to let in.
     """
 
-    __slots__ = ("_open", "shield", "stopped")
+    __slots__ = ("_deadline", "_open", "shield", "stopped")
 
-    def __init__(self, deadline: float) -> None:
-        self.shield = trio.CancelScope(shield=True, deadline=deadline)
+    def __init__(self) -> None:
+        self.shield = trio.CancelScope(shield=True)
         self.stopped = False
         self._open = False
+        self._deadline = math.inf
 
     def stop(self) -> None:
         self.stopped = True
         if self._open:
             self.shield.shield = False
+
+    def stop_by(self, deadline: float) -> None:
+        """Stop, and cancel even the shielded code at ``deadline``.
+
+        A block that is slow to take its cancellation must not cost the code after it all its
+        time, so while the gate is open the deadline waits.
+        """
+        self._deadline = deadline
+        if not self._open:
+            self.shield.deadline = deadline
+        self.stop()
 
     def __enter__(self) -> None:
         if self.stopped:
@@ -35,5 +52,6 @@ class Gate:
         self._open = False
         if self.stopped:
             self.shield.shield = True
+            self.shield.deadline = max(self._deadline, trio.current_time() + LAST_WORDS)
             if kind is None:  # The block outlasted its cancellation, so its result is not wanted.
                 raise Halted

@@ -9,6 +9,7 @@ from playcall.ports.wire import Json, JsonObject
 
 _IDENTITY = ("playbookId", "rootSessionId", "depth")
 _SAME_IN_A_PAIR = ("stateId", "roleId", "playerId", "prompt", "resume", "purpose", "text")
+_OPENINGS = ("boss.input.received", "apply.started", "session.disposed")
 
 
 def check_trace(events: Iterable[JsonObject], *, complete: bool = True) -> None:
@@ -68,13 +69,15 @@ class _Session:
         if last and any(event[key] != last[key] for key in _IDENTITY):
             return "changes the session's identity"
         if last and last["type"] == "session.disposed":
-            return "comes after session.disposed"
+            if event["type"] not in _OPENINGS:
+                return "comes after session.disposed"
+            self.state = None  # A store has reopened it, and disposal is no transition.
         return None
 
     def _turn(self, event: JsonObject) -> str | None:
         kind, turn = event["type"], event.get("turnId")
         idle = self.turn is None or self.resumed
-        if kind in ("boss.input.received", "apply.started", "session.disposed"):
+        if kind in _OPENINGS:
             if unfinished := self.unfinished():
                 return f"comes while {', '.join(unfinished)} is unfinished"
             if kind == "session.disposed" and self.open:

@@ -2,14 +2,16 @@ import signal
 
 import pytest
 import trio
+import trio.testing
 
 import playcall
 from playcall import Abort, PlayerResult
-from playcall.testing import check_trace
+from playcall.testing import MemoryStore, check_trace
 from tests.runtime.kit import (
     DONE,
     NESTED,
     ONE,
+    PAIR,
     TWO,
     aborting,
     book,
@@ -253,3 +255,52 @@ async def test_one_abort_reaches_every_session_that_shares_it(autojump_clock):
         await trio.sleep(1)
         abort.abort()
     assert outcomes == ["aborted"] * 3
+
+
+def deaf_for(seconds):
+    async def answer(call):
+        with trio.CancelScope(shield=True):
+            await trio.sleep(seconds)
+        return "late"
+
+    return answer
+
+
+@pytest.mark.parametrize("playbook", [ONE, PAIR])
+async def test_a_port_that_takes_minutes_to_end_costs_the_trace_nothing(playbook, autojump_clock):
+    ports, store = team([deaf_for(300)]), MemoryStore()
+    async with running(playbook, ports, store=store) as session:
+        with trio.move_on_after(1) as scope:
+            await session.handle_boss_input("it")
+        assert scope.cancelled_caught
+        assert (store.checkpoints[-1].status, store.trace) == ("failed", ports.trace)
+
+
+@pytest.mark.parametrize(("playbook", "seconds"), [(ONE, 305), (PAIR, 310)])
+async def test_a_sink_that_hangs_after_a_late_port_is_given_up(playbook, seconds, autojump_clock):
+    async def hang_late():
+        if trio.current_time():
+            await trio.sleep_forever()
+
+    ports = on_event(team([deaf_for(300)]), "player.call.finished", hang_late, times=2)
+    on_event(ports, "boss.input.settled", hang_late)
+    with pytest.raises(playcall.EmissionTimeout), trio.move_on_after(1):
+        await run(playbook, ports)
+    assert trio.current_time() == seconds
+    check_trace(ports.trace)
+
+
+def test_a_second_ctrl_c_does_not_cut_the_settlement_short():
+    async def interrupted(call):
+        signal.raise_signal(signal.SIGINT)
+        try:
+            await trio.sleep_forever()
+        finally:
+            signal.raise_signal(signal.SIGINT)
+            await deaf_for(1)(call)
+
+    ports = team([interrupted], [forever])
+    with pytest.raises(KeyboardInterrupt):
+        trio.run(run, PAIR, ports, clock=trio.testing.MockClock(autojump_threshold=0))
+    assert types(ports)[-2:] == ["boss.input.settled", "session.disposed"]
+    check_trace(ports.trace)

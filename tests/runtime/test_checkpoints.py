@@ -3,7 +3,7 @@ import pytest
 import playcall
 from playcall import Identity, PlayerResult
 from playcall.testing import MemoryStore, check_trace
-from tests.runtime.kit import NESTED, ONE, book, child_result, judge_by_reply, on_event, team
+from tests.runtime.kit import NESTED, ONE, TWO, book, child_result, judge_by_reply, on_event, team
 
 ME = Identity("me", "book")
 LONG = book("""
@@ -159,3 +159,39 @@ async def test_a_snapshot_cannot_overwrite_a_stored_session():
         snapshot = session.park()
     with pytest.raises(playcall.SnapshotError, match="already has"):
         await playcall.open_session(ONE, team(), store=store, snapshot=snapshot).__aenter__()
+
+
+@pytest.mark.parametrize("number", range(2, 7))
+async def test_a_save_that_lands_and_then_raises_does_not_land_twice(number):
+    class Unsure(MemoryStore):
+        async def save(self, checkpoint):
+            await super().save(checkpoint)
+            if len(self.checkpoints) == number:
+                raise TimeoutError
+
+    store, ports = Unsure(), team()
+    async with playcall.open_session(TWO, ports, store=store, identity=ME) as session:
+        with pytest.raises(TimeoutError):
+            await session.handle_boss_input("it")
+    assert store.trace == ports.trace
+    assert not [key for key in await store.load("me") if key.startswith("open/")]
+
+
+async def test_a_disposed_session_that_is_reopened_goes_on_in_the_same_trace():
+    store = MemoryStore()
+    ports = team(playbooks={"child": [playcall.Suspended("kid"), playcall.Settled(child_result())]})
+    async with playcall.open_session(NESTED, ports, store=store, identity=ME) as session:
+        await session.handle_boss_input("it")
+    async with playcall.open_session(NESTED, ports, store=store, identity=ME) as session:
+        assert (await session.apply("resume:sub", "key")).run.success
+    check_trace(store.trace)
+
+
+async def test_a_session_that_is_parked_before_its_first_turn_has_stored_all_that_it_said():
+    store, ports = MemoryStore(), team()
+    async with playcall.open_session(ONE, ports, store=store, identity=ME) as session:
+        session.park()
+    assert (len(store.checkpoints), store.trace) == (1, ports.trace)
+    async with playcall.open_session(ONE, ports, store=store, identity=ME) as session:
+        assert (await session.handle_boss_input("it")).success
+    check_trace(ports.trace)

@@ -150,3 +150,30 @@ async def test_the_abort_reason_from_the_last_sink_is_dropped():
         await session.handle_boss_input("it")
         assert (await session.apply("resume:check", "key", abort=abort)).disposition == "executed"
     assert types(ports)[-1] == "session.disposed"
+
+
+async def test_the_abort_reason_from_a_sink_before_the_receipt_is_folded_into_it():
+    abort, reason = Abort(), OSError("gone")
+    async with running(ONE, ports := team([BROKEN, "fine"])) as session:
+        await session.handle_boss_input("it")
+        record = ports.emit_status
+
+        async def emit_status(message, data):
+            await (aborting(abort, reason)() if message == "→ done" else record(message, data))
+
+        ports.emit_status = emit_status
+        receipt = await session.apply("resume:work", "key", abort=abort)
+        assert (receipt.disposition, receipt.error.message) == ("failed", "gone")
+        assert session.result.success
+    assert ports.payloads("apply.finished")[0]["disposition"] == "failed"
+
+
+async def test_changing_a_receipt_does_not_change_the_one_that_is_repeated():
+    playbook = book("""
+        work: {role: coder, prompt: x, next: end}
+        end: {final: success, output: [kept]}
+    """)
+    async with running(playbook, team([BROKEN, "fine"])) as session:
+        await session.handle_boss_input("it")
+        for _ in range(3):
+            assert (await session.apply("resume:work", "key")).run.output.pop() == "kept"

@@ -1,4 +1,6 @@
+import contextlib
 import gc
+import math
 import weakref
 from functools import partial
 
@@ -8,11 +10,13 @@ import trio.testing
 
 import playcall
 from playcall import Identity, SessionStateError
-from playcall.testing import check_trace
+from playcall.testing import MemoryStore, check_trace
 from tests.runtime.kit import (
     NESTED,
     ONE,
+    PAIR,
     book,
+    child_result,
     endings,
     forever,
     on_event,
@@ -200,3 +204,51 @@ async def test_a_finished_session_is_freed_without_the_garbage_collector():
         assert ports() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("entry", [forever, ValueError, playcall.WorkflowError])
+async def test_a_session_that_failed_is_freed_without_the_garbage_collector(entry, autojump_clock):
+    async def play(call):
+        if entry is forever:
+            await forever(call)
+        raise entry
+
+    gc.disable()
+    try:
+        with contextlib.suppress(ValueError), trio.move_on_after(1):
+            await run(PAIR, ports := team([play]))
+        ports = weakref.ref(ports)
+        await trio.lowlevel.checkpoint()
+        assert ports() is None
+    finally:
+        gc.enable()
+
+
+async def test_text_of_a_subclass_of_str_is_taken_as_plain_text():
+    class Text(str):
+        __slots__ = ()
+
+    ports, store = team([playcall.PlayerResult("ok", Text("coded"), Text("token"))]), MemoryStore()
+    bindings = {role: playcall.RoleBinding(Text(role), Text(role)) for role in PAIR.roles}
+    identity = Identity(Text("me"), "book")
+    result = await run(
+        PAIR, ports, Text("it"), store=store, identity=identity, role_bindings=bindings
+    )
+    assert (result.output, store.trace) == (["coded", "reviewed"], ports.trace)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: playcall.ScriptResult("0"), "exit status is a whole number"),
+        (lambda: Identity("\udc80", "book"), "session_id is not valid Unicode"),
+        (lambda: child_result(error=playcall.ErrorInfo("E", "\udc80")), "message is not valid"),
+        (
+            lambda: child_result(state=playcall.StateDescriptor(math.nan, (), (), "done", True)),
+            "state.value is not a finite number",
+        ),
+    ],
+)
+def test_a_value_that_no_trace_could_hold_is_refused_when_it_is_built(build, message):
+    with pytest.raises(playcall.PlaycallError, match=message):
+        build()

@@ -165,3 +165,31 @@ async def test_a_step_keeps_its_child_after_an_abort_and_gets_a_new_one_after_a_
         await session.apply("resume:sub", "first")
         await session.apply("resume:sub", "second")
     assert children[0] == children[1] != children[2]
+
+
+@pytest.mark.parametrize("aborted", [False, True])
+async def test_playbooks_that_call_each_other_stop_at_a_depth_that_an_abort_reaches(aborted):
+    books = {
+        "a": book("sub: {call: b, next: end}", id="a"),
+        "b": book("sub: {call: a, next: end}", id="b"),
+    }
+    abort, depths = Abort(), []
+
+    class Level(playcall.Ports):
+        async def play(self, identity, abort=None):
+            self.identity = identity
+            playbook = books[identity.playbook_id]
+            async with playcall.open_session(playbook, self, identity=identity) as session:
+                return await session.handle_boss_input("it", abort=abort)
+
+        async def call_playbook(self, request):
+            depths.append(self.identity.depth)
+            if aborted and self.identity.depth == 64:
+                abort.abort("enough")
+                await trio.sleep_forever()
+            child = self.identity.child(request)
+            return Settled(PlaybookResult.of(child, await Level().play(child)))
+
+    result = await Level().play(playcall.Identity.root("a"), abort)
+    message = "enough" if aborted else "playbooks are nested over 64 deep"
+    assert (result.error.message, max(depths)) == (message, 64)

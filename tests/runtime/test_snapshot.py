@@ -11,6 +11,7 @@ from tests.runtime.kit import (
     TWO,
     book,
     child_result,
+    judge_by_reply,
     question,
     running,
     team,
@@ -113,7 +114,7 @@ async def test_a_suspended_call_is_attached_again_without_being_opened():
         (lambda it: it["sequences"].update(turn="1"), "sequences.turn: must be a whole number"),
         (lambda it: it["sequences"].update(turn=True), "sequences.turn"),
         (lambda it: it["state"].update(value="ready"), "state does not match"),
-        (lambda it: it["pendingBossQuestions"].clear(), "pendingBossQuestions does not match"),
+        (lambda it: it["pendingBossQuestions"].clear(), "was altered"),
         (lambda it: it["machine"]["context"].update(task=float("inf")), "machine.context.task"),
         (lambda it: it["machine"]["context"].update(task="other"), "altered"),
     ],
@@ -181,7 +182,11 @@ async def test_a_snapshot_restores_into_an_edited_playbook():
     snapshot, ports = await parked()
     edited = book(
         """
-        work: {role: coder, prompt: "Now {{ task }} {{ added }} {{ options.new }}", next: more}
+        work:
+          role: coder
+          source_item: renumbered
+          prompt: "Now {{ task }} {{ added }} {{ options.new }}"
+          next: more
         more: {role: coder, prompt: More, next: end}
         """,
         context={"kept": None, "added": "default"},
@@ -211,3 +216,16 @@ async def test_an_edit_that_does_not_fit_is_named(states, top, message):
     edited = book(states, **{"context": {"kept": 1}, "options": {"level": 1}} | top)
     with pytest.raises(SnapshotError, match=message):
         playcall.open_session(edited, team(), snapshot=snapshot)
+
+
+async def test_an_edit_that_drops_the_field_of_a_finished_branch_is_named():
+    states = """
+    both:
+      parallel:
+        left: {role: coder, prompt: Left, outcomes: {done: {verbatim: [found]}}}
+        right: {role: reviewer, prompt: Right}
+      next: end
+    """
+    snapshot, _ = await parked(book(states), team(reviewer=["Which?"], judge=[judge_by_reply]))
+    with pytest.raises(SnapshotError, match="no context field 'found'"):
+        playcall.open_session(book(states.replace("found", "seen")), team(), snapshot=snapshot)

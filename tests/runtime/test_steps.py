@@ -306,3 +306,14 @@ async def test_a_condition_that_cannot_be_evaluated_fails_the_run():
     result = await run(playbook, team(scripts={"work": [0]}))
     assert result.outcome == "failed"
     assert "task > 1" in result.error.message
+
+
+async def test_a_long_chain_of_spent_limits_is_followed_to_its_end():
+    limits = [*(f"s{number}" for number in range(1, 1200)), "end"]
+    states = "\n".join(
+        f"s{number}: {{run: x, max_visits: 1, on_limit: {limit}, next: s{(number + 1) % 1200}}}"
+        for number, limit in enumerate(limits)
+    )
+    ports = team(scripts={f"s{number}": [0] for number in range(1200)})
+    assert (await run(book(states), ports)).success
+    assert len(ports.calls) == 1200
