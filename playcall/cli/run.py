@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from playcall.cli.authoring import FOR_REAL, DryRunFlags
 from playcall.cli.flags import (
     DEFAULT_AGENTS,
     AgentFlags,
@@ -36,6 +37,7 @@ def run(
     cwd: Cwd = Path(),
     max_usd: MaxUsd = None,
     trace: TracePath = None,
+    dry: DryRunFlags = FOR_REAL,
     json: AsJson = False,
 ) -> int:
     """Run a playbook.
@@ -43,6 +45,11 @@ def run(
     Args:
         text: The task. Without it, the task is read from stdin, or asked for on a terminal.
     """
+    if dry != FOR_REAL:
+        from playcall.cli.dry_run import dry_run
+
+        return dry_run(playbook, text, agents, option, cwd, dry, trace=trace, as_json=json)
+
     import trio
 
     from playcall.cli.conduct import Conductor

@@ -1,6 +1,7 @@
 """``sessions``, ``show`` and ``stop``: stored sessions, with no agent called."""
 
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, validators
@@ -48,8 +49,19 @@ def sessions(
             output.note("There are older ones; raise --limit to see them.")
 
 
-def show(session: SessionId, /, *, trace: TracePath = None, json: AsJson = False) -> None:
-    """Explain where a session stands, what it has cost, and how to go on."""
+def show(
+    session: SessionId,
+    /,
+    *,
+    trace: TracePath = None,
+    html: Annotated[Path | None, Parameter(metavar="FILE")] = None,
+    json: AsJson = False,
+) -> None:
+    """Explain where a session stands, what it has cost, and how to go on.
+
+    Args:
+        html: Write a page with the path taken, a timeline, and every prompt and reply.
+    """
     import trio
 
     from playcall.cli.trace_file import TraceFile
@@ -62,6 +74,11 @@ def show(session: SessionId, /, *, trace: TracePath = None, json: AsJson = False
             if trace:
                 with TraceFile(trace, None) as file:
                     await file.catch_up(store, *found.roots)
+            if html:
+                from playcall.pages import write_session_page
+
+                await write_session_page(html, store, found)
+                output.note(f"Wrote {html}")
             return found
 
     found = trio.run(look)

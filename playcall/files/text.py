@@ -30,7 +30,7 @@ def read_text(path: StrPath, *, max_bytes: int = MAX_BYTES) -> str:
     raise too_large(os.fspath(path), max_bytes)
 
 
-def read_lines(path: StrPath) -> Iterator[str]:
+def read_lines(path: StrPath, *, max_line: int = MAX_BYTES) -> Iterator[str]:
     """Yield the lines of a file of any size, each with its line end, as `read_text` reads them.
 
     Raises:
@@ -42,14 +42,14 @@ def read_lines(path: StrPath) -> Iterator[str]:
             Path(path).open("rb") as file,
             io.TextIOWrapper(file, json.detect_encoding(file.peek(4))) as text,
         ):
-            while len(line := text.readline(MAX_BYTES + 1)) <= MAX_BYTES:
+            while len(line := text.readline(max_line + 1)) <= max_line:
                 if not line:
                     return
                 yield line
                 number += 1
     except (OSError, ValueError) as error:
         raise _unreadable(path, error, number) from None
-    message = f"the line is over the limit of {MAX_BYTES:,} characters"
+    message = f"the line is over the limit of {max_line:,} characters"
     raise ValidationError([Fault((), message, None, os.fspath(path), number)])
 
 

@@ -38,7 +38,7 @@ def apply_options(
             faults.append(Fault((), f"--option {key}: there is no such option", hint))
         for owner, name in takers:
             entry = entries[owner]
-            value = _read(detach(given, key), entry.playbook.options[name])
+            value = read_value(detach(given, key), entry.playbook.options[name])
             faults += [
                 attrs.evolve(fault, path=(f"--option {key}",))
                 for fault in _misfits(entry.playbook, {name: value})
@@ -47,7 +47,8 @@ def apply_options(
     return entries
 
 
-def _read(value: Json, default: Json) -> Json:
+def read_value(value: Json, default: Json) -> Json:
+    """Text from a command line is YAML, unless it replaces a default that is text."""
     if not isinstance(value, str) or isinstance(default, str):
         return value
     try:

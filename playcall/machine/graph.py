@@ -8,21 +8,18 @@ from playcall.files import KeyPath
 from playcall.machine.draft import Draft
 from playcall.machine.states import (
     FAILED,
+    KINDS,
     READY,
-    AskState,
     BaseState,
-    CallState,
-    CaptainState,
     Condition,
-    FinalState,
     Next,
     ParallelState,
     PassingState,
-    PlayerState,
-    ScriptState,
     WorkingState,
 )
 
+_SUMMARIES = {"captain": "Captain", "run": "$ {}", "call": "call {}", "parallel": ""}
+_SHAPES = {"run": "[/{}/]", "call": "[[{}]]", "ask": "{{{{{}}}}}", "final": "([{}])"}
 _LABEL_WIDTH = 48
 # Symbols, an underscore at the edge of a word, and `direction TB`, which acts even in quotes.
 _MARKUP = re.compile(r"[^\w ,.?/=-]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) ")
@@ -106,21 +103,20 @@ def mermaid(playbook: Draft) -> str:
     return "flowchart TD\n" + "".join(f"    {line}\n" for line in lines)
 
 
+def kind_of(state: BaseState) -> str:
+    """The key that gives a state its kind, such as ``role`` or ``run``."""
+    return next(key for key, (kind, _) in KINDS.items() if isinstance(state, kind))
+
+
+def summary(state: BaseState) -> str:
+    """What a drawing says under a state's id: who works there, or what."""
+    key = kind_of(state)
+    return _SUMMARIES.get(key, "{}").format(getattr(state, key))
+
+
 def _box(state_id: str, state: BaseState) -> str:
-    match state:
-        case PlayerState(role=detail):
-            shape = "[{}]"
-        case CaptainState():
-            shape, detail = "[{}]", "Captain"
-        case ScriptState():
-            shape, detail = "[/{}/]", f"$ {state.run}"
-        case CallState():
-            shape, detail = "[[{}]]", f"call {state.call}"
-        case AskState(ask=detail):
-            shape = "{{{{{}}}}}"
-        case FinalState(final=detail):
-            shape = "([{}])"
-    return shape.format(f'"{_escape(state_id)}<br>{_escape(detail)}"')
+    shape = _SHAPES.get(kind_of(state), "[{}]")
+    return shape.format(f'"{_escape(state_id)}<br>{_escape(summary(state))}"')
 
 
 def _escape(text: str) -> str:

@@ -1,7 +1,17 @@
 """Test playbooks and hosts without agents."""
 
+from playcall.testing.divergence import Divergence
 from playcall.testing.invariants import check_trace
 from playcall.testing.ports import PortCall, Recorder, ScriptedPorts
+from playcall.testing.replaying import replay
 from playcall.testing.store import MemoryStore
 
-__all__ = ["MemoryStore", "PortCall", "Recorder", "ScriptedPorts", "check_trace"]
+__all__ = [
+    "Divergence",
+    "MemoryStore",
+    "PortCall",
+    "Recorder",
+    "ScriptedPorts",
+    "check_trace",
+    "replay",
+]

@@ -1,0 +1,138 @@
+"""Filling the templates. Whatever a playbook or an agent wrote is escaped on the way in."""
+
+import base64
+import functools
+import hashlib
+import json
+import os
+import tempfile
+from collections import defaultdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from playcall.agents.cost import Spend
+from playcall.host import Explanation
+from playcall.machine.playbook import Playbook
+from playcall.pages.layout import lay_out, rounded
+from playcall.pages.timeline import Timeline
+from playcall.ports.errors import PlaycallError
+from playcall.ports.wire import Json
+from playcall.snapshot.sqlite import SqliteStore
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_DOCTYPE = b"<!doctype html"
+_FIRST_PIECE, _PIECE = 20_000, 500_000
+
+
+def picture(playbook: Playbook) -> str:
+    """Return an SVG document of the playbook."""
+    template = _environment().get_template("picture.svg")
+    return template.render(playbook=playbook, drawing=lay_out(playbook))
+
+
+async def write_session_page(
+    file: str | os.PathLike[str], store: SqliteStore, session: Explanation
+) -> None:
+    """Write one page that needs no network, and that only its owner can read.
+
+    Raises:
+        PlaycallError: The file holds something other than a page, which would be lost.
+        OSError: It cannot be written. An earlier page is then left as it was.
+    """
+    events = [event for root in session.roots for event in await store.trace(root, nested=True)]
+    playbooks = {name: entry.playbook for name, entry in session.plan.entries.items()}
+    _write(Path(file), session, Timeline(events, playbooks, session.calls))
+
+
+def _write(file: Path, session: Explanation, timeline: Timeline) -> None:
+    if file.exists() and not _is_page(file):
+        raise PlaycallError(f"{file} is not a web page; name another file, or remove it")
+    by_agent = defaultdict[tuple[str, str], Spend](Spend)
+    for call in session.calls:
+        who = "judge" if call.kind == "judge" else call.player_id
+        by_agent[who, call.model or ""] += call.spend
+    drawings = {name: lay_out(path.playbook) for name, path in timeline.paths.items()}
+    pieces = (
+        _environment()
+        .get_template("session.html")
+        .generate(session=session, timeline=timeline, drawings=drawings, by_agent=by_agent)
+    )
+    file = file.resolve()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    handle, draft = tempfile.mkstemp(prefix=f".{file.name}.", dir=file.parent)
+    try:
+        with open(handle, "w", encoding="utf-8", errors="replace") as page:
+            page.writelines(pieces)
+        Path(draft).replace(file)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _is_page(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        return _DOCTYPE.startswith(opened.read(len(_DOCTYPE)).lower())
+
+
+def _pieces(value: Json) -> list[str]:
+    """A browser takes seconds to lay out megabytes, so a long text is shown a piece at a time."""
+    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+    starts = range(_FIRST_PIECE, len(text), _PIECE)
+    return [text[:_FIRST_PIECE], *(text[start : start + _PIECE] for start in starts)]
+
+
+def _duration(milliseconds: int) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds:.0f} ms"
+    minutes, seconds = divmod(round(milliseconds / 1000), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {seconds} s" if minutes else f"{milliseconds / 1000:.1f} s"
+
+
+def _cost(spend: Spend) -> str:
+    if spend.unpriced_calls == spend.calls:
+        return "unknown" if spend.calls else ""
+    sign = "over " if spend.unpriced_calls else "≈" if spend.estimated_usd else ""
+    return f"{sign}${spend.usd:,.{4 if 0 < spend.usd < 0.01 else 2}f}"
+
+
+def _tokens(spend: Spend) -> str:
+    if spend.uncounted_calls == spend.calls:
+        return "unknown" if spend.calls else ""
+    return f"{'over ' * bool(spend.uncounted_calls)}{spend.input + spend.output:,}"
+
+
+def _moment(milliseconds: int) -> str:
+    return f"{datetime.fromtimestamp(milliseconds / 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    assets = {
+        name: Markup((_TEMPLATES / name).read_text("utf-8"))
+        for name in ("graph.css", "session.css", "session.js")
+    }
+    # The page's policy lets this script run, and no other.
+    script_hash = base64.b64encode(hashlib.sha256(assets["session.js"].encode()).digest())
+    environment.globals |= {"assets": assets, "script_hash": script_hash.decode()}
+    environment.filters |= {
+        "rounded": rounded,
+        "pieces": _pieces,
+        "duration": _duration,
+        "cost": _cost,
+        "tokens": _tokens,
+        "moment": _moment,
+    }
+    return environment

@@ -1,0 +1,94 @@
+"""A recorded run as a regression test."""
+
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from playcall.machine.playbook import Playbook
+from playcall.ports.errors import PortError
+from playcall.testing.divergence import Divergence
+from playcall.testing.follower import Follower
+from playcall.testing.recording import Recorded, Trace, damaged, read_trace
+
+if TYPE_CHECKING:
+    from playcall.host import Config
+    from playcall.host.config import StrPath
+
+# What following an event raises when its payload is not as a session writes it.
+_MALFORMED = (LookupError, TypeError, AttributeError, msgspec.ValidationError, PortError)
+
+
+def replay(playbook: "StrPath | Playbook", trace: Trace, *, config: "Config | None" = None) -> int:
+    """Run a playbook against a recorded trace, and return the number of steps that match.
+
+    This calls no agent, runs no script, never waits and needs no event loop.
+
+    Args:
+        playbook: A path, an id or a playbook. Those that it calls are found as for a run.
+        trace: The file that ``playcall run --trace`` wrote, or the events themselves.
+        config: Says where playbooks are found by id. Its agents and options are not used.
+
+    Raises:
+        Divergence: An ``AssertionError`` for the first step that differs, with a diff.
+        ValidationError: A file has faults, or the trace holds no run of this playbook.
+    """
+    __tracebackhide__ = True
+    from playcall.host.launch import survey
+
+    plan = survey(playbook, config)
+    playbooks = {name: entry.playbook for name, entry in plan.entries.items()}
+    sessions = _Sessions(plan.playbook.id, playbooks)
+    for line, event in read_trace(trace):
+        try:
+            sessions.take(event)
+        except Divergence as divergence:
+            divergence.playbook_id = divergence.playbook_id or event.playbook_id
+            divergence.step, divergence.line = sessions.steps + 1, line
+            raise divergence.with_traceback(None) from None
+        except _MALFORMED as error:
+            raise damaged(trace, line, f"is a damaged {event.type} event: {error!r}") from error
+    if not any(it.position.at != "ready" for it in sessions.followers.values()):
+        others = ", ".join(sessions.others)
+        hint = f"it is of {others}" if others else "record one with `playcall run --trace FILE`"
+        raise damaged(trace, None, f"holds no run of {plan.playbook.id}", hint)
+    return sessions.steps
+
+
+class _Sessions:
+    """A follower for each run of the root playbook in a trace, and for each of their children."""
+
+    def __init__(self, root: str, playbooks: dict[str, Playbook]) -> None:
+        self.followers: dict[str, Follower] = {}
+        self.others: dict[str, None] = {}
+        self.steps = 0
+        self._root = root
+        self._playbooks = playbooks
+
+    def take(self, event: Recorded) -> None:
+        if event.type == "session.started":
+            self._begin(event)
+        if (follower := self.followers.get(event.session_id)) is None:
+            return
+        payload = event.payload
+        child = self.followers.get(payload.get("childSessionId", ""))
+        if child and payload.get("state", {}).get("status") == "done":
+            try:
+                child.check_ending(payload["status"] == "ok", payload.get("output"))
+            except Divergence as divergence:
+                divergence.playbook_id = child.playbook.id
+                raise
+        before = follower.steps
+        follower.take(event.type, payload)
+        self.steps += follower.steps - before
+
+    def _begin(self, event: Recorded) -> None:
+        name, parent = event.playbook_id, self.followers.get(event.parent_session_id or "")
+        if parent and name not in self._playbooks:
+            divergence = Divergence(parent.position.at, "call", "the call", name, "not found")
+            divergence.playbook_id = parent.playbook.id
+            raise divergence
+        if parent or name == self._root:
+            options = event.payload.get("options", {})
+            self.followers[event.session_id] = Follower(self._playbooks[name], options)
+        else:
+            self.others[name] = None

@@ -1,0 +1,230 @@
+"""A dry run: a walk through a playbook in which outcomes are chosen and replies are made up."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from playcall.actors.verdict import read_verdict
+from playcall.host.launch import ANYONE
+from playcall.host.plan import Plan
+from playcall.machine import events
+from playcall.machine.conditions import names_read
+from playcall.machine.events import Asked, Chose, Event, Failed
+from playcall.machine.states import (
+    DONE,
+    EXIT_STATUS,
+    NEEDS_REPLY,
+    VISITS,
+    AgentState,
+    AskState,
+    CaptainState,
+    Condition,
+    Next,
+    ParallelState,
+    ScriptState,
+)
+from playcall.machine.template import as_text, look_up
+from playcall.ports.errors import WorkflowError
+from playcall.ports.results import (
+    CaptainResult,
+    PlaybookResult,
+    PlayerResult,
+    ScriptRequest,
+    ScriptResult,
+    Settled,
+)
+from playcall.ports.values import ErrorInfo, Identity, RunResult
+from playcall.ports.wire import Json, JsonObject
+from playcall.runtime.control import result_of
+from playcall.testing.desk import Desk, Request
+from playcall.testing.ways import ERROR, Way, distances, ways_of
+
+MAX_VISITS = 1000
+_PATIENCE = 10
+"""How often the best way is taken before another is tried, lest a loop never end."""
+
+
+class Guide(Protocol):
+    """Sees each step of a walk, and picks the way on."""
+
+    def show(self, walk: "Walk", state_id: str, request: Request | str) -> None:
+        """A call, a script, or the text of a question."""
+
+    def choose(self, walk: "Walk", state_id: str, ways: Sequence[Way]) -> Way:
+        """Pick one of ``ways``. The first is the best, and mishaps come last."""
+
+    def moved(self, walk: "Walk", state_id: str, way: Way) -> None:
+        """The step has ended, and ``way.target`` is where the machine now is."""
+
+
+class Stuck(Exception):
+    """The walk can go no further in this playbook, and so in none of its callers."""
+
+    def __init__(self, walk: "Walk", error: ErrorInfo) -> None:
+        super().__init__(f"{walk.playbook.id}.{walk.position.at}: {error.message}")
+        self.error = error
+
+
+class Walk(Desk):
+    """One playbook of a dry run. ``values`` stand in for what steps would put into those fields."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        name: str,
+        guide: Guide,
+        values: Mapping[str, Json],
+        caller: "Walk | None" = None,
+    ) -> None:
+        entry = plan.entries[name]
+        super().__init__(entry.playbook, entry.options)
+        for role, player in entry.roles.items():
+            if player.agent != ANYONE:
+                self.identities[role] = player.binding.prompt_identity
+        self.path: tuple[str, ...] = (*caller.path, name) if caller else (name,)
+        self._plan, self._guide, self._values = plan, guide, values
+        self._made_up: set[str] = caller._made_up if caller else set()
+        self._distances = distances(entry.playbook)
+        self._visits = Counter[str]()
+        self._taken = Counter[tuple[str, Way]]()
+
+    def run(self, text: str) -> RunResult:
+        """Walk to a final state, or raise `Stuck`."""
+        self.move(events.Start(text))
+        while (position := self.position).phase != "done":
+            if position.phase == "failed":
+                assert position.error is not None
+                raise Stuck(self, position.error)
+            ready = [name for name, step in position.steps.items() if step.runnable]
+            if position.phase == "waiting":
+                self._reply(next(name for name, step in position.steps.items() if step.waiting))
+            elif ready and not position.error:
+                self._work(ready[0])
+            else:
+                self._join()
+        return result_of(self.playbook, position)
+
+    def answer(self, request: Request) -> Any:
+        if isinstance(request, ScriptRequest):
+            self._guide.show(self, request.state_id, request)
+            return ScriptResult(0)
+        state_id = request.details["stateId"]
+        self._guide.show(self, state_id, request)
+        if request.kind != "playbook":
+            result = PlayerResult if request.kind == "player" else CaptainResult
+            return result("ok", self._make_up(f"reply of {state_id}"))
+        name = request.details["playbookId"]
+        if name in self.path or name not in self._plan.entries:
+            hint = "; set the field that names it" if name in self._made_up else ""
+            raise WorkflowError(f"the playbook {name!r} cannot be called here{hint}")
+        child = Walk(self._plan, name, self._guide, self._values, self)
+        return Settled(PlaybookResult.of(Identity(name, name), child.run(request.details["text"])))
+
+    def _reply(self, state_id: str) -> None:
+        if isinstance(self.playbook.working[state_id], AskState):
+            self._guide.show(self, state_id, self.position.steps[state_id].question or "")
+        self.move(events.Answer(state_id, self._make_up(f"answer to {state_id}")))
+
+    def _work(self, state_id: str) -> None:
+        self._visits[state_id] += 1
+        if self._visits[state_id] > MAX_VISITS:
+            raise Stuck(self, ErrorInfo("Endless", f"still looping after {MAX_VISITS:,} visits"))
+        state = self.playbook.working[state_id]
+        event = None if isinstance(state, AskState) else self.attempt(state_id)
+        if isinstance(event, Failed):
+            self._take(state_id, Way(ERROR), event)
+            return
+        if isinstance(event, events.Replied):
+            self.move(event)
+        if isinstance(state, AgentState | AskState | ScriptState):
+            endings = {guard: self._ending(state_id, guard) for guard in state.choices}
+        else:
+            assert isinstance(event, Chose)
+            endings = {DONE: event}
+        mishaps: dict[str, Event] = {}
+        if isinstance(state, AgentState):
+            mishaps[NEEDS_REPLY] = Asked(state_id, self._make_up(f"question of {state_id}"))
+        if not isinstance(state, AskState) and ERROR not in endings:
+            error = ErrorInfo.of(WorkflowError("the error that was chosen"))
+            fields = self._script_fields(state, 1) if isinstance(state, ScriptState) else {}
+            mishaps[ERROR] = Failed(state_id, error, fields)
+        routes = {guard: (state.choices[guard].next, it.fields) for guard, it in endings.items()}
+        way = self._choose(state_id, routes, list(mishaps))
+        ending = endings.get(way.outcome) or mishaps[way.outcome]
+        self._take(state_id, way, ending, getattr(ending, "fields", {}))
+
+    def _join(self) -> None:
+        at, steps = self.position.at, self.position.steps.values()
+        group = self.playbook.states[at]
+        assert isinstance(group, ParallelState)
+        if self.position.error:
+            self._take(at, Way(ERROR), events.Joined(at))
+        elif any(step.waiting for step in steps):
+            self.move(events.Joined(at))
+        else:
+            fields = {name: value for step in steps for name, value in (step.staged or {}).items()}
+            way = self._choose(at, {DONE: (group.next, fields)}, [])
+            self._take(at, way, events.Joined(at), fields)
+
+    def _ending(self, state_id: str, guard: str) -> Chose:
+        """The event of an outcome, with its fields filled as an agent or a script might."""
+        step, state = self.position.steps[state_id], self.playbook.working[state_id]
+        if isinstance(state, ScriptState):
+            status = int(guard != next(iter(state.choices)))
+            return Chose(state_id, guard, self._script_fields(state, status))
+        own = ("question", "response") if isinstance(state, CaptainState) else ()
+        asked = [name for name in state.choices[guard].fields if name not in own]
+        verdict = {name: self._make_up(name) for name in asked} | {"guard": guard}
+        event = read_verdict(step, state, verdict, step.reply or "")
+        assert isinstance(event, Chose)
+        fields = {name: self._values.get(name, value) for name, value in event.fields.items()}
+        return replace(event, fields=fields)
+
+    def _script_fields(self, state: ScriptState, status: int) -> JsonObject:
+        fields: JsonObject = {EXIT_STATUS: status}
+        if name := state.capture:
+            fields[name] = as_text(self._values.get(name, self._make_up(name)))
+        return fields
+
+    def _choose(
+        self,
+        state_id: str,
+        routes: Mapping[str, tuple[Next | None, Mapping[str, Json]]],
+        mishaps: list[str],
+    ) -> Way:
+        visits = {**dict.fromkeys(self.playbook.counted, 0), **self.position.visits}
+        ways: list[Way] = []
+        for guard, (route, fields) in routes.items():
+            scope = {**self.position.context, **fields, VISITS: visits}
+            ways += dict.fromkeys(ways_of(guard, route, scope, self._is_unknown))
+        ways.sort(
+            key=lambda way: (
+                self._taken[state_id, way] // _PATIENCE,
+                self._distances.get(way.target or "", math.inf),
+            )
+        )
+        way = self._guide.choose(self, state_id, [*ways, *map(Way, mishaps)])
+        self._taken[state_id, way] += 1
+        return way
+
+    def _take(self, state_id: str, way: Way, event: Event, fields: Mapping[str, Json] = {}) -> None:
+        if way.assumed and way.target:
+            self.position = replace(self.position, context={**self.position.context, **fields})
+            event = events.Jump(way.target)
+        in_branch = state_id != self.position.at
+        self.move(event)
+        target = "failed" if self.position.phase == "failed" else self.position.at
+        self._guide.moved(self, state_id, way._replace(target=None if in_branch else target))
+
+    def _is_unknown(self, condition: Condition, scope: Mapping[str, Json]) -> bool:
+        """Whether a condition reads something that was made up. A function might read anything."""
+        names = names_read(condition) if isinstance(condition, str) else [(it,) for it in scope]
+        read = (look_up(name[: end + 1], scope) for name in names for end in range(len(name)))
+        return any(isinstance(value, str) and value in self._made_up for value in read)
+
+    def _make_up(self, what: str) -> str:
+        self._made_up.add(text := f"<{what}>")
+        return text
