@@ -13,7 +13,11 @@ from playcall.harness import verify_run
 
 AT_ONCE = 4
 
-_AGENT = 'grep -o "case-[0-9]*" | head -1 >>"$EFFECTS"; sleep 120 & sleep 0.05; echo Done.'
+_AGENT = """
+grep -o "case-[0-9]*" | head -1 >>"$EFFECTS"
+sleep 120 >/dev/null 2>&1 &
+sleep 0.05; echo Done.
+"""
 _ACTOR = {"type": "agent", "agent": {"adapter": "command", "command": ["sh", "-c", _AGENT]}}
 _CASES_PER_KILL = 8
 
