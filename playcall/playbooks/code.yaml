@@ -16,9 +16,9 @@ start: noteBase
 states:
   noteBase:
     description: Noting the commit that the work starts from
-    # In a repository with no commit yet, the base is empty.
+    # In a repository with no commit yet, the base is empty. Git's warnings must stay out of it.
     run: &head |
-      git rev-parse --git-dir >/dev/null || exit
+      git rev-parse --git-dir >/dev/null 2>&1 || exec git rev-parse --git-dir
       printf %s "$(git rev-parse --quiet --verify HEAD 2>/dev/null)"
     capture: baseCommit
     idempotent: true

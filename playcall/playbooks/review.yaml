@@ -13,9 +13,9 @@ start: noteLatestCommit
 states:
   noteLatestCommit:
     description: Reviewing from the start
-    # In a repository with no commit yet, this is empty.
+    # In a repository with no commit yet, this is empty. Git's warnings must stay out of it.
     run: &head |
-      git rev-parse --git-dir >/dev/null || exit
+      git rev-parse --git-dir >/dev/null 2>&1 || exec git rev-parse --git-dir
       printf %s "$(git rev-parse --quiet --verify HEAD 2>/dev/null)"
     capture: latestCommit
     idempotent: true

@@ -148,3 +148,12 @@ async def test_outside_a_repository_no_agent_is_called(project, playbook):
         report = await run.start("it")
     assert (report.status, run.calls) == ("failed", [])
     assert "exited with status 128" in report.error.message
+
+
+@pytest.mark.parametrize("playbook", ["code", "review", "decide"])
+async def test_what_git_says_on_stderr_is_no_part_of_a_commit_id(project, monkeypatch, playbook):
+    monkeypatch.setenv("GIT_TRACE", "1")
+    proposal = [step(marked("proposed"))] * (playbook == "decide")
+    work = [step(marked("committed" if proposal else "directCommit"), "a")] * (playbook != "review")
+    report = await project.run(playbook, coder=proposal + work, reviewer=[*proposal, APPROVES])
+    assert report.result.output["approvedCommit"] == project.commit()
