@@ -40,7 +40,7 @@ async def open_process(
         merge_stderr: Send its stderr into the stdout pipe.
         whole_tree: End descendants that left its process group even when the block ends well.
             After a cancellation or an error they are always ended.
-        grace: The seconds between SIGTERM and SIGKILL, and again to wait for the end.
+        grace: The seconds between SIGTERM and SIGKILL.
 
     Raises:
         SpawnError: It could not be started.

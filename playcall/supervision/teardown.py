@@ -12,6 +12,7 @@ import trio
 from playcall.ports.errors import TeardownError
 from playcall.supervision.census import Census, take_census
 
+_PROOF_WAIT = 5.0
 _RECOUNTS = 3
 _FIRST_POLL = 0.001
 _SLOWEST_POLL = 0.1
@@ -28,7 +29,7 @@ def _exists(send: Callable[[int, int], None], target: int) -> bool:
 
 @attrs.define
 class Teardown:
-    """SIGTERM, then SIGKILL after ``grace``, then a wait of at most ``grace`` for the proof.
+    """SIGTERM, then SIGKILL after ``grace``, then a few seconds at most for the proof.
 
     Attributes:
         group: A process group to end.
@@ -54,13 +55,13 @@ class Teardown:
             # Look before signalling: a parent that dies takes the link to its children along.
             if await self._all_gone():
                 return
-            for signum in (signal.SIGTERM, signal.SIGKILL):
-                if await self._end_with(signum):
+            for signum, patience in (signal.SIGTERM, self.grace), (signal.SIGKILL, _PROOF_WAIT):
+                if await self._end_with(signum, patience):
                     return
         raise TeardownError(f"could not confirm the end of {self.name}: {self._diagnosis()}")
 
-    async def _end_with(self, signum: signal.Signals) -> bool:
-        deadline = trio.current_time() + self.grace
+    async def _end_with(self, signum: signal.Signals, patience: float) -> bool:
+        deadline = trio.current_time() + patience
         pauses = _pauses()
         while True:
             self._send(signum)

@@ -3,6 +3,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 from functools import partial
 
 import psutil
@@ -222,6 +223,22 @@ def test_zombies_are_gone_after_an_exit_but_not_after_an_abort(tmp_path):
     status, error = run_host(program, tmp_path).splitlines()
     assert status == "0"
     assert "init is not reaping" in error
+
+
+async def test_a_short_grace_does_not_shorten_the_wait_for_a_slow_reaper(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import os, time\n"
+        "if not os.fork(): os._exit(0)\n"
+        "os.setsid(); open('pids', 'w').write('%d\\n' % os.getpid())\n"
+        "time.sleep(1); os.wait()"
+    )
+    command = f"(env -i {sys.executable} slow.py &); until [ -s pids ]; do :; done"
+    with trio.CancelScope() as scope:
+        async with shell(command, tmp_path, grace=0.05) as process:
+            await process.wait()
+            scope.cancel()
+    with pytest.raises(ProcessLookupError):
+        os.killpg(process.pid, 0)
 
 
 def test_the_manuals_example_leaves_nothing(tmp_path):
