@@ -31,6 +31,7 @@ MIGRATIONS = [
         last_trace INTEGER
     );
     CREATE INDEX roots ON sessions (number) WHERE depth = 0;
+    CREATE INDEX kinds ON sessions (playbook_id) WHERE depth = 0;
     CREATE INDEX families ON sessions (root_id);
     CREATE TABLE entries (
         session_id TEXT NOT NULL,

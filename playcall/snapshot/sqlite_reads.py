@@ -55,7 +55,9 @@ def roots(
 ) -> list[StoredSession]:
     source, newest = _JOINED, "sessions.number"
     if summarised or cwd is not None:
-        source, newest = "summaries CROSS JOIN sessions ON session_id = id", "summaries.number"
+        # The first table leads. One playbook's sessions, such as chats, may be few among many.
+        tables = ("summaries", "sessions") if playbook_id is None else ("sessions", "summaries")
+        source, newest = f"{' CROSS JOIN '.join(tables)} ON session_id = id", "summaries.number"
     given = {"playbook_id": playbook_id, "cwd": None if cwd is None else os.fsencode(cwd)}
     filters = {column: value for column, value in given.items() if value is not None}
     wanted = " AND ".join(["depth = 0", *(f"{column} = ?" for column in filters)])

@@ -48,6 +48,7 @@ INSERT INTO "trace" VALUES(1,'root',NULL,X'7B226E223A20317D0A7B226E223A20327D');
 INSERT INTO "trace" VALUES(2,'kid',NULL,X'7B226E223A20337D');
 INSERT INTO "trace" VALUES(3,'root',1,X'7B226E223A20347D');
 CREATE INDEX roots ON sessions (number) WHERE depth = 0;
+CREATE INDEX kinds ON sessions (playbook_id) WHERE depth = 0;
 CREATE INDEX families ON sessions (root_id);
 CREATE INDEX places ON summaries (cwd)
     ;

@@ -95,7 +95,8 @@ async def test_no_operation_does_more_work_with_more_sessions(tmp_path, monkeypa
             await store.save(checkpoint("s00003", {"x": None, "y": b"2"}, 2))
             await store.sessions(limit=10)
             await store.sessions(limit=10, summarised=True)
-            await store.sessions(cwd="/s00003", playbook_id="fix")
+            await store.sessions(cwd="/s00003")
+            await store.sessions(limit=1, summarised=True, playbook_id="@chat")
             for query in (store.find, store.load, store.records, store.family, store.trace):
                 await query("s00003")
             await store.trace("s00003", nested=True)
