@@ -86,11 +86,19 @@ class AgentFlags(ConfigFlags):
 
     def recasting(self, config: "Config", *, reload: bool) -> dict[str, Any]:
         """The keywords for reopening a session. It keeps each agent that no flag replaces."""
-        if not reload:
-            named = {*self.players.values(), self.captain}
-            players = {name: spec for name, spec in config.players.items() if name in named}
-            config = type(config)(players=players)
-        return {"config": config, "players": self.players, "captain": self.captain}
+        from playcall.host.plan import Player
+
+        if reload:
+            return {"config": config, "players": self.players, "captain": self.captain}
+        known = config.players
+        players = {
+            role: Player(name, known[name]) if name in known else name
+            for role, name in self.players.items()
+        }
+        return {
+            "players": players,
+            "captain": self.captain and known.get(self.captain, self.captain),
+        }
 
 
 DEFAULT_CONFIG = ConfigFlags()

@@ -1,5 +1,6 @@
 """Who plays each role, and who judges."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -25,17 +26,25 @@ class Casting:
     def __init__(
         self,
         config: Config,
-        players: Mapping[str, str | AgentSpec],
+        players: Mapping[str, str | AgentSpec | Player],
         captain: str | AgentSpec | None,
         cwd: Path | None,
         stand_in: AgentSpec | None = None,
+        earlier: Iterable[Entry] = (),
     ) -> None:
-        """Without a ``cwd`` to run in, agents are not checked for being installed."""
+        """Without a ``cwd`` to run in, agents are not checked for being installed.
+
+        ``earlier`` is the cast of a session that goes on.
+        """
+        self._earlier = [(role, it.id) for entry in earlier for role, it in entry.roles.items()]
         self.faults: list[Fault] = []
         self._config = config
         self._cwd = cwd
         self._stand_in = stand_in
-        self._flags = {role: self._named(f"--player {role}", it) for role, it in players.items()}
+        self._flags = {
+            role: it if isinstance(it, Player) else self._named(f"--player {role}", it)
+            for role, it in players.items()
+        }
         self._captain = config.captain
         if captain is not None:
             named = self._named("--captain", captain)
@@ -64,7 +73,9 @@ class Casting:
                 self.faults.append(Fault((), f"the role {role} has no player", fix))
             if player is not None:
                 bound[role] = player
-                self._check_installed(("players", player.id), player.agent)
+                flagged = isinstance(self._flags.get(role), AgentSpec)
+                source = (f"--player {role}",) if flagged else ("players", player.id)
+                self._check_installed(source, player.agent)
         self.faults += _shared_branches(playbook, bound)
         return bound
 
@@ -111,9 +122,17 @@ class Casting:
         agent = self._flags[role]
         if isinstance(agent, str):
             return Player(agent, self._config.players[agent])
-        # The config's player of this name is another agent, which another role may still use.
-        player_id = f"{role}.flag" if role in self._config.players else role
-        return Player(player_id, agent) if agent else None
+        return Player(self._own_id(role), agent) if isinstance(agent, AgentSpec) else agent
+
+    def _own_id(self, role: str) -> str:
+        """An id that no other role has; if possible the role's own, to keep its conversation."""
+        named = [*self._earlier, *((n, getattr(it, "id", it)) for n, it in self._flags.items())]
+        for block in self._config.playbooks.values():
+            named += [(name, getattr(it, "player", it)) for name, it in block.roles.items()]
+        taken = {it for name, it in named if name != role and isinstance(it, str)}
+        own = [player_id for name, player_id in self._earlier if name == role]
+        spare = (f"{role}.{number}" for number in itertools.count(2))
+        return next(it for it in itertools.chain(own, [role], spare) if it not in taken)
 
     def _configured(self, at: KeyPath, written: str | Binding) -> Player | None:
         binding = Binding(player=written) if isinstance(written, str) else written

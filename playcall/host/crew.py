@@ -35,6 +35,7 @@ class Purpose:
     identity: Identity | None = None
     state_id: str | None = None
     role: str | None = None
+    call_id: str | None = None
 
 
 class Crew:
@@ -46,7 +47,7 @@ class Crew:
         self.ledger = Ledger(records)
         self.meter = Meter(plan, records, settings.max_usd)
         self.brake = Brake()
-        self.on_spend: Callable[[], None] = lambda: None
+        self.on_spend: Callable[[], None] | None = None
         self._agents: dict[tuple[str, str | None, str | None], Agent] = {}
         self._captain_lane = Lane()
 
@@ -94,6 +95,7 @@ class Crew:
                 identity=purpose.identity,
                 state_id=purpose.state_id,
                 role=purpose.role,
+                call_id=purpose.call_id,
             )
             reply = await self._make(call, self.agent(player), tools, resume)
             if not reply.rate_limited:
@@ -141,7 +143,8 @@ class Crew:
 
     async def _finish(self, call: AgentCall, reply: Reply) -> None:
         spend = self.meter.note(call, reply.usage, reply.status)
-        self.on_spend()
+        if self.on_spend:
+            self.on_spend()
         with trio.move_on_after(_FAREWELL_GRACE, shield=True):
             await self.observer.call_finished(call, reply, spend)
             if reply.status == "ok" and spend.unpriced_calls and self.meter.cap is not None:

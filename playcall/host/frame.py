@@ -43,7 +43,8 @@ class Frame:
         self._restored_finished = False
         self._path = (*callers, identity.playbook_id)
         self._exit = contextlib.AsyncExitStack()
-        self._last: tuple[RunResult, View] | None = None
+        self._result: RunResult | None = None
+        self._last_view: View | None = None
 
     @classmethod
     async def open(cls, crew: Crew, identity: Identity, callers: tuple[str, ...] = ()) -> Self:
@@ -51,13 +52,14 @@ class Frame:
         frame = cls(crew, identity, callers)
         entry = frame.entry
         wiring = Wiring(crew, entry, identity, frame._call)
+        frame._exit.callback(wiring.disconnect)
         opening = open_session(
             entry.playbook,
             wiring,
             cwd=crew.plan.cwd,
             options=dict(entry.options),
             identity=identity,
-            role_bindings={role: player.binding for role, player in entry.roles.items()},
+            role_bindings=entry.bindings,
             player_sessions=RoleTokens(crew.ledger, entry.roles),
             store=crew.records if crew.records.store else None,
             run_script=wiring.run_script,
@@ -73,15 +75,17 @@ class Frame:
 
     @property
     def result(self) -> RunResult:
-        return self._last[0] if self._last else self.session.result
+        if self._result is None:
+            self._result = self.session.result
+        return self._result
 
     @property
     def view(self) -> View:
-        return self._last[1] if self._last else self.session.describe()
+        return self._last_view or self.session.describe()
 
     @property
     def closed(self) -> bool:
-        return self._last is not None
+        return self._last_view is not None
 
     @property
     def suspended(self) -> bool:
@@ -135,7 +139,7 @@ class Frame:
 
     async def tell(self, text: str, question_id: str | None = None) -> RunResult:
         with self._keeping_failures():
-            return await self.session.handle_boss_input(
+            return await self._moving().handle_boss_input(
                 text, abort=self._crew.brake, question_id=question_id
             )
         return self.result
@@ -143,7 +147,7 @@ class Frame:
     async def apply(self, action_id: str) -> Receipt:
         brake = self._crew.brake
         try:
-            return await self.session.apply(action_id, str(uuid.uuid4()), abort=brake)
+            return await self._moving().apply(action_id, str(uuid.uuid4()), abort=brake)
         except BaseException as failure:
             if failure is not brake.reason:
                 raise
@@ -162,7 +166,7 @@ class Frame:
             # A trace ends with one disposal, which an earlier process may have written.
             park = await self._crew.records.was_disposed(self.identity.session_id)
         child, live = self.child, self.stack()
-        self._last = self.result, self.view
+        self._result, self._last_view = self.result, self.view
         async with self._exit:
             try:
                 if child:
@@ -210,7 +214,15 @@ class Frame:
         pending = self.result.pending_call
         assert pending is not None
         with self._keeping_failures():
-            await self.session.resume_playbook_call(pending.call_id, result, abort=self._crew.brake)
+            await self._moving().resume_playbook_call(
+                pending.call_id, result, abort=self._crew.brake
+            )
+
+    def _moving(self) -> Session:
+        """The session, for a call that outdates `result`."""
+        if not self.closed:
+            self._result = None
+        return self.session
 
     def _child_id(self) -> str | None:
         if pending := self.result.pending_call:

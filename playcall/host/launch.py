@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -13,11 +14,13 @@ from playcall.host.casting import Casting, default_captain
 from playcall.host.config import Config, PlaybookBlock, StrPath
 from playcall.host.library import Source
 from playcall.host.options import apply_options, block_options
-from playcall.host.plan import MAX_DEPTH, Entry, Plan
+from playcall.host.plan import MAX_DEPTH, Entry, Plan, Player
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import CallState
 from playcall.machine.template import parse
 from playcall.ports.wire import Json
+
+ANYONE = AgentSpec("scripted", replies=("",))
 
 
 def prepare(
@@ -79,11 +82,16 @@ def prepare(
     )
 
 
+def survey(playbook: StrPath | Playbook, config: Config | None = None, **settings: Any) -> Plan:
+    """`prepare` a playbook that is only to be looked at. A role with no player gets ``ANYONE``."""
+    return prepare(playbook, config, check_agents=False, stand_in=ANYONE, **settings)
+
+
 def recast(
     plan: Plan,
     config: Config | None = None,
     *,
-    players: Mapping[str, str | AgentSpec] | None = None,
+    players: Mapping[str, str | AgentSpec | Player] | None = None,
     captain: str | AgentSpec | None = None,
     check_agents: bool = True,
 ) -> Plan:
@@ -92,7 +100,8 @@ def recast(
     This is for a stored session that cannot go on with the agents that it started with.
     """
     config = config or Config()
-    casting = Casting(config, players or {}, captain, plan.cwd if check_agents else None)
+    folder = plan.cwd if check_agents else None
+    casting = Casting(config, players or {}, captain, folder, earlier=plan.entries.values())
     casting.faults += _missing_folder(plan.cwd) if check_agents else ()
     entries = {}
     for name, entry in plan.entries.items():

@@ -54,7 +54,9 @@ def find_playbook(name: StrPath | Playbook, config: Config | None = None) -> Sou
     path = Path(name)
     if path.suffix in _SUFFIXES or os.sep in os.fspath(name) or os.path.lexists(path):
         return _read(path)
-    hint = did_you_mean(str(name), [*playbook_ids(config), *map(str, Path().glob("*.y*ml"))])
+    files = [str(it) for it in Path().glob("*.y*ml")]
+    same = [it for it in files if Path(it).stem == name]
+    hint = did_you_mean(same[0] if same else str(name), [*playbook_ids(config), *files])
     raise ValidationError([Fault((), f"{str(name)!r} is no file and no playbook's id", hint)])
 
 

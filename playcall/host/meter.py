@@ -83,6 +83,8 @@ class Meter:
             kind=call.kind,
             player_id=call.player_id,
             playbook_id=call.identity.playbook_id if call.identity else None,
+            session_id=call.identity.session_id if call.identity else None,
+            call_id=call.call_id,
             state_id=call.state_id,
             model=usage.model,
             status=status,
@@ -95,7 +97,7 @@ class Meter:
 def unpriceable(agent: AgentSpec, rates: Rates) -> str | None:
     """Say why the cost of this agent's calls is sure to be unknown, if it is."""
     if agent.adapter == "command" and not _is_free(agent, rates):
-        return "a `command` agent reports no cost"
+        return "a `command` agent reports no cost or tokens, so only a price of 0 will do"
     if agent.adapter in ("codex", "openai") and agent.model and not rate_for(agent.model, rates):
         return f"the model {agent.model} has no known price"
     return None

@@ -28,6 +28,8 @@ class AgentCall:
     """The playbook session that calls. A ``chat`` call has none."""
     state_id: str | None = None
     role: str | None = None
+    call_id: str | None = None
+    """Its id in the trace of ``identity``. Tries after a rate limit share one."""
 
 
 class Observer:

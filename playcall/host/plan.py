@@ -1,5 +1,6 @@
 """Everything that a session needs to run, resolved and checked."""
 
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,10 +23,6 @@ class Player:
     id: str
     agent: AgentSpec
 
-    @property
-    def binding(self) -> RoleBinding:
-        return RoleBinding(self.id, self.agent.model or self.agent.adapter)
-
 
 @attrs.frozen(kw_only=True)
 class Entry:
@@ -37,6 +34,13 @@ class Entry:
     options: Mapping[str, Json] = attrs.Factory(dict)
     reference: str | None = None
     """The ``module:name`` that it was imported from."""
+
+    @functools.cached_property
+    def bindings(self) -> Mapping[str, RoleBinding]:
+        return {
+            role: RoleBinding(player.id, player.agent.model or player.agent.adapter)
+            for role, player in self.roles.items()
+        }
 
 
 @attrs.frozen(kw_only=True)

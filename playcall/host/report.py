@@ -48,6 +48,9 @@ class CallRecord:
     kind: str
     player_id: str
     playbook_id: str | None = None
+    session_id: str | None = None
+    call_id: str | None = None
+    """With ``session_id``, this finds the call in the trace."""
     state_id: str | None = None
     model: str | None = None
     status: CallEnding

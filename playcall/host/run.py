@@ -50,7 +50,8 @@ class Run:
         self._roots = sum(1 for _ in crew.records.under("root", str))
         self._busy = False
         self._aborted = False
-        crew.on_spend = lambda: self._summarise("running")
+        if crew.records.store is not None:
+            crew.on_spend = lambda: self._summarise("running")
 
     @property
     def session_id(self) -> str:

@@ -1,7 +1,7 @@
 """The ports of one playbook, wired to real agents."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from playcall.host.crew import Crew, Purpose
 from playcall.host.plan import Entry
@@ -18,27 +18,29 @@ from playcall.ports.results import (
 from playcall.ports.values import Identity, PlaybookRequest
 from playcall.ports.wire import JsonObject
 
+_Caller: TypeAlias = Callable[[PlaybookRequest], Awaitable[Settled | Suspended]]
+
 _CALL_STARTS = ("player.call.started", "judge.call.started", "captain.call.started")
 
 
 class Wiring(Ports):
     def __init__(
-        self,
-        crew: Crew,
-        entry: Entry,
-        identity: Identity,
-        call_playbook: Callable[[PlaybookRequest], Awaitable[Settled | Suspended]],
+        self, crew: Crew, entry: Entry, identity: Identity, call_playbook: _Caller
     ) -> None:
         self._crew = crew
         self._entry = entry
         self._identity = identity
-        self._call_playbook = call_playbook
+        self._call_playbook: _Caller | None = call_playbook
         # A port is not told which state calls it, but the trace has just said so.
-        self._states: dict[str | None, str | None] = {}
+        self._purposes: dict[tuple[str, str | None], Purpose] = {}
         self._scripts: dict[str, object] = {}
 
+    def disconnect(self) -> None:
+        """Let go of the frame, so that a closed run is freed without the garbage collector."""
+        self._call_playbook = None
+
     async def call_player(self, role: str, prompt: str, *, resume: str | None) -> PlayerResult:
-        purpose = Purpose("player", self._identity, self._states.get(role), role)
+        purpose = self._purposes["player", role]
         player = self._entry.roles[role]
         reply = await self._crew.ask(player, purpose, prompt, tools=True, resume=resume)
         error = reply.error and f"{player.id}: {reply.error}"
@@ -52,18 +54,19 @@ class Wiring(Ports):
         resume: str | None,
         allowed_tools: Sequence[str] | None = None,
     ) -> CaptainResult:
-        purpose = Purpose("captain", self._identity, self._states.get(None))
+        purpose = self._purposes["captain", None]
         reply = await self._crew.ask_captain(purpose, prompt, tools=allowed_tools is None)
         return CaptainResult(reply.status, reply.text, reply.error and f"captain: {reply.error}")
 
     async def call_judge(self, prompt: str) -> str:
-        purpose = Purpose("judge", self._identity, self._states.get(None))
+        purpose = self._purposes["judge", None]
         reply = await self._crew.ask_captain(purpose, prompt)
         if reply.status != "ok" or not reply.text or reply.text.isspace():
             raise PortError(f"the judge failed: {reply.error or 'it gave an empty reply'}")
         return reply.text
 
     async def call_playbook(self, request: PlaybookRequest) -> Settled | Suspended:
+        assert self._call_playbook is not None
         return await self._call_playbook(request)
 
     async def run_script(self, request: ScriptRequest) -> ScriptResult:
@@ -86,7 +89,10 @@ class Wiring(Ports):
         if topic == TRACE_TOPIC:
             kind, details = payload["type"], payload["payload"]
             if kind in _CALL_STARTS:
-                self._states[details.get("roleId")] = details.get("stateId")
+                caller, role = kind.partition(".")[0], details.get("roleId")
+                self._purposes[caller, role] = Purpose(
+                    caller, self._identity, details.get("stateId"), role, payload["callId"]
+                )
             elif kind == "fsm.transition":
                 self._release_scripts(details["event"])
         await self._crew.observer.telemetry(topic, payload)

@@ -4,6 +4,7 @@ import pytest
 
 from playcall.files import ValidationError
 from playcall.host import default_config_path, load_config, parse_config, prepare
+from playcall.host.launch import recast
 from tests.host.support import ONE_STEP, calling, write
 
 SCRIPTED = {"adapter": "scripted", "replies": ["ok"]}
@@ -199,3 +200,31 @@ def test_a_call_that_cannot_work_is_a_fault_with_its_line(tmp_path):
     assert "did you mean 'inner'?" in message
     path = write(tmp_path, outer=calling("inner"), inner=calling("outer"))
     assert "calls in a circle: outer -> inner -> outer" in faults(prepare, path, config)
+
+
+def player_ids(plan):
+    return [player.id for player in plan.entries["review"].roles.values()]
+
+
+def test_a_role_given_to_another_agent_shares_no_conversation():
+    config = parse_config(
+        {"players": {"coder": "claude"}, "playbooks": {"review": {"roles": {"reviewer": "coder"}}}}
+    )
+    change = {"players": {"coder": "codex"}, "check_agents": False}
+    shared = prepare("review", config, check_agents=False)
+    assert player_ids(shared) == ["coder", "coder"]
+    assert player_ids(prepare("review", config, **change)) == ["coder.2", "coder"]
+    assert player_ids(recast(shared, **change)) == ["coder.2", "coder"]
+
+
+def test_a_role_that_changes_its_model_keeps_its_conversation():
+    config = parse_config(
+        {
+            "players": {"dev.coder": "claude", "reviewer": "codex"},
+            "playbooks": {"review": {"roles": {"coder": "dev.coder"}}},
+        }
+    )
+    plan = prepare("review", config, check_agents=False)
+    for kept in (None, config):
+        later = recast(plan, kept, players={"coder": "claude:haiku"}, check_agents=False)
+        assert player_ids(later) == ["dev.coder", "reviewer"]

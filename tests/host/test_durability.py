@@ -22,7 +22,7 @@ from playcall.host import (
 from playcall.machine.states import Route
 from playcall.ports.ports import Checkpoint
 from playcall.ports.values import Identity
-from playcall.snapshot.sqlite import SessionLocked
+from playcall.snapshot.sqlite import SessionLocked, UnknownSession
 from tests.host.support import (
     ONE_STEP,
     Actor,
@@ -217,3 +217,13 @@ async def test_a_session_stored_in_format_1_goes_on(store):
         assert (run.report.spend.charged_usd, run.crew.meter.cap) == (0.25, 5)
         assert (await run.reply("That one")).result.output == {"task": "it"}
     assert team["coder"].tokens == ["t2", "t1"]
+
+
+async def test_a_chosen_id_is_not_reopened_by_its_start(tmp_path, store):
+    team = Team(coder=Actor())
+    plan = team.plan(write(tmp_path, job=ONE_STEP), tmp_path)
+    async with open_run(plan, team.settings(), store=store, session_id="job-10") as run:
+        await run.start("task")
+    with pytest.raises(UnknownSession, match="did you mean 'job-10'"):
+        async with reopen_run(store, "job-1", check_agents=False):
+            pass

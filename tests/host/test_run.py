@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import pytest
 import trio
 
@@ -227,3 +230,17 @@ async def test_calls_nest_64_deep_and_no_deeper(tmp_path, store):
     async with reopen_run(store, run.session_id, team.settings(), check_agents=False) as run:
         assert (await run.resume()).status == "waiting"
         assert (await run.reply("That one")).status == "succeeded"
+
+
+async def test_a_closed_run_is_freed_without_the_garbage_collector(tmp_path):
+    config = parse_config({"players": {"coder": {"adapter": "scripted", "replies": [DONE]}}})
+    plan = prepare(write(tmp_path, outer=calling("inner"), inner=ONE_STEP), config)
+    gc.disable()
+    try:
+        async with open_run(plan) as run:
+            assert (await run.start("task")).status == "succeeded"
+        crew = weakref.ref(run.crew)
+        del run
+        assert crew() is None
+    finally:
+        gc.enable()

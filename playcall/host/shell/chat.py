@@ -10,7 +10,7 @@ from playcall.agents.spec import AgentSpec
 from playcall.host.config import Config, StrPath
 from playcall.host.errors import Refused
 from playcall.host.opening import open_run, reopen_run
-from playcall.host.plan import Plan
+from playcall.host.plan import Plan, Player
 from playcall.host.report import Listing, Report
 from playcall.host.run import Run
 from playcall.host.sessions import CHAT, list_sessions
@@ -153,7 +153,7 @@ async def reopen_chat(
     settings: Settings | None = None,
     *,
     config: Config | None = None,
-    players: Mapping[str, str | AgentSpec] | None = None,
+    players: Mapping[str, str | AgentSpec | Player] | None = None,
     captain: str | AgentSpec | None = None,
 ) -> AsyncIterator[Chat]:
     """Take over a stored chat, as `reopen_run` does a run."""
