@@ -9,8 +9,9 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
-from cyclopts import CycloptsError, UnknownCommandError, UnknownOptionError
+from cyclopts import CycloptsError, UnknownCommandError, UnknownOptionError, UnusedCliTokensError
 
 from playcall.cli import output
 from playcall.cli.app import build_app, unknown_command
@@ -65,13 +66,26 @@ def _explain(error: Exception, *, as_json: bool) -> None:
         fault = unknown_command(unknown[0]) if unknown else str(error)
         if isinstance(error, UnknownOptionError) and " " in error.token.value:
             fault = "Put -- before text that begins with a hyphen."
+        elif isinstance(error, UnusedCliTokensError):
+            extra = " ".join(error.unused_tokens or ())
+            fault = f"Too many arguments: {extra}. Put quotes around text of several words."
         help_command = " ".join(["playcall", *(error.command_chain or ()), "--help"])
         name, message = "UsageError", f"{fault} See `{help_command}`."
+    elif isinstance(error, FileNotFoundError) and _is_nowhere():
+        message = "the current directory has been deleted; `cd` to another"
     elif isinstance(error, OSError) and error.strerror:
         message = ": ".join(filter(None, [error.filename and str(error.filename), error.strerror]))
     else:
         message = str(error)
     output.complain(name, message, as_json=as_json, **_faults(error))
+
+
+def _is_nowhere() -> bool:
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        return True
+    return False
 
 
 def _faults(error: Exception) -> dict[str, object]:

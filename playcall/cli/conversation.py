@@ -17,8 +17,12 @@ class Conversation:
         self._chat = chat
         self._progress = progress
         self._signals = signals
+        self._commands = _OWN_COMMANDS | chat.commands
 
     async def once(self, text: str, *, as_json: bool) -> int:
+        if text.strip() == "/help" and not as_json:
+            self._help()
+            return output.OK
         turn = await self._take(text)
         with self._signals.parting():
             if as_json:
@@ -32,16 +36,14 @@ class Conversation:
     async def interact(self, history: Path) -> int:
         from playcall.cli.editor import Editor
 
-        signals, commands = self._signals, _OWN_COMMANDS | self._chat.commands
-        editor = Editor(history, commands)
+        signals, editor = self._signals, Editor(history, self._commands)
         self._welcome()
         while signals.received is None and (text := await editor.read(signals.abort)) is not None:
             word = text.strip()
             if word in ("/quit", "/exit"):
                 break
             if word == "/help":
-                rows = [(f"/{name}", about) for name, about in commands.items()]
-                output.print_table(("COMMAND", "DOES"), rows)
+                self._help()
             elif word:
                 await self._take_and_present(text)
             signals.forgive_interrupt()
@@ -66,9 +68,16 @@ class Conversation:
             output.say()
 
     def _present(self, turn: ChatTurn) -> None:
+        # The Captain's words may leave out the cause, and the fix that comes with it.
+        if (reason := turn.settlement and turn.settlement.reason) and reason not in turn.reply:
+            output.note(f"✗ {reason}")
         output.say(turn.reply)
         if turn.action != "respond":
             self._show_questions()
+
+    def _help(self) -> None:
+        rows = [(f"/{name}", about) for name, about in self._commands.items()]
+        output.print_table(("COMMAND", "DOES"), rows)
 
     def _show_questions(self) -> None:
         for question in self._chat.run.report.pending_questions:

@@ -26,6 +26,7 @@ OUTPUT_LINES = 12
 # The statuses that say again what the calls and transitions have shown.
 _ALREADY_SHOWN = re.compile(r"[→⤷] |Executed script |Failed: |[A-Z_]+$")
 _MARKS = {"command": "$", "file_change": "±", "tool_call": "·"}
+_VERBATIM = ("command", "approval")
 
 
 class Progress(Observer):
@@ -76,7 +77,7 @@ class Progress(Observer):
             self._step_began(call.state_id, _who(call))
 
     async def item(self, call: AgentCall, item: Item) -> None:
-        title = one_line(item.title)
+        title = one_line(item.title if item.kind in _VERBATIM else self._relative(item.title))
         if activity := self.screen.activities.get(call.number):
             activity.follow(item.id, title if item.lifecycle == "started" else None)
         if item.lifecycle == "started":
@@ -163,6 +164,10 @@ class Progress(Observer):
         """Add a line to a step, naming the step unless it is the only one under way."""
         label = "" if state_id is None or state_id == self._alone else f"{self._name(state_id)} "
         self.screen.line("  ", (label, "dim cyan"), *parts)
+
+    def _relative(self, title: str) -> str:
+        """Agents name files by their whole path, whose end a narrow line would cut off."""
+        return title.replace(f" {self.plan.cwd}/", " ") if self.plan else title
 
     def _name(self, state_id: str, *, in_full: bool = False) -> str:
         return one_line(f"{self._playbook_id}.{state_id}" if self._nested or in_full else state_id)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from playcall.cli import output
 from playcall.cli.output import command_line
 from playcall.host import Plan, RateLimited, Report, SpendCapReached
-from playcall.machine.states import AskState
+from playcall.machine.states import AskState, ScriptState
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import Json
 
@@ -70,11 +70,17 @@ def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Itera
     elif report.error and report.error.name == SpendCapReached.__name__:
         yield "Continue under a higher cap, such as:"
         flags = ("--max-usd", max(1, round(2 * report.spend.usd)), *flags)
-    elif report.status == "failed" and plan.players and not _limited(report):
+    elif report.status == "failed" and _an_agent_may_have_failed(report, plan):
         yield "Try that step again (add --reload if you have changed the config):"
     else:
         yield "Continue with:"
     yield f"  {command_line('resume', report.session_id, *flags)}"
+
+
+def _an_agent_may_have_failed(report: Report, plan: Plan) -> bool:
+    leaf = report.stack[-1]
+    state = plan.entries[leaf.playbook_id].playbook.states.get(leaf.state_id or "")
+    return bool(plan.players) and not isinstance(state, ScriptState) and not _limited(report)
 
 
 def _limited(report: Report) -> bool:

@@ -28,5 +28,6 @@ async def _end_owner(store: SqliteStore, session_id: str) -> None:
         owner = psutil.Process(pid)
         if "playcall" in (word.rpartition("/")[2] for word in owner.cmdline()[:3]):
             owner.send_signal(signal.SIGTERM)
+            owner.resume()  # After Ctrl-Z it would not see the signal.
             while store.owner(session_id) == pid:  # noqa: ASYNC110 (a lock has no event to wait on)
                 await trio.sleep(0.05)

@@ -1,6 +1,8 @@
 """The installed command, in a home of its own and with no agent on its search path."""
 
 import json
+import shlex
+import signal
 import subprocess
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import attrs
 import pytest
 
 from tests.support.fake_model import FakeModel
-from tests.support.real_agents import PLAYCALL, clean_env
+from tests.support.real_agents import PLAYCALL, agent_block, clean_env
 from tests.support.terminal import Terminal
 
 
@@ -82,6 +84,12 @@ class Cli:
         path.write_text(f"#!/bin/sh\n{script}\n")
         path.chmod(0o755)
 
+    def install_real(self, adapter, fake):
+        """Put a real agent on the search path, talking to the fake model."""
+        block = agent_block(adapter, fake, self.work.parent / adapter)
+        settings = [f"{name}={value}" for name, value in block["env"].items()]
+        self.install(adapter, f'exec env {shlex.join(settings + block["command"])} "$@"')
+
     def lines(self, name):
         path = self.work / name
         return path.read_text().splitlines() if path.exists() else []
@@ -92,6 +100,13 @@ class Cli:
     def only_session(self):
         [session] = self("sessions", "--json").json["sessions"]
         return session
+
+
+@pytest.fixture(autouse=True, scope="package")
+def _hang_ups_reach_children():
+    """Under nohup a child would inherit the ignored signal. It does not inherit a handler."""
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda number, frame: None)
 
 
 @pytest.fixture

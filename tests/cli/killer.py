@@ -1,4 +1,4 @@
-"""``python killer.py N before|after ARGS``: playcall, killed at its Nth durable write."""
+"""``python killer.py N ARGS``: playcall, killed as it is about to make its Nth durable write."""
 
 import itertools
 import os
@@ -9,15 +9,13 @@ from playcall.cli import main
 from playcall.snapshot import sqlite_worker
 
 if __name__ == "__main__":
-    fatal, when, *arguments = sys.argv[1:]
+    fatal, *arguments = sys.argv[1:]
     commit, numbers = sqlite_worker.commit, itertools.count(1)
 
     def dying_commit(db, changes):
-        number = next(numbers)
-        if (number, when) != (int(fatal), "before"):
-            commit(db, changes)
-        if number == int(fatal):
+        if next(numbers) == int(fatal):
             os.kill(os.getpid(), signal.SIGKILL)
+        commit(db, changes)
 
     sqlite_worker.commit = dying_commit
     sys.exit(main(arguments))

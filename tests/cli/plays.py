@@ -2,6 +2,9 @@
 
 import json
 
+from tests.support.fake_model import Text
+from tests.support.real_agents import shell_call, write_call
+
 
 def marked(text, guard="done", **fields):
     """A player's reply that names its own outcome."""
@@ -31,3 +34,9 @@ def suggested(text):
 
 def payloads(events, kind):
     return [event["payload"] for event in events if event["type"] == kind]
+
+
+def commits(adapter, path, text, reply):
+    """What a model says to have a real agent write a file, commit it and reply."""
+    command = f"git add -A && git commit -m 'Write {path.name}'"
+    return [write_call(adapter, path, text), shell_call(adapter, command), Text(reply)]

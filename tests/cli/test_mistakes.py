@@ -11,7 +11,7 @@ MISTAKES = {
     "rnu": 'Did you mean "run"?',
     "run": "PLAYBOOK",
     "run work.yaml go --jsno": "--json",
-    "run work.yaml two words": "words",
+    "run work.yaml two words": "words. Put quotes around",
     "run work.yaml go --max-usd lots": "lots",
     "run work.yaml go --max-usd nan": "number of dollars",
     "run work.yaml go --max-usd 1": "cannot be enforced",
@@ -27,6 +27,7 @@ MISTAKES = {
     "run work.yaml '- an item'": "Put -- before",
     "run wrok.yaml go": "wrok.yaml: cannot be read",
     "run cdoe go": "did you mean 'code'?",
+    "run work go": "did you mean 'work.yaml'?",
     "resume 123": "no session",
     "reply '' yes": "blank",
     "sessions --limit 0": "--limit",
@@ -75,3 +76,9 @@ def test_help_loads_no_runtime(cli):
     loaded = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
     assert "cyclopts" in loaded
     assert not loaded & {"trio", "jinja2", "prompt_toolkit", "playcall.host", "playcall.harness"}
+
+
+def test_a_deleted_directory_is_named(cli):
+    done = cli.shell("mkdir gone && cd gone && rm -r ../gone && playcall run code go")
+    assert done.code == 1
+    assert "the current directory has been deleted" in done.err

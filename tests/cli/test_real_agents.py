@@ -3,18 +3,17 @@
 import contextlib
 import json
 import re
-import shlex
 import shutil
 from pathlib import Path
 
 import pytest
 
 from playcall.testing import check_trace
-from tests.cli.plays import marked, one_player, payloads, suggested
+from tests.cli.plays import commits, marked, one_player, payloads, suggested
 from tests.support.docs import ROOT
 from tests.support.fake_model import FakeModel, Text, ToolCall
 from tests.support.processes import running_in
-from tests.support.real_agents import agent_block, git, repository, shell_call, write_call
+from tests.support.real_agents import agent_block, git, repository, shell_call
 
 both_ways = pytest.mark.parametrize(
     ("coder", "reviewer"), [("claude", "codex"), ("codex", "claude")]
@@ -36,11 +35,6 @@ def models(cli, tmp_path):
             return fakes.values()
 
         yield cast
-
-
-def commits(adapter, path, text, reply):
-    command = f"git add -A && git commit -m 'Write {path.name}'"
-    return [write_call(adapter, path, text), shell_call(adapter, command), Text(reply)]
 
 
 def last_request(fake):
@@ -67,6 +61,7 @@ def test_the_example_fixes_a_repository(cli, models, coder, reviewer):
     assert git(cli.work, "log", "--format=%s") == "Write NOTES.md\nWrite add.py\nStart"
     assert git(cli.work, "status", "--short") == ""
     assert "$ git add -A && git commit" in result.err
+    assert re.search(r"± \w+ add.py\n", result.err)
     for earlier in ("First go.", "1 passed", "Review findings: Write NOTES.md"):
         assert earlier in last_request(coding)
     assert "It lacks notes." in last_request(reviewing)
@@ -78,11 +73,9 @@ def test_the_example_fixes_a_repository(cli, models, coder, reviewer):
     assert not running_in(cli.work)
 
 
-def test_the_command_that_the_demo_prints_does_the_same_with_real_agents(cli, fake, tmp_path):
+def test_the_command_that_the_demo_prints_does_the_same_with_real_agents(cli, fake):
     for adapter in ("claude", "codex"):
-        block = agent_block(adapter, fake, tmp_path / adapter)
-        settings = [f"{name}={value}" for name, value in block["env"].items()]
-        cli.install(adapter, f'exec env {shlex.join(settings + block["command"])} "$@"')
+        cli.install_real(adapter, fake)
     command = cli("demo").out.partition("your own agents:\n")[2]
     code = Path(re.search(r"--cwd (\S+)", command)[1], "stats.py")
     fake.script.append(ToolCall("Read", {"file_path": str(code)}))
@@ -106,6 +99,8 @@ def test_code_commits_and_goes_through_the_nested_review(cli, models):
     assert (done.code, done.json["spend"]["calls"]) == (0, 4)
     assert done.json["output"]["lastCodeCommit"] == git(cli.work, "rev-parse", "HEAD~")
     assert done.json["output"]["approvedCommit"] == git(cli.work, "rev-parse", "HEAD")
+    assert (done.json["spend"]["input"] > 0, done.json["spend"]["uncountedCalls"]) == (True, 0)
+    assert "if there is no commit at all" in last_request(reviewing)
     assert "Did a." in json.dumps(coding.model_requests[-1].body["messages"][:-5])
     check_trace(cli.trace("../trace.jsonl"))
 
@@ -121,6 +116,7 @@ def test_decide_commits_one_of_two_proposals(cli, models):
     assert (done.code, done.json["spend"]["calls"]) == (0, 4)
     assert done.json["output"]["approvedCommit"] == git(cli.work, "rev-parse", "HEAD")
     assert git(cli.work, "show", "HEAD:tabs.md") == "Tabs."
+    assert "Propose a design for the topic" in last_request(reviewing)
     assert "Use spaces." not in last_request(coding)
 
 

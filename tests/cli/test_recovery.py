@@ -34,14 +34,13 @@ def write_playbooks(cli):
     return cli.playbook("parent", states)
 
 
-@pytest.mark.parametrize("when", ["before", "after"])
-def test_no_finished_step_runs_twice_whichever_write_the_kill_meets(cli, when):
+def test_no_finished_step_runs_twice_whichever_write_the_kill_meets(cli):
     playbook, flags = write_playbooks(cli), ("--trace", "trace.jsonl", "--json")
     retried = set()
     for fatal in itertools.count(1):
         shutil.rmtree(cli.database.parent, ignore_errors=True)
         (cli.work / "effects").write_text("")
-        killed = cli(fatal, when, "run", playbook, *flags, program=KILLER)
+        killed = cli(fatal, "run", playbook, *flags, program=KILLER)
         if killed.code == 0:
             break
         assert killed.code == -signal.SIGKILL

@@ -1,9 +1,10 @@
 """Questions answered in a new process, and the commands that look at stored sessions."""
 
 import re
+import signal
 
 from playcall.testing import check_trace
-from tests.cli.plays import marked, one_player, scripted, suggested
+from tests.cli.plays import marked, one_player, program, scripted, suggested
 from tests.support.processes import is_running, wait_for_pids, wait_until
 
 
@@ -115,3 +116,36 @@ def test_of_two_simultaneous_resumes_one_is_refused(cli):
     assert sorted(cli.finish(it).code for it in rivals) == [0, 1]
     assert cli.lines("ran") == ["x"]
     check_trace(cli.trace())
+
+
+def test_a_flag_that_names_a_player_replaces_no_other_agent(cli):
+    cli.configure(players={"coder": program("touch wrong"), "spare": program("echo Unmarked.")})
+    failed = cli("run", one_player(cli), "Go.", "--player", "coder=spare", "--json")
+    assert failed.code == 2
+    cli("resume", failed.json["sessionId"], "--captain", "coder")
+    assert "players    spare=command\n" in cli("show", failed.json["sessionId"]).out
+
+
+def test_a_failed_script_is_not_blamed_on_the_config(cli):
+    cli.configure(players={"coder": scripted("No."), "reviewer": scripted("No.")})
+    done = cli("run", "code", "Go.")
+    assert "not a git repository" in done.err
+    assert "--reload" not in done.err
+
+
+def test_a_chat_gives_help_and_the_cause_of_a_refusal_itself(cli):
+    cli.configure(captain=scripted("Sorry."))
+    assert "/stop" in cli("chat", "/help").out
+    refused = cli("chat", "/code Go.")
+    assert (refused.code, refused.out) == (2, "Sorry.\n")
+    assert "pass --player coder=AGENT" in refused.err
+
+
+def test_stop_reaches_a_run_that_is_suspended(cli):
+    states = {"act": {"run": "echo $$ >>pids; exec sleep 300", "next": "done"}}
+    host = cli.start("run", cli.playbook("slow", states))
+    [script] = wait_for_pids(cli.work / "pids")
+    session = cli.only_session()["sessionId"]
+    host.send_signal(signal.SIGSTOP)
+    assert cli("stop", session, "--json").json["status"] == "stopped"
+    assert not is_running(script)

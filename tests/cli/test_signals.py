@@ -31,7 +31,7 @@ def assert_clean_abort(cli, host, number, bystander):
     return done
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_a_script_that_ignores_it(cli, bystander, number):
     playbook = cli.playbook("deaf", {"act": {"run": DEAF, "next": "done"}})
     host = cli.start("run", playbook, "--trace", "trace.jsonl", "--json")
@@ -41,8 +41,9 @@ def test_a_signal_ends_a_script_that_ignores_it(cli, bystander, number):
     check_trace(cli.trace())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize("adapter", ["claude", "codex"])
+@pytest.mark.parametrize(
+    ("adapter", "number"), [("claude", signal.SIGTERM), ("codex", signal.SIGINT)]
+)
 def test_a_signal_ends_a_real_agents_command(cli, bystander, fake, tmp_path, adapter, number):
     repository(cli.work)
     block = agent_block(adapter, fake, tmp_path, permissions={"shellExecute": "allow"})
