@@ -72,6 +72,15 @@ async def forever(call):
     await trio.sleep_forever()
 
 
+def deaf_for(seconds):
+    async def answer(call):
+        with trio.CancelScope(shield=True):
+            await trio.sleep(seconds)
+        return "late"
+
+    return answer
+
+
 @contextlib.asynccontextmanager
 async def running(playbook, ports, **more):
     """A session whose trace is checked when it has closed."""

@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -15,6 +16,7 @@ from tests.runtime.kit import (
     TWO,
     aborting,
     book,
+    deaf_for,
     endings,
     forever,
     on_event,
@@ -257,15 +259,6 @@ async def test_one_abort_reaches_every_session_that_shares_it(autojump_clock):
     assert outcomes == ["aborted"] * 3
 
 
-def deaf_for(seconds):
-    async def answer(call):
-        with trio.CancelScope(shield=True):
-            await trio.sleep(seconds)
-        return "late"
-
-    return answer
-
-
 @pytest.mark.parametrize("playbook", [ONE, PAIR])
 async def test_a_port_that_takes_minutes_to_end_costs_the_trace_nothing(playbook, autojump_clock):
     ports, store = team([deaf_for(300)]), MemoryStore()
@@ -304,3 +297,40 @@ def test_a_second_ctrl_c_does_not_cut_the_settlement_short():
         trio.run(run, PAIR, ports, clock=trio.testing.MockClock(autojump_threshold=0))
     assert types(ports)[-2:] == ["boss.input.settled", "session.disposed"]
     check_trace(ports.trace)
+
+
+async def test_an_abort_that_outlives_its_boundaries_keeps_nothing_of_them():
+    abort = Abort()
+    await run(ONE, team(), abort=abort)
+    size = len(gc.get_referents(*gc.get_referents(abort)))
+    for _ in range(3):
+        await run(ONE, team(), abort=abort)
+    assert len(gc.get_referents(*gc.get_referents(abort))) == size
+
+
+async def test_a_ports_own_group_of_errors_is_raised_without_the_cancellation_in_it():
+    abort, reason, error = Abort(), OSError("reason"), ValueError("distinct")
+
+    async def play(call):
+        abort.abort(reason)
+        raise ExceptionGroup("the port's", [reason, error])
+
+    with pytest.raises(ExceptionGroup) as raised:
+        await run(ONE, team([play]), abort=abort)
+    assert raised.value.exceptions == (error,)
+
+
+async def test_an_abort_while_an_event_is_announced_keeps_it_from_the_machine():
+    abort = Abort()
+    ports = on_event(team(), "status.emitted", aborting(abort))
+    result = await run(ONE, ports, abort=abort)
+    assert (result.outcome, result.state.state_id) == ("aborted", "ready")
+
+
+async def test_text_that_comes_already_aborted_is_aborted_even_with_a_child_pending():
+    (abort := Abort()).abort()
+    ports = team(playbooks={"child": [playcall.Suspended("kid")]})
+    async with running(NESTED, ports) as session:
+        await session.handle_boss_input("it")
+        assert (await session.handle_boss_input("more", abort=abort)).outcome == "aborted"
+        assert session.result.outcome == "suspended"

@@ -195,3 +195,18 @@ async def test_a_session_that_is_parked_before_its_first_turn_has_stored_all_tha
     async with playcall.open_session(ONE, ports, store=store, identity=ME) as session:
         assert (await session.handle_boss_input("it")).success
     check_trace(ports.trace)
+
+
+async def test_a_nested_call_that_a_crash_cut_short_is_not_listed_as_repeated():
+    store, left = MemoryStore(), MemoryStore()
+
+    async def child(call):
+        left.checkpoints += store.checkpoints
+        return playcall.Settled(child_result())
+
+    ports = team(playbooks={"child": [child]})
+    async with playcall.open_session(NESTED, ports, store=store, identity=ME) as session:
+        await session.handle_boss_input("it")
+    async with playcall.open_session(NESTED, team(), store=left, identity=ME) as session:
+        view = session.describe()
+    assert (view.last_error.name, view.actions[0].repeats) == ("Interrupted", None)

@@ -177,3 +177,28 @@ async def test_changing_a_receipt_does_not_change_the_one_that_is_repeated():
         await session.handle_boss_input("it")
         for _ in range(3):
             assert (await session.apply("resume:work", "key")).run.output.pop() == "kept"
+
+
+async def test_a_caller_that_is_cancelled_before_acceptance_gets_its_cancellation():
+    async with running(STEPS, failing()) as session:
+        await session.handle_boss_input("it")
+        with trio.CancelScope() as scope:
+            scope.cancel()
+            await session.apply("resume:check", "key")
+        assert scope.cancelled_caught
+        assert (await session.apply("resume:check", "key")).disposition == "executed"
+
+
+async def test_no_retry_is_offered_once_the_input_field_is_blank():
+    playbook = book("""
+        plan:
+          role: coder
+          description: Planning
+          prompt: x
+          outcomes: {done: {fields: {task: The new task}, next: check}}
+        check: {role: reviewer, prompt: x, next: end}
+    """)
+    ports = team(reviewer=[BROKEN], judge=[{"guard": "done", "task": " "}])
+    async with running(playbook, ports) as session:
+        await session.handle_boss_input("it")
+        assert ids(session) == ["resume:check"]

@@ -252,3 +252,20 @@ async def test_text_of_a_subclass_of_str_is_taken_as_plain_text():
 def test_a_value_that_no_trace_could_hold_is_refused_when_it_is_built(build, message):
     with pytest.raises(playcall.PlaycallError, match=message):
         build()
+
+
+async def test_a_start_that_is_cancelled_is_disposed_and_never_enters_the_block():
+    with trio.CancelScope() as scope:
+        scope.cancel()
+        async with playcall.open_session(ONE, ports := team()):
+            pytest.fail("the block was entered")
+    assert ports.trace[-1]["type"] == "session.disposed"
+
+
+async def test_bindings_are_copied():
+    bindings = {"coder": playcall.RoleBinding("dev", "model")}
+    session = playcall.open_session(ONE, ports := team(), role_bindings=bindings)
+    bindings.clear()
+    async with session:
+        await session.handle_boss_input("it")
+    assert ports.payloads("player.call.started")[0]["playerId"] == "dev"

@@ -193,3 +193,25 @@ async def test_playbooks_that_call_each_other_stop_at_a_depth_that_an_abort_reac
     result = await Level().play(playcall.Identity.root("a"), abort)
     message = "enough" if aborted else "playbooks are nested over 64 deep"
     assert (result.error.message, max(depths)) == (message, 64)
+
+
+async def test_a_fresh_task_never_finds_the_child_of_an_earlier_one():
+    steps = []
+
+    class Parent(playcall.Ports):
+        async def call_playbook(self, request):
+            steps.append(request.step_id)
+            return Settled(child_result())
+
+    async with playcall.open_session(NESTED, Parent()) as session:
+        await session.handle_boss_input("one")
+        await session.handle_boss_input("two")
+    assert len(set(steps)) == 2
+
+
+async def test_changing_a_childs_output_afterwards_changes_nothing():
+    result = child_result(output=["kept"])
+    async with running(NESTED, parent(Settled(result))) as session:
+        await session.handle_boss_input("it")
+        result.output.clear()
+        assert session.result.output == ["kept"]

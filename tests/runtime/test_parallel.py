@@ -114,3 +114,26 @@ async def test_of_two_control_errors_the_first_is_raised_bare(autojump_clock):
 
     with pytest.raises(OSError, match="first"):
         await run(PAIR, team([after(1, OSError("first"))], [fails_when_cancelled]))
+
+
+async def test_a_question_is_not_pending_while_its_group_is_failed(autojump_clock):
+    ports = team(["Which?"], [after(1, PlayerResult("error")), "fine"], judge=[judge_by_reply])
+    async with running(PAIR, ports) as session:
+        assert (await session.handle_boss_input("it")).outcome == "failed"
+        assert session.describe().pending_questions == ()
+        await session.apply("resume:both", "key")
+        assert [it.question for it in session.describe().pending_questions] == ["Which?"]
+
+
+@pytest.mark.parametrize("seconds", [(1, 2), (2, 1)])
+async def test_the_last_branch_in_the_file_gives_the_exit_status(seconds, autojump_clock):
+    playbook = book("""
+        both:
+          parallel:
+            left: {run: x, outcomes: {passed: {}, broken: {}}}
+            right: {run: x, outcomes: {passed: {}, broken: {}}}
+          next: end
+        end: {final: success, output: "{{ exitStatus }}"}
+    """)
+    scripts = {"left": [after(seconds[0], 3)], "right": [after(seconds[1], 4)]}
+    assert (await run(playbook, team(scripts=scripts))).output == 4

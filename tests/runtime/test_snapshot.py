@@ -229,3 +229,18 @@ async def test_an_edit_that_drops_the_field_of_a_finished_branch_is_named():
     snapshot, _ = await parked(book(states), team(reviewer=["Which?"], judge=[judge_by_reply]))
     with pytest.raises(SnapshotError, match="no context field 'found'"):
         playcall.open_session(book(states.replace("found", "seen")), team(), snapshot=snapshot)
+
+
+async def test_a_restore_takes_the_options_that_are_given_and_keeps_the_others():
+    playbook = book(
+        """
+        wait: {ask: Ready, next: end}
+        end: {final: success, output: ["{{ options.a }}", "{{ options.b }}"]}
+        """,
+        options={"a": 0, "b": 0},
+    )
+    async with playcall.open_session(playbook, ports := team(), options={"a": 1, "b": 1}) as first:
+        await first.handle_boss_input("it")
+        snapshot = first.park()
+    async with running(playbook, ports, snapshot=snapshot, options={"b": 2}) as session:
+        assert (await session.handle_boss_input("yes", question_id="wait")).output == [1, 2]

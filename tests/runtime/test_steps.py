@@ -317,3 +317,14 @@ async def test_a_long_chain_of_spent_limits_is_followed_to_its_end():
     ports = team(scripts={f"s{number}": [0] for number in range(1200)})
     assert (await run(book(states), ports)).success
     assert len(ports.calls) == 1200
+
+
+async def test_a_condition_that_cannot_be_evaluated_fails_the_step_and_keeps_its_reply():
+    playbook = book("""
+        work: {role: coder, prompt: x, next: [{when: "task > 1", to: bad}, {to: end}]}
+    """)
+    async with running(playbook, ports := team()) as session:
+        result = await session.handle_boss_input("it")
+        assert (result.outcome, "`task > 1`" in result.error.message) == ("failed", True)
+        await session.apply("resume:work", "key")
+    assert len(ports.texts("coder")) == 1
