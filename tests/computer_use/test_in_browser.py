@@ -101,7 +101,8 @@ async def test_a_persona_signs_up(app, vendor, tmp_path, kind, script, provider)
 
 PLAYGROUND = """<body style="margin: 0; height: 3000px">
 <style>input, a, div { position: fixed; left: 0; width: 200px; height: 50px }</style>
-<input style="top: 0" oninput="log.innerText = 'value ' + value"><a href=/next style="top: 100px">Next</a>
+<input style="top: 0" oninput="log.innerText = 'value ' + value">
+<a href=/next style="top: 100px">Next</a>
 <a href=/popup target=_blank style="top: 200px">Popup</a><div id=log style="top: 300px"></div>
 <div style="top: 400px" onmousedown="log.innerText = `down ${event.button} ${event.shiftKey}`"
   ondblclick="log.innerText = 'double'" onmouseup="log.innerText += ' up ' + event.x"></div>"""
