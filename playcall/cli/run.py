@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from playcall.cli import output
 from playcall.cli.authoring import FOR_REAL, DryRunFlags
 from playcall.cli.flags import (
     DEFAULT_AGENTS,
@@ -58,6 +59,8 @@ def run(
     config = agents.load()
     plan = agents.plan(playbook, config, option, cwd)
     task = read_text(text, "task") if plan.playbook.input else text or ""
+    if task and not plan.playbook.input:
+        output.warn(f"{plan.root} has no `input`, so the text only labels the session")
     conductor = Conductor(notices=config.notifications, max_usd=max_usd, trace=trace, as_json=json)
     return trio.run(
         conductor.conduct,
@@ -84,6 +87,10 @@ def reply(
         text: The answer. Without it, the answer is read from stdin, or asked for on a terminal.
         question: Which question this answers, when there are several.
     """
+    if text is None and sys.stdin.isatty():
+        import trio
+
+        trio.run(_show_question, session, question)
     answer = read_text(text, "answer")
     return _continue(
         session,
@@ -137,6 +144,16 @@ def read_text(given: str | None, what: str) -> str:
     if not given.strip():
         raise PlaycallError(f"the {what} is blank; give it as an argument or on stdin")
     return given
+
+
+async def _show_question(session: str, question_id: str | None) -> None:
+    """Nobody should type an answer to a question that they cannot see, or that is not there."""
+    from playcall.cli import standing
+    from playcall.host import default_store_path, explain, open_store
+
+    async with open_store(default_store_path()) as store:
+        report = (await explain(store, session)).report
+    output.note(standing.asking(report.question(question_id)))
 
 
 def _piped_text() -> str:

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import attrs
 
 from playcall.agents.cost import Spend
+from playcall.host.errors import Refused
 from playcall.ports.values import ErrorInfo, PendingQuestion, RunResult
 from playcall.ports.wire import JsonObject, to_json
 
@@ -71,6 +72,18 @@ class Report:
     repeats: tuple[str, ...] = ()
     """Interrupted steps, as ``playbook.state``, that only ``resume(retry=True)`` runs again."""
     spend: Spend = attrs.Factory(Spend)
+
+    def question(self, question_id: str | None = None) -> PendingQuestion:
+        """The pending question with this id, or the only one. Raises `Refused`."""
+        pending = {question.question_id: question for question in self.pending_questions}
+        if not pending:
+            resume = f"; use `playcall resume {self.session_id}`" * (self.status in RESUMABLE)
+            raise Refused(f"session {self.session_id} asks nothing: it is {self.status}{resume}")
+        if question_id is None and len(pending) == 1:
+            (question_id,) = pending
+        if question_id is None or question_id not in pending:
+            raise Refused(f"choose the question to answer with --question: {', '.join(pending)}")
+        return pending[question_id]
 
     def to_json(self) -> JsonObject:
         """The root's run result, with the other attributes beside it."""

@@ -207,17 +207,9 @@ class Run:
                 await self.root.close(park=self.crew.records.store is not None)
 
     def _question_for(self, text: str, question_id: str | None) -> str:
-        report = self.report
-        pending = [question.question_id for question in report.pending_questions]
-        if not pending:
-            advice = "" if report.status in OVER else f"; use `playcall resume {self.session_id}`"
-            raise Refused(f"session {self.session_id} asks nothing: it is {report.status}{advice}")
+        question_id = self.report.question(question_id).question_id
         if not text.strip():
             raise Refused("the reply is blank")
-        if question_id is None and len(pending) == 1:
-            (question_id,) = pending
-        if question_id is None or question_id not in pending:
-            raise Refused(f"choose the question to answer with --question: {', '.join(pending)}")
         assert self.root is not None
         state = self.root.floor().entry.playbook.working[question_id]
         if self.plan.captain or not isinstance(state, AskState):

@@ -152,3 +152,16 @@ def test_chat_takes_one_turn_when_given_text(cli, slow):
     far = cli("chat", "--continue", "--cwd", "elsewhere", "/stop")
     assert f"it works in {cli.work}\n" in far.err
     assert cli.only_session()["kind"] == "chat"
+
+
+def test_reply_shows_the_question_before_it_asks_for_the_answer(cli):
+    playbook = cli.playbook("gate", {"gate": {"ask": "Ship it?", "next": "done"}})
+    asked = cli("run", playbook, "text for nobody", "--json")
+    assert "warning: gate has no `input`" in asked.err
+    with cli.terminal("reply", asked.json["sessionId"]) as terminal:
+        terminal.wait_for("│ Ship it?\nanswer>")
+        terminal.enter("yes")
+        assert terminal.exit_code() == 0
+    with cli.terminal("reply", asked.json["sessionId"]) as terminal:
+        assert terminal.exit_code() == 1
+        assert "asks nothing" in terminal.text
