@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TypeAlias
@@ -45,6 +45,8 @@ class Conductor:
     as_json: bool
     session: str | None = None
     """The stored session that goes on, if this is no new one."""
+    config_flags: Sequence[object] = ()
+    """They follow a failure's advice, so that ``--reload`` would read the same files."""
 
     async def conduct(self, opener: Opener, act: Act) -> int:
         """Open the session, ``act`` on it, print where it then stands, and return the exit code."""
@@ -89,7 +91,8 @@ class Conductor:
     def _print(self, report: Report, run: Run, seconds: float) -> None:
         facts = [f"session {output.short(report.session_id)}", duration(seconds)]
         output.note(" · ".join([*facts, str(report.spend)] if report.spend.calls else facts))
-        words = standing.describe(report, run.plan, self._flags)
+        config_flags = self.config_flags if report.status == "failed" else ()
+        words = standing.describe(report, run.plan, (*config_flags, *self._flags))
         if self.as_json or report.status in RESUMABLE:
             output.note(words)
         else:

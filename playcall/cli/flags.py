@@ -50,6 +50,12 @@ class ConfigFlags:
         list[Path] | None, Parameter("--with", metavar="FILE", help="Lay a file over the config.")
     ] = None
 
+    @property
+    def words(self) -> list[object]:
+        """These flags again, for a command that may be typed in another directory."""
+        named = [("--config", self.config), *(("--with", it) for it in self.overlays or ())]
+        return [word for flag, path in named if path for word in (flag, path.absolute())]
+
     def load(self) -> "Config":
         from playcall.host.config import load_config
 

@@ -61,7 +61,13 @@ def run(
     task = read_text(text, "task") if plan.playbook.input else text or ""
     if task and not plan.playbook.input:
         output.warn(f"{plan.root} has no `input`, so the text only labels the session")
-    conductor = Conductor(notices=config.notifications, max_usd=max_usd, trace=trace, as_json=json)
+    conductor = Conductor(
+        notices=config.notifications,
+        max_usd=max_usd,
+        trace=trace,
+        as_json=json,
+        config_flags=agents.words,
+    )
     return trio.run(
         conductor.conduct,
         lambda store, settings: open_run(plan, settings, store=store),
@@ -186,7 +192,12 @@ def _continue(
     config = agents.load()
     recasting = agents.recasting(config, reload=reload)
     conductor = Conductor(
-        notices=config.notifications, max_usd=max_usd, trace=trace, as_json=as_json, session=session
+        notices=config.notifications,
+        max_usd=max_usd,
+        trace=trace,
+        as_json=as_json,
+        session=session,
+        config_flags=agents.words,
     )
     return trio.run(
         conductor.conduct,

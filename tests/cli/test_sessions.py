@@ -1,5 +1,6 @@
 """Questions answered in a new process, and the commands that look at stored sessions."""
 
+import json
 import re
 import signal
 
@@ -149,3 +150,13 @@ def test_stop_reaches_a_run_that_is_suspended(cli):
     host.send_signal(signal.SIGSTOP)
     assert cli("stop", session, "--json").json["status"] == "stopped"
     assert not is_running(script)
+
+
+def test_the_advice_to_reload_reads_the_config_that_the_run_had(cli):
+    cli.configure(players={"coder": program("touch wrong")})
+    other = cli.work / "other.yaml"
+    other.write_text(json.dumps({"players": {"coder": program("exit 1")}}))
+    failed = cli("run", one_player(cli), "Go.", "--config", other.name)
+    other.write_text(json.dumps({"players": {"coder": scripted(marked("Done."))}}))
+    assert cli.shell(f"cd / && {suggested(failed.err)[0]} --reload").code == 0
+    assert not (cli.work / "wrong").exists()
