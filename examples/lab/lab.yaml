@@ -9,7 +9,7 @@ scenario:
   mode: live
   cases: cases.csv
   checkFiles: checks
-  check: python3 -B check.py "$PLAYCALL_CASE"
+  check: python3 -I check.py "$PLAYCALL_CASE"   # -I: it imports nothing that an agent wrote
 execution:
   concurrency: 4
   timeoutMs: 300000

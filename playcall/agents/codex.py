@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import re
+from pathlib import Path
 
 from playcall.agents import codex_events as events
 from playcall.agents import codex_settings as settings
@@ -13,6 +14,7 @@ from playcall.agents.cost import add_usage
 from playcall.agents.gate import Gate
 from playcall.agents.retries import Retries
 from playcall.agents.rpc import RpcClient
+from playcall.agents.scratch import temporary_folder
 from playcall.agents.shapes import get, text
 from playcall.agents.spec import AgentSpec
 from playcall.ports.wire import Json, JsonObject
@@ -23,9 +25,9 @@ class Codex(Adapter):
         gate = await Gate.open(self.spec, progress)
         arguments = ("app-server", "--listen", "stdio://")
         guard = gate.repository.guarded() if gate.repository else contextlib.nullcontext()
-        with guard, settings.mount_points_removed(gate):
+        with guard, settings.mount_points_removed(gate), temporary_folder() as scratch:
             async with open_child(self.spec, progress.turn.cwd, arguments) as child:
-                answer = await _Exchange(child, gate).run(self.spec)
+                answer = await _Exchange(child, gate).run(self.spec, scratch)
                 await child.dismiss()
         return answer
 
@@ -48,12 +50,12 @@ class _Exchange(RpcClient):
         self._limits: Json = None
         self._running: dict[str, JsonObject] = {}
 
-    async def run(self, spec: AgentSpec) -> str:
+    async def run(self, spec: AgentSpec, scratch: Path) -> str:
         turn = self._progress.turn
         client = {"name": "playcall", "version": importlib.metadata.version("playcall")}
         await self.call("initialize", clientInfo=client, capabilities={"experimentalApi": True})
         self.send(method="initialized")
-        await self._open_thread(spec)
+        await self._open_thread(spec, scratch)
         content = [{"type": "image", "url": png_url(image)} for image in turn.images]
         await self.call(
             "turn/start",
@@ -72,10 +74,10 @@ class _Exchange(RpcClient):
         self._progress.token = self._thread
         return self._answer
 
-    async def _open_thread(self, spec: AgentSpec) -> None:
+    async def _open_thread(self, spec: AgentSpec, scratch: Path) -> None:
         turn = self._progress.turn
         if turn.tools:
-            params = settings.permitted(self._gate)
+            params = settings.permitted(self._gate, scratch)
         else:
             params = settings.without_tools(await self.call("config/read", cwd=str(self._gate.cwd)))
         # Codex forgets these between processes, so a resumed thread is given them all again.

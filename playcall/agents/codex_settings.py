@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from playcall.agents.gate import Gate
 from playcall.agents.shapes import get
@@ -21,33 +22,37 @@ _TOOL_FEATURES = (
 )
 
 
-def permitted(gate: Gate) -> JsonObject:
+def permitted(gate: Gate, scratch: Path) -> JsonObject:
+    """``scratch`` stands in for the machine's temporary folders, where others work too."""
     if gate.bypassed:
         return {"sandbox": "danger-full-access", "approvalPolicy": "never", "config": _ALWAYS}
     given = gate.permissions
     # When every command is asked for, the sandbox has no need to stop the approved ones.
     writable = gate.may_edit or given.file_write == given.shell_execute == "ask"
+    hidden = dict.fromkeys(map(str, gate.progress.turn.hidden), "deny")
     profile = {
         "extends": ":workspace" if writable else ":read-only",
-        "filesystem": _file_rules(gate) if writable else {},
+        "filesystem": (_file_rules(gate, scratch) if writable else {}) | hidden,
         "network": {"enabled": given.network_access == "allow"},
     }
     config: JsonObject = {**_ALWAYS, "permissions.playcall": profile}
     config["default_permissions"] = "playcall"
+    config["shell_environment_policy.set.TMPDIR"] = str(scratch)
     if not gate.may_search:
         config["web_search"] = "disabled"
     return {"approvalPolicy": "on-request" if gate.may_run else "untrusted", "config": config}
 
 
-def _file_rules(gate: Gate) -> dict[str, str]:
+def _file_rules(gate: Gate, scratch: Path) -> dict[str, str]:
     """Open Git's folders for commits, except the files that would run a program outside."""
-    rules = dict.fromkeys(gate.extra_roots, "write")
+    rules = dict.fromkeys((scratch, *gate.extra_roots), "write")
     if repository := gate.repository:
         rules |= dict.fromkeys((repository.own, repository.common), "write")
         present = [path for path in repository.controls if path.is_dir() or path.is_file()]
         absent = [repository.common / "hooks", repository.own / "config.worktree"]
         rules |= dict.fromkeys(present + absent, "read")
-    return {str(path): access for path, access in rules.items()}
+    shared = {":slash_tmp": "read", ":tmpdir": "read"}
+    return shared | {str(path): access for path, access in rules.items()}
 
 
 @contextlib.contextmanager

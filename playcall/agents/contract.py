@@ -94,6 +94,8 @@ class Turn:
     """Answers what the agent's ``permissions`` leave open. Without it, that is declined."""
     ask_always: bool = False
     """Put each request that the agent can raise to ``approve``, granting nothing by default."""
+    hidden: tuple[Path, ...] = ()
+    """What the agent's sandbox, if it has one, must not let it read."""
 
 
 @attrs.frozen

@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+from playcall.agents.redaction import secrets_in
 from playcall.agents.spec import AgentSpec
 
 _INSTALLERS = {
@@ -14,6 +15,14 @@ _INSTALLERS = {
     "opencode": "npm install -g opencode-ai",
 }
 
+_METERED_BY = {
+    "claude": (
+        *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"),
+    ),
+    "codex": ("CODEX_API_KEY", "OPENAI_API_KEY"),
+    "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENAI_USE_VERTEXAI"),
+}
 _KEPT_WHEN_CLEARED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TMPDIR", "TZ")
 
 
@@ -27,6 +36,14 @@ def environment(spec: AgentSpec) -> dict[str, str]:
         kept = {name: os.environ[name] for name in _KEPT_WHEN_CLEARED if name in os.environ}
         return {**kept, **spec.env}
     return {**os.environ, **spec.env}
+
+
+def may_use_subscription(spec: AgentSpec) -> bool:
+    """Whether nothing shows that the agent pays by the token. Its login is not looked at."""
+    if spec.adapter == "codex" and secrets_in(spec.env):  # A provider names its own variable.
+        return False
+    names = _METERED_BY.get(spec.adapter)
+    return names is not None and not any(map(environment(spec).get, names))
 
 
 def why_missing(spec: AgentSpec, cwd: Path | None) -> str | None:

@@ -34,6 +34,8 @@ _SHAPES = tuple(
     (clue, re.compile(pattern, re.ASCII | re.DOTALL | re.MULTILINE), replacement)
     for clue, pattern, replacement in (
         ("PRIVATE KEY", rf"-----BEGIN {_KEY_LINE}.*?(?:-----END {_KEY_LINE}|\Z)", SECRET),
+        # The tail of some output may start inside a key.
+        ("PRIVATE KEY", rf"\A.*-----END {_KEY_LINE}", SECRET),
         ("://", rf"{_DATABASE}://[^\s:/@]*:[^\s@]{{1,512}}@{_URL_REST}", SECRET),
         ("e2b", rf"https?://[\w.:@-]{{0,512}}e2b{_URL_REST}", SECRET),
         ("Bearer ", r"Bearer +[\w.~+/=-]{24,}", SECRET),

@@ -1,8 +1,12 @@
 """``playcall eval``."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from playcall.cli import output
+
+if TYPE_CHECKING:
+    from playcall.harness import RunDirectory
 
 
 def evaluate(
@@ -52,9 +56,14 @@ def evaluate(
             switch = "leave out --dry-run" if dry_run else "set `mode: live` under `scenario`"
             output.note(f"This was a dry run: nothing was started. To run it, {switch}.")
         elif run.state == "stopped":
-            capped = "Stopped by the total spend cap; raise `maxTotalUsd` to go on"
-            cause = "Stopped" if signals.received else capped
+            cause = "Stopped" if signals.received else _why_capped(directory)
             output.note(f"{cause}. The same command runs the participants that are left.")
         return signals.exit_code(output.OK if run.ok else output.FAILED)
 
     return trio.run(main)
+
+
+def _why_capped(directory: "RunDirectory") -> str:
+    if any(row.stop_cause == "usage_unreported" for row in directory.rows()):
+        return "Stopped, as the total spend cap cannot see what a call cost; check the `rates`"
+    return "Stopped by the total spend cap; raise `maxTotalUsd` to go on"

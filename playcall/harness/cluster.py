@@ -18,7 +18,7 @@ import attrs
 import ray
 import trio
 
-from playcall.harness import workspace
+from playcall.agents.scratch import remove
 from playcall.harness.budget import Purse
 from playcall.harness.evidence import write_file
 from playcall.harness.ledger import Ledger
@@ -86,7 +86,7 @@ class ShardWorker:
         paths = filter(Path.is_file, folder.rglob("*"))
         files = {str(path.relative_to(root)): path.read_bytes() for path in paths}
         self._parcels.put((encode(row), files))
-        workspace.remove(folder)
+        remove(folder)
 
 
 async def run_on_ray(

@@ -52,6 +52,8 @@ class ActorInput:
     lane_focus: LaneFocus | None = None
     approval: ApprovalPolicy | None = None
     """Without one an agent keeps its own permissions, and whatever it asks is declined."""
+    hidden: tuple[Path, ...] = ()
+    """What an actor with a sandbox keeps its agent from reading: checks, and others' work."""
     redaction: Redaction = attrs.field(factory=Redaction)
     blur_frames: bool = False
     model: str | None = None

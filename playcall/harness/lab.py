@@ -147,6 +147,10 @@ class ScenarioEntry:
     """What is copied over the workspace before the check, unseen by the actor."""
     caps: Caps = Caps()
 
+    def __attrs_post_init__(self) -> None:
+        if self.check is not None and not self.check.strip():
+            raise ValueError("`check` is blank, so it would pass anything")
+
 
 @attrs.frozen(kw_only=True)
 class Policies:

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 import trio
 
-from playcall.harness import workspace
+from playcall.agents.scratch import remove
 from playcall.harness.contract import EVENTS_FILE
 from playcall.harness.evidence import write_file
 from playcall.harness.outcomes import RUN_AGAIN
@@ -65,7 +65,7 @@ class Ledger:
             self.run.discarded.add_spend(spent.usage, spent.cost)
             self.save()
         for folder in stale:
-            workspace.remove(folder)
+            remove(folder)
 
     def save(self) -> None:
         self.run.verdict, self.run.updated_at = self.run.judge(), now()

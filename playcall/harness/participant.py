@@ -8,6 +8,7 @@ import attrs
 import trio
 
 from playcall.agents.redaction import Redaction
+from playcall.agents.scratch import remove
 from playcall.harness import workspace
 from playcall.harness.budget import Budget
 from playcall.harness.cases import Case
@@ -41,23 +42,31 @@ class Stage:
 
 
 async def play(stage: Stage, participant: Participant) -> Row:
-    """Run a participant. Whatever goes wrong is in its row, unless evidence cannot be written."""
+    """Run a participant. What goes wrong is in its row, unless it is the run that cannot go on."""
     plan, case = stage.plan, participant.case
-    label = stage.redaction.redact_text(case.id)
+    if (label := stage.redaction.redact_text(case.id)) != case.id:
+        # Reports go by the label, and two ids may be redacted to the same words.
+        label += f"#{participant.number // len(plan.seats) % len(plan.cases) + 1}"
     folder = folder_of(participant.number, participant.seat.arm.actor, label)
     reviewed = case.check or plan.lab.scenario.check or plan.scorer is not None
     if not (reviewed or participant.seat.actor.uses_workspace):
         input = input_for(stage, participant, stage.scratch, folder)
         return _row(participant, label, input, await _act(participant, input), [])
-    input = input_for(stage, participant, Path(tempfile.mkdtemp(dir=stage.scratch)), folder)
+    cwd = Path(tempfile.mkdtemp(dir=stage.scratch))
+    input = input_for(stage, participant, cwd, folder, (stage.run_root, *plan.answers(case)))
     try:
-        return _row(participant, label, input, *await _in_workspace(plan, participant, input))
+        result, findings = await _in_workspace(plan, participant, input)
+        if plan.stamps:
+            await trio.to_thread.run_sync(plan.confirm_unchanged, case)
+        return _row(participant, label, input, result, findings)
     finally:
         with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(workspace.remove, input.cwd)
+            await trio.to_thread.run_sync(remove, input.cwd)
 
 
-def input_for(stage: Stage, participant: Participant, cwd: Path, folder: str) -> ActorInput:
+def input_for(
+    stage: Stage, participant: Participant, cwd: Path, folder: str, hidden: tuple[Path, ...] = ()
+) -> ActorInput:
     lab, seat, case = stage.plan.lab, participant.seat, participant.case
     goal = "\n\n".join(filter(None, (seat.actor.setup.entry.mission, case.goal)))
     return ActorInput(
@@ -69,6 +78,7 @@ def input_for(stage: Stage, participant: Participant, cwd: Path, folder: str) ->
         persona=seat.persona,
         lane_focus=seat.focus,
         approval=lab.policies.approval,
+        hidden=hidden,
         redaction=stage.redaction,
         blur_frames=lab.policies.redact_screenshots,
         model=seat.actor.setup.entry.model,

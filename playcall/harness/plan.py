@@ -13,12 +13,13 @@ from playcall.files import Converter, Fault, KeyPath, ValidationError, read_yaml
 from playcall.harness.cases import Case, Cases, read_cases
 from playcall.harness.contract import Actor, LaneFocus, Setup
 from playcall.harness.lab import Lab, LabFile, Lane
+from playcall.harness.outcomes import HarnessError
 from playcall.harness.personas import Persona, directives, load_persona
 from playcall.harness.registry import actor_class
 from playcall.harness.routing import lane_of, routing_faults
 from playcall.harness.rundir import PARTICIPANTS, Arm
 from playcall.harness.scoring import load_scorer
-from playcall.harness.workspace import tree_digest
+from playcall.harness.workspace import stamp, tree_digest
 from playcall.ports.errors import PlaycallError
 
 MAX_PARTICIPANTS = 10_000_000
@@ -55,7 +56,11 @@ class Plan:
     workspaces: frozenset[Path]
     hidden: frozenset[Path]
     """What no workspace may hold: the lab, its cases, its checks and its scorer."""
+    own_files: tuple[Path, ...]
+    """The lab, its cases and its scorer."""
     check_files: frozenset[Path]
+    stamps: Mapping[Path, int]
+    """Of the workspaces and check files, when the plan was made."""
     warnings: tuple[str, ...]
 
     def __len__(self) -> int:
@@ -67,6 +72,22 @@ class Plan:
         repeat, case = divmod(turn, len(self.cases))
         return Participant(index, self.seats[seat], self.cases[case], repeat + 1)
 
+    def answers(self, case: Case) -> list[Path]:
+        """The files that show how a case will be judged."""
+        files = case.check_files or self.lab.scenario.check_files
+        return [*self.own_files, *([self.lab.path(files)] if files else [])]
+
+    def confirm_unchanged(self, case: Case) -> None:
+        """Raise if the folders of a case are no longer those of the plan. This blocks."""
+        lab = self.lab
+        names = case.workspace or lab.subject.path, case.check_files or lab.scenario.check_files
+        for path in map(lab.path, filter(None, names)):
+            if not path.exists() or stamp(path, self.hidden) != self.stamps[path]:
+                raise HarnessError(
+                    f"a file in {path} changed during the run, so its results would not compare; "
+                    "undo the change, and the same command goes on"
+                )
+
     def digests(self) -> dict[str, str]:
         """A digest of each part that decides the results. Caps and concurrency do not."""
         lab = self.lab
@@ -77,6 +98,7 @@ class Plan:
         sources = [source for seat in self.seats for source in seat.actor.sources()]
         sources += [lab.find("scenarios", lab.scenario.ref)] if lab.scenario.ref else []
         sources += [lab.path(lab.review.scorer.ref)] if lab.review.scorer else []
+        sources += [] if self.scorer is None else [type(self.scorer).__qualname__]
         parts = {
             "settings": keys,
             "cases": self.cases.digest,
@@ -111,7 +133,7 @@ def make_plan(
     planner = _Planner(lab)
     scenario = planner.scenario()
     seats = tuple(planner.seats(scenario, supplied or {}))
-    cases = Cases(planner.cases(scenario))
+    cases = Cases(planner.cases(scenario, scored=bool(lab.review.scorer) or scorer is not None))
     if scorer is None and lab.review.scorer:
         with planner.at("review", "scorer", "ref"):
             scorer = load_scorer(lab.path(lab.review.scorer.ref))
@@ -120,6 +142,8 @@ def make_plan(
     lab.document.refuse(planner.faults)
     named = lab.scenario.cases, lab.review.scorer.ref if lab.review.scorer else None
     own = [*(lab.path(it) for it in named if it), lab.document.place(()).file]
+    own_files = tuple(Path(it).resolve() for it in own if it)
+    hidden = frozenset({*planner.check_files, *own_files})
     return Plan(
         lab=lab,
         seats=seats,
@@ -128,7 +152,9 @@ def make_plan(
         scorer=scorer,
         workspaces=frozenset(planner.workspaces),
         check_files=frozenset(planner.check_files),
-        hidden=frozenset({*planner.check_files, *(Path(it).resolve() for it in own if it)}),
+        own_files=own_files,
+        hidden=hidden,
+        stamps={path: stamp(path, hidden) for path in planner.workspaces | planner.check_files},
         warnings=tuple(dict.fromkeys([*lab.warnings, *planner.warnings])),
     )
 
@@ -192,7 +218,26 @@ class _Planner:
                     names.add((entry.name, lane.id))
                     yield self._seat(kind(Setup(lab, entry, lane, supplied)), lane, at)
 
-    def cases(self, scenario: _ScenarioFile) -> Iterator[Case]:
+    def cases(self, scenario: _ScenarioFile, *, scored: bool) -> Iterator[Case]:
+        """A case that was meant to be judged and is not would pass, whatever the actor did."""
+        shared, unchecked, unjudged, any_judged = self.lab.scenario, None, None, False
+        for case in self._read_cases(scenario):
+            checked = case.check or shared.check
+            if not checked and (case.check_files or shared.check_files):
+                unchecked = unchecked or case.id
+            if checked or case.success_text or scored:
+                any_judged = True
+            else:
+                unjudged = unjudged or case.id
+            yield case
+        if unchecked:
+            message = f"the case {unchecked!r} has `checkFiles`, but no `check` to run them"
+            self.faults.append(Fault(("scenario",), message))
+        elif unjudged and any_judged:
+            message = f"unlike others, the case {unjudged!r} has no check, so any answer passes"
+            self._hinder([Fault(("scenario", "cases"), message)], refuse=False)
+
+    def _read_cases(self, scenario: _ScenarioFile) -> Iterator[Case]:
         lab = self.lab
         self._need(lab.subject.path, self.workspaces, ("subject", "path"))
         self._need(lab.scenario.check_files, self.check_files, ("scenario", "checkFiles"))

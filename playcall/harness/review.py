@@ -44,7 +44,7 @@ class Review:
             problem: str | None = "it ran out of time"
             with self._in_time():
                 problem = await self._score()
-            if problem and not self._input.signal.aborted:
+            if problem and self.trace.stop_cause != ABORTED.stop_cause:
                 self._scorer_broke(problem)
         self._evidence.store(self.trace)
 
@@ -77,7 +77,9 @@ class Review:
         try:
             if files := self._case.check_files or lab.scenario.check_files:
                 await trio.to_thread.run_sync(workspace.lay_over, lab.path(files), cwd)
-            request = ScriptRequest(CHECK_ID, command, str(cwd), {"PLAYCALL_CASE": self._case.id})
+            # Or only the last line would count, and failing tests above a linter would pass.
+            script = f"set -e; {command}" if "\n" in command.strip() else command
+            request = ScriptRequest(CHECK_ID, script, str(cwd), {"PLAYCALL_CASE": self._case.id})
             result = await run_script(request, whole_tree=True)
         except (OSError, PlaycallError) as error:
             return Ending("harness_error", f"The check cannot run: {error}")
@@ -122,5 +124,5 @@ class Review:
         if trace.stop_cause != ABORTED.stop_cause:
             trace.completion_reason, trace.stop_cause = ending.completion_reason, ending.stop_cause
             trace.status = STATUS[ending.completion_reason]
-            trace.reason = self._evidence.clean(ending.reason)
+            trace.reason = shorten(self._evidence.clean(ending.reason), MAX_OUTPUT)
             self._evidence.log({"event": "reviewed", "at": now(), "as": trace.completion_reason})

@@ -5,6 +5,7 @@ import itertools
 import os
 import pkgutil
 import resource
+import stat
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
@@ -14,7 +15,7 @@ import attrs
 import trio
 
 from playcall.agents.redaction import Redaction, digest, secrets_in
-from playcall.harness import workspace
+from playcall.agents.scratch import remove
 from playcall.harness.budget import Budget
 from playcall.harness.contract import Actor
 from playcall.harness.lab import Lab
@@ -123,7 +124,7 @@ async def run_shard(
                     nursery.start_soon(work, stage)
             outer.cancel_scope.cancel()
     finally:
-        workspace.remove(scratch)
+        remove(scratch)
 
 
 async def see_through(shard: Shard, ledger: Ledger, signal: Abort, launch: Launch) -> None:
@@ -146,7 +147,7 @@ def redaction_for(plan: Plan, *more: str) -> Redaction:
 def clear_scratch(run_root: Path) -> None:
     """Remove the workspaces that a crash left behind."""
     for folder in Path(tempfile.gettempdir()).glob(f"{scratch_prefix(run_root)}*"):
-        workspace.remove(folder)
+        remove(folder)
 
 
 async def _enforce(signal: Abort, scope: trio.CancelScope) -> None:
@@ -174,7 +175,10 @@ def _new_scratch(plan: Plan, run_root: Path) -> Path:
     for folder in (base, *base.parents) if worked_in else ():
         if (folder / ".git/HEAD").exists() or (folder / ".git").is_file() or folder == run_root:
             raise HarnessError(f"workspaces would lie inside {folder}; set TMPDIR to another place")
-    return Path(tempfile.mkdtemp(prefix=scratch_prefix(run_root), dir=base))
+    scratch = Path(tempfile.mkdtemp(prefix=scratch_prefix(run_root), dir=base))
+    if worked_in:  # Agents look around with `ls ..`, and would find each other's answers.
+        scratch.chmod(stat.S_IWUSR | stat.S_IXUSR)
+    return scratch
 
 
 def _allow_open_files(count: int) -> None:

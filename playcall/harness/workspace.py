@@ -6,10 +6,10 @@ import filecmp
 import hashlib
 import os
 import shutil
-import stat
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
+from playcall.agents.scratch import remove
 from playcall.harness.rundir import LOCK_FILE, RUN_FILE
 
 MAX_DIFF = 2**20
@@ -25,6 +25,8 @@ def copy_tree(source: Path, target: Path, hidden: Collection[Path], root: Path) 
     """Copy the contents of a folder, less what would lead the copy back to the original."""
     for path in _shown(source, hidden):
         copy = target / path.name
+        if path.name == ".git" and (path.is_symlink() or path.is_file()):
+            continue  # A pointer to the repository, such as a worktree has.
         if path.is_symlink():
             aim = Path(os.path.realpath(path))
             inside = aim.is_relative_to(root)
@@ -32,7 +34,7 @@ def copy_tree(source: Path, target: Path, hidden: Collection[Path], root: Path) 
         elif path.is_dir():
             copy.mkdir()
             copy_tree(path, copy, hidden, root)
-        elif path.is_file() and path.name != ".git":  # A worktree's pointer to its repository.
+        elif path.is_file():
             shutil.copy2(path, copy)
 
 
@@ -47,19 +49,6 @@ def lay_over(source: Path, target: Path) -> None:
             lay_over(path, copy)
         else:
             shutil.copy(path, copy)
-
-
-def remove(path: Path) -> None:
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    shutil.rmtree(path, ignore_errors=True)
-    if path.exists():  # Go's module cache, for one, leaves folders read-only.
-        with contextlib.suppress(OSError):
-            path.chmod(stat.S_IRWXU)
-            for child in path.iterdir():
-                remove(child)
-            path.rmdir()
 
 
 def changes(
@@ -90,10 +79,20 @@ def changes(
 
 def tree_digest(path: Path, hidden: Collection[Path] = ()) -> str:
     content = hashlib.sha256()
-    for name, file in sorted(_files(path, hidden)) if path.is_dir() else [("", path)]:
+    for name, file in _listed(path, hidden):
         with file.open("rb") as data:
             content.update(os.fsencode(name) + hashlib.file_digest(data, "sha256").digest())
     return content.hexdigest()
+
+
+def stamp(path: Path, hidden: Collection[Path]) -> int:
+    """A number that changes whenever a file does. Unlike a digest, it needs none to be read."""
+    states = ((name, file.stat()) for name, file in _listed(path, hidden))
+    return hash(tuple((name, it.st_size, it.st_mtime_ns) for name, it in states))
+
+
+def _listed(path: Path, hidden: Collection[Path]) -> list[tuple[str, Path]]:
+    return sorted(_files(path, hidden)) if path.is_dir() else [("", path)]
 
 
 def _shown(folder: Path, hidden: Collection[Path]) -> Iterator[Path]:

@@ -252,3 +252,14 @@ async def test_codexs_network_follows_our_permissions_not_its_config(
     assert ("/visited" in [request.path for request in fake.requests]) == reached
     assert git(bench.cwd, "ls-files") == "ran"
     assert config.read_text() == own
+
+
+@pytest.mark.parametrize("granted", [False, True])
+async def test_codex_has_a_temporary_folder_of_its_own(bench, fake, real, tmp_path, granted):
+    command = f'touch {tmp_path}/shared; touch "$TMPDIR/own" && echo "$TMPDIR" > where'
+    fake.script.append(shell_call("codex", command))
+    paths = (str(tmp_path),) * granted
+    spec = real("codex", permissions=Permissions(writable_paths=paths))
+    await bench.run(spec)
+    assert (tmp_path / "shared").exists() == granted
+    assert not await trio.Path((bench.cwd / "where").read_text().strip()).exists()

@@ -136,6 +136,7 @@ async def test_codex_exec_goes_by_the_verdict_with_its_nonce(tmp_path, verdict, 
 async def test_codex_exec_is_sandboxed_and_gets_one_key(tmp_path, monkeypatch):
     monkeypatch.setenv("OTHER_TOKEN", "another-credential")
     command = f"touch inside {tmp_path}/outside; ls; echo keys: $(env | grep -c -e _KEY -e _TOKEN)"
+    command = f'touch "$TMPDIR/own" && {command}'
     with FakeModel([shell_call("codex", command), HttpError(400)]) as fake:
         actor, keys = codex_exec(fake, tmp_path)
         row, trace = await run_one(tmp_path, actor, **keys)
@@ -219,3 +220,22 @@ async def test_a_shared_resource_is_opened_once_and_replaced_when_dead():
         (await use(shared)).alive = False
         assert (await use(shared)).alive
     assert sorted(log) == ["closed", "closed", "opened", "opened"]
+
+
+@pytest.mark.parametrize("permissions", [{}, {"fileWrite": "deny"}])
+@pytest.mark.parametrize("in_playbook", [False, True])
+async def test_codex_reaches_neither_the_answers_nor_its_neighbours(
+    tmp_path, in_playbook, permissions
+):
+    places = f"{tmp_path}/lab/test.sh {tmp_path}/lab/cases.jsonl {tmp_path}/out/run.json"
+    command = f"cat {places}; ls ..; touch ../planted {tmp_path}/planted"
+    with FakeModel([shell_call("codex", command)], default=Text(MARKER)) as fake:
+        agent = agent_block("codex", fake, tmp_path, permissions=permissions)
+        playbook = as_playbook(tmp_path / "lab", agent)
+        (tmp_path / "lab/test.sh").write_text("test ! -e ../planted  # the-answer")
+        scenario = {"check": "sh test.sh", "checkFiles": "test.sh"}
+        actor = playbook if in_playbook else {"type": "agent", "agent": agent}
+        row, _ = await run_one(tmp_path, actor, cases=1, scenario=scenario)
+    seen = fake.model_requests[1].body["input"][-1]["output"]
+    assert len(re.findall("^(?:cat|ls|touch): ", seen, re.MULTILINE)) == 6, seen
+    assert (row.verdict, (tmp_path / "planted").exists()) == ("pass", False)

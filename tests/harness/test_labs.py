@@ -2,6 +2,7 @@ import pytest
 
 from playcall import harness
 from playcall.files import ValidationError
+from playcall.harness.plan import make_plan
 from playcall.harness.registry import RegistryError
 from playcall.harness.rundir import RunDirectoryError
 from tests.harness.labs import (
@@ -50,6 +51,12 @@ TERMINAL = {"source": "terminal-product", "product": {"name": "p", "publicSurfac
             "cannot find",
         ),
         ([{"type": "playbook", "playbook": "gone.yaml"}], {}, r"gone\.yaml"),
+        ([{"type": "agent", "agent": "clade"}], {}, r"\.agent: 'clade' is unknown"),
+        ([OK | {"reasoningEffort": "hi"}], {}, r"\.reasoningEffort: 'hi' is unknown"),
+        ([{"type": "agent", "agent": {"adapter": "openai"}}], {}, "agent: the openai adapter"),
+        ([OK], {"scenario": {"check": " "}}, "`check` is blank"),
+        ([OK], {"scenario": {"checkFiles": "."}}, "no `check` to run them"),
+        ([{"type": "agent", "agent": "gemini:home-made"}], CAP, "home-made has no known price"),
         ([shell("true")], CAP, "reports no cost"),
         ([{"type": "agent", "agent": "openai:home-made"}], CAP, "home-made has no known price"),
         ([{"type": "codex-exec"}], {"subject": TERMINAL}, "(?s)maxMinutes.*CODEX_API_KEY"),
@@ -59,6 +66,26 @@ async def test_a_bad_lab_is_refused_before_anything_happens(tmp_path, actors, ke
     with pytest.raises(ValidationError, match=message):
         await run_lab(tmp_path, *actors, **keys)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("adapter", ["claude", "codex", "gemini"])
+def test_a_cap_needs_a_key_or_a_price_where_a_subscription_may_pay(tmp_path, adapter):
+    def plan(env=(), **keys):
+        agent = {"adapter": adapter, "model": "gpt-5", "command": "true", "clearEnv": True}
+        actor = {"type": "agent", "agent": agent | {"env": dict(env)}}
+        return make_plan(harness.load_lab(write_lab(tmp_path, actor, **CAP, **keys)))
+
+    with pytest.raises(ValidationError, match="a subscription may be paying"):
+        plan()
+    rate = {"inputUsdPerToken": 1, "outputUsdPerToken": 1, "asOf": "2026-01-01", "source": "us"}
+    assert len(plan(rates={"GPT-5": rate})) == 1
+    assert len(plan({"ANTHROPIC_API_KEY": "dummy", "GEMINI_API_KEY": "dummy"})) == 1
+
+
+def test_a_case_that_lacks_the_check_of_its_fellows_is_pointed_out(tmp_path):
+    cases = [{"id": "a", "goal": "g", "check": "false"}, {"id": "b", "goal": "g"}]
+    (warning,) = make_plan(harness.load_lab(write_lab(tmp_path, OK, cases=cases))).warnings
+    assert "the case 'b' has no check" in warning
 
 
 def test_keys_for_hosted_sandboxes_warn_by_name(tmp_path):

@@ -41,6 +41,7 @@ def test_a_token_is_redacted_from_its_minimum_length(prefix, length):
         ("https://8080-abc.e2b.test/path y", f"{SECRET} y"),
         (f"a\n{PRIVATE_KEY}\nb", f"a\n{SECRET}\nb"),
         (PRIVATE_KEY[:40], SECRET),
+        (f"{PRIVATE_KEY[32:]}\nb", f"{SECRET}\nb"),
         ("(/private/tmp/a/b) /Users/kim/x", "([REDACTED_LOCAL_PATH]) [REDACTED_LOCAL_PATH]"),
         ("cc -I/home/kim/include", "cc -I[REDACTED_RUNTIME_PATH]"),
         ("a task-management-system-overview", None),

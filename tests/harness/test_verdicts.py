@@ -5,7 +5,7 @@ import time
 import pytest
 import trio
 
-from playcall import harness
+from playcall import Abort, PlaycallError, harness
 from playcall.agents.contract import ApprovalRequest, Usage
 from playcall.agents.policy import ApprovalPolicy
 from playcall.harness import ActorInput, Capabilities, Driver, Ending, Scenario, Score
@@ -26,6 +26,8 @@ RATE = {"inputUsdPerToken": 0.001, "outputUsdPerToken": 0.01, "asOf": "2026-01-0
         (scripted("It is 41."), {"successText": ["42", "is"]}, "step_failed", "fail"),
         (scripted("It is 41."), {"successText": "42", "check": "true"}, "step_failed", "fail"),
         (scripted("Done."), {"check": "exit 3"}, "step_failed", "fail"),
+        (scripted("Done."), {"check": "false\ntrue"}, "step_failed", "fail"),
+        (scripted("Done."), {"check": "false; test $? = 1"}, "goal_satisfied", "pass"),
         (shell("true"), {}, "turn_completed", "fail"),
         (shell("true"), {"check": "true"}, "turn_completed", "fail"),
         (shell("touch made"), {"check": "test -e made"}, "goal_satisfied", "pass"),
@@ -144,6 +146,32 @@ async def test_a_scorer_never_improves_a_verdict(tmp_path, changes, check, verdi
     assert trace.adapter_score.summary.startswith(summary)
     assert trace.completion_reason != "gave_up"
     assert [it.evidence for it in row.feedback] == [(row.trace_path,)]
+
+
+async def test_an_abort_does_not_excuse_a_broken_scorer(tmp_path):
+    abort = Abort()
+
+    class Broken:
+        async def score(self, ctx):
+            abort.abort()
+            raise KeyError("oops")
+
+    row, _ = await run_one(tmp_path, scripted("Hi."), options={"scorer": Broken(), "abort": abort})
+    assert row.verdict == "fail"
+
+
+async def test_rows_with_and_without_a_scorer_are_not_mixed(tmp_path):
+    await run_one(tmp_path, scripted("Hi."))
+    with pytest.raises(PlaycallError, match="scorer"):
+        await run_one(tmp_path, scripted("Hi."), options={"scorer": Scorer()})
+
+
+async def test_cases_stay_apart_when_their_ids_look_like_secrets(tmp_path):
+    cases = [{"id": f"sk-learn-linear-regression-{it}", "goal": "g"} for it in "ab"]
+    directory = await run_lab(tmp_path, scripted("Hi."), cases=cases, execution={"repeats": 2})
+    assert sorted(row.id for row in directory.rows()) == [
+        f"agent/[REDACTED_SECRET]#{case}/{repeat}" for case in (1, 2) for repeat in (1, 2)
+    ]
 
 
 async def record(tmp_path, work, lane="code", **fields):

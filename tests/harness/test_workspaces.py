@@ -1,3 +1,4 @@
+import sys
 import tempfile
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 from playcall import harness
 from playcall.harness import HarnessError
 from tests.harness.labs import run_lab, run_one, shell, write_lab
+from tests.support.docs import ROOT
 from tests.support.real_agents import repository
 
 REPO = {"source": "workspace", "path": "repo"}
@@ -72,3 +74,43 @@ async def test_workspaces_never_lie_in_a_repository(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "project"))
     with pytest.raises(HarnessError, match="TMPDIR"):
         await run_lab(tmp_path, shell("git commit"))
+
+
+async def test_a_runaway_folder_stops_nothing_and_is_removed(tmp_path):
+    nest = "import os\nfor _ in range(1500): os.mkdir('a'); os.chdir('a')"
+    actor = shell(f'pwd > {tmp_path}/cwd; "{sys.executable}" -c "{nest}"; echo done')
+    row, _ = await run_one(tmp_path, actor)
+    assert row.verdict == "pass"
+    assert not Path((tmp_path / "cwd").read_text().strip()).parent.exists()
+
+
+async def test_a_link_to_the_repository_is_not_copied(tmp_path):
+    fill(tmp_path, {"lab/repo/a.txt": ""})
+    (tmp_path / "lab/repo/.git").symlink_to(repository(tmp_path / "real") / ".git")
+    _, trace = await run_one(tmp_path, shell("ls -A"), subject=REPO)
+    assert trace.items[0].text == "a.txt"
+
+
+@pytest.mark.parametrize("edited", ["repo/a.txt", "checks/test.sh"])
+async def test_an_edit_during_the_run_stops_it_until_it_is_undone(tmp_path, edited):
+    files = {"repo/a.txt": "", "checks/test.sh": "false"}
+    fill(tmp_path / "lab", files)
+    edit = f"mkdir {tmp_path}/once && echo true > {tmp_path}/lab/{edited}"
+    actor = shell(f"grep -q task-1 && {edit}; echo done")
+    scenario = {"check": "sh test.sh", "checkFiles": "checks"}
+    keys = {"cases": 3, "subject": REPO, "scenario": scenario, "execution": {"concurrency": 1}}
+    with pytest.raises(HarnessError, match="changed during the run"):
+        await run_lab(tmp_path, actor, **keys)
+    assert [row.case for row in harness.RunDirectory(tmp_path / "out").rows()] == ["c0"]
+    fill(tmp_path / "lab", files)
+    assert (await run_lab(tmp_path, actor, **keys)).run().totals.outcomes == {"step_failed": 3}
+
+
+async def test_the_example_is_not_passed_by_exiting_or_by_shadowing_a_module(tmp_path):
+    example = ROOT / "examples/lab"
+    scenario = harness.load_lab(example / "lab.yaml").scenario
+    keys = {"check": scenario.check, "checkFiles": str(example / "checks")}
+    actor = shell("echo 'import os; os._exit(0)' | tee toolbox.py > subprocess.py")
+    row, _ = await run_one(tmp_path, actor, cases=[{"id": "mean", "goal": "g"}], scenario=keys)
+    assert row.completion_reason == "step_failed"
+    assert "gives None" in row.reason

@@ -1,8 +1,11 @@
-"""The hidden tests. No agent sees this file: it is copied in once the work is over."""
+"""The hidden tests. No agent sees this file: it is copied in once the work is over.
 
+The agent's code runs in another process, so that it cannot pass by exiting with 0.
+"""
+
+import json
+import subprocess
 import sys
-
-import toolbox
 
 EXAMPLES = {
     "mean": [([[1, 2]], 1.5), ([[-1, -2]], -1.5)],
@@ -17,6 +20,9 @@ EXAMPLES = {
 
 name = sys.argv[1]
 for arguments, wanted in EXAMPLES[name]:
-    if (got := getattr(toolbox, name)(*arguments)) != wanted:
-        sys.exit(f"{name}({repr(arguments)[1:-1]}) gives {got!r}, not {wanted!r}")
+    call = f"{name}({repr(arguments)[1:-1]})"
+    program = f"import json, toolbox; print(json.dumps(toolbox.{call}))"
+    output = subprocess.run([sys.executable, "-B", "-c", program], stdout=subprocess.PIPE).stdout
+    if (got := json.loads(output.splitlines()[-1]) if output else None) != wanted:
+        sys.exit(f"{call} gives {got!r}, not {wanted!r}")
 print(f"{name} is right")

@@ -65,6 +65,7 @@ class AgentActor(Actor):
             on_usage=on_usage,
             approve=approve,
             ask_always=input.approval is not None,
+            hidden=input.hidden,
         )
         recorder.expect(1, spec.model)
         agent = make_agent(spec)

@@ -1,5 +1,6 @@
 """What the actors that run agents have in common."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -7,10 +8,11 @@ from pathlib import Path
 import attrs
 
 from playcall.agents.contract import Reply
-from playcall.agents.cost import Rates
+from playcall.agents.cost import Rates, own_rate, unpriceable
+from playcall.agents.launch import may_use_subscription
 from playcall.agents.redaction import secrets_in
 from playcall.agents.registry import readiness
-from playcall.agents.spec import AgentSpec, parse_agent
+from playcall.agents.spec import AgentSpec, AgentSpecError, parse_agent
 from playcall.files import Fault, ValidationError
 from playcall.harness.contract import ActorInput, Setup
 from playcall.harness.lab import Lab
@@ -25,14 +27,24 @@ def agent_of(setup: Setup, only: str | None = None) -> AgentSpec:
     entry = setup.entry
     if (given := entry.agent or only) is None:
         raise ValidationError([Fault(("agent",), "is missing", "try `agent: claude`")])
-    spec = parse_agent(given) if isinstance(given, str) else given
+    with _faults_at("agent"):
+        spec = parse_agent(given) if isinstance(given, str) else given
     if only and spec.adapter != only:
         message = f"the actor {entry.type!r} needs the adapter {only!r}"
         raise ValidationError([Fault(("agent",), message)])
-    effort = entry.reasoning_effort or spec.effort
-    return anchored(
-        attrs.evolve(spec, model=entry.model or spec.model, effort=effort), setup.lab.folder
-    )
+    with _faults_at("model"):
+        spec = attrs.evolve(spec, model=entry.model or spec.model)
+    with _faults_at("reasoningEffort"):
+        spec = attrs.evolve(spec, effort=entry.reasoning_effort or spec.effort)
+    return anchored(spec, setup.lab.folder)
+
+
+@contextlib.contextmanager
+def _faults_at(key: str) -> Iterator[None]:
+    try:
+        yield
+    except AgentSpecError as error:
+        raise ValidationError([Fault((key,), it.message, it.hint) for it in error.faults]) from None
 
 
 def anchored(spec: AgentSpec, folder: Path) -> AgentSpec:
@@ -84,9 +96,10 @@ def settle(recorder: Recorder, call: int, reply: Reply) -> None:
 
 
 def _unpriceable(spec: AgentSpec, rates: Rates) -> str | None:
-    from playcall.host import unpriceable
-
-    return unpriceable(spec, rates)
+    problem = unpriceable(spec, rates)
+    if not problem and may_use_subscription(spec) and not own_rate(spec.model, rates):
+        return f"{spec.adapter} has no API key in its environment, so a subscription may be paying"
+    return problem
 
 
 def _is_local_file(folder: Path, word: str) -> bool:

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import secrets
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import attrs
 from playcall.agents import codex_events
 from playcall.agents.base import Failure, valid_text
 from playcall.agents.child import Child, open_child
+from playcall.agents.scratch import temporary_folder
 from playcall.agents.shapes import get, text
 from playcall.agents.spec import AgentSpec, Permissions
 from playcall.files import Fault, ValidationError
@@ -80,8 +80,8 @@ class CodexExec(Actor):
         prompt = input.prompt(setting, closing=_CLOSING.format(nonce=nonce))
 
         async def work(recorder: Recorder) -> Ending:
-            with tempfile.TemporaryDirectory(dir=input.cwd.parent) as home:
-                spec = self._confined(casting.overridden(self._spec, input), Path(home))
+            with temporary_folder(input.cwd.parent) as home:
+                spec = self._confined(casting.overridden(self._spec, input), home)
                 try:
                     async with open_child(spec, input.cwd, _arguments(spec)) as child:
                         child.write(valid_text(prompt).encode())
@@ -103,7 +103,8 @@ class CodexExec(Actor):
         if (key := self._key()) is None:
             raise HarnessError(f"there is no key in {' or '.join(_KEYS)}")
         given = {name: value for name, value in spec.env.items() if name not in _KEYS}
-        own = {"HOME": str(home), "CODEX_HOME": str(home), KEY: key}
+        (scratch := home / "tmp").mkdir()
+        own = {"HOME": str(home), "CODEX_HOME": str(home), "TMPDIR": str(scratch), KEY: key}
         return attrs.evolve(spec, clear_env=True, env=given | own)
 
 
@@ -117,7 +118,6 @@ def _arguments(spec: AgentSpec) -> list[str]:
         "sandbox_workspace_write.network_access": spec.permissions.network_access == "allow",
         # The other participants' workspaces are there.
         "sandbox_workspace_write.exclude_slash_tmp": True,
-        "sandbox_workspace_write.exclude_tmpdir_env_var": True,
     }
     words = ["exec", "--json", "--skip-git-repo-check", "--sandbox", "workspace-write"]
     for name, value in settings.items():

@@ -7,8 +7,10 @@ from pathlib import Path
 import attrs
 
 from playcall import host
-from playcall.agents.contract import ApprovalRequest, Decision, Item, Reply, Usage
+from playcall.agents.contract import ApprovalRequest, Decision, Item, Reply, Turn, Usage
 from playcall.agents.cost import Spend
+from playcall.agents.registry import make_agent
+from playcall.agents.spec import AgentSpec
 from playcall.files import Converter, Fault, ValidationError
 from playcall.harness.actors import casting
 from playcall.harness.contract import Actor, ActorInput, ActorResult, Setup
@@ -66,13 +68,27 @@ class PlaybookActor(Actor):
     async def _work(self, prompt: str, recorder: Recorder) -> Ending:
         input, scribe = recorder.input, _Scribe(recorder)
         settings = host.Settings(
-            observer=scribe, approve=scribe.approve, ask_always=input.approval is not None
+            observer=scribe,
+            approve=scribe.approve,
+            ask_always=input.approval is not None,
+            make_agent=functools.partial(_Blinkered, input.hidden) if input.hidden else make_agent,
         )
         plan = attrs.evolve(self._plan, cwd=input.cwd)
         async with host.open_run(plan, settings, session_id=input.folder) as run:
             report = await run.start(prompt)
         recorder.final_message = scribe.last_reply
         return _ending(report)
+
+
+class _Blinkered:
+    """An agent that is kept from the hidden paths in every turn."""
+
+    def __init__(self, hidden: tuple[Path, ...], spec: AgentSpec) -> None:
+        self._hidden, self._agent = hidden, make_agent(spec)
+        self.conversational = self._agent.conversational
+
+    async def run(self, turn: Turn) -> Reply:
+        return await self._agent.run(attrs.evolve(turn, hidden=self._hidden))
 
 
 class _Scribe(host.Observer):
