@@ -1,7 +1,6 @@
 """The Chromium that a worker's participants share, and the certainty that it ends."""
 
 import contextlib
-import importlib.util
 import os
 import re
 import shutil
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import attrs
 import trio
 
+from playcall._extras import missing_extra
 from playcall.harness.browser.bridge import Bridge, open_bridge
 from playcall.harness.browser.urls import LOOPBACK
 from playcall.harness.outcomes import HarnessError
@@ -98,14 +98,8 @@ class Chromium:
         return not self._lost
 
 
-def extra_obstacles(*modules: str) -> Iterator[str]:
-    """Say how to install the `browser` extra, if one of its modules is missing."""
-    if not all(map(importlib.util.find_spec, modules)):
-        yield "this needs the `browser` extra; in playcall's folder, run `pip install '.[browser]'`"
-
-
 def browser_obstacles() -> Iterator[str]:
-    yield from extra_obstacles("playwright", "PIL")
+    yield from filter(None, [missing_extra("browser", "playwright", "PIL")])
     if (setting := os.environ.get(SETTING)) and not shutil.which(setting):
         yield f"{SETTING} names no program: {setting}"
 

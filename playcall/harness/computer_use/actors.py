@@ -10,13 +10,14 @@ from typing import ClassVar, TypeVar
 import attrs
 import trio
 
+from playcall._extras import missing_extra
 from playcall.agents.cost import rate_for
 from playcall.agents.launch import environment
 from playcall.agents.registry import readiness
 from playcall.files import Fault, ValidationError, did_you_mean
 from playcall.harness.actors import casting
 from playcall.harness.browser.censor import Censor
-from playcall.harness.browser.chromium import browser_obstacles, extra_obstacles
+from playcall.harness.browser.chromium import browser_obstacles
 from playcall.harness.browser.settings import checked_app_url, options_of
 from playcall.harness.computer_use.anthropic import ANTHROPIC, AnthropicProvider
 from playcall.harness.computer_use.backstop import Limits
@@ -79,7 +80,7 @@ class ComputerUse(Actor):
         elif "executor" not in supplied:
             yield 'a local-app lab runs from Python: evaluate(lab, supplied={"executor": ...})'
         elif lab.policies.redact_screenshots:
-            yield from extra_obstacles("PIL")
+            yield from filter(None, [missing_extra("browser", "PIL")])
         if "provider" not in supplied:
             caps = lab.caps
             yield from self.provider_obstacles((caps.max_usd, caps.max_total_usd) != (None, None))
