@@ -321,7 +321,11 @@ async def test_a_long_chain_of_spent_limits_is_followed_to_its_end():
 
 async def test_a_condition_that_cannot_be_evaluated_fails_the_step_and_keeps_its_reply():
     playbook = book("""
-        work: {role: coder, prompt: x, next: [{when: "task > 1", to: bad}, {to: end}]}
+        work:
+          role: coder
+          prompt: x
+          on_error: bad
+          next: [{when: "task > 1", to: bad}, {to: end}]
     """)
     async with running(playbook, ports := team()) as session:
         result = await session.handle_boss_input("it")

@@ -210,3 +210,24 @@ async def test_a_fault_around_a_real_script_leaves_no_process(how, tmp_path):
         before = await sweep_once(how, number, tmp_path)
         if any(event["type"] == "boss.input.settled" for event in before):
             break  # The script is in the first turn.
+
+
+async def test_leaving_the_block_at_any_point_of_another_tasks_turn_settles_it_first():
+    async def turns(host, session):
+        with contextlib.suppress(playcall.SessionStateError, playcall.Aborted):
+            while not session.result.success:
+                await host.advance(session, str(len(host.trace)))
+
+    for number in itertools.count():
+        host = Host(lambda kind: None, None)
+        session = playcall.open_session(PARENT, host, store=host.store, **host.more)
+        async with trio.open_nursery() as nursery, session:
+            nursery.start_soon(turns, host, session)
+            for _ in range(number):
+                await trio.lowlevel.checkpoint()
+        check_trace(host.trace)
+        assert host.trace[-1] == host.store.trace[-1]
+        assert host.trace[-1]["type"] == "session.disposed"
+        if host.trace[-1]["payload"]["state"]["status"] == "done":
+            break
+    assert number > 100
