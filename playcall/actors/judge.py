@@ -69,7 +69,8 @@ def named_outcome(state: AskState, reply: str) -> JsonObject | None:
     """The verdict on a reply that is just an outcome's name."""
     name = reply.strip()
     if name not in state.outcomes:
-        name = {guard.casefold(): guard for guard in state.outcomes}.get(name.casefold(), "")
+        guards = {guard.casefold(): guard for guard in state.outcomes}
+        name = guards.get(name.rstrip(".!").casefold(), "")
     return {"guard": name} if name else None
 
 

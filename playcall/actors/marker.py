@@ -7,6 +7,7 @@ from playcall.machine.states import PlayerState, WorkingState
 from playcall.ports.wire import JsonObject
 
 MARKER = "FSM-RESULT:"
+_FENCE = "```"
 
 
 def applies(playbook: Playbook, state: WorkingState) -> bool:
@@ -25,6 +26,11 @@ def instruction(state: PlayerState) -> str:
 def split(reply: str) -> tuple[str, JsonObject | None]:
     """Return the reply without its marker line, and the object on that line."""
     body, _, last = reply.rstrip().rpartition("\n")
+    if last.strip() == _FENCE:  # Models often give the line a code fence of its own.
+        body, _, last = body.rpartition("\n")
+        body, _, opening = body.rpartition("\n")
+        if not opening.lstrip().startswith(_FENCE):
+            return reply, None
     if not last.lstrip(" \t`*").startswith(MARKER):
         return reply, None
     return body.rstrip(), recover_object(last.partition(MARKER)[2])

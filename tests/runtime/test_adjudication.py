@@ -169,3 +169,20 @@ def test_recovery_takes_linear_time(unit):
     started = time.process_time()
     assert recover_object(unit * (5_000_000 // len(unit))) is None
     assert time.process_time() - started < 60
+
+
+@pytest.mark.parametrize(
+    ("reply", "kept"),
+    [
+        ('Done.\n```json\nFSM-RESULT: {"guard": "done"}\n```\n', "Done."),
+        ('Done.\r\n```\r\nFSM-RESULT: {"guard": "done"}\r\n```', "Done."),
+        ('A log:\n```\nfirst\nFSM-RESULT: {"guard": "done"}\n```', None),
+    ],
+)
+async def test_a_marker_may_have_a_code_fence_of_its_own(reply, kept):
+    states = """
+        work: {role: coder, prompt: x, outcomes: {done: {verbatim: [said], next: end}}}
+        end: {final: success, output: "{{ said }}"}
+    """
+    result = await run(book(states, adjudicate="marker"), ports := team([reply]))
+    assert (result.output, len(ports.texts("judge"))) == ((kept, 0) if kept else (reply, 1))

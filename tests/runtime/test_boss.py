@@ -143,3 +143,12 @@ async def test_an_ask_state_judges_other_replies_and_asks_again_if_they_choose_n
         assert (await session.handle_boss_input("eh?", question_id="gate")).outcome == "quiescent"
         assert (await session.handle_boss_input("too late", question_id="gate")).output == "late"
     assert ports.statuses.count("Ship it?") == 2
+
+
+@pytest.mark.parametrize(("text", "judged"), [("Ship.", 0), ("ship!", 0), ("ship?", 1)])
+async def test_an_outcomes_name_may_end_as_a_sentence_but_not_as_a_question(text, judged):
+    playbook = book("gate: {ask: Well, outcomes: {ship: {next: end}, drop: {next: bad}}}")
+    async with running(playbook, ports := team(judge=[{"guard": "ship"}])) as session:
+        await session.handle_boss_input("it")
+        assert (await session.handle_boss_input(text, question_id="gate")).success
+    assert len(ports.texts("judge")) == judged
