@@ -110,10 +110,9 @@ class _Guide:
 
     def choose(self, walk: Walk, state_id: str, ways: Sequence[Way]) -> Way:
         for key in (f"{walk.playbook.id}.{state_id}", state_id):
-            if left := self._choices.get(key):
-                if way := _named(left[0], ways):
-                    left.popleft()
-                    return way
+            if (left := self._choices.get(key)) and (way := _named(left[0], ways)):
+                left.popleft()
+                return way
         real = [way for way in ways if way.outcome not in (ERROR, NEEDS_REPLY) or way.target]
         return self._ask(walk, ways) if self._asking and len(real) > 1 else ways[0]
 
@@ -121,9 +120,9 @@ class _Guide:
         if (walk.playbook.id, state_id) not in self._open:
             self._begin(walk, state_id)
         step = self._open.pop((walk.playbook.id, state_id))
-        label = "" if step is self.steps[-1] and len(step) > 2 else f"{_name(walk, state_id)} "
+        label = "" if step is self.steps[-1] and len(step) > 2 else f"{_name(walk, state_id)}: "
         step |= {"outcome": way.outcome, "next": way.target, "assumed": way.assumed}
-        self._say(walk, f"  {label}→ {way}{'  (assumed)' * way.assumed}")
+        self._say(walk, f"  {label}{way}{'  (assumed)' * way.assumed}")
 
     def _begin(self, walk: Walk, state_id: str) -> JsonObject:
         self.steps.append(step := {"playbookId": walk.playbook.id, "stateId": state_id})

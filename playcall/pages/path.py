@@ -7,12 +7,13 @@ from playcall.machine.playbook import Playbook
 from playcall.machine.states import AWAIT_REPLY, FAILED, READY, ParallelState, PassingState
 from playcall.ports.wire import JsonObject
 
-_EDGE_KINDS = {
-    "START": "start",
-    "BOSS_INTERRUPT": "jump",
-    "outcome": "next",
-    "join": "next",
-    "failure": "on_error",
+# The kinds of edge that each event of the machine can take.
+_TAKES = {
+    "START": ("start",),
+    "BOSS_INTERRUPT": ("jump",),
+    "outcome": ("next",),
+    "join": ("next", "on_error"),
+    "failure": ("on_error",),
 }
 
 
@@ -28,48 +29,30 @@ class Path:
     def __init__(self, playbook: Playbook) -> None:
         self.playbook = playbook
         self.visits = Counter[str]()
-        self.arrows = Counter[tuple[str, str]]()
-        self.at = READY
-        """Where the last run is, or stopped."""
-        self.stopped = False
+        self.arrows: set[tuple[str, str]] = set()
+        self.stopped_in: str | None = None
+        """The state in which the last run failed or was aborted, if it did not go on."""
         self._edges = defaultdict[str, list[Edge]](list)
         for edge in edges(playbook):
             self._edges[edge.source].append(edge)
-        self._attempts = 0
-        self._branch_failed = False
 
     def follow(self, transition: JsonObject) -> None:
         cause, target = transition["event"], position_of(transition)
-        kind = _EDGE_KINDS.get(cause["type"])
-        source = READY if kind in ("start", "jump") else cause.get("stateId", "")
-        self.stopped = target == FAILED
-        if kind == "on_error" and self._is_restart(source):
-            return
-        if source not in (READY, self.at):
-            self._branch_failed |= kind == "on_error"
-            return
-        if cause["type"] == "join" and self._branch_failed:
-            kind = "on_error"
-        self._attempts, self._branch_failed = 0, False
-        if cause["type"] == "join" and transition.get("pendingBossQuestions") and target == source:
-            return
-        for edge in self._edges[source]:
-            if edge.kind == kind and edge.outcome in (None, cause.get("guard")):
-                stops = self._past_limits(edge.target, target)
-                if stops and (edge.target == target or not self._direct(source, target, edge)):
-                    self._enter(source, stops)
-                    return
-
-    def _is_restart(self, state_id: str) -> bool:
-        restart = self.playbook.working[state_id].restart
-        self._attempts += 1
-        return bool(restart and self._attempts < restart.attempts and not self.stopped)
-
-    def _direct(self, source: str, target: str, like: Edge) -> bool:
-        return any(
-            (edge.kind, edge.outcome, edge.target) == (like.kind, like.outcome, target)
+        kinds = _TAKES.get(cause["type"], ())
+        source = READY if kinds in (("start",), ("jump",)) else cause.get("stateId", "")
+        self.stopped_in = transition["from"] if target == FAILED else None
+        if target == source and transition["state"]["quiescent"] and cause["type"] == "join":
+            return  # A branch waits for the Boss.
+        ways = (
+            self._past_limits(edge.target, target)
             for edge in self._edges[source]
+            if edge.kind in kinds and edge.outcome in (None, cause.get("guard"))
         )
+        if stops := min(filter(None, ways), key=len, default=None):
+            self.arrows.update(zip([source, *stops], stops, strict=False))
+            state = self.playbook.states.get(target)
+            branches = state.parallel if isinstance(state, ParallelState) else {}
+            self.visits.update([target, *branches, *[READY] * (source == READY)])
 
     def _past_limits(self, first: str, target: str) -> list[str]:
         """The states from ``first`` to ``target`` along ``on_limit``, if that is a way."""
@@ -80,11 +63,3 @@ class Path:
                 return []
             stops.append(state.on_limit)
         return stops
-
-    def _enter(self, source: str, stops: list[str]) -> None:
-        self.arrows.update(zip([source, *stops], stops, strict=False))
-        if stops[-1] != FAILED:
-            self.at = stops[-1]
-        state = self.playbook.states.get(stops[-1])
-        self.visits.update([stops[-1], *[READY] * (source == READY)])
-        self.visits.update(list(state.parallel) if isinstance(state, ParallelState) else [])

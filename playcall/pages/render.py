@@ -16,7 +16,8 @@ from markupsafe import Markup
 from playcall.agents.cost import Spend
 from playcall.host import Explanation
 from playcall.machine.playbook import Playbook
-from playcall.pages.layout import lay_out, rounded
+from playcall.pages.layout import lay_out
+from playcall.pages.shapes import rounded
 from playcall.pages.timeline import Timeline
 from playcall.ports.errors import PlaycallError
 from playcall.ports.wire import Json
@@ -64,7 +65,7 @@ def _write(file: Path, session: Explanation, timeline: Timeline) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     handle, draft = tempfile.mkstemp(prefix=f".{file.name}.", dir=file.parent)
     try:
-        with open(handle, "w", encoding="utf-8", errors="replace") as page:
+        with os.fdopen(handle, "w", encoding="utf-8", errors="replace") as page:
             page.writelines(pieces)
         Path(draft).replace(file)
     finally:

@@ -12,7 +12,7 @@ from playcall.machine.playbook import Playbook
 from playcall.machine.states import FAILED, BaseState, FinalState
 from playcall.pages.path import Path, position_of
 from playcall.ports.errors import Interrupted
-from playcall.ports.wire import JsonObject
+from playcall.ports.wire import Json, JsonObject
 
 _BOSS = {"START": "task", "BOSS_REPLY": "reply", "BOSS_INTERRUPT": "jump", "RESUME": "resume"}
 
@@ -46,7 +46,7 @@ class Row:
     outcome: str = ""
     tone: str = ""
     text: str | None = None
-    ending: JsonObject = attrs.Factory(dict)
+    ending: Mapping[str, Json] = attrs.Factory(dict)
     """The event that ended it."""
     calls: list[Call] = attrs.Factory(list)
 
@@ -119,7 +119,7 @@ class Timeline:
             self._close_all(event, "cancelled", "warn")
         else:
             tone = {"failure": "bad", "question": "warn"}.get(kind, "")
-            self._close(event, state_id, cause.get("guard", kind), tone, cause)
+            self._close(event, state_id, cause.get("guard") or kind, tone, cause)
             self._last_step = state_id
             self.steps += 1
 
@@ -151,14 +151,19 @@ class Timeline:
         return rows[state_id]
 
     def _close(
-        self, event: JsonObject, state_id: str, outcome: str, tone: str, ending: JsonObject = {}
+        self,
+        event: JsonObject,
+        state_id: str,
+        outcome: str,
+        tone: str,
+        ending: Mapping[str, Json] = {},
     ) -> None:
         if row := self._open[event["sessionId"]].pop(state_id, None):
             row.end, row.outcome, row.tone, row.ending = self.now, outcome, tone, ending
             self._working[row.kind] -= row.kind != "call"
 
     def _close_all(
-        self, event: JsonObject, outcome: str, tone: str, ending: JsonObject = {}
+        self, event: JsonObject, outcome: str, tone: str, ending: Mapping[str, Json] = {}
     ) -> None:
         for state_id in list(self._open[event["sessionId"]]):
             self._close(event, state_id, outcome, tone, ending)

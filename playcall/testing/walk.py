@@ -83,7 +83,7 @@ class Walk(Desk):
         super().__init__(entry.playbook, entry.options)
         for role, player in entry.roles.items():
             if player.agent != ANYONE:
-                self.identities[role] = player.binding.prompt_identity
+                self.identities[role] = entry.bindings[role].prompt_identity
         self.path: tuple[str, ...] = (*caller.path, name) if caller else (name,)
         self._plan, self._guide, self._values = plan, guide, values
         self._made_up: set[str] = caller._made_up if caller else set()

@@ -1,0 +1,3 @@
+from tests.cli.conftest import cli, fake
+
+__all__ = ["cli", "fake"]
