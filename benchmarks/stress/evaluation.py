@@ -1,6 +1,5 @@
 """Kill ``playcall eval`` again and again, with one worker and with two."""
 
-import itertools
 import json
 import random
 from collections import Counter
@@ -24,10 +23,11 @@ _CASES_PER_KILL = 8
 
 def kill_evaluation(size: int, seed: int, folder: Path) -> Counts:
     counts, chance = Counts(held=AT_ONCE), random.Random(seed)
-    for number in itertools.count():
-        if not (kills := min(KILLS_EACH, size - counts.faults.total())) or counts.problems:
-            break
-        _lab(Victim(folder / str(number), chance, counts), kills, workers=1 + number % 2)
+    # A lab may be over before it has had its kills, so there are some to spare.
+    for number in range(2 * size // KILLS_EACH + 2):
+        if kills := min(KILLS_EACH, size - counts.faults.total()):
+            _lab(Victim(folder / str(number), chance, counts), kills, workers=1 + number % 2)
+    counts.check(counts.faults.total() == size, "the evaluations ended before their kills")
     return counts
 
 
@@ -54,7 +54,8 @@ def _lab(victim: Victim, kills: int, workers: int) -> None:
     counts.repeated += len(rows) - len({row["case"] for row in rows})
     begun = set((out / "participants").iterdir())
     counts.unpaired += len(begun ^ {(out / row["tracePath"]).parent for row in rows})
-    counts.check(verify_run(out).ok, "the evidence does not verify")
+    for check in verify_run(out).checks:
+        counts.check(check.ok, f"verify fails on {check.name}: {check.message}")
     counts.check(not any((victim.folder / "tmp").iterdir()), "workspaces are left in TMPDIR")
 
 

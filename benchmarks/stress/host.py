@@ -14,7 +14,7 @@ from playcall import host
 _ROUND = {"env": {"ROUND": "{{ round }}"}}
 # The long sleeps are for playcall to end, or its watchdog.
 _WORK = 'echo "{} $ROUND" >>"$EFFECTS"; sleep 120 >/dev/null 2>&1 & sleep 0.01'
-_AGENT = f"read ROUND; cat >/dev/null; {_WORK}; echo '{MARKER}'".replace("{}", "$0")
+_AGENT = f"read ROUND || exit; cat >/dev/null; {_WORK}; echo '{MARKER}'".replace("{}", "$0")
 _COUNT = 'ROUND=$((ROUND + 1)); echo "outer.count $ROUND" >>"$EFFECTS"; printf $ROUND'
 
 OUTER = playbook(

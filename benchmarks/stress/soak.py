@@ -151,7 +151,8 @@ class Lane:
 
     async def _end(self) -> None:
         rounds = int(self._session.result.output)
-        await self._stack.aclose()
+        with contextlib.suppress(Injected):  # A sink's fault on a receipt is raised only now.
+            await self._stack.aclose()
         self._team.pairs.close()
         self._team.effects.close(PLAYBOOK.roles, rounds)
 

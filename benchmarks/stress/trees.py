@@ -3,6 +3,7 @@
 import contextlib
 import random
 import resource
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -103,6 +104,7 @@ async def _abort(
         try:
             result = await session.handle_boss_input("go", abort=abort)
         except (playcall.PlaycallError, OSError) as error:
+            print(error, file=sys.stderr)
             counts.problems[f"an abort raised {type(error).__name__}"] += 1
         else:
             refused = starved and result.error and "open files" in result.error.message

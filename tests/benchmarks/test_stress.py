@@ -195,4 +195,4 @@ def test_an_evaluation_that_forgets_its_rows_is_counted(monkeypatch, tmp_path):
     monkeypatch.setattr(victim.Victim, "finish", finish)
     counts = evaluation.kill_evaluation(1, 1, tmp_path)
     assert (counts.repeated, counts.lost, counts.unpaired) == (counts.steps + 1, 1, 1)
-    assert "the evidence does not verify" in counts.problems
+    assert any(problem.startswith("verify fails") for problem in counts.problems)
