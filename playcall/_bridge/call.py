@@ -1,0 +1,91 @@
+"""One call from a host into the engine, and the way back for the ports that it reaches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar, copy_context
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import outcome
+import trio
+
+from playcall._bridge.thread import hold
+
+T = TypeVar("T")
+
+# A session can be called from one thread or loop now and from another later.
+current_call: ContextVar["Call[Any]"] = ContextVar("call")
+
+
+class Call(ABC, Generic[T]):
+    """The caller begins it, and waits until it has ended however often it is interrupted."""
+
+    def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
+        self._work = work
+        self._scope = trio.CancelScope()
+        self._outcome: outcome.Outcome[T] | None = None
+        self._interruption: BaseException | None = None
+        self._trio = hold()
+
+    @abstractmethod
+    async def run_port(self, port: Callable[[], Any], *, is_work: bool) -> Any:
+        """From Trio, have the host run ``port``: a step's work, or else a sink or a store."""
+
+    @abstractmethod
+    def _wake_caller(self) -> None:
+        """From Trio, tell the caller that the call has ended."""
+
+    def _begin(self) -> None:
+        # The caller's variables pass through the engine's tasks to the ports, and the engine's
+        # own, such as a step's timer, pass through a port to the child session that it opens.
+        context = copy_context()
+        context.run(current_call.set, self)
+        spawn = trio.lowlevel.spawn_system_task
+        self._trio.post(partial(spawn, self._run, name="playcall call", context=context))
+
+    def _interrupt(self, cause: BaseException) -> None:
+        first, self._interruption = self._interruption is None, cause
+        if first:
+            self._trio.post(self._scope.cancel)
+
+    def _conclude(self) -> T:
+        """An error wins over an interruption. A result does not: nothing would raise it later."""
+        self._trio.release()
+        ending, self._outcome = self._outcome, None
+        if self._interruption is not None and not isinstance(ending, outcome.Error):
+            raise self._interruption
+        assert ending is not None
+        return ending.unwrap()
+
+    async def _run(self) -> None:
+        try:
+            with self._scope:
+                self._outcome = outcome.Value(await self._work())
+        except BaseException as error:
+            self._outcome = outcome.Error(error)
+        self._wake_caller()
+
+    def _answer(self, task: trio.lowlevel.Task, ending: outcome.Outcome[Any]) -> None:
+        """From the host, end the `wait_for_port` of ``task``."""
+        self._trio.post(partial(trio.lowlevel.reschedule, task, ending))
+
+
+async def wait_for_port(cancel: Callable[[], None], cancelled: type[BaseException]) -> Any:
+    """Wait until the host's port has really ended.
+
+    Trio's cancellation calls ``cancel``, and goes on its way once the port raises ``cancelled``.
+    """
+    raise_cancel: trio.lowlevel.RaiseCancelT | None = None
+
+    def pass_on(raiser: trio.lowlevel.RaiseCancelT) -> trio.lowlevel.Abort:
+        nonlocal raise_cancel
+        raise_cancel = raiser
+        cancel()
+        return trio.lowlevel.Abort.FAILED
+
+    try:
+        return await trio.lowlevel.wait_task_rescheduled(pass_on)
+    except cancelled:
+        if raise_cancel is None:
+            raise
+    return raise_cancel()

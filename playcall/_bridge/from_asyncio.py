@@ -1,0 +1,110 @@
+"""Calling the engine from an asyncio task. Each port is a task on the caller's loop."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextvars import copy_context
+from typing import Any, Concatenate, ParamSpec, TypeVar
+from weakref import WeakValueDictionary
+
+import outcome
+import trio
+
+from playcall._bridge.call import Call, wait_for_port
+from playcall._bridge.handles import Handle
+from playcall._bridge.thread import Mailbox, hold
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Inner = TypeVar("Inner")
+
+_mailboxes: WeakValueDictionary[asyncio.AbstractEventLoop, Mailbox] = WeakValueDictionary()
+
+
+class AsyncioCall(Call[T]):
+    def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
+        loop = asyncio.get_running_loop()
+        super().__init__(work)
+        self._mailbox = _mailboxes.setdefault(loop, Mailbox(loop.call_soon_threadsafe))
+        self._ended = asyncio.Event()
+
+    async def wait(self) -> T:
+        self._begin()
+        while not self._ended.is_set():
+            try:
+                await self._ended.wait()
+            except asyncio.CancelledError as cancellation:
+                self._interrupt(cancellation)
+        return self._conclude()
+
+    async def run_port(self, port: Callable[[], Any], *, is_work: bool) -> Any:
+        task = _PortTask(port, functools.partial(self._answer, trio.lowlevel.current_task()))
+        self._mailbox.post(task.start)
+        return await wait_for_port(lambda: self._tell(task.cancel), asyncio.CancelledError)
+
+    def _wake_caller(self) -> None:
+        self._tell(self._ended.set)
+
+    def _tell(self, callback: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop was closed, with the caller in it.
+            self._mailbox.post(callback)
+
+
+class _PortTask:
+    __slots__ = ("_answer", "_begun", "_context", "_port", "_task")
+
+    def __init__(
+        self, port: Callable[[], Awaitable[Any]], answer: Callable[[outcome.Outcome[Any]], None]
+    ) -> None:
+        self._port = port
+        self._answer = answer
+        self._context = copy_context()
+        self._begun = False
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._run(), name="playcall port", context=self._context)
+        self._task.add_done_callback(self._ended)
+
+    def cancel(self) -> None:
+        # As under Trio, a port always gets as far as its first wait.
+        self._task.get_loop().call_soon(self._task.cancel)
+
+    async def _run(self) -> outcome.Outcome[Any]:
+        self._begun = True
+        ending: outcome.Outcome[Any] = await outcome.acapture(self._port)
+        return ending
+
+    def _ended(self, task: asyncio.Task[outcome.Outcome[Any]]) -> None:
+        if (
+            not self._begun
+        ):  # `asyncio.run` ends by cancelling every task, but no event may be lost.
+            self.start()
+        else:
+            self._answer(outcome.capture(lambda: task.result().unwrap()))
+
+
+@contextlib.asynccontextmanager
+async def entered(manager: contextlib.AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
+    """Be inside one of the engine's context managers, which must hold no nursery."""
+    stack, running = contextlib.AsyncExitStack(), hold()
+    try:
+        yield await AsyncioCall(lambda: stack.enter_async_context(manager)).wait()
+    finally:
+        try:
+            await AsyncioCall(stack.aclose).wait()
+        finally:
+            running.release()
+
+
+def awaited(
+    method: Callable[Concatenate[Inner, P], Awaitable[T]],
+) -> Callable[Concatenate[Handle[Inner], P], Coroutine[Any, Any, T]]:
+    """Turn a method of one of the engine's objects into a method of its handle."""
+
+    @functools.wraps(method)
+    async def bridged(handle: Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with handle._calling(kwargs.get("abort")) as inner:
+            return await AsyncioCall(lambda: method(inner, *args, **kwargs)).wait()
+
+    return bridged

@@ -1,0 +1,179 @@
+"""Calling the engine from plain code. While the caller waits, its thread runs the ports."""
+
+import contextlib
+import functools
+import inspect
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import outcome
+import trio
+
+from playcall._bridge.call import Call, wait_for_port
+from playcall._bridge.handles import Handle
+from playcall._bridge.thread import hold
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Inner = TypeVar("Inner")
+
+
+class Cancelled(BaseException):
+    """Unwinds a plain port that was cancelled. Let it pass."""
+
+
+class _PortCall:
+    """Made and cancelled by Trio, and run by one of the host's threads."""
+
+    def __init__(self, port: Callable[[], Any], is_work: bool) -> None:
+        self.is_work = is_work
+        self.task = trio.lowlevel.current_task()
+        self.cancelled = threading.Event()
+        self.nested: set[Callable[[BaseException], None]] = set()
+        """Interrupts each call into the engine that the port is making."""
+        context = copy_context()
+        context.run(_current_port.set, self)
+        self.run: Callable[[], Any] = lambda: context.run(port)
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+        for interrupt in self.nested.copy():
+            interrupt(Cancelled())
+
+
+_current_port: ContextVar[_PortCall | None] = ContextVar("port", default=None)
+
+
+def sleep(seconds: float) -> None:
+    """Sleep. In a port, raise `Cancelled` as soon as that port is cancelled."""
+    if (port := _current_port.get()) is None:
+        time.sleep(seconds)
+    elif port.cancelled.wait(min(seconds, threading.TIMEOUT_MAX)):
+        raise Cancelled
+
+
+def check_cancelled() -> None:
+    """In a port that has been cancelled, raise `Cancelled`."""
+    sleep(0)
+
+
+class ThreadCall(Call[T]):
+    def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
+        super().__init__(work)
+        self._inbox: queue.SimpleQueue[_PortCall | None] = queue.SimpleQueue()
+        self._on_caller: _PortCall | None = None
+        self._helpers: ThreadPoolExecutor | None = None
+        self._ended = False
+
+    @trio.lowlevel.enable_ki_protection
+    def wait(self) -> T:
+        with self._catching_ctrl_c(), self._cancelled_with_port():
+            self._begin()
+            while not self._ended:
+                try:
+                    if port := self._inbox.get():
+                        self._serve(port)
+                except BaseException as error:  # From a signal handler of the host's own.
+                    self._interrupt(error)
+        if self._helpers:
+            self._helpers.shutdown()
+        return self._conclude()
+
+    async def run_port(self, port: Callable[[], Any], *, is_work: bool) -> Any:
+        if inspect.iscoroutinefunction(port):
+            return await port()
+        call = _PortCall(port, is_work)
+        if self._on_caller is None:
+            self._on_caller = call
+            self._inbox.put(call)
+        else:  # The branches of a parallel state must overlap.
+            self._helpers = self._helpers or ThreadPoolExecutor(sys.maxsize, "playcall port")
+            self._helpers.submit(self._serve, call)
+        try:
+            return await wait_for_port(call.cancel, Cancelled)
+        finally:
+            if self._on_caller is call:
+                self._on_caller = None
+
+    def _wake_caller(self) -> None:
+        self._ended = True
+        self._inbox.put(None)
+
+    def _serve(self, port: _PortCall) -> None:
+        self._answer(port.task, outcome.capture(self._enter, port))
+
+    @trio.lowlevel.disable_ki_protection
+    def _enter(self, port: _PortCall) -> Any:
+        if port.is_work and (self._interruption is not None or port.cancelled.is_set()):
+            raise Cancelled  # Once begun, it might block for as long as it likes.
+        return port.run()
+
+    @contextlib.contextmanager
+    def _cancelled_with_port(self) -> Iterator[None]:
+        if (port := _current_port.get()) is None:
+            yield
+            return
+        port.nested.add(self._interrupt)
+        try:
+            if port.cancelled.is_set():
+                self._interrupt(Cancelled())
+            yield
+        finally:
+            port.nested.discard(self._interrupt)
+
+    @contextlib.contextmanager
+    def _catching_ctrl_c(self) -> Iterator[None]:
+        """Python's handler raises anywhere, which could lose an event or a port's answer."""
+        before = signal.getsignal(signal.SIGINT)
+        nested = isinstance(getattr(before, "__self__", None), ThreadCall)
+        if threading.current_thread() is not threading.main_thread() or not (
+            nested or before is signal.default_int_handler
+        ):
+            yield
+            return
+        signal.signal(signal.SIGINT, self._ctrl_c)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, before)
+
+    def _ctrl_c(self, *_: object) -> None:
+        self._interrupt(interrupt := KeyboardInterrupt())
+        port = self._on_caller
+        # A sink is spared, until the engine itself gives up on it.
+        stoppable = port is not None and (port.is_work or port.cancelled.is_set())
+        if stoppable and not trio.lowlevel.currently_ki_protected():
+            raise interrupt
+
+
+@contextlib.contextmanager
+def entered(manager: contextlib.AbstractAsyncContextManager[T]) -> Iterator[T]:
+    """Be inside one of the engine's context managers, which must hold no nursery."""
+    stack, running = contextlib.AsyncExitStack(), hold()
+    try:
+        yield ThreadCall(lambda: stack.enter_async_context(manager)).wait()
+    finally:
+        try:
+            ThreadCall(stack.aclose).wait()
+        finally:
+            running.release()
+
+
+def blocking(
+    method: Callable[Concatenate[Inner, P], Awaitable[T]],
+) -> Callable[Concatenate[Handle[Inner], P], T]:
+    """Turn a method of one of the engine's objects into a method of its handle."""
+
+    @functools.wraps(method)
+    def bridged(handle: Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with handle._calling(kwargs.get("abort")) as inner:
+            return ThreadCall(lambda: method(inner, *args, **kwargs)).wait()
+
+    return bridged

@@ -1,0 +1,96 @@
+"""What a host holds in place of the engine's objects. These are the parts that never wait."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from playcall._bridge.control import Abort
+from playcall._bridge.thread import run_between_tasks
+from playcall.host import CallRecord, Plan, Report, Run
+from playcall.ports.values import Identity, RunResult, View
+from playcall.ports.wire import JsonObject
+from playcall.runtime.session import Session
+from playcall.snapshot.sqlite import SqliteStore
+
+T = TypeVar("T")
+Inner = TypeVar("Inner")
+
+
+class Handle(Generic[Inner]):
+    def __init__(self, inner: Inner) -> None:
+        self._inner = inner
+        self._calls = 0
+        self._lock = threading.RLock()
+
+    @contextlib.contextmanager
+    def _calling(self, abort: object) -> Iterator[Inner]:
+        if abort is not None and not isinstance(abort, Abort):
+            raise TypeError(
+                "abort must be a playcall.aio.Abort or playcall.sync.Abort; "
+                "playcall.Abort works only under Trio"
+            )
+        with self._lock:
+            self._calls += 1
+        try:
+            yield self._inner
+        finally:
+            with self._lock:
+                self._calls -= 1
+
+    def _look(self, function: Callable[[Inner], T]) -> T:
+        # Between calls the engine has no task that could touch the object, so no hop is needed.
+        with self._lock:
+            if not self._calls:
+                return function(self._inner)
+        return run_between_tasks(lambda: function(self._inner))
+
+
+class SessionHandle(Handle[Session]):
+    @property
+    def identity(self) -> Identity:
+        return self._inner.identity
+
+    @property
+    def result(self) -> RunResult:
+        """Where the session stands, in the form of a boundary's result."""
+        return self._look(lambda session: session.result)
+
+    def describe(self) -> View:
+        """Return the state, the pending questions and the actions on offer."""
+        return self._look(Session.describe)
+
+    def export_snapshot(self) -> JsonObject | None:
+        """Return a snapshot, unless the session is closed, in a boundary, or finished."""
+        return self._look(Session.export_snapshot)
+
+    def park(self) -> JsonObject | None:
+        """Close the session, to be restored later, and return its snapshot."""
+        return self._look(Session.park)
+
+
+class StoreHandle(Handle[SqliteStore]):
+    @property
+    def path(self) -> Path:
+        return self._inner.path
+
+
+class RunHandle(Handle[Run]):
+    @property
+    def session_id(self) -> str:
+        return self._inner.session_id
+
+    @property
+    def plan(self) -> Plan:
+        return self._inner.plan
+
+    @property
+    def calls(self) -> list[CallRecord]:
+        """Each agent call of the session, with its state, tokens and cost."""
+        return self._look(lambda run: run.calls)
+
+    @property
+    def report(self) -> Report:
+        """Where the run stands."""
+        return self._look(lambda run: run.report)

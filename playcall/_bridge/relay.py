@@ -1,0 +1,100 @@
+"""A host's ports, observer and store, in the form that the engine calls."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, TypedDict, TypeVar
+
+import attrs
+
+from playcall._bridge.call import current_call
+from playcall._bridge.handles import StoreHandle
+from playcall.agents.spec import AgentSpec
+from playcall.host import Config, Observer, Settings
+from playcall.machine.playbook import Playbook
+from playcall.ports.ports import PlayerSessions, Ports
+from playcall.ports.values import Identity, RoleBinding
+from playcall.ports.wire import Json
+from playcall.runtime.session import Session, open_session
+from playcall.supervision import script
+
+T = TypeVar("T")
+
+_WORK = ("call_player", "call_captain", "call_judge", "call_playbook")
+_SINKS = ("dismiss_playbook", "emit_status", "emit_telemetry")
+_OBSERVATIONS = tuple(name for name in vars(Observer) if not name.startswith("_"))
+
+
+class SessionOptions(TypedDict, total=False):
+    """The arguments of ``open_session`` that are the same under every host."""
+
+    cwd: str | os.PathLike[str]
+    options: Mapping[str, Json] | None
+    snapshot: Mapping[str, Json] | None
+    identity: Identity | None
+    role_bindings: Mapping[str, RoleBinding] | None
+    player_sessions: PlayerSessions | None
+
+
+class ReopenOptions(TypedDict, total=False):
+    """The keyword arguments of ``reopen_run``."""
+
+    config: Config | None
+    players: Mapping[str, str | AgentSpec] | None
+    captain: str | AgentSpec | None
+    fresh: bool
+    playbooks: Iterable[Playbook]
+    check_agents: bool
+
+
+def relayed_session(
+    playbook: Playbook,
+    ports: object,
+    defaults: type,
+    store: Any,
+    run_script: Callable[..., Any] | None,
+    options: SessionOptions,
+) -> Session:
+    """``defaults`` is the class whose sinks do nothing, and so are not worth a hop."""
+    relayed = _overlay(Ports(), ports, _SINKS, defaults)
+    for name in _WORK:
+        setattr(relayed, name, _relay(getattr(ports, name), is_work=True))
+    if isinstance(store, StoreHandle):
+        store = store._inner
+    elif store is not None:
+        store = SimpleNamespace(save=_relay(store.save), load=_relay(store.load))
+    return open_session(playbook, relayed, store=store, run_script=_runner(run_script), **options)
+
+
+def relayed_settings(settings: Settings | None) -> Settings | None:
+    return settings and attrs.evolve(
+        settings,
+        observer=_overlay(Observer(), settings.observer, _OBSERVATIONS, Observer),
+        approve=settings.approve and _relay(settings.approve, is_work=True),
+        run_script=_runner(settings.run_script),
+    )
+
+
+def _runner(run_script: Callable[..., Any] | None) -> Callable[..., Awaitable[Any]]:
+    if run_script is None or run_script is script.run_script:
+        return script.run_script
+    return _relay(run_script, is_work=True)
+
+
+def _overlay(blank: T, source: object, names: Iterable[str], defaults: type) -> T:
+    for name in names:
+        method = getattr(source, name)
+        if getattr(method, "__func__", None) is not getattr(defaults, name):
+            setattr(blank, name, _relay(method))
+    return blank
+
+
+def _relay(function: Callable[..., Any], *, is_work: bool = False) -> Callable[..., Awaitable[Any]]:
+    return partial(_run_on_host, function, is_work)
+
+
+def _run_on_host(
+    function: Callable[..., Any], is_work: bool, /, *args: object, **kwargs: object
+) -> Awaitable[Any]:
+    return current_call.get().run_port(partial(function, *args, **kwargs), is_work=is_work)

@@ -1,0 +1,93 @@
+import subprocess
+import sys
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
+
+import playcall
+from playcall import host, otel, sync
+from playcall.agents.contract import Reply, Usage
+from playcall.agents.spec import AgentSpec
+from playcall.testing import ScriptedPorts
+from tests.bridges.books import DONE, ONE
+
+HEAD = "schema: 1\ninput: task\nstart: work\n"
+OUTER = "id: outer\nstates:\n  work: {call: inner, next: done}\n  done: {final: success}"
+INNER = """id: inner
+roles: [a, b]
+states:
+  work: {parallel: {x: {role: a, prompt: secret}, y: {role: b, prompt: secret}}, next: done}
+  done: {final: success}
+"""
+
+
+class Counted:
+    conversational = True
+
+    async def run(self, turn):
+        return Reply("ok", DONE, usage=Usage(7, 3, cached_input=2, model="m"))
+
+
+def collecting():
+    provider, exporter = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    return provider, exporter
+
+
+def by_path(exporter):
+    spans = {span.context.span_id: span for span in exporter.get_finished_spans()}
+
+    def path(span):
+        return f"{path(spans[span.parent.span_id])}/{span.name}" if span.parent else span.name
+
+    return {path(span): span for span in spans.values()}
+
+
+def test_live_and_stored_spans_nest_and_count_tokens(tmp_path):
+    (tmp_path / "outer.yaml").write_text(HEAD + OUTER)
+    (tmp_path / "inner.yaml").write_text(HEAD + INNER)
+    agent = AgentSpec("scripted", replies=("x",))
+    plan = host.prepare(tmp_path / "outer.yaml", players={"a": agent, "b": agent}, captain=agent)
+    (provider, live), (later, stored) = collecting(), collecting()
+    settings = host.Settings(observer=otel.SpanObserver(provider), make_agent=lambda _: Counted())
+    with (
+        sync.open_store(tmp_path / "db") as store,
+        sync.open_run(plan, settings, store=store) as run,
+    ):
+        assert run.start("secret").status == "succeeded"
+        otel.export(store.trace(run.session_id, nested=True), later, calls=run.calls)
+    group = "invoke_workflow outer/step work/invoke_workflow inner/step work"
+    for spans in by_path(live), by_path(stored):
+        assert len(spans) == 10
+        for leaf in "x/invoke_agent a", "y/invoke_agent b", "y/invoke_agent judge":
+            assert spans[f"{group}/step {leaf}"].attributes["gen_ai.usage.input_tokens"] == 7
+        names = {name for span in spans.values() for name in span.attributes if "gen_ai" in name}
+        assert names <= {name for name in vars(gen_ai_attributes).values() if type(name) is str}
+        assert not any("secret" in span.to_json() for span in spans.values())
+
+
+@pytest.mark.parametrize("content", [False, True])
+def test_a_failure_is_an_error_whose_text_is_shown_only_if_asked(content):
+    ports = ScriptedPorts({"a": [playcall.PlayerResult("error", error="secret")]})
+    with sync.open_session(ONE, ports) as session:
+        session.handle_boss_input("secret")
+    provider, exporter = collecting()
+    otel.export(ports.trace, provider, content=content)
+    spans = exporter.get_finished_spans()
+    assert [span.attributes["error.type"] for span in spans] == ["WorkflowError"] * 3
+    assert [(span.status.is_ok, "secret" in span.to_json()) for span in spans] == [
+        (False, content)
+    ] * 3
+
+
+def test_the_extra_is_loaded_only_on_demand_and_says_how_to_install_it():
+    code = (
+        "import sys, playcall\n"
+        "assert not {'opentelemetry', 'playcall._bridge'} & sys.modules.keys()\n"
+        "sys.modules['opentelemetry'] = None\nimport playcall.otel"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "pip install 'playcall[otel]'" in run.stderr
