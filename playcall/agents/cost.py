@@ -110,7 +110,7 @@ class Spend:
             amounts.append(f"{unpriced} call{'s' * (unpriced > 1)} of unknown cost")
         tokens = f"{self.input + self.output:,} tokens"
         if self.uncounted_calls:
-            tokens = "tokens unknown" if self.uncounted_calls == self.calls else f"over {tokens}"
+            tokens = f"over {tokens}" if self.input + self.output else "tokens unknown"
         return f"{tokens}, {' + '.join(amounts) or '$0'}"
 
 

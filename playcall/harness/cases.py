@@ -123,6 +123,8 @@ def _case(record: JsonObject) -> Case:
                 given[key] = text
         elif value is not None:
             given[key] = value
+    if lacking := [key for key in ("id", "goal") if key not in given]:
+        raise ValueError(f"this case has no `{lacking[0]}`")
     case = msgspec.convert(given, Case)
     if len(case.id) > MAX_ID or not case.id.isprintable():
         raise ValueError(f"an id must be one line of up to {MAX_ID} characters")

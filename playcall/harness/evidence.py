@@ -21,6 +21,7 @@ MAX_TEXT = 100_000
 MAX_OUTPUT = 4_000
 TAIL = 2_000
 
+_AMPLE = 10 * MAX_TEXT
 _ESCAPE_CODE = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])"
 )
@@ -56,12 +57,12 @@ class Evidence:
         item.id, item.at = clean(item.id), now()
         item.title = shorten(" ".join(clean(item.title).split()), MAX_TITLE)
         item.status = item.status and clean(item.status)
-        item.text = item.text and shorten(clean(item.text), MAX_TEXT)
+        item.text = item.text and self._start_of(item.text)
         if tool := item.tool:
             item.tool = ToolRef(tool.server and clean(tool.server), tool.name and clean(tool.name))
         if command := item.command:
             item.command = CommandRef(
-                command.text and shorten(clean(command.text), MAX_TEXT),
+                command.text and self._start_of(command.text),
                 command.cwd and clean(command.cwd),
                 command.exit_code,
                 command.output_tail and clean(command.output_tail)[-MAX_OUTPUT:],
@@ -83,6 +84,13 @@ class Evidence:
 
     def write(self, name: str, data: bytes, mode: int = os.O_TRUNC) -> None:
         write_file(self._prefix + name, data, mode)
+
+    def _start_of(self, text: str) -> str:
+        """Redacting all of a huge text would use up the time of the other participants."""
+        start = self.clean(text[:_AMPLE])
+        if len(text) > _AMPLE and len(start) < 2 * MAX_TEXT:  # The cut, in a secret, could show.
+            start = self.clean(text)
+        return shorten(start, MAX_TEXT)
 
     def _clean_json(self, value: Json) -> Json:
         if isinstance(value, dict):

@@ -14,6 +14,8 @@ from playcall.harness.rundir import LOCK_FILE, RUN_FILE
 
 MAX_DIFF = 2**20
 MAX_DIFFED_FILE = 2**18
+MAX_DIFFED_LINES = 10_000
+"""The time that difflib takes can grow with the square of this."""
 
 # Copied, but no part of a diff or a digest.
 _DERIVED = frozenset(
@@ -115,5 +117,5 @@ def _files(folder: Path, hidden: Collection[Path], at: str = "") -> Iterator[tup
 def _text(path: Path) -> str | None:
     with contextlib.suppress(UnicodeDecodeError):
         if path.stat().st_size <= MAX_DIFFED_FILE and b"\0" not in (data := path.read_bytes()):
-            return data.decode()
+            return data.decode() if data.count(b"\n") <= MAX_DIFFED_LINES else None
     return None

@@ -51,7 +51,7 @@ def test_other_columns_are_kept_for_the_scorer(tmp_path):
         ("c.csv", "id,goal\n", "holds no case"),
         ("c.csv", "name,task\na,b\n", "no header row"),
         ("c.csv", "id,goal\na,b\na,c\n", ":3: the id 'a' is on line 2 too"),
-        ("c.csv", "id,goal\na,\n", ":2: .*missing required field `goal`"),
+        ("c.csv", "id,goal\na,\n", ":2: this case has no `goal`"),
         ("c.csv", "id,goal\na,this, that\n", ":2: has a cell under no heading"),
         ("c.csv", 'id,goal\na,"open\nb,next\n', ":2: is not valid CSV"),
         ("c.csv", "id,goal,chek\na,b,c\n", "did you mean 'check'"),

@@ -126,3 +126,14 @@ async def test_text_is_redacted_before_it_is_cut(tmp_path):
     assert row.verdict == "pass"
     assert trace.items[0].text.endswith(f" {SECRET}")
     assert KEY[-12:] not in all_text(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("filler", "kept"),
+    [("word ", ("word " * 20_000)[:-1] + "…"), ("\x1b[00m", f"  {SECRET} end")],
+    ids=["plain", "codes"],
+)
+async def test_no_secret_shows_where_a_huge_text_is_cut(tmp_path, filler, kept):
+    (tmp_path / "reply").write_text(f"{filler * 199_998}  {KEY} end")
+    _, trace = await run_one(tmp_path, shell(f"cat {tmp_path}/reply"))
+    assert trace.items[0].text == kept

@@ -114,3 +114,10 @@ async def test_the_example_is_not_passed_by_exiting_or_by_shadowing_a_module(tmp
     row, _ = await run_one(tmp_path, actor, cases=[{"id": "mean", "goal": "g"}], scenario=keys)
     assert row.completion_reason == "step_failed"
     assert "gives None" in row.reason
+
+
+async def test_a_file_of_very_many_lines_is_only_named_in_the_diff(tmp_path):
+    actor = shell("yes | head -n 10001 > data")
+    row, _ = await run_one(tmp_path, actor)
+    diff = (tmp_path / "out" / row.trace_path).with_name("changes.diff")
+    assert diff.read_text() == "Binary or large file data differs\n"
