@@ -8,11 +8,9 @@ def check(
     playbook: PlaybookName, /, *, files: ConfigFlags = DEFAULT_CONFIG, json: AsJson = False
 ) -> None:
     """Find the faults in a playbook and in those that it calls. This needs no agent."""
-    from playcall.agents.spec import AgentSpec
-    from playcall.host.launch import prepare
+    from playcall.host.launch import survey
 
-    anyone = AgentSpec("scripted", replies=("",))
-    plan = prepare(playbook, files.load(), check_agents=False, stand_in=anyone)
+    plan = survey(playbook, files.load())
     found = plan.playbook
     calls = [name for name in plan.entries if name != found.id]
     if json:

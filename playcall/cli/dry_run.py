@@ -8,8 +8,8 @@ from pathlib import Path
 from playcall.cli import output, standing
 from playcall.cli.ask import someone_is_there
 from playcall.cli.authoring import DryRunFlags
-from playcall.cli.flags import AgentFlags
-from playcall.cli.flags import _pairs as pairs
+from playcall.cli.flags import AgentFlags, pairs
+from playcall.cli.run import piped_text
 from playcall.files import Fault, ValidationError, did_you_mean
 from playcall.host import Plan, Report
 from playcall.host.launch import survey
@@ -58,6 +58,8 @@ def dry_run(
     asking = not (choices or as_json) and sys.stdin.isatty() and someone_is_there()
     guide = _Guide(choices, asking=asking, quiet=as_json)
     values = {name: read_value(value, None) for name, value in fields.items()}
+    if text is None and plan.playbook.input and not sys.stdin.isatty():
+        text = piped_text().strip()
     task = text or f"<{plan.playbook.input or 'task'}>"
     ending: JsonObject
     try:

@@ -78,14 +78,14 @@ class AgentFlags(ConfigFlags):
 
     @property
     def players(self) -> dict[str, str]:
-        return _pairs("--player", "ROLE=AGENT", self.player)
+        return pairs("--player", "ROLE=AGENT", self.player)
 
     def plan(
         self, playbook: str | None, config: "Config", option: list[str] | None, cwd: Path
     ) -> "Plan":
         from playcall.host import prepare
 
-        options = _pairs("--option", "NAME=VALUE", option)
+        options = pairs("--option", "NAME=VALUE", option)
         return prepare(
             playbook, config, players=self.players, captain=self.captain, options=options, cwd=cwd
         )
@@ -111,7 +111,7 @@ DEFAULT_CONFIG = ConfigFlags()
 DEFAULT_AGENTS = AgentFlags()
 
 
-def _pairs(flag: str, shape: str, given: list[str] | None) -> dict[str, str]:
+def pairs(flag: str, shape: str, given: list[str] | None) -> dict[str, str]:
     """Read a flag that is given once for each ``name=value``. The last for a name wins."""
     found = {}
     for word in given or ():

@@ -146,7 +146,7 @@ def read_text(given: str | None, what: str) -> str:
 
         given = ask(what).strip()
     elif given is None:
-        given = _piped_text().strip()
+        given = piped_text().strip()
     if not given.strip():
         raise PlaycallError(f"the {what} is blank; give it as an argument or on stdin")
     return given
@@ -162,7 +162,7 @@ async def _show_question(session: str, question_id: str | None) -> None:
     output.note(standing.asking(report.question(question_id)))
 
 
-def _piped_text() -> str:
+def piped_text() -> str:
     from playcall.files.text import MAX_BYTES, too_large
 
     if len(raw := sys.stdin.buffer.read(MAX_BYTES + 1)) > MAX_BYTES:

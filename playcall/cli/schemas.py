@@ -10,7 +10,19 @@ FileKind: TypeAlias = Literal["playbook", "config", "lab"]
 
 def schema_of(kind: FileKind) -> JsonObject:
     build = {"playbook": _playbook, "config": _config, "lab": _lab}[kind]
-    return build() | {"title": f"playcall {kind}"}
+    schema = build()
+    for record in (schema, *schema["$defs"].values()):
+        _allow_blanks(record)
+    return schema | {"title": f"playcall {kind}"}
+
+
+def _allow_blanks(record: JsonObject) -> None:
+    """A section with nothing under it, or only comments, counts as absent."""
+    for key, member in record["properties"].items():
+        if key not in record["required"] and member.get("type") in ("object", "array"):
+            member["type"] = [member["type"], "null"]
+        elif key not in record["required"] and "$ref" in member:
+            member["anyOf"] = [{"$ref": member.pop("$ref")}, {"type": "null"}]
 
 
 def _playbook() -> JsonObject:

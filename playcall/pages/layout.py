@@ -19,7 +19,7 @@ MAX_FAN = 16
 _MARGIN = 14
 _OPTIONS = {
     "direction": "topbottom",
-    "spacing": {"layer_gap": 22, "node_gap": 22, "dummy_gap": 16, "stub": 10},
+    "spacing": {"layer_gap": 26, "node_gap": 20, "dummy_gap": 16, "stub": 15},
 }
 
 

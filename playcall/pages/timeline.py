@@ -95,7 +95,7 @@ class Timeline:
                 if "stateId" not in payload:
                     self._close(event, "", payload["status"], "")
             case ["status", _] if "questionId" in (data := payload.get("data", {})):
-                self._mark(event, "question", data["questionId"], "asks the Boss", data["question"])
+                self._mark(event, "question", data["questionId"], "question", data["question"])
             case ["status", _] if "error" in payload.get("data", ()):
                 if self._last_step in payload["state"]["activeStateIds"]:  # A restart
                     self._begin(event, self._last_step)

@@ -137,10 +137,9 @@ class Walk(Desk):
         if isinstance(event, Failed):
             self._take(state_id, Way(ERROR), event)
             return
-        if isinstance(event, events.Replied):
-            self.move(event)
+        reply = event.text if isinstance(event, events.Replied) else None
         if isinstance(state, AgentState | AskState | ScriptState):
-            endings = {guard: self._ending(state_id, guard) for guard in state.choices}
+            endings = {guard: self._ending(state_id, guard, reply) for guard in state.choices}
         else:
             assert isinstance(event, Chose)
             endings = {DONE: event}
@@ -169,7 +168,7 @@ class Walk(Desk):
             way = self._choose(at, {DONE: (group.next, fields)}, [])
             self._take(at, way, events.Joined(at), fields)
 
-    def _ending(self, state_id: str, guard: str) -> Chose:
+    def _ending(self, state_id: str, guard: str, reply: str | None) -> Chose:
         """The event of an outcome, with its fields filled as an agent or a script might."""
         step, state = self.position.steps[state_id], self.playbook.working[state_id]
         if isinstance(state, ScriptState):
@@ -178,7 +177,7 @@ class Walk(Desk):
         own = ("question", "response") if isinstance(state, CaptainState) else ()
         asked = [name for name in state.choices[guard].fields if name not in own]
         verdict = {name: self._make_up(name) for name in asked} | {"guard": guard}
-        event = read_verdict(step, state, verdict, step.reply or "")
+        event = read_verdict(step, state, verdict, reply or step.reply or "")
         assert isinstance(event, Chose)
         fields = {name: self._values.get(name, value) for name, value in event.fields.items()}
         return replace(event, fields=fields)

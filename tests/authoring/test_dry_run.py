@@ -41,6 +41,11 @@ def test_a_script_is_shown_and_not_run(cli):
     assert [path.name for path in cli.work.iterdir()] == ["p.yaml"]
 
 
+def test_the_task_may_come_from_a_pipe(cli, walk):
+    assert f"commit it: {TASK}\n" in cli("run", "fix.yaml", "--dry-run", stdin=TASK).out
+    assert "commit it: <task>\n" in cli("run", "fix.yaml", "--dry-run").out
+
+
 def test_choices_are_taken_in_order_and_then_the_loop_ends(walk):
     flags = "--choose", "fix.test=broken,passed", "--choose", "review=changes"
     result, route = walk(*flags, "--field", "findings=Too slow")

@@ -85,7 +85,7 @@ def test_a_nested_and_parallel_run_can_be_followed(session, tmp_path):
     assert "|".join(rows(page)) == (
         " task|change done|  implement done|  test broken|  implement done|  test passed"
         "|  review changes|  implement done|  test passed|  review approved|  done success"
-        "|verify joined|  lint done|  audit audited|  notes done|confirm asks the Boss"
+        "|verify joined|  lint done|  audit audited|  notes done|confirm question"
         "|confirm reply|confirm ship|tag done|released success"
     )
     expect(page.locator("header")).to_contain_text("Tokens77,880 Cost$0.28")
@@ -200,6 +200,13 @@ def test_two_thousand_tangled_states_are_all_drawn():
     assert {it.get("data-state") for it in groups} >= set(names)
     arrows = {(it.get("data-from"), it.get("data-to")) for it in groups}
     assert arrows >= {(name, state["on_error"]) for name, state in states.items() if name != "done"}
+
+
+def test_a_state_with_hundreds_of_outcomes_is_drawn():
+    ends = {f"s{number}": {"run": "x", "next": "hub", "on_error": "done"} for number in range(500)}
+    hub = {"role": "coder", "prompt": "Go", "outcomes": {name: {"next": name} for name in ends}}
+    svg = picture(playbook({"hub": hub} | ends))
+    assert svg.count('data-from="hub"') == svg.count('data-to="hub"') - 1 == 500
 
 
 def test_a_picture_is_well_formed_whatever_the_playbook_says():

@@ -263,3 +263,18 @@ def test_the_command_exits_2_and_gives_the_difference_as_json(cli):
     done = cli(*command)
     assert (done.code, done.json["difference"]["stateId"]) == (2, "review")
     assert "\n+Read the latest" in done.json["difference"]["diff"]
+
+
+def test_a_killed_and_resumed_run_replays_and_has_a_page(cli):
+    once = "test -e killed || { touch killed; kill -9 $PPID; }"
+    branches = {"quiet": {"run": "echo hi", "capture": "said"}, "fatal": {"run": once}}
+    cli.playbook("inner", {"both": {"parallel": branches, "next": "done"}})
+    name = cli.playbook("outer", {"work": {"call": "inner", "next": "done"}})
+    assert cli("run", name, "--trace", "trace.jsonl").code == -9
+    session_id = cli.only_session()["sessionId"]
+    assert cli("show", session_id, "--html", "page.html").code == 0
+    assert ">unfinished<" in (cli.work / "page.html").read_text()
+    assert cli("resume", session_id, "--retry", "--trace", "trace.jsonl").code == 0
+    assert cli("replay", name, "trace.jsonl", "--json").json == {"matches": True, "steps": 3}
+    assert cli("show", session_id, "--html", "page.html").code == 0
+    assert ">interrupted<" in (cli.work / "page.html").read_text()
