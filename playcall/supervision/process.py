@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 
 import trio
 
+from playcall.ports.errors import TeardownError
 from playcall.supervision.marks import new_mark, owned_by, owner_mark
 from playcall.supervision.spawn import spawn
 from playcall.supervision.teardown import Teardown
@@ -49,7 +50,13 @@ async def open_process(
     await trio.lowlevel.checkpoint_if_cancelled()
     mark = new_mark()
     with contextlib.ExitStack() as cleanup:
-        cleanup.callback(watchdog.forget, mark)
+
+        @cleanup.push
+        def strike_off(kind: object, error: BaseException | None, traceback: object) -> None:
+            # What may have survived stays listed, to be ended when the host exits.
+            if not isinstance(error, TeardownError):
+                watchdog.forget(mark)
+
         process = await spawn(argv, os.fspath(cwd), env, mark, stdin, merge_stderr)
         for pipe in (process.stdin, process.stdout, process.stderr):
             if isinstance(pipe, trio.lowlevel.FdStream):

@@ -13,6 +13,7 @@ from playcall.ports.errors import TeardownError
 from playcall.supervision.census import Census, take_census
 
 _PROOF_WAIT = 5.0
+_SHORTAGE_WAIT = 30.0
 _RECOUNTS = 3
 _FIRST_POLL = 0.001
 _SLOWEST_POLL = 0.1
@@ -47,6 +48,8 @@ class Teardown:
     _members: list[psutil.Process] = attrs.field(init=False, factory=list)
     _dead: set[psutil.Process] = attrs.field(init=False, factory=set)
     _obstacle: Exception | None = attrs.field(init=False, default=None)
+    _starved: bool = attrs.field(init=False, default=False)
+    """Whether a look or a signal has just failed for want of something, such as a descriptor."""
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
@@ -62,15 +65,24 @@ class Teardown:
 
     async def _end_with(self, signum: signal.Signals, patience: float) -> bool:
         deadline = trio.current_time() + patience
+        latest = deadline + (_SHORTAGE_WAIT if signum == signal.SIGKILL else 0)
         pauses = _pauses()
         while True:
             self._send(signum)
-            with trio.move_on_at(deadline):
-                await self._wait_for_members(pauses)
+            if self._starved:
+                # Some may have missed the signal, so waiting for them is no use: send it again.
+                await trio.sleep(next(pauses))
+                deadline = min(trio.current_time() + patience, latest)
+            else:
+                with trio.move_on_at(deadline):
+                    await self._wait_for_members(pauses)
+            self._starved = False
             # Whatever the members started while dying gets the signal in the next round.
             if await self._all_gone():
                 return True
-            if trio.current_time() >= deadline:
+            if trio.current_time() >= (latest if self._starved else deadline):
+                if signum == signal.SIGKILL:
+                    self._send(signum)  # For those that only the last look found.
                 return False
 
     async def _all_gone(self) -> bool:
@@ -85,7 +97,7 @@ class Teardown:
                 if conclusive or self._members:
                     break
         except OSError as error:
-            self._obstacle = error
+            self._obstacle, self._starved = error, True
             return False
         if self._members or not conclusive or (self.leader and self.leader.poll() is None):
             return False
@@ -132,8 +144,10 @@ class Teardown:
             yield
         except (ProcessLookupError, psutil.NoSuchProcess):
             pass
-        except (OSError, psutil.Error) as error:
+        except (PermissionError, psutil.Error) as error:
             self._obstacle = error
+        except OSError as error:
+            self._obstacle, self._starved = error, True
 
     async def _wait_for_members(self, pauses: Iterator[float]) -> None:
         if self.leader:

@@ -241,6 +241,21 @@ async def test_a_short_grace_does_not_shorten_the_wait_for_a_slow_reaper(tmp_pat
         os.killpg(process.pid, 0)
 
 
+async def test_a_signal_that_fails_for_want_of_a_descriptor_is_sent_again(tmp_path, monkeypatch):
+    send, shortages = psutil.Process.send_signal, {signal.SIGTERM: 1000, signal.SIGKILL: 3}
+
+    def starved(process, signum):
+        shortages[signum] -= 1
+        if shortages[signum] >= 0:
+            raise OSError(errno.EMFILE, "Too many open files")
+        send(process, signum)
+
+    monkeypatch.setattr(psutil.Process, "send_signal", starved)
+    async with shell(f"{OWN_SESSION} & wait", tmp_path, whole_tree=True, grace=0.1):
+        [escaped] = await pids_in(tmp_path / "pids")
+    assert not is_running(escaped)
+
+
 def test_the_manuals_example_leaves_nothing(tmp_path):
     (example,) = blocks("docs/processes.md", "python")
     argv = [*host_argv("")[:-1], example]
