@@ -119,15 +119,18 @@ class _Guide:
         return self._ask(walk, ways) if self._asking and len(real) > 1 else ways[0]
 
     def moved(self, walk: Walk, state_id: str, way: Way) -> None:
-        if (walk.playbook.id, state_id) not in self._open:
-            self._begin(walk, state_id)
-        step = self._open.pop((walk.playbook.id, state_id))
-        label = "" if step is self.steps[-1] and len(step) > 2 else f"{_name(walk, state_id)}: "
+        key = walk.playbook.id, state_id
+        just_shown = key in self._open and self._open[key] is self.steps[-1]
+        label = "" if just_shown else f"{_name(walk, state_id)}: "
+        step = self._open.get(key) or self._begin(walk, state_id)
+        del self._open[key]
         step |= {"outcome": way.outcome, "next": way.target, "assumed": way.assumed}
         self._say(walk, f"  {label}{way}{'  (assumed)' * way.assumed}")
 
     def _begin(self, walk: Walk, state_id: str) -> JsonObject:
-        self.steps.append(step := {"playbookId": walk.playbook.id, "stateId": state_id})
+        step: JsonObject = {"playbookId": walk.playbook.id, "stateId": state_id}
+        step |= {"outcome": None, "next": None, "assumed": False}
+        self.steps.append(step)
         self._open[walk.playbook.id, state_id] = step
         return step
 

@@ -278,3 +278,30 @@ def test_a_killed_and_resumed_run_replays_and_has_a_page(cli):
     assert cli("replay", name, "trace.jsonl", "--json").json == {"matches": True, "steps": 3}
     assert cli("show", session_id, "--html", "page.html").code == 0
     assert ">interrupted<" in (cli.work / "page.html").read_text()
+
+
+async def test_the_trace_has_what_replay_needs_and_a_snapshot_has_no_binding():
+    book = playcall.loads("""
+    schema: 1
+    id: p
+    roles: [a, b]
+    options: {kept: 1, set: 1}
+    start: script
+    states:
+      script: {run: login s3cret, next: work}
+      work: {role: a, prompt: "You are {{ identity.a }}.", next: done}
+      done: {final: success}
+    """)
+    asks = {"guard": "needsBossReply", "question": "Why?"}
+    ports = ScriptedPorts({"a": ["Hm."]}, judge=[asks], scripts={"script": [0]})
+    bindings = {role: playcall.RoleBinding(role, f"model-{role}") for role in "ab"}
+    async with playcall.open_session(
+        book, ports, options={"set": 2}, role_bindings=bindings, run_script=ports.run_script
+    ) as session:
+        await session.handle_boss_input("go")
+        assert "model-" not in json.dumps(session.export_snapshot())
+    assert ports.payloads("session.started")[0]["options"] == {"set": 2}
+    assert ports.payloads("player.call.started")[0]["identities"] == {"a": "model-a"}
+    [script] = [it["script"] for it in ports.payloads("status.emitted") if "script" in it]
+    assert script.keys() == {"stateId", "digest"}
+    assert "s3cret" not in json.dumps(ports.trace)
