@@ -23,8 +23,10 @@ async def call_player(scene: Scene, step: Step, state: PlayerState) -> None:
         prompt += marker.instruction(state)
 
     player = conversations.claim(role)
+    tries = 0
     try:
-        for tries in (1, 2):
+        while True:
+            tries += 1
             resume = conversations.select(role)
             finish = place(step, state)
             finish["roleId"] = role

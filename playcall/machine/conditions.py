@@ -3,7 +3,7 @@
 Jinja is slow to import and many playbooks have no conditions, so it waits for the first one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from playcall.machine.states import Condition
 from playcall.machine.template import Name
@@ -11,16 +11,32 @@ from playcall.ports.errors import WorkflowError
 from playcall.ports.wire import Json, detach
 
 
+class _Copies(Mapping[str, Json]):
+    """Copies only the fields that are read, so that a large context costs nothing."""
+
+    def __init__(self, scope: Mapping[str, Json]) -> None:
+        self._scope = scope
+
+    def __getitem__(self, name: str) -> Json:
+        return detach(self._scope[name], name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._scope)
+
+    def __len__(self) -> int:
+        return len(self._scope)
+
+
 def holds(condition: Condition, scope: Mapping[str, Json]) -> bool:
     """Whether a condition is true of ``scope``: the context fields, ``options`` and ``visits``.
 
-    A function gets a copy, and what it raises is passed on.
+    A function gets copies, and what it raises is passed on.
 
     Raises:
         WorkflowError: An expression cannot be evaluated for these values.
     """
     if not isinstance(condition, str):
-        return bool(condition({name: detach(value, name) for name, value in scope.items()}))
+        return bool(condition(_Copies(scope)))
     from playcall.machine.expressions import compiled
 
     try:

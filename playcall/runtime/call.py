@@ -1,6 +1,7 @@
 """A call's pair of trace events."""
 
 from types import TracebackType
+from typing import Self
 
 from playcall.actors.scene import CallKind
 from playcall.ports.errors import WorkflowError
@@ -15,19 +16,24 @@ _NAMES = {
 
 
 class Call:
-    """Emits the start on entry, and exactly one finish however the block ends."""
+    """Emits a start, and exactly one finish however the block ends.
+
+    A strand uses one for all its calls. Each object that is made for a call, and lives while its
+    port waits, brings the next pass of the garbage collector nearer.
+    """
 
     __slots__ = ("_boundary", "_finish", "_finished", "_id", "_refused")
 
-    def __init__(
-        self, boundary: Boundary, kind: CallKind, start: JsonObject, finish: JsonObject
-    ) -> None:
-        outbox = boundary.engine.outbox
-        sequence, started, self._finished = _NAMES[kind]
+    def __init__(self, boundary: Boundary) -> None:
         self._boundary = boundary
+
+    def begin(self, kind: CallKind, start: JsonObject, finish: JsonObject) -> Self:
+        outbox = self._boundary.engine.outbox
+        sequence, started, self._finished = _NAMES[kind]
         self._finish = finish
         self._id = f"{kind}-{outbox.count(sequence)}"
         outbox.trace(started, start, self._id)
+        return self
 
     async def __aenter__(self) -> str:
         # A child's checkpoints name the call that made it, so that call is stored before them.

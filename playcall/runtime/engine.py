@@ -41,9 +41,13 @@ class Engine:
             self._announce(before, event, effect)
         return effect
 
-    def status(self, message: str, data: JsonObject | None = None, **traced: JsonObject) -> None:
+    def status(
+        self, message: str, data: JsonObject | None = None, traced: JsonObject | None = None
+    ) -> None:
+        """``traced`` is for the trace alone."""
         payload = located(descriptor(self.position))
-        payload |= traced
+        if traced:
+            payload |= traced
         payload["message"] = message
         if data is not None:
             payload["data"] = to_json(data)

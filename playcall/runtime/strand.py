@@ -42,6 +42,7 @@ ACTORS: dict[type, tuple[str, Actor]] = {
     ScriptState: ("script", run_script),
     CallState: ("playbook", call_playbook),
 }
+_JUDGE: tuple[str, Actor] = ("judge", adjudicate)
 
 
 class Strand:
@@ -51,13 +52,14 @@ class Strand:
     cancel scope for each would double the cost of a step.
     """
 
-    __slots__ = ("_effect", "boundary", "engine", "gate", "stage")
+    __slots__ = ("_call", "_effect", "boundary", "engine", "gate", "stage")
 
     def __init__(self, boundary: Boundary) -> None:
         self.boundary = boundary
         self.engine = boundary.engine
         self.stage = boundary.engine.stage
         self.gate = boundary.new_gate()
+        self._call = Call(boundary)
         self._effect: Effect | None = None
 
     async def run(self) -> None:
@@ -71,30 +73,30 @@ class Strand:
         effect, self._effect = self._effect, None
         if type(effect) is Invoke or type(effect) is Retry:
             step = effect.step
-            state = self.stage.playbook.working[step.state_id]
-            name, actor = ACTORS[type(state)] if step.reply is None else ("judge", adjudicate)
-            name = f"playcall {name} {step.state_id}"
-            nursery.start_soon(self._invoke, nursery, effect, actor, state, name=name)
-        elif isinstance(effect, Fork):
+            state_id = step.state_id
+            state = self.stage.playbook.working[state_id]
+            kind, actor = ACTORS[type(state)] if step.reply is None else _JUDGE
+            if type(effect) is Invoke:
+                work = actor(self, step, state)
+            else:
+                work = self._retry(actor, step, state)
+            name = f"playcall {kind} {state_id}"
+            nursery.start_soon(self._invoke, nursery, state_id, work, name=name)
+        elif type(effect) is Fork:
+            name = f"playcall parallel {effect.state_id}"
             nursery.start_soon(
-                self._fork, nursery, effect, name=f"playcall parallel {effect.state_id}"
+                self._invoke, nursery, effect.state_id, self._fork(effect), name=name
             )
 
     @trio.lowlevel.enable_ki_protection
-    async def _invoke(
-        self, nursery: trio.Nursery, effect: Invoke | Retry, actor: Actor, state: WorkingState
-    ) -> None:
-        step = effect.step
+    async def _invoke(self, nursery: trio.Nursery, state_id: str, work: Awaitable[None]) -> None:
         try:
             try:
-                if type(effect) is Retry and state.restart:
-                    with self.gate:
-                        await trio.sleep(backoff_delay(state.restart.backoff, step.attempt))
-                await actor(self, step, state)
+                await work
             except Exception as failure:
                 if not is_workflow_failure(self.boundary, failure):
                     raise
-                self.send(Failed(step.state_id, ErrorInfo.of(failure)))
+                self.send(Failed(state_id, ErrorInfo.of(failure)))
         except BaseException as failure:
             self.boundary.absorb(failure)
             return
@@ -102,23 +104,22 @@ class Strand:
             await self.boundary.drain()
         self._start_next(nursery)
 
-    @trio.lowlevel.enable_ki_protection
-    async def _fork(self, nursery: trio.Nursery, fork: Fork) -> None:
+    async def _retry(self, actor: Actor, step: Step, state: WorkingState) -> None:
+        assert state.restart is not None
+        with self.gate:
+            await trio.sleep(backoff_delay(state.restart.backoff, step.attempt))
+        await actor(self, step, state)
+
+    async def _fork(self, fork: Fork) -> None:
         boundary = self.boundary
-        try:
-            with self.gate:
-                async with trio.open_nursery() as branches:
-                    boundary.branches = branches.cancel_scope
-                    for step in fork.steps:
-                        name = f"playcall branch {step.state_id}"
-                        branches.start_soon(Strand(boundary)._run_branch, step, name=name)
-            del boundary.gates[1:]
-            self.send(Joined(fork.state_id))
-        except BaseException as failure:
-            boundary.absorb(failure)
-            return
-        await boundary.drain()
-        self._start_next(nursery)
+        with self.gate:
+            async with trio.open_nursery() as branches:
+                boundary.branches = branches.cancel_scope
+                for step in fork.steps:
+                    name = f"playcall branch {step.state_id}"
+                    branches.start_soon(Strand(boundary)._run_branch, step, name=name)
+        del boundary.gates[1:]
+        self.send(Joined(fork.state_id))
 
     @trio.lowlevel.enable_ki_protection
     async def _run_branch(self, step: Step) -> None:
@@ -138,7 +139,7 @@ class Strand:
     def call(self, kind: CallKind, start: JsonObject, finish: JsonObject) -> Call:
         if self.gate.stopped:
             raise Halted
-        return Call(self.boundary, kind, start, finish)
+        return self._call.begin(kind, start, finish)
 
     def send(self, event: Event) -> None:
         # Finished work counts even after an abort, but a failure must not be recovered from then.
@@ -149,7 +150,7 @@ class Strand:
             self.boundary.cancel_branches()
 
     async def emit_status(self, message: str, **traced: JsonObject) -> None:
-        self.engine.status(message, **traced)
+        self.engine.status(message, None, traced)
         await self.boundary.drain()
 
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:
