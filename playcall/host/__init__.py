@@ -20,7 +20,6 @@ from playcall.host.config import (
 from playcall.host.errors import LimitReached, RateLimited, Refused, RetryNeeded, SpendCapReached
 from playcall.host.launch import prepare
 from playcall.host.library import Source, builtin_ids, find_playbook, playbook_ids
-from playcall.host.meter import unpriceable
 from playcall.host.observer import AgentCall, Observer
 from playcall.host.opening import open_run, reopen_run
 from playcall.host.plan import Entry, Plan, Player
@@ -79,5 +78,4 @@ __all__ = [
     "prepare",
     "reopen_chat",
     "reopen_run",
-    "unpriceable",
 ]

@@ -5,8 +5,7 @@ import math
 import attrs
 
 from playcall.agents.contract import Usage
-from playcall.agents.cost import Rates, Spend, rate_for
-from playcall.agents.spec import AgentSpec
+from playcall.agents.cost import Spend, is_free, unpriceable
 from playcall.host.errors import Refused, SpendCapReached
 from playcall.host.observer import AgentCall
 from playcall.host.plan import Plan
@@ -67,7 +66,7 @@ class Meter:
     def note(self, call: AgentCall, usage: Usage, status: CallEnding) -> Spend:
         """Account for a call so far. What is not seen to its end may have cost any amount more."""
         spend = Spend.of(usage, self._plan.rates)
-        if spend.unpriced_calls and _is_free(call.agent, self._plan.rates):
+        if spend.unpriced_calls and is_free(call.agent.model, self._plan.rates):
             spend = attrs.evolve(spend, unpriced_calls=0)
         elif status in ("aborted", "unfinished"):
             spend = attrs.evolve(spend, uncounted_calls=1, unpriced_calls=1)
@@ -92,17 +91,3 @@ class Meter:
         )
         self._records.put(f"call/{call.number:09}", record)
         return spend
-
-
-def unpriceable(agent: AgentSpec, rates: Rates) -> str | None:
-    """Say why the cost of this agent's calls is sure to be unknown, if it is."""
-    if agent.adapter == "command" and not _is_free(agent, rates):
-        return "a `command` agent reports no cost or tokens, so only a price of 0 will do"
-    if agent.adapter in ("codex", "openai") and agent.model and not rate_for(agent.model, rates):
-        return f"the model {agent.model} has no known price"
-    return None
-
-
-def _is_free(agent: AgentSpec, rates: Rates) -> bool:
-    rate = rate_for(agent.model, rates) if rates else None
-    return rate is not None and not rate.input_usd_per_token and not rate.output_usd_per_token

@@ -2,8 +2,9 @@ import json
 import subprocess
 import sys
 
+from playcall.agents.cost import unpriceable
 from playcall.files import parse_yaml
-from playcall.host import default_config_path, parse_config, prepare, unpriceable
+from playcall.host import default_config_path, parse_config, prepare
 from tests.host.support import marked
 from tests.support.docs import blocks
 
