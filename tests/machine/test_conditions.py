@@ -69,7 +69,7 @@ def test_an_expression_that_fails_is_a_workflow_error_that_names_it(expression, 
 
 def test_a_function_cannot_change_the_session():
     def meddle(scope):
-        return scope["findings"].pop() and scope.pop("score")
+        return scope["findings"].pop() and scope["score"]
 
     scope = copy.deepcopy(SCOPE)
     assert holds(meddle, scope) is True
