@@ -1,4 +1,6 @@
-"""Durable sessions over HTTP: `uvicorn app:app`. It has no authentication, so keep it on loopback.
+"""Durable sessions over HTTP. There is no authentication, so keep it on loopback.
+
+    uvicorn app:app --timeout-graceful-shutdown 5     # An open stream would hold up a restart.
 
 A session is open only while it works. Between turns it is in the store alone, so a restart of the
 service loses nothing. The agents are canned: give `host.prepare` a config for real ones.

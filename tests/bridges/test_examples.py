@@ -63,3 +63,20 @@ def test_the_services_sessions_survive_a_restart(tmp_path):
         assert client.get(session).json()["status"] == "succeeded"
         assert client.post(f"{session}/reply", json={"text": "yes"}).status_code == 409
         assert client.get("/sessions/nothing").status_code == 404
+
+
+def test_the_service_streams_live_events_and_resumes_what_a_restart_stopped(tmp_path, monkeypatch):
+    waiting = "start: wait\nstates:\n  wait: {run: 'test -e go || sleep 600', next: draft}"
+    notes = (SERVICE / "notes.yaml").read_text().replace("start: draft\nstates:", waiting)
+    (tmp_path / "slow.yaml").write_text(notes)
+    monkeypatch.setenv("PLAYBOOK", "slow.yaml")
+    with service(tmp_path) as client:
+        session = "/sessions/" + client.post("/sessions", json={"text": "v2"}).json()["sessionId"]
+        with client.stream("GET", f"{session}/events") as stream:
+            assert any('"wait"' in line for line in stream.iter_lines())
+        assert client.post(f"{session}/resume").status_code == 409
+    (tmp_path / "go").touch()
+    with service(tmp_path) as client:
+        assert client.post(f"{session}/resume").status_code == 202
+        check_trace(events(client, session))
+        assert client.get(session).json()["status"] == "waiting"

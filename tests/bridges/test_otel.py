@@ -90,4 +90,24 @@ def test_the_extra_is_loaded_only_on_demand_and_says_how_to_install_it():
         "sys.modules['opentelemetry'] = None\nimport playcall.otel"
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'playcall[otel]'" in run.stderr
+    assert "ImportError: this needs the `otel` extra" in run.stderr
+
+
+def test_a_reply_to_a_parked_child_leaves_no_span_open(tmp_path):
+    twice = OUTER.replace("next: done}", "next: again}\n  again: {call: inner, next: done}")
+    (tmp_path / "outer.yaml").write_text(HEAD + twice)
+    asking = "id: inner\nstates:\n  work: {ask: Go?, next: done}\n  done: {final: success}"
+    (tmp_path / "inner.yaml").write_text(HEAD + asking)
+    provider, exporter = collecting()
+    settings = host.Settings(observer=otel.SpanObserver(provider))
+
+    def outer_outcomes():
+        spans = exporter.get_finished_spans()
+        return [span.attributes["playcall.outcome"] for span in spans if "outer" in span.name]
+
+    with sync.open_run(host.prepare(tmp_path / "outer.yaml"), settings) as run:
+        run.start("go")
+        run.reply("yes")
+        assert outer_outcomes() == ["suspended", "suspended"]
+        run.reply("yes")
+        assert outer_outcomes() == ["suspended", "suspended", "terminal"]

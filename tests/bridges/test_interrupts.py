@@ -1,0 +1,86 @@
+import asyncio
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from playcall import aio
+from playcall.testing import check_trace
+from tests.bridges.books import CALLER, PAIR
+from tests.bridges.test_aio import Team
+from tests.support.docs import ROOT
+from tests.support.processes import is_running, wait_for_pids
+
+HOSTS = {
+    "aio": """
+async def main():
+    async with aio.open_session(SLEEPER, ports, cwd=sys.argv[1]) as session:
+        await session.handle_boss_input("go")
+run = lambda: asyncio.run(main())
+""",
+    "sync": """
+def run():
+    with sync.open_session(SLEEPER, ports, cwd=sys.argv[1]) as session:
+        session.handle_boss_input("go")
+""",
+}
+PROGRAM = """
+import asyncio, json, pathlib, signal, sys
+from playcall import aio, sync
+from playcall.testing import Recorder
+from tests.bridges.books import book, our_threads
+signal.signal(signal.SIGINT, signal.default_int_handler)
+SLEEPER = book("run: 'sh stubborn.sh'")
+ports = Recorder()
+{}
+try:
+    run()
+except KeyboardInterrupt:
+    assert not our_threads()
+    print(json.dumps(ports.trace))
+"""
+STUBBORN = "trap 'echo $$ >> pids' TERM; echo $$ >> pids; until [ -e go ]; do sleep 0.05; done"
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_a_second_ctrl_c_does_not_cut_teardown_short(host, tmp_path):
+    (tmp_path / "stubborn.sh").write_text(STUBBORN)
+    argv = [sys.executable, "-c", PROGRAM.format(HOSTS[host]), tmp_path]
+    with subprocess.Popen(argv, cwd=ROOT, stdout=subprocess.PIPE) as program:
+        for count in 1, 2:
+            pids = wait_for_pids(tmp_path / "pids", count)
+            program.send_signal(signal.SIGINT)
+        (tmp_path / "go").touch()
+        trace = json.loads(program.communicate()[0])
+    check_trace(trace)
+    assert trace[-1]["type"] == "session.disposed"
+    assert not is_running(pids[0])
+
+
+@pytest.mark.parametrize("playbook", [PAIR, CALLER], ids=["parallel", "nested"])
+def test_cancelling_at_any_event_pairs_the_trace(playbook):
+    class Cancelling(Team):
+        async def emit_telemetry(self, topic, payload):
+            await super().emit_telemetry(topic, payload)
+            if len(self.telemetry) == self.at or (len(self.telemetry) > self.at and self.again):
+                self.caller.cancel()
+
+    async def use(team):
+        async with aio.open_session(playbook, team) as session:
+            await session.handle_boss_input("go")
+
+    async def main():
+        for at in range(1, 25):
+            team = Cancelling()
+            team.at, team.again = at, at % 2
+            team.caller = asyncio.create_task(use(team))
+            with contextlib.suppress(asyncio.CancelledError):
+                await team.caller
+            assert team.caller.cancelled() == (len(team.telemetry) >= at)
+            check_trace(team.trace)
+            assert team.trace[-1]["type"] == "session.disposed"
+
+    asyncio.run(main())
