@@ -46,4 +46,5 @@ def recover(playbook: Playbook, remains: Remains) -> Saved:
 
 def _closing(opening: JsonObject, suffix: str, payload: JsonObject) -> Unsent:
     kind = f"{opening['type'].rpartition('.')[0]}.{suffix}"
+    payload.pop("identities", None)  # Only a start has them, and a snapshot keeps this event.
     return Unsent(kind, payload, opening.get("turnId"), opening.get("callId"))
