@@ -159,7 +159,16 @@ def _worker(worker: int, shard: Shard, common: _Common, channel: socket.socket) 
     with channel:
         try:
             with plain_errors(), working_in(shard.run_root):
-                trio.run(main)
+                # The driver may have died before the lock was held, and another have taken over.
+                if not _has_ended(channel):
+                    trio.run(main)
         except PlaycallError as error:
             for line in str(error).splitlines():
                 send(_ERROR + line.encode(errors="replace"))
+
+
+def _has_ended(channel: socket.socket) -> bool:
+    try:
+        return not channel.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        return False

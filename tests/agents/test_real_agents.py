@@ -263,3 +263,14 @@ async def test_codex_has_a_temporary_folder_of_its_own(bench, fake, real, tmp_pa
     await bench.run(spec)
     assert (tmp_path / "shared").exists() == granted
     assert not await trio.Path((bench.cwd / "where").read_text().strip()).exists()
+
+
+async def test_codex_puts_no_mount_points_in_the_shared_temporary_folder(
+    bench, fake, real, tmp_path
+):
+    (shared := tmp_path / "shared").mkdir()
+    spec = real("codex")
+    spec.env["TMPDIR"] = str(shared)
+    fake.script.append(shell_call("codex", f"ls -A {shared} > seen"))
+    await bench.run(spec)
+    assert ".git" not in (bench.cwd / "seen").read_text().split()

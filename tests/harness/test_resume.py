@@ -11,6 +11,8 @@ from playcall.harness import RunDirectory
 from playcall.harness.rundir import RunDirectoryError
 from tests.harness.labs import (
     PUPPET,
+    all_text,
+    environment,
     goals,
     playcall_eval,
     run_lab,
@@ -136,3 +138,34 @@ async def test_a_damaged_run_is_refused_and_kept(tmp_path, file, old, new, messa
     with pytest.raises(RunDirectoryError, match=message):
         await run_lab(tmp_path, scripted("ok"), cases=2)
     assert path.read_text() == damaged
+
+
+SLOW_START = """\
+import os, sys, time
+if "--multiprocessing-fork" in sys.orig_argv:
+    with open("worker", "w") as file:
+        print(os.getpid(), file=file)
+    while not os.path.exists("wake"):
+        time.sleep(0.05)
+"""
+
+
+def test_a_worker_that_starts_after_its_driver_died_writes_nothing(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(SLOW_START)
+    hold = f"test -e {tmp_path}/go || {{ echo $$ >> {tmp_path}/pids; sleep 600; }}; echo ok"
+    command = write_lab(tmp_path / "lab", shell(hold), cases=8), "--out", "out", "--workers", 2
+    env = environment(tmp_path, PYTHONPATH=str(tmp_path))
+    with start_eval(tmp_path, *command, env=env) as first:
+        try:
+            late = wait_for_pids(tmp_path / "worker")
+            wait_for_pids(tmp_path / "pids", 2)
+            first.kill()
+            first.wait()
+            (tmp_path / "go").touch()
+            assert playcall_eval(tmp_path, *command).returncode == 0
+            evidence = all_text(tmp_path / "out")
+        finally:
+            first.kill()
+            (tmp_path / "wake").touch()
+        wait_until_gone(*late)
+    assert all_text(tmp_path / "out") == evidence
