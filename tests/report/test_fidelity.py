@@ -76,7 +76,11 @@ async def test_the_backstops_notice_is_a_friction(run):
     assert fault(run, trip) is None
 
 
-async def test_a_trace_with_no_brief_is_asked_only_for_its_friction(run):
-    bare = {"id": "hurried", "traitsApplied": [], "promptDigest": "0123456789ab"}
-    assert fault(run, lambda trace: trace.update(persona=bare)) is None
+async def test_a_trace_with_no_brief_is_taken_at_its_word(run):
+    assert fault(run, lambda trace: trace["persona"].pop("brief")) is None
     assert fault(run, lambda trace: trace.update(reason="10 steps"))
+
+
+async def test_an_actor_that_left_the_persona_out_of_its_prompt_fails(run):
+    bare = {"id": "hurried", "traitsApplied": [], "promptDigest": "0123456789ab"}
+    assert "is not in traitsApplied" in fault(run, lambda trace: trace.update(persona=bare))

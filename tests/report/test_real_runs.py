@@ -36,6 +36,15 @@ async def test_a_persona_that_gives_up_at_a_screen(tmp_path, blur, status, turns
     assert friction in finding.feedback.actual
 
 
+async def test_a_silent_participant_fails_and_its_record_verifies(tmp_path):
+    supplied = {"executor": lambda input: Counter(), "provider": lambda input: Script([say("")])}
+    lab = write_lab(tmp_path, None, {"type": "openai-computer-use"})
+    run = await evaluate(lab, tmp_path / "out", supplied=supplied)
+    (row,) = run.rows()
+    assert (row.completion_reason, row.verdict) == ("goal_satisfied", "fail")
+    assert verify_run(run.path).share_safety.status == "share_ready"
+
+
 async def test_claude_code_and_codex_against_a_fake_model(tmp_path):
     with (
         FakeModel([shell_call("claude", "pwd")], default=Text("Done.")) as anthropic,

@@ -137,6 +137,12 @@ def test_lines_that_json_joins_are_not_taken_for_a_secret(tmp_path):
     assert failures(tmp_path) == {}
 
 
+def test_an_embedded_frame_that_spells_a_key_by_chance_is_no_leak(tmp_path):
+    image = f"data:image/png;base64,iVBORw0KGgoAAAA+AIza{'x' * 30}=="
+    (sound_run(tmp_path) / "report.html").write_text(json.dumps({"image": image}))
+    assert failures(tmp_path) == {}
+
+
 def framed_run(path, label, width):
     ref = ScreenshotRef(f"{FOLDER}/1.png", label)
     item = TraceItem("1", "ui_action", "completed", "click", screenshot_ref=ref)

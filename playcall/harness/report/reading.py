@@ -5,12 +5,12 @@ import stat
 import struct
 from collections.abc import Iterator
 
+from playcall.harness.browser import blur
 from playcall.harness.plan import MAX_PARTICIPANTS
 from playcall.harness.rows import Row
 from playcall.harness.rundir import RESULTS_FILE, RUN_FILE, Run, RunDirectory, RunDirectoryError
 
 MAX_FILE_BYTES = 256 * 2**20
-MAX_BLURRED_WIDTH = 128
 PNG = b"\x89PNG\r\n\x1a\n"
 
 _MAX_FIGURE = 10**15
@@ -79,4 +79,4 @@ def is_blurred(frame: bytes) -> bool:
     """Whether a frame is as small as blurring leaves one. Its label alone is not believed."""
     if not frame.startswith(PNG) or len(frame) < 24:
         return False
-    return bool(struct.unpack_from(">I", frame, 16)[0] <= MAX_BLURRED_WIDTH)
+    return bool(struct.unpack_from(">I", frame, 16)[0] <= blur.MAX_WIDTH)

@@ -30,15 +30,14 @@ _ONLY_COUNTING = re.compile(
 def persona_faults(arm: Arm, trace: Trace) -> Iterator[str]:
     if trace.lane == "scripted-browser" or (arm.persona is None and trace.persona.id == "none"):
         return
-    if brief := trace.persona.brief:
-        applied = trace.persona.traits_applied
-        for trait in dict.fromkeys([*arm.traits, *applied]):
-            if (directive := _directive(trait)) is None:
-                continue
-            if trait not in applied:
-                yield f"the declared trait {trait} is not in traitsApplied"
-            elif not directive or directive not in brief.text:
-                yield f"the directive for {trait} is not in the persona's brief"
+    applied, brief = trace.persona.traits_applied, trace.persona.brief
+    for trait in dict.fromkeys([*arm.traits, *applied]):
+        if (directive := _directive(trait)) is None:
+            continue
+        if trait not in applied:
+            yield f"the declared trait {trait} is not in traitsApplied"
+        elif brief and not (directive and directive in brief.text):
+            yield f"the directive for {trait} is not in the persona's brief"
     if trace.completion_reason == "gave_up" and not _cites_friction(trace):
         yield "it gave up, and named no friction"
 

@@ -13,6 +13,8 @@ _BLOCK, _MAX_LINE = 2**20, 64 * 2**20
 _HOLDS_JSON = (".json", ".jsonl", ".ndjson", ".html")
 _STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
 _HIDING_ESCAPE = re.compile(r"\\[u/bf]")
+# The megabytes of blurred frames in a page would now and then spell a key by chance.
+_EMBEDDED_FRAME = re.compile(r'"data:image/png;base64,iVBORw0KGgo[A-Za-z0-9+/]*=*"')
 
 
 class Scan:
@@ -87,6 +89,8 @@ def _leak_in_json(text: str) -> str | None:
 
 
 def _decoded(string: re.Match[str]) -> str:
+    if _EMBEDDED_FRAME.fullmatch(string[0]):
+        return "\n"
     try:
         return f"\n{json.loads(string[0])}\n"
     except ValueError:

@@ -89,9 +89,10 @@ def reference_faults(directory: RunDirectory, row: Row) -> Iterator[str]:
             yield str(error)
 
 
-def engagement_faults(trace: Trace) -> Iterator[str]:
-    if trace.completion_reason == "goal_satisfied" and is_hollow(trace):
-        yield "goal_satisfied with no action, no message and no stop condition"
+def engagement_faults(row: Row, trace: Trace) -> Iterator[str]:
+    """A hollow participant whose row says that it failed is a sound record of that failure."""
+    if row.verdict == "pass" and is_hollow(trace):
+        yield "it passed with no action, no message and no stop condition"
 
 
 def verdict_faults(row: Row, trace: Trace) -> Iterator[str]:
