@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 
-from playcall.harness import ActorInput, Scenario, load_lab
+from playcall.harness import ActorInput, Scenario, load_lab, verify_run
 from playcall.harness.plan import make_plan
 from playcall.harness.shard import redaction_for
 from tests.support.docs import ROOT
@@ -16,6 +16,9 @@ from tests.support.processes import is_running
 
 EXAMPLE = ROOT / "examples/signup"
 App = runpy.run_path(str(EXAMPLE / "app.py"))["App"]
+PATIENCE_MS = 200_000
+"""For what is sure to happen. A browser on a loaded machine is very slow."""
+SCRIPTED = {"type": "scripted-browser", "options": {"stepTimeoutMs": PATIENCE_MS}}
 
 
 @contextlib.contextmanager
@@ -97,6 +100,12 @@ def stored_text(folder):
     files = [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".png"]
     assert files
     return "\n".join(path.read_text() for path in files)
+
+
+def verified(folder):
+    found = verify_run(folder)
+    assert found.ok, found.checks
+    return found.share_safety.status
 
 
 def browser_processes(host=None):

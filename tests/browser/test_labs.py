@@ -5,19 +5,21 @@ import subprocess
 import sys
 import threading
 
+import pytest
 from PIL import Image
 
 from playcall.harness import check_conformance, evaluate
-from tests.browser.support import EXAMPLE, Site, items, serving, stored_text, write_lab
-from tests.support.real_agents import PLAYCALL
-
-SCRIPTED = {"type": "scripted-browser"}
-
-
-def verified(folder):
-    done = subprocess.run([PLAYCALL, "verify", folder, "--json"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return json.loads(done.stdout)["shareSafety"]["status"]
+from tests.browser.support import (
+    EXAMPLE,
+    PATIENCE_MS,
+    SCRIPTED,
+    Site,
+    items,
+    serving,
+    stored_text,
+    verified,
+    write_lab,
+)
 
 
 def frame_sizes(run, trace):
@@ -28,7 +30,8 @@ def frame_sizes(run, trace):
 
 async def test_the_example_passes_on_desktop_and_mobile(app, tmp_path):
     text = (EXAMPLE / "scripted.yaml").read_text().replace("http://127.0.0.1:8765", app.url)
-    (tmp_path / "lab.yaml").write_text(text)
+    patient = f"count: 2, options: {{stepTimeoutMs: {PATIENCE_MS}}}"
+    (tmp_path / "lab.yaml").write_text(text.replace("count: 2", patient))
     (tmp_path / "scenarios").symlink_to(EXAMPLE / "scenarios")
     run = await evaluate(tmp_path / "lab.yaml", tmp_path / "out")
 
@@ -55,8 +58,9 @@ async def test_frames_that_are_blurred_at_capture_make_a_run_fit_to_share(app, t
     assert verified(run.path) == "share_ready"
 
 
+@pytest.mark.timeout(900)
 async def test_fifty_participants_are_in_the_app_at_once(tmp_path):
-    everyone = threading.Barrier(50, timeout=240)
+    everyone = threading.Barrier(50, timeout=600)
 
     def meeting(headers):
         everyone.wait()
@@ -67,7 +71,7 @@ async def test_fifty_participants_are_in_the_app_at_once(tmp_path):
         {"action": "click", "selector": "button", "expect": "All here"},
     ]
     with serving(Site({"/meet": meeting})) as site:
-        execution = {"repeats": 50, "concurrency": 50}
+        execution = {"repeats": 50, "concurrency": 50, "timeoutMs": 800_000}
         lab = write_lab(tmp_path, site.url, SCRIPTED, steps=steps, execution=execution)
         run = await evaluate(lab, tmp_path / "out")
     assert [row.completion_reason for row in run.rows()] == ["goal_satisfied"] * 50
@@ -75,7 +79,7 @@ async def test_fifty_participants_are_in_the_app_at_once(tmp_path):
 
 async def test_the_scripted_actor_keeps_the_actor_contract(app, tmp_path):
     lab = write_lab(tmp_path, app.url, SCRIPTED, steps=[{"action": "goto"}])
-    assert await check_conformance(lab) == []
+    assert await check_conformance(lab, patience=120) == []
 
 
 def test_the_scripted_actor_imports_no_model_client_and_no_browser():

@@ -6,10 +6,9 @@ import pytest
 
 from playcall.files import ValidationError
 from playcall.harness import evaluate
-from tests.browser.support import write_lab
+from tests.browser.support import SCRIPTED, write_lab
 
 HERE, ELSEWHERE = "http://127.0.0.1:1", "http://127.0.0.2:1"
-SCRIPTED = {"type": "scripted-browser"}
 
 
 async def refusal(folder, url=HERE, actor=SCRIPTED, **keys):

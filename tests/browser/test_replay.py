@@ -1,6 +1,7 @@
 """Many scenarios run once, side by side in one browser; each test then reads its own result."""
 
 import base64
+import socket
 import threading
 from types import SimpleNamespace
 
@@ -8,10 +9,22 @@ import pytest
 import trio
 
 from playcall.harness.shared import open_shared
-from tests.browser.support import App, Site, items, participate, serving, stored_text, write_lab
+from tests.browser.support import (
+    PATIENCE_MS,
+    App,
+    Site,
+    items,
+    participate,
+    serving,
+    stored_text,
+    write_lab,
+)
+
+pytestmark = pytest.mark.timeout(900)
 
 LOGIN = "gardener:open%2Fsesame"
 WAYS_OUT = ("redirect", "link", "popup", "script")
+MORE_AND_MORE_MS = 4000, 20_000, 100_000
 
 UPSTREAM_SPELLINGS = """\
 schema: humanish.scenario.v1
@@ -47,11 +60,14 @@ def pages(outside, release):
     return {
         "/echo": """<input><button onclick="this.outerHTML =
             '<b>Got ' + document.querySelector('input').value + '</b>'">Go</button>""",
+        "/find": """<input><button onclick="location =
+            '/people/' + document.querySelector('input').value">Go</button>""",
         "/query": "<body onload='document.body.innerText = location.search + location.hash'>",
         "/cookie": lambda headers: (200, {"Set-Cookie": "a=1"}, f"<p>Cookie: {headers['Cookie']}"),
         "/locked": locked,
         "/unwell": lambda headers: (503, {}, "<p>Unwell"),
         "/never": lambda headers: release.wait() and (200, {}, ""),
+        "/stuck": "<a href=/never>Wait</a>",
         "/redirect": lambda headers: (302, {"Location": f"{outside}/?token=hunter2"}, ""),
         "/link": f"<a href='{outside}'>Leave</a>",
         "/popup": f"<a href='{outside}' target=_blank>Leave</a>",
@@ -77,11 +93,12 @@ def ran(tmp_path_factory):
         serving(Site(host="127.0.0.2")) as outside,
         serving(Site(pages(outside.url, release))) as site,
         serving(App(0, broken=True)) as broken,
+        socket.socket() as closed,
     ):
         patch.setenv("HOME", str(folder))
-        with serving(Site()) as gone:
-            pass
-        secret = {"id": "type", "action": "fill", "selector": "input", "value": "my pass phrase"}
+        closed.bind(("127.0.0.1", 0))
+        gone = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        secret = {"id": "type", "action": "fill", "selector": "input", "value": "Ann O'Neil (VIP)"}
         usual = {
             "spellings": (site.url, UPSTREAM_SPELLINGS),
             "query": (site.url, [goto("/query?key=hunter2#part", text="?key=hunter2#part")]),
@@ -90,37 +107,47 @@ def ran(tmp_path_factory):
             "login": (site.url.replace("//", f"//{LOGIN}@"), [goto("/locked", text="Inside")]),
             "localhost": (site.url.replace("127.0.0.1", "localhost"), [goto("/", text="Nothing")]),
             "unwell": (f"{site.url}/unwell", [goto("/")]),
-            "down": (gone.url, [goto("/?key=hunter2"), goto("/")]),
+            "down": (gone, [goto("/?key=hunter2"), goto("/")]),
             "bad selector": (site.url, [goto("/"), click("a[")]),
-            "broken": (broken.url, None),
+            "in a path": (site.url, [goto("/find"), secret, click("button", text="Nothing here")]),
             "redirect": (site.url, [goto("/redirect")]),
             "parts": (site.url, [goto("/parts", text="All tried")]),
-            **{way: (site.url, [goto(f"/{way}"), click("a", text="Gone")]) for way in WAYS_OUT[1:]},
         }
+        # These wait until their patience ends. Each is given more until its reason has the words.
+        false = [goto("/", text="Absent", selectorVisible="b"), goto("/", text="here")]
+        typed = [goto("/echo"), secret, click("button", text="Ann O'Neil (VIP)!")]
         hasty = {
-            "false": (
-                site.url,
-                [goto("/", text="No", selectorVisible="b"), goto("/", text="here")],
-            ),
-            "missing": (site.url, [goto("/"), click("#missing"), goto("/")]),
-            "typed": (site.url, [goto("/echo"), secret, click("button", text="my pass phrase!")]),
+            "false": (site.url, false, "text-present"),
+            "missing": (site.url, [goto("/"), click("#missing"), goto("/")], "#missing"),
+            "typed": (site.url, typed, "text-present"),
+            "broken": (broken.url, None, "text-present"),
+            "stuck": (site.url, [goto("/stuck"), click("a")], "did not answer"),
+            **{
+                way: (site.url, [goto(f"/{way}"), click("a", text="Gone")], "led away")
+                for way in WAYS_OUT[1:]
+            },
         }
 
-        async def run(shared, name, url, steps, options, given):
-            actor = {"type": "scripted-browser", "options": options}
-            lab = write_lab(folder / name, url, actor, steps=steps)
+        async def run(shared, name, url, steps, patience=PATIENCE_MS, **given):
+            actor = {"type": "scripted-browser", "options": {"stepTimeoutMs": patience}}
+            lab = write_lab(tmp_path_factory.mktemp("lab"), url, actor, steps=steps)
             results[name] = await participate(lab, shared=shared, **given)
+            return results[name]
+
+        async def run_hastily(shared, name, url, steps, words):
+            for patience in MORE_AND_MORE_MS:
+                if words in (await run(shared, name, url, steps, patience)).reason:
+                    break
 
         async def main():
             async with open_shared() as shared:
-                async with trio.open_nursery() as nursery:
-                    for name, case in (usual | hasty).items():
-                        options = {"stepTimeoutMs": 4000} if name in hasty else {}
-                        nursery.start_soon(run, shared, name, *case, options, {})
+                for start, cases in (run, usual), (run_hastily, hasty):
+                    async with trio.open_nursery() as nursery:
+                        for name, case in cases.items():
+                            nursery.start_soon(start, shared, name, *case)
                 slow = [goto("/"), goto("/never")]
-                for enough in 2000, 8000, 60_000:  # How long its first step takes depends on load.
-                    await run(shared, "slow", site.url, slow, {}, {"timeout_ms": enough})
-                    if "/never" in site.paths:
+                for time in MORE_AND_MORE_MS:
+                    if steps_of(await run(shared, "slow", site.url, slow, timeout_ms=time))[1:]:
                         break
 
         try:
@@ -173,6 +200,10 @@ def test_a_step_that_cannot_be_done_ends_the_replay_with_a_frame(ran, name, caus
     assert (result.folder / result.trace.items[-1].screenshot_ref.path).is_file()
 
 
+def test_a_click_that_leads_to_a_slow_page_blames_the_page(ran):
+    assert ran.results["stuck"].reason.endswith("The page that it leads to did not answer in time.")
+
+
 @pytest.mark.parametrize(("name", "cause"), [("unwell", "HTTP 503"), ("down", "is it running?")])
 def test_an_app_that_is_down_is_a_failure_of_the_app(ran, name, cause):
     assert ran.results[name].completion_reason == "step_failed"
@@ -205,7 +236,8 @@ def test_nothing_connects_to_an_address_that_the_guard_does_not_allow(ran):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("typed", ["pass phrase"]),
+        ("typed", ["Neil"]),
+        ("in a path", ["Neil"]),
         ("login", ["sesame", "gardener"]),
         ("query", ["hunter2"]),
         ("down", ["hunter2"]),

@@ -11,18 +11,32 @@ import trio
 
 import playcall
 from playcall.harness import RunDirectory, evaluate
-from tests.browser.support import Site, browser_processes, serving, survivors, write_lab
-from tests.browser.test_labs import SCRIPTED, verified
-from tests.support.processes import eventually, wait_until
+from tests.browser.support import (
+    PATIENCE_MS,
+    SCRIPTED,
+    Site,
+    browser_processes,
+    serving,
+    survivors,
+    verified,
+    write_lab,
+)
+from tests.support.processes import wait_until
 from tests.support.real_agents import PLAYCALL
 
 
 @pytest.fixture
 def site():
-    """Its page ``/hold`` answers only once ``release`` is set."""
+    """Its page ``/hold`` sets ``held``, and does not answer until the test is over."""
+
+    def hold(headers):
+        server.held.set()
+        release.wait()
+        return 200, {}, "Free"
+
     release = threading.Event()
-    with serving(Site({"/hold": lambda headers: release.wait() and (200, {}, "Free")})) as server:
-        server.release = release
+    with serving(Site({"/hold": hold})) as server:
+        server.held = threading.Event()
         yield server
         release.set()
 
@@ -37,7 +51,7 @@ async def disturbed(lab, site, disturb, abort=None):
     seen = []
 
     async def wait_and_disturb():
-        await eventually(lambda: "/hold" in site.paths)
+        assert await trio.to_thread.run_sync(site.held.wait, PATIENCE_MS / 1000)
         seen.extend(browser_processes())
         disturb(*seen)
 
@@ -77,7 +91,7 @@ async def test_a_crash_is_a_harness_error_and_the_next_gets_a_new_browser(site, 
 def test_no_process_outlives_a_signal_to_the_command(site, tmp_path, signum):
     command = [PLAYCALL, "eval", holding_lab(tmp_path, site), "--out", tmp_path / "out"]
     with subprocess.Popen(command, start_new_session=True) as host:
-        wait_until(lambda: "/hold" in site.paths)
+        assert site.held.wait(PATIENCE_MS / 1000)
         seen = browser_processes(psutil.Process(host.pid))
         if signum == signal.SIGKILL:
             seen[1].suspend()  # So that only the watchdog can end it soon.

@@ -5,14 +5,20 @@ import json
 import pytest
 
 from playcall.harness import check_conformance, evaluate, load_persona
-from playcall.harness.computer_use import actions
+from playcall.harness.computer_use import Provider, actions
 from playcall.harness.personas import PATIENCE, SKILL
-from tests.browser.support import Site, items, participate, serving, stored_text, write_lab
-from tests.browser.test_labs import verified
+from tests.browser.support import (
+    Site,
+    items,
+    participate,
+    serving,
+    stored_text,
+    verified,
+    write_lab,
+)
 from tests.computer_use.support import (
     PERSONA,
     REPORT,
-    Script,
     computer_call,
     do,
     message,
@@ -26,6 +32,7 @@ from tests.support.real_agents import agent_block
 
 NAME, EMAIL = "Fern Testcase", "fern@example.test"
 FIELD, BUTTON = {"x": 720, "y": 152}, {"x": 720, "y": 316}
+PATIENT = {"type": "openai-computer-use", "options": {"idleSteps": 200, "noProgressSteps": 200}}
 
 
 def openai_script():
@@ -41,7 +48,8 @@ def openai_script():
         {"type": "type", "text": EMAIL},
     )
     submit = computer_call({"type": "click", "button": "left", **BUTTON})
-    return [response(thought, fill), response(submit), response(output_text(json.dumps(REPORT)))]
+    wait, report = computer_call({"type": "wait"}), output_text(json.dumps(REPORT))
+    return [response(thought, fill), response(submit), response(wait), response(report)]
 
 
 def anthropic_script():
@@ -51,15 +59,16 @@ def anthropic_script():
         tool_use("key", text="Tab"),
         tool_use("type", text=EMAIL),
     )
-    submit = tool_use("key", text="Return")
-    return [message(f"I am {NAME}.", *fill), message(submit), message(json.dumps(REPORT))]
+    others = tool_use("key", text="Return"), tool_use("wait", duration=1), json.dumps(REPORT)
+    return [message(f"I am {NAME}.", *fill), *map(message, others)]
 
 
 def local_script():
     fill = [{"kind": "click", **FIELD}, {"kind": "type", "text": f"{NAME}\t{EMAIL}"}]
     submit = json.dumps({"done": False, "actions": [{"kind": "click", **BUTTON}]})
     replies = json.dumps({"reasoning": NAME, "actions": fill}), f"Now:\n```json\n{submit}\n```"
-    return [Text(reply) for reply in (*replies, json.dumps(REPORT))]
+    wait = json.dumps({"actions": [{"kind": "wait"}]})
+    return [Text(reply) for reply in (*replies, wait, json.dumps(REPORT))]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +85,10 @@ async def test_a_persona_signs_up(app, vendor, tmp_path, kind, script, provider)
     if script is local_script:
         actor = {"type": "local-agent", "agent": agent_block(kind, vendor, tmp_path)}
     actor |= {"persona": PERSONA, "stopWhen": {"any": [{"urlPathEquals": "/welcome"}]}}
-    vendor.script += script()
+    actor["options"] = PATIENT["options"]
+    *opening, vendor.default, report = script()  # It waits, for as long as the page takes.
+    vendor.script += opening
+    vendor.intercept = lambda request: "The session is over" in str(request.body) and report
     url = app.url.replace("//", "//me:hunter2@")
     run = await evaluate(write_lab(tmp_path, url, actor), tmp_path / "out")
 
@@ -84,7 +96,8 @@ async def test_a_persona_signs_up(app, vendor, tmp_path, kind, script, provider)
     trace = run.trace(row)
     assert (trace.provider, trace.reason) == (provider, "The stop condition rule-01 held.")
     assert app.members == [{"name": NAME, "email": EMAIL}]
-    assert (len(items(trace, "screenshot")), trace.debrief.status) == (3, "completed")
+    assert len(items(trace, "screenshot")) == len(vendor.model_requests) >= 3
+    assert trace.debrief.status == "completed"
     assert "The button is dull." in repr(row.feedback)
     first, *_, last = (json.dumps(request.body) for request in vendor.model_requests)
     for words in PATIENCE["low"], SKILL["low"], *load_persona(PERSONA).constraints, "iVBOR":
@@ -96,7 +109,7 @@ async def test_a_persona_signs_up(app, vendor, tmp_path, kind, script, provider)
     assert verified(run.path) == "local_only"
     if kind == "codex":
         assert trace.estimated_cost["reason"] == "account_billing_unknown"
-        assert (row.spend.usd, row.spend.unpriced_calls) == (0, 3)
+        assert (row.spend.usd, row.spend.unpriced_calls) == (0, len(vendor.model_requests))
 
 
 PLAYGROUND = """<body style="margin: 0; height: 3000px">
@@ -112,51 +125,62 @@ def key(*keys):
     return actions.Keypress(keys)
 
 
+class Patient(Provider):
+    """A step is what it expects to see, and some actions. It waits to see that before the next."""
+
+    def __init__(self, *steps):
+        self.steps, self.requests = list(steps), []
+        self.expected = ""
+
+    async def next_turn(self, request):
+        seen, wanted = request.observation, self.expected
+        if not (wanted(seen) if callable(wanted) else wanted in seen.text):
+            return do(actions.Wait(200))
+        self.requests.append(request)
+        if not self.steps:
+            return say("Done.")
+        self.expected, *batch = self.steps.pop(0)
+        return do(*batch)
+
+
 async def test_each_kind_of_action_has_its_effect_in_the_browser(tmp_path):
     drag = actions.Drag((actions.Point(10, 420), actions.Point(150, 420)))
-    steps = [
+    provider = Patient(
         ("value héllo", actions.Click(9, 9), actions.Type("héllo")),
         ("value aB", key("CTRL", "A"), key("A"), key("shift+b")),
         ("down 2 true", actions.Click(9, 420, "right", ("SHIFT",))),
         ("down 0 false up 150", drag),
-        (
-            "double",
-            actions.DoubleClick(9, 420),
-            actions.Scroll(300, 300, 0, 500),
-            actions.Wait(200),
-        ),
+        ("double", actions.DoubleClick(9, 420)),
+        (lambda seen: seen.scroll_y == 500, actions.Scroll(300, 300, 0, 500)),
         ("Second", actions.Click(9, 120)),
-        ("Popup", key("ALT", "LEFT"), key("alt+Left")),
-        ("Close me", actions.Click(9, 220), actions.Wait(500)),
+        ("Popup", key("ALT", "LEFT")),
+        ("Popup", key("alt+Left")),
+        ("Close me", actions.Click(9, 220)),
         ("Popup", actions.Click(9, 9)),
-        ("Popup", actions.Click(5000, 9)),
-        ("Popup", key("no such key")),
-    ]
-    provider = Script([*(do(*batch) for _, *batch in steps), say("Done.")])
+        ("", actions.Click(5000, 9)),
+        ("", key("hunter2")),
+    )
     popup = "<body onclick=window.close() style='margin: 0'>Close me"
     with serving(Site({"/": PLAYGROUND, "/next": "Second", "/popup": popup})) as site:
-        lab = write_lab(tmp_path, site.url, {"type": "openai-computer-use"})
-        result = await participate(lab, {"provider": lambda input: provider}, blur_frames=False)
-    assert result.reason == "Done."
-    seen = [request.observation for request in provider.requests[1:]]
-    assert [
-        (want, it.text) for (want, *_), it in zip(steps, seen, strict=True) if want not in it.text
-    ] == []
-    assert seen[4].scroll_y == 500
-    assert seen[-1].state_signature == seen[-2].state_signature != seen[5].state_signature
+        lab = write_lab(tmp_path, site.url, PATIENT)
+        result = await participate(lab, {"provider": lambda input: provider})
+    assert result.reason == "Done.", provider.expected
+    signatures = [request.observation.state_signature for request in provider.requests]
+    assert signatures[-1] == signatures[-2] != signatures[7]
     assert "off the screen" in provider.requests[-2].context_hint
     assert "not the name of a key" in provider.requests[-1].context_hint
+    assert "hunter2" not in stored_text(result.folder).lower()
 
 
 @pytest.mark.parametrize("public", [False, True])
 async def test_only_a_policy_lets_a_model_leave_loopback(tmp_path, public):
-    provider = Script([do(actions.Click(20, 16)), say("Done.")])
+    provider = Patient((lambda seen: "Leave here" not in seen.text, actions.Click(20, 16)))
     with (
         serving(Site(host="127.0.0.2")) as outside,
         serving(Site({"/": f"<a href='{outside.url}'>Leave here</a>"})) as site,
     ):
         policies = {"allowPublicTargets": public, "redactScreenshots": True}
-        lab = write_lab(tmp_path, site.url, {"type": "openai-computer-use"}, policies=policies)
+        lab = write_lab(tmp_path, site.url, PATIENT, policies=policies)
         run = await evaluate(lab, tmp_path / "out", supplied={"provider": lambda input: provider})
     trace = run.trace(next(run.rows()))
     assert (bool(outside.connections), not items(trace, "notice")) == (public, public)
@@ -167,4 +191,4 @@ async def test_only_a_policy_lets_a_model_leave_loopback(tmp_path, public):
 async def test_the_loop_keeps_the_actor_contract(app, vendor, tmp_path):
     vendor.default = response(output_text("REACHED THE GOAL."))
     lab = write_lab(tmp_path, app.url, {"type": "openai-computer-use"})
-    assert await check_conformance(lab) == []
+    assert await check_conformance(lab, patience=120) == []

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from playcall.files import ValidationError
@@ -60,6 +62,16 @@ async def test_a_local_agent_has_no_tools_and_must_answer_in_json(vendor, tmp_pa
     trace = await run_loop(tmp_path, None, Counter(frame=b"png"), actor=actor)
     assert (trace.completion_reason, "no JSON" in trace.reason) == ("actor_error", True)
     assert not vendor.model_requests[0].body.get("tools")
+
+
+@pytest.mark.parametrize(
+    ("outcome", "reason"), [("Not reached", "gave_up"), ("failed", "actor_error")]
+)
+async def test_a_local_agents_own_word_for_failure_is_no_pass(vendor, tmp_path, outcome, reason):
+    vendor.script.append(Text(json.dumps({"done": True, "message": "No way.", "outcome": outcome})))
+    actor = {"type": "local-agent", "agent": agent_block("claude", vendor, tmp_path)}
+    trace = await run_loop(tmp_path, None, Counter(frame=b"png"), actor=actor)
+    assert trace.completion_reason == reason
 
 
 async def test_the_example_for_a_model_is_a_sound_dry_run(tmp_path):

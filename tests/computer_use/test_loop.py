@@ -18,7 +18,7 @@ from playcall.harness.computer_use import (
     Turn,
     actions,
 )
-from tests.browser.support import items, stored_text
+from tests.browser.support import items, participate, stored_text, write_lab
 from tests.computer_use.support import CLICK, HANG, WAIT, Counter, Script, do, ending, run_loop, say
 
 DONE = say("REACHED THE GOAL.")
@@ -31,6 +31,12 @@ CHECK = SafetyCheck("sc_1", "sensitive_domain", "Mind this site.")
         (say("REACHED THE GOAL.\nAll fine."), "goal_satisfied", "reached"),
         (say("\n**Did not reach the goal!**\nThe form is long."), "gave_up", "not_reached"),
         (say("DID NOT REACH THE GOAL. The form is long."), "gave_up", "not_reached"),
+        (say("DID NOT REACH THE GOAL because the form is long."), "gave_up", "not_reached"),
+        (say('"Did not reach the goal" (the form is long)'), "gave_up", "not_reached"),
+        (say("The form is long.\r\n\r\nDID NOT REACH THE GOAL\r\n"), "gave_up", "not_reached"),
+        (say("Sorry, I couldn't reach the goal."), "gave_up", "not_reached"),
+        (say("REACHED THE GOAL.\nAt first I did not reach the goal."), "goal_satisfied", "reached"),
+        (say("BLOCKED by a captcha."), "goal_satisfied", "blocked"),
         (say("_Blocked_"), "goal_satisfied", "blocked"),
         (say("Blocked popups aside, it worked."), "goal_satisfied", None),
         (say("REACHED THE GOAL.", outcome="not_reached"), "gave_up", "not_reached"),
@@ -41,7 +47,7 @@ async def test_a_participant_ends_by_its_own_word(tmp_path, turn, reason, declar
     app, provider = Counter(), Script([turn])
     trace = await run_loop(tmp_path, provider, app)
     assert (trace.completion_reason, trace.declared_outcome) == (reason, declared)
-    assert trace.reason == turn.message
+    assert trace.reason.split() == turn.message.split()
     assert (app.done, app.closed, provider.closed) == ([], True, True)
 
 
@@ -143,6 +149,16 @@ async def test_a_model_or_an_observation_that_stalls_gets_one_more_try(
     assert (trace.completion_reason, trace.duration_ms) == (reason, stalls * 60_000)
 
 
+async def test_a_request_that_got_no_reply_has_an_unknown_cost(tmp_path, autojump_clock):
+    supplied = {
+        "executor": lambda input: Counter(),
+        "provider": lambda input: Script([HANG, do(CLICK), HANG]),
+    }
+    lab = write_lab(tmp_path, None, {"type": "openai-computer-use"})
+    spend = (await participate(lab, supplied, timeout_ms=200_000)).spend
+    assert (spend.calls, spend.unpriced_calls, spend.input) == (3, 2, 1000)
+
+
 @pytest.mark.parametrize(
     ("fault", "done", "notice"),
     [
@@ -185,6 +201,24 @@ async def test_items_name_actions_and_hold_no_typed_text_or_app_state(tmp_path):
     assert (trace.redaction.screenshots, "App state" in trace.redaction.notes) == ("n/a", True)
     text = stored_text(tmp_path / "run")
     assert [word for word in ("pass phrase", "own-state", "hunter2") if word in text] == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "echo"),
+    [
+        ("Ann O'Neil/Zoë", "Ann%20O'Neil/Zo%C3%AB"),
+        ("Ann O'Neil/Zoë", "Ann+O%27Neil%2fZo%c3%ab"),
+        ("Ann@Example.test", "ann@example.test"),
+        ('say "hi" \\ now', r"say \"hi\" \\ now"),
+        ("\\\\host 50%25", "\\\\host 50%25"),
+        ("Ann Lee\tLee Road", "Ann Lee Road"),
+        ("text", "text"),
+    ],
+)
+async def test_typed_text_is_hidden_however_it_is_escaped(tmp_path, typed, echo):
+    turns = [do(WAIT, message=f"<{echo}>"), do(actions.Type(typed)), say(f"<{echo}>")]
+    trace = await run_loop(tmp_path, turns)
+    assert trace.items[0].text == trace.reason == "<[typed-text]>"
 
 
 async def test_an_error_says_where_the_loop_was_and_nothing_private(tmp_path):

@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from playcall.harness import Feedback
 from playcall.harness.report import embedding, write_report
 from playcall.harness.trace import CommandRef, ScreenshotRef, TraceItem
+from tests.browser.support import PATIENCE_MS
 from tests.report.runs import first_trace, large_run, message, png, result, write_run
 
 HOSTILE = '</script><!--<script><img src=x onerror="document.title=1">{{ 7*7 }}&amp;'
@@ -33,7 +34,8 @@ def visit(browser):
         page.goto(file.as_uri() + fragment)
         return page
 
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=PATIENCE_MS)
+    context.set_default_timeout(PATIENCE_MS)
     yield visit
     context.close()
     assert errors == []

@@ -1,7 +1,6 @@
 """Keeps what a participant types, and what URLs carry, out of the words that are recorded."""
 
 import re
-from urllib.parse import quote, quote_plus
 
 from playcall.agents.redaction import MIN_SECRET_LENGTH
 from playcall.harness.browser.urls import REDACTED_URL, URL, login_of, sanitise
@@ -18,26 +17,29 @@ class Censor:
     """
 
     def __init__(self, app_url: str | None = None) -> None:
-        self._hidden: set[str] = set()
+        self._hidden = {TYPED: re.compile(re.escape(TYPED))}  # So that it is not hidden in part.
         if app_url and (login := login_of(app_url)):
             self.learn(login[1] or login[0])
 
-    def learn(self, typed: str) -> set[str]:
-        """Hide this text from now on, and each field of it. Return the spellings that are new."""
+    def learn(self, typed: str) -> list[re.Pattern[str]]:
+        """Hide this text from now on, and each field of it. Return patterns for what is new."""
         fields = {field.strip() for field in (typed, *re.split(r"[\t\r\n]", typed))}
         new = {
-            spelling
+            field: _pattern(field)
             for field in fields
-            if len(field) >= MIN_SECRET_LENGTH
-            for spelling in (field, repr(field)[1:-1], *_in_a_url(field))
-        } - self._hidden
+            if len(field) >= MIN_SECRET_LENGTH and field not in self._hidden
+        }
         self._hidden |= new
-        return new
+        return list(new.values())
 
     def __call__(self, text: str) -> str:
-        if present := [spelling for spelling in self._hidden if spelling in text]:
-            longest_first = sorted([TYPED, *present], key=len, reverse=True)
-            text = re.sub("|".join(map(re.escape, longest_first)), TYPED, text)
+        found = (match for pattern in self._hidden.values() for match in pattern.finditer(text))
+        kept, position = [], 0
+        for start, end in sorted(match.span() for match in found):
+            if start >= position:
+                kept.append(text[position:start])
+            position = max(position, end)
+        text = TYPED.join([*kept, text[position:]])
         return URL.sub(lambda url: sanitise(url[0]), text)
 
     def diagnostic(self, text: str) -> str:
@@ -45,5 +47,15 @@ class Censor:
         return URL.sub(REDACTED_URL, self(text))
 
 
-def _in_a_url(text: str) -> tuple[str, str]:
-    return quote(text, errors="replace"), quote_plus(text, errors="replace")
+def _pattern(text: str) -> re.Pattern[str]:
+    return re.compile(f"{''.join(map(_spellings, text))}|{re.escape(text)}", re.IGNORECASE)
+
+
+def _spellings(character: str) -> str:
+    """Browsers, forms and error messages each escape their own choice of characters."""
+    if character.isascii() and character.isalnum():
+        return character
+    encoded = "".join(f"%{byte:02x}" for byte in character.encode(errors="replace"))
+    escaped = {" ": "+", "'": r"\'", '"': r"\""}.get(character, repr(character)[1:-1])
+    # Only one way may fit at a place, or a long text that nearly matches would take for ever.
+    return f"(?>{'|'.join(map(re.escape, (encoded, escaped, character)))})"

@@ -85,9 +85,11 @@ class Chromium:
             message = _first_line(error)
             if not await self._answers() or re.search("(Page|Target) crashed", message):
                 raise HarnessError("The browser crashed.") from None
-            raise (PageTimeout if isinstance(error, PlaywrightTimeout) else PageError)(
-                message
-            ) from None
+            if not isinstance(error, PlaywrightTimeout):
+                raise PageError(message) from None
+            if "waiting for scheduled navigations" in str(error):  # The action itself was done.
+                raise PageError("The page that it leads to did not answer in time.") from None
+            raise PageTimeout(message) from None
 
     async def _answers(self) -> bool:
         # The calls in flight fail before Playwright hears that the browser has gone.

@@ -8,7 +8,7 @@ import trio
 from playcall.harness.browser.censor import Censor
 from playcall.harness.browser.chromium import PageError, PageTimeout
 from playcall.harness.browser.steps import Expectation, Step
-from playcall.harness.browser.tab import SETTLE, Tab, View
+from playcall.harness.browser.tab import SETTLE, Tab, View, refusal_notice
 from playcall.harness.browser.urls import sanitise
 from playcall.harness.recorder import Recorder
 from playcall.harness.trace import TraceItem
@@ -128,8 +128,7 @@ class Replay:
     def _kept_in(self) -> str:
         pages, others = self._tab.take_refused()
         if others:
-            text = f"The browser refused {others} of the page's requests: they leave loopback."
-            self._recorder.add("notice", "Requests refused", text, "warning")
+            self._recorder.add("notice", *refusal_notice(others), "warning")
         return "It led away from loopback, which the browser refused." if pages else ""
 
     def _explain(self, step: Step, error: PageError) -> str:

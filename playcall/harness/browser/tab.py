@@ -92,6 +92,12 @@ class Tab:
             self._refused.append(is_page)
 
 
+def refusal_notice(requests: int) -> tuple[str, str]:
+    """The title and the text."""
+    text = f"The browser refused {requests} of the page's requests: they leave loopback."
+    return "Requests refused", text
+
+
 @contextlib.asynccontextmanager
 async def open_tab(
     shared: Shared, surface: Surface, app_url: str, *, public: bool = False

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 import trio
 
+from playcall.agents.contract import Usage
 from playcall.harness.computer_use.journal import Journal
 from playcall.harness.computer_use.ports import Provider, Request, Turn, UnusableReply
 from playcall.harness.trace import ClosingReport, Debrief
@@ -50,7 +51,7 @@ async def debrief(journal: Journal, provider: Provider, request: Request) -> Non
     reported = False
     settle("failed", "The call did not finish in time.")
     recorder.count("debriefCalls")
-    was_incomplete, recorder.usage_incomplete = recorder.usage_incomplete, True
+    turn = Turn()
     try:
         with trio.fail_after(SECONDS):
             turn = await provider.debrief(request)
@@ -61,10 +62,9 @@ async def debrief(journal: Journal, provider: Provider, request: Request) -> Non
     except Exception as error:
         settle("failed", journal.censor.diagnostic(f"The call failed: {error}"))
         return
-    if turn.usage:
-        recorder.use(turn.usage)
-        reported = None not in (turn.usage.input, turn.usage.output)
-        recorder.usage_incomplete = was_incomplete
+    finally:
+        recorder.use(usage := turn.usage or Usage())
+    reported = None not in (usage.input, usage.output)
     if (report := _accepted(turn, journal)) is None:
         settle("failed", "The reply was not a valid closing report.")
         return
@@ -82,8 +82,8 @@ def _excuse(journal: Journal, provider: Provider) -> str | None:
     if trio.current_effective_deadline() - trio.current_time() < 1:
         return "No time was left."
     spent = budget.max_usd is not None and recorder.account.usd >= budget.max_usd
-    if spent or budget.exhausted() or (budget.capped and recorder.usage_incomplete):
-        return "No budget was known to be left."
+    if spent or budget.exhausted():
+        return "No budget was left."
     return None
 
 

@@ -40,13 +40,24 @@ _LINES: Mapping[str, DeclaredOutcome] = {
     "did not reach the goal": "not_reached",
     "blocked": "blocked",
 }
-# Models often run on after the full stop. Missing that would turn a giving up into a pass.
-_DECLARATION = re.compile(rf"[\s#>]*({'|'.join(_LINES)})[ \t]*(?:[.!:;,\r\n\u2013\u2014-]|$)")
+# Models run on after the line, put it last, or work it into a sentence. Missing any of these
+# would turn a giving up into a pass.
+_DECLARATION = re.compile(
+    rf"^[^\w\n]*({'|'.join(_LINES)})[ \t\r]*(?:[^\w\s]|$)", re.IGNORECASE | re.MULTILINE
+)
+_ADMISSIONS: Mapping[DeclaredOutcome, re.Pattern[str]] = {
+    "not_reached": re.compile(r"(?:not|n['\u2019]t|unable to) reach(?:ed)? the goal", re.I),
+    "blocked": re.compile(r"^[^\w\n]*BLOCKED\b", re.MULTILINE),
+}
 
 
 def declared_outcome(turn: Turn) -> DeclaredOutcome | None:
-    found = _DECLARATION.match(re.sub(r"[*_`]", "", turn.message or "").lower())
-    return turn.outcome or (_LINES[found[1]] if found else None)
+    if turn.outcome:
+        return turn.outcome
+    said = re.sub(r"[*_`]", "", turn.message or "")
+    if found := _DECLARATION.search(said):
+        return _LINES.get(found[1].lower())
+    return next((outcome for outcome, words in _ADMISSIONS.items() if words.search(said)), None)
 
 
 def matching_rule(stop_when: StopWhen | None, seen: Observation) -> str | None:

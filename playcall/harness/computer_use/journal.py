@@ -1,5 +1,6 @@
 """What the loop writes into a trace. No typed text, app state or full URL gets past it."""
 
+import re
 from collections import deque
 from typing import Any
 
@@ -66,6 +67,11 @@ class Journal:
             self._last_material = title
             self.recorder.count("materialActions")
 
+    def not_done(self, how: str, action: Action, error: Exception) -> None:
+        # What was refused as the name of a key is often text that the model meant to type.
+        title = action.kind if isinstance(action, actions.Keypress) else actions.title(action)
+        self.notice(f"{how}: {title}", str(error))
+
     def backstop(self, signal: str) -> None:
         text = f"{signal}\nLast material action: {self._last_material}\n"
         text += f"Last actions: {'; '.join(self._recent)}"
@@ -75,12 +81,11 @@ class Journal:
     def _put(self, kind: ItemKind, title: str, **more: Any) -> None:
         self.recorder.put(TraceItem(self.recorder.next_id(kind), kind, "completed", title, **more))
 
-    def _censor_the_past(self, spellings: set[str]) -> None:
+    def _censor_the_past(self, patterns: list[re.Pattern[str]]) -> None:
         """A model often says what it will type some turns before it does."""
         evidence, edits = self.recorder.evidence, []
         for item in self.recorder.items.values():
-            said = item.text if item.kind in ("reasoning", "message") else None
-            if said and any(spelling in said for spelling in spellings):
+            if (said := item.text) and any(pattern.search(said) for pattern in patterns):
                 item.text = self.censor(said)
                 edits.append((said, item.text))
         if edits:

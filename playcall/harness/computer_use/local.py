@@ -12,6 +12,7 @@ from playcall.agents.shapes import get, objects, text
 from playcall.agents.spec import AgentSpec
 from playcall.harness.computer_use import debrief
 from playcall.harness.computer_use.actions import parse_action
+from playcall.harness.computer_use.endings import declared_outcome
 from playcall.harness.computer_use.ports import Provider, Request, Turn, UnusableReply
 from playcall.harness.outcomes import HarnessError
 from playcall.harness.trace import Capabilities, DeclaredOutcome, ModelSettings
@@ -59,18 +60,20 @@ class LocalProvider(Provider):
         actions = list(
             filter(None, (parse_action({"kind": it.get("type"), **it}) for it in listed))
         )
-        outcome = _OUTCOMES.get(text(answer, "outcome"))
-        done = answer.get("done") is True
-        if not (actions or done or outcome):
-            raise UnusableReply("the agent gave no known action, and did not say it is done", usage)
-        return Turn(
+        named = re.sub(r"[\s-]", "_", text(answer, "outcome").strip().lower())
+        turn = Turn(
             actions=actions,
-            done=done,
+            done=answer.get("done") is True,
             reasoning=get(str, answer, "reasoning"),
             message=get(str, answer, "message"),
-            outcome=outcome,
+            outcome=_OUTCOMES.get(named),
             usage=usage,
         )
+        if not (actions or turn.done or turn.outcome):
+            raise UnusableReply("the agent gave no known action, and did not say it is done", usage)
+        if turn.done and named and not declared_outcome(turn):  # "failed" must not pass.
+            raise UnusableReply("the agent ended with an outcome that is not known", usage)
+        return turn
 
     async def debrief(self, request: Request) -> Turn:
         form = 'Answer with only {"summary": "...", "frictionReports": ["..."]}.'

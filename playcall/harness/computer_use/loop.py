@@ -102,30 +102,26 @@ class Loop:
         for _ in range(_ATTEMPTS):
             with trio.move_on_after(PROVIDER_SECONDS):
                 try:
-                    turn = await self._next_turn(request)
+                    turn = await self.provider.next_turn(request)
                 except AdapterLimit as limit:
                     reason = self.journal.censor.diagnostic(f"The provider stopped: {limit}")
                     return Ending("budget_reached", reason, "adapter_limit")
+                except UnusableReply as error:
+                    recorder.use(error.usage)
+                    raise
+                except (trio.Cancelled, HarnessError):
+                    # The vendor may bill a request that got no reply, so its cost is unknown.
+                    unaccounted = recorder.use(Usage())
+                    raise
                 break
             self.journal.notice("The model stalled")
-            if recorder.input.budget.capped and (unaccounted := recorder.use(Usage())):
+            if unaccounted:
                 return unaccounted
         else:
             raise HarnessError(f"The model twice gave no answer in {PROVIDER_SECONDS} s.")
         recorder.count("turns")
         over_cap = recorder.use(turn.usage or Usage())
         return INTERRUPTED[turn.interruption] if turn.interruption else over_cap or turn
-
-    async def _next_turn(self, request: Request) -> Turn:
-        recorder = self.journal.recorder
-        try:
-            return await self.provider.next_turn(request)
-        except UnusableReply as error:
-            recorder.use(error.usage)
-            raise
-        except (trio.Cancelled, HarnessError):
-            recorder.usage_incomplete = True  # The vendor may bill a request that got no reply.
-            raise
 
     async def _unsafe(self, turn: Turn) -> Ending | None:
         for check in turn.pending_safety_checks:
@@ -155,10 +151,10 @@ class Loop:
             try:
                 await self._execute(action)
             except ActionFailed as error:
-                self.journal.notice(f"Skipped: {title(action)}", str(error))
+                self.journal.not_done("Skipped", action, error)
                 told.append(f"`{title(action)}` failed: {error}")
             except ActionRejected as error:
-                self.journal.notice(f"Rejected: {title(action)}", str(error))
+                self.journal.not_done("Rejected", action, error)
                 told.append(f"`{title(action)}` and what followed it were not done: {error}")
                 break
         return "\n".join(told) or None

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 import trio
 
 from playcall.harness.browser.chromium import PageError
-from playcall.harness.browser.tab import SETTLE, Surface, Tab, open_tab
+from playcall.harness.browser.tab import SETTLE, Surface, Tab, open_tab, refusal_notice
 from playcall.harness.browser.urls import without_login
 from playcall.harness.computer_use import actions
 from playcall.harness.computer_use.actions import Action, Pointing
@@ -45,8 +45,7 @@ class Screen(Executor):
         # In this order, a frame shows at least what a stop condition has read.
         view, png = await self._tab.look(), await self._tab.frame()
         if refused := sum(self._tab.take_refused()):
-            text = f"The browser refused {refused} of the page's requests: they leave loopback."
-            self._journal.notice("Requests refused", text)
+            self._journal.notice(*refusal_notice(refused))
         return Observation(
             await trio.to_thread.run_sync(_signature, png),
             screenshot=png,
