@@ -46,6 +46,11 @@ async def test_a_scenario_of_prose_alone_is_refused(tmp_path):
     assert "has no step to execute" in await refusal(tmp_path, steps=prose)
 
 
+async def test_steps_that_would_never_run_are_refused(tmp_path):
+    both = "browser: {steps: [{action: goto}]}\nsteps: [{action: assertText, value: Welcome}]"
+    assert "steps: would never run" in await refusal(tmp_path, steps=both)
+
+
 async def test_scripted_steps_stay_on_loopback_whatever_the_policy(tmp_path):
     url = ELSEWHERE.replace("//", "//me:hunter2@")
     text = await refusal(tmp_path, url, policies={"allowPublicTargets": True})

@@ -64,6 +64,10 @@ class _StepKeys:
 class _OuterStepKeys(_StepKeys):
     browser: _StepKeys | None = None
 
+    @property
+    def is_prose(self) -> bool:
+        return not (self.browser or self.action or self.selector or self.path or self.expect)
+
 
 @attrs.frozen(kw_only=True)
 class _BrowserKeys:
@@ -91,11 +95,12 @@ def read_steps(document: Document, app_url: str) -> tuple[Step, ...]:
     place: KeyPath = ("browser", "steps") if keys.browser.steps else ("steps",)
     start = _resolve(app_url, keys.browser.start_path)
     faults = [] if start else [Fault(("browser", "startPath"), f"must lead to {ON_LOOPBACK}")]
+    if keys.browser.steps and not all(step.is_prose for step in keys.steps):
+        faults.append(Fault(("steps",), "would never run", "move them to `browser.steps`"))
     steps: dict[str, Step] = {}
     for index, outer in enumerate(listed):
         own = outer.browser or outer
-        is_prose = not (outer.browser or own.action or own.selector or own.path or own.expect)
-        if is_prose and not keys.browser.steps:
+        if outer.is_prose and not keys.browser.steps:
             continue
         here = (*place, index, *(("browser",) if outer.browser else ()))
         if (verb := _VERBS.get(re.sub(r"[-_\s]", "", own.action or "").lower())) is None:
