@@ -20,7 +20,7 @@ from benchmarks.runner import PEERS, ROOT
 _PEERS = ("apache-burr", "langgraph", "langgraph-checkpoint-sqlite", "inspect-ai")
 
 
-def describe(*, confined: bool, peers: bool = True) -> dict[str, Any]:
+def describe(*, confined: bool, peers: bool = True, folder: Path = ROOT) -> dict[str, Any]:
     return {
         "format": 1,
         "date": datetime.date.today().isoformat(),
@@ -29,7 +29,7 @@ def describe(*, confined: bool, peers: bool = True) -> dict[str, Any]:
             "processor": _processor(),
             "cores": os.cpu_count(),
             "memory_gib": round(psutil.virtual_memory().total / 2**30),
-            "file_system": _file_system(),
+            "file_system": _file_system(folder),
             "load": round(os.getloadavg()[0], 2),
             "loopback_only": confined,
             "gc_threshold": gc.get_threshold(),
@@ -44,8 +44,10 @@ def _processor() -> str:
     return found[1] if found else platform.processor() or "unknown processor"
 
 
-def _file_system() -> str:
-    above = [disk for disk in psutil.disk_partitions(True) if ROOT.is_relative_to(disk.mountpoint)]
+def _file_system(folder: Path) -> str:
+    above = [
+        disk for disk in psutil.disk_partitions(True) if folder.is_relative_to(disk.mountpoint)
+    ]
     return str(max(reversed(above), key=lambda disk: len(disk.mountpoint)).fstype)
 
 

@@ -45,7 +45,8 @@ def main(words: list[str]) -> None:
     arguments = parse(words)
     names, interfaces, quick = arguments.rows or _ROWS, arguments.interfaces, arguments.quick
     arguments.json.parent.mkdir(parents=True, exist_ok=True)
-    results = setting.describe(confined=confine(), peers=False) | {"startup": {}}
+    results = setting.describe(confined=confine(), peers=False)
+    results["startup"] = {}
     try:
         results["rows"] = [_row(name, interfaces, quick) for name in CASES if name in names]
         if "startup" in names and "cli" in interfaces:

@@ -50,6 +50,7 @@ CASES = {
         through_each(library.resume) | {"cli": commands.resume, "harness": labs.resume},
     ),
     "show": Case("`show --trace` a session of {} steps", _LONG, {"cli": commands.show}),
+    "replay": Case("`replay` a trace of {} steps", _LONG, {"cli": commands.replay}),
     "sessions": Case(
         "Hold and answer {} sessions, or list them",
         (10, 100, 1_000),

@@ -67,6 +67,13 @@ def show(size: int, folder: Path, watch: Watch) -> None:
     work.check(folder, _calls_traced(folder, "shown"))
 
 
+def replay(size: int, folder: Path, watch: Watch) -> None:
+    works.steps(size, folder).write(folder)
+    answer(folder, Watch(), *RUN, "--trace", "trace")
+    found = answer(folder, watch, "replay", "main.yaml", "trace")
+    expect("the replay", found, {"matches": True, "steps": size})
+
+
 def sessions(size: int, folder: Path, watch: Watch) -> None:
     works.question(1, folder).write(folder)
     plan = host.prepare(folder / "main.yaml", host.load_config(folder / "team.yaml"))

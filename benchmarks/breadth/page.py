@@ -6,8 +6,13 @@ from benchmarks import page
 from benchmarks.breadth.cases import CASES
 from benchmarks.table import Results, markdown, number
 
-INTERFACES = {"trio": "Trio", "asyncio": "asyncio", "sync": "Sync", "cli": "CLI"}
-INTERFACES["harness"] = "Harness"
+INTERFACES = {
+    "trio": "Trio",
+    "asyncio": "asyncio",
+    "sync": "Sync",
+    "cli": "CLI",
+    "harness": "Harness",
+}
 TOLERANCE = 1.5
 """How much faster than the work the time may grow, for noise, caches and the collector."""
 

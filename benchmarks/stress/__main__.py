@@ -50,7 +50,8 @@ def main(words: list[str]) -> int:
         if name in arguments.rows or not arguments.rows
     }
     arguments.json.parent.mkdir(parents=True, exist_ok=True)
-    results = setting.describe(confined=confine(), peers=False) | {"seed": arguments.seed}
+    results = setting.describe(confined=confine(), peers=False, folder=Path(tempfile.gettempdir()))
+    results["seed"] = arguments.seed
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         results["rows"] = list(pool.map(lambda name: run(name, sizes[name], arguments.seed), sizes))
     arguments.json.write_text(json.dumps(results, indent=1) + "\n")

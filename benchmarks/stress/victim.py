@@ -73,7 +73,11 @@ class Victim:
     @contextlib.contextmanager
     def _started(self, words: tuple[str, ...]) -> Iterator[subprocess.Popen[bytes]]:
         folder = self.folder
-        own = {"TMPDIR": folder / "tmp", "XDG_STATE_HOME": folder, "EFFECTS": self.effects}
+        own = {
+            "TMPDIR": f"{folder}/tmp",
+            "XDG_STATE_HOME": str(folder),
+            "EFFECTS": str(self.effects),
+        }
         with (folder / "output").open("w") as output:
             process = subprocess.Popen(
                 [PLAYCALL, *words],
