@@ -55,7 +55,6 @@ class Recorder:
         self.model_settings: records.ModelSettings | None = None
         self.declared_outcome: records.DeclaredOutcome | None = None
         self.debrief: records.Debrief | None = None
-        self.usage_incomplete = False
         self.billing_unknown = False
         """Whether a subscription may be paying: a call with no charge then has no known cost."""
         self.notes = _NOTES
@@ -223,7 +222,7 @@ class Recorder:
             items=list(self.items.values()),
             token_usage=account.token_usage(spend),
             estimated_cost=estimate and evidence.clean_all(estimate),
-            interaction_usage_incomplete=self.usage_incomplete or account.incomplete(spend) or None,
+            interaction_usage_incomplete=account.incomplete(spend) or None,
             model_settings=self.model_settings,
             declared_outcome=self.declared_outcome,
             debrief=self.debrief and evidence.clean_all(self.debrief),

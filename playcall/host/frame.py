@@ -19,13 +19,20 @@ import trio
 
 from playcall.host.crew import Crew
 from playcall.host.ledger import RoleTokens
-from playcall.host.plan import MAX_DEPTH
 from playcall.host.report import Place
 from playcall.host.wiring import Wiring
 from playcall.machine.states import READY
 from playcall.ports.errors import PlaycallError, StoreError, WorkflowError
 from playcall.ports.results import PlaybookResult, Settled, Suspended
-from playcall.ports.values import ErrorInfo, Identity, PlaybookRequest, Receipt, RunResult, View
+from playcall.ports.values import (
+    MAX_NESTING,
+    ErrorInfo,
+    Identity,
+    PlaybookRequest,
+    Receipt,
+    RunResult,
+    View,
+)
 from playcall.runtime.session import Session, open_session
 
 Act: TypeAlias = Callable[["Frame"], Awaitable[object]]
@@ -194,8 +201,8 @@ class Frame:
         plan = self._crew.plan
         if target in self._path:
             raise WorkflowError(f"{target} is already running: {' -> '.join(self._path)}")
-        if len(self._path) > MAX_DEPTH:
-            raise WorkflowError(f"playbooks are nested over {MAX_DEPTH} deep")
+        if len(self._path) > MAX_NESTING:
+            raise WorkflowError(f"playbooks are nested over {MAX_NESTING} deep")
         if target not in plan.entries:
             reason = plan.unavailable.get(target, f"choose from {', '.join(plan.entries)}")
             raise WorkflowError(f"the playbook {target!r} is not enabled: {reason}")

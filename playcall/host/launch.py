@@ -14,10 +14,11 @@ from playcall.host.casting import Casting, default_captain
 from playcall.host.config import Config, PlaybookBlock, StrPath
 from playcall.host.library import Source
 from playcall.host.options import apply_options, block_options
-from playcall.host.plan import MAX_DEPTH, Entry, Plan, Player
+from playcall.host.plan import Entry, Plan, Player
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import CallState
 from playcall.machine.template import parse
+from playcall.ports.values import MAX_NESTING
 from playcall.ports.wire import Json
 
 ANYONE = AgentSpec("scripted", replies=("",))
@@ -181,8 +182,8 @@ class _Search:
             circle = " -> ".join((*stack, target))
             self._faults.append(fault(f"calls in a circle: {circle}", "loop with `next` instead"))
             return
-        if len(stack) > MAX_DEPTH:
-            self._faults.append(fault(f"nests playbooks over {MAX_DEPTH} deep", None))
+        if len(stack) > MAX_NESTING:
+            self._faults.append(fault(f"nests playbooks over {MAX_NESTING} deep", None))
             return
         try:
             source = library.find_by_id(target, self._config, caller)

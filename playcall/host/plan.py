@@ -12,7 +12,6 @@ from playcall.machine.playbook import Playbook
 from playcall.ports.values import RoleBinding
 from playcall.ports.wire import Json
 
-MAX_DEPTH = 64
 """How deep calls can nest. Trio walks the nested cancel scopes recursively."""
 
 
