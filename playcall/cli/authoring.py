@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeAlias
 import attrs
 from cyclopts import Parameter, validators
 
+from playcall._wording import counted
 from playcall.cli import output
 from playcall.cli.flags import DEFAULT_CONFIG, AsJson, ConfigFlags, MaxUsd, PlaybookName
 from playcall.ports.errors import PlaycallError
@@ -88,7 +89,7 @@ def replay(
     if json:
         output.print_json({"matches": True, "steps": steps})
     else:
-        output.say(f"✓ {playbook} matches the trace: {output.counted(steps, 'step')}.")
+        output.say(f"✓ {playbook} matches the trace: {counted(steps, 'step')}.")
     return output.OK
 
 

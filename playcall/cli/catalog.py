@@ -1,5 +1,6 @@
 """``check`` and ``list``: looking at playbooks without running them."""
 
+from playcall._wording import counted
 from playcall.cli import output
 from playcall.cli.flags import DEFAULT_CONFIG, AsJson, ConfigFlags, PlaybookName
 
@@ -19,7 +20,7 @@ def check(
         return
     lists = {"roles": found.roles, "calls": calls}
     more = "".join(f"; {label} {', '.join(names)}" for label, names in lists.items() if names)
-    output.say(f"{playbook} has no faults: {output.counted(len(found.states), 'state')}{more}")
+    output.say(f"{playbook} has no faults: {counted(len(found.states), 'state')}{more}")
 
 
 def list_playbooks(*, files: ConfigFlags = DEFAULT_CONFIG, json: AsJson = False) -> None:

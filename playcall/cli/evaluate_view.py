@@ -10,6 +10,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from playcall._wording import counted
 from playcall.cli import output
 from playcall.harness import Run, Watcher
 from playcall.harness.plan import Plan
@@ -39,9 +40,11 @@ class Display(Watcher):
             output.warn(warning)
         lab = plan.lab
         sizes = (len(plan.seats), "actor"), (len(plan.cases), "case")
-        product = " x ".join(_count(*size) for size in (*sizes, (lab.execution.repeats, "repeat")))
+        product = " x ".join(counted(*size) for size in (*sizes, (lab.execution.repeats, "repeat")))
         at_once = min(lab.execution.concurrency, len(plan))
-        heading = f"{lab.id}: {product} = {_count(len(plan), 'participant')}, {at_once:,} at a time"
+        heading = (
+            f"{lab.id}: {product} = {counted(len(plan), 'participant')}, {at_once:,} at a time"
+        )
         if lab.live or self._quiet:
             output.note(heading)
         else:
@@ -101,7 +104,3 @@ def _print_plan(plan: Plan) -> None:
     output.say(f"Approvals: {approval.mode if approval else 'as each agent has them'}")
     if lab.scenario.check:
         output.say(f"Check: {output.one_line(lab.scenario.check)}")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

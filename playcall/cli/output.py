@@ -12,6 +12,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO, cast
 
+from playcall._wording import shorten
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
@@ -36,16 +38,11 @@ def plain(text: str) -> str:
 
 def one_line(text: str, width: int = 100) -> str:
     """`plain`, on one line of at most ``width`` characters."""
-    line = " ".join(plain(text.strip()[: width * 20]).split())
-    return line if len(line) <= width else f"{line[: width - 1]}…"
+    return shorten(" ".join(plain(text.strip()[: width * 20]).split()), width)
 
 
 def short(session_id: str) -> str:
     return session_id[:8]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def command_line(*words: object) -> str:

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
+from playcall._wording import shorten
 from playcall.agents.redaction import TARGET_CWD
 from playcall.harness.contract import EVENTS_FILE, TRACE_FILE, TRANSCRIPT_FILE, ActorInput
 from playcall.harness.trace import MAX_TITLE, CommandRef, ToolRef, Trace, TraceItem, encode, now
@@ -108,10 +109,6 @@ def write_file(path: str | Path, data: bytes, mode: int = os.O_TRUNC) -> None:
             data = data[os.write(descriptor, data) :]
     finally:
         os.close(descriptor)
-
-
-def shorten(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def script_item(

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 import trio
 
+from playcall._drafts import replacing
 from playcall.agents.scratch import remove
 from playcall.harness.contract import EVENTS_FILE
 from playcall.harness.evidence import write_file
@@ -69,7 +70,7 @@ class Ledger:
 
     def save(self) -> None:
         self.run.verdict, self.run.updated_at = self.run.judge(), now()
-        with _replacing(self.path / RUN_FILE) as write:
+        with _rewriting(self.path / RUN_FILE) as write:
             write(msgspec.json.format(encode(self.run)) + b"\n")
 
     def _count(self, row: Row) -> None:
@@ -88,7 +89,7 @@ class Ledger:
                 f"{'; '.join(parts)}); undo the change, or choose another --out"
             )
         run.started_at, run.discarded = earlier.started_at, earlier.discarded
-        with _replacing(self.path / RESULTS_FILE) as write:
+        with _rewriting(self.path / RESULTS_FILE) as write:
             for row, line in RunDirectory(self.path).lines():
                 if not _has(self.unfinished, row.index):
                     raise RunDirectoryError(f"{self._results} has a stray row for {row.id}")
@@ -173,16 +174,11 @@ def _locked(path: Path, operation: int, flags: int = 0) -> Iterator[bool]:
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Callable[[bytes], object]]:
-    draft = path.with_name(f"{path.name}.new")
-    try:
-        with draft.open("wb") as file:
-            yield file.write
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+def _rewriting(path: Path) -> Iterator[Callable[[bytes], object]]:
+    with replacing(path, sole_writer=True) as draft, draft.open("wb") as file:
+        yield file.write
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _has(mask: bytes | bytearray, index: int) -> bool:

@@ -7,13 +7,13 @@ from pathlib import Path
 import attrs
 import trio
 
+from playcall._wording import shorten
 from playcall.agents.redaction import Redaction
 from playcall.agents.scratch import remove
 from playcall.harness import workspace
 from playcall.harness.budget import Budget
 from playcall.harness.cases import Case
 from playcall.harness.contract import TRACE_FILE, ActorInput, ActorResult, Scenario
-from playcall.harness.evidence import shorten
 from playcall.harness.outcomes import VERDICT, Ending, HarnessError
 from playcall.harness.plan import Participant, Plan, folder_of
 from playcall.harness.recorder import Driver, Recorder, record

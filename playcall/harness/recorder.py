@@ -6,6 +6,7 @@ from typing import Literal
 import attrs
 import trio
 
+from playcall._wording import shorten
 from playcall.agents.contract import ApprovalRequest, Decision, Item, Usage
 from playcall.agents.cost import Estimate
 from playcall.agents.policy import ApprovalPolicy
@@ -13,7 +14,7 @@ from playcall.agents.redaction import digest
 from playcall.harness import trace as records
 from playcall.harness.budget import Account
 from playcall.harness.contract import ActorInput, ActorResult
-from playcall.harness.evidence import MAX_OUTPUT, TAIL, Evidence, shorten
+from playcall.harness.evidence import MAX_OUTPUT, TAIL, Evidence
 from playcall.harness.outcomes import ABORTED, STATUS, Ending, HarnessError, hold_to
 from playcall.harness.personas import COMPILER_VERSION, directives
 from playcall.harness.trace import ItemKind, ScreenshotRef, Trace, TraceItem, now

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import trio
 
+from playcall._wording import shorten
 from playcall.harness import workspace
 from playcall.harness.contract import ActorInput
-from playcall.harness.evidence import MAX_OUTPUT, Evidence, script_item, shorten, transcript
+from playcall.harness.evidence import MAX_OUTPUT, Evidence, script_item, transcript
 from playcall.harness.outcomes import ABORTED, STATUS, Ending
 from playcall.harness.plan import Participant, Plan
 from playcall.harness.rows import Feedback

@@ -1,18 +1,16 @@
 """Filling the templates. Whatever a playbook or an agent wrote is escaped on the way in."""
 
-import base64
 import functools
-import hashlib
 import json
 import os
-import tempfile
 from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
 
 import jinja2
-from markupsafe import Markup
 
+from playcall._drafts import replacing
+from playcall._html import page_environment
 from playcall.agents.cost import Spend
 from playcall.host import Explanation
 from playcall.machine.playbook import Playbook
@@ -63,13 +61,11 @@ def _write(file: Path, session: Explanation, timeline: Timeline) -> None:
     )
     file = file.resolve()
     file.parent.mkdir(parents=True, exist_ok=True)
-    handle, draft = tempfile.mkstemp(prefix=f".{file.name}.", dir=file.parent)
-    try:
-        with os.fdopen(handle, "w", encoding="utf-8", errors="replace") as page:
-            page.writelines(pieces)
-        Path(draft).replace(file)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with (
+        replacing(file, mode=0o600) as draft,
+        draft.open("w", encoding="utf-8", errors="replace") as page,
+    ):
+        page.writelines(pieces)
 
 
 def _is_page(file: Path) -> bool:
@@ -114,20 +110,7 @@ def _moment(milliseconds: int) -> str:
 
 @functools.cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    assets = {
-        name: Markup((_TEMPLATES / name).read_text("utf-8"))
-        for name in ("graph.css", "session.css", "session.js")
-    }
-    # The page's policy lets this script run, and no other.
-    script_hash = base64.b64encode(hashlib.sha256(assets["session.js"].encode()).digest())
-    environment.globals |= {"assets": assets, "script_hash": script_hash.decode()}
+    environment = page_environment(_TEMPLATES, script="session.js")
     environment.filters |= {
         "rounded": rounded,
         "pieces": _pieces,

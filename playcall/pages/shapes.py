@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import attrs
 
+from playcall._wording import shorten
 from playcall.machine.graph import edges, kind_of, summary
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import BaseState, FinalState, ParallelState
@@ -121,8 +122,7 @@ def _printable(text: str) -> str:
 
 
 def _short(text: str, length: int) -> str:
-    text = " ".join(_printable(text[: length * 20]).split())
-    return text if len(text) <= length else f"{text[: length - 1]}…"
+    return shorten(" ".join(_printable(text[: length * 20]).split()), length)
 
 
 def _width(text: str, letter: float) -> int:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
+from playcall._wording import counted
 from playcall.harness.report import wording
 from playcall.harness.report.estimates import Estimate, estimate
 from playcall.harness.report.tally import ArmTally
@@ -107,7 +108,7 @@ def _sentence(
         return f"One shared case is too few to compare {actor} with {baseline}."
     figures = (
         f"{wording.points(difference.value)} points over "
-        f"{wording.counted(difference.cases, 'shared case')} "
+        f"{counted(difference.cases, 'shared case')} "
         f"({wording.percent(confidence)} interval {wording.points_range(difference)})"
     )
     if conclusion != "unclear":
@@ -115,7 +116,7 @@ def _sentence(
         return f"{actor} passes {how} often than {baseline}: {figures}."
     opening = f"This run does not show whether {actor} passes more or less often than {baseline}"
     if difference.low > 0 or difference.high < 0:
-        differing = wording.counted(difference.cases - gaps[0], "case")
+        differing = counted(difference.cases - gaps[0], "case")
         return f"{opening}: {figures}, but they differ on only {differing}."
     return f"{opening}: {figures}."
 
@@ -125,7 +126,7 @@ def _disagreement(actor: str, broken: int, difference: Estimate, sound: Estimate
         return f"{wording.points(it.value)} points ({wording.points_range(it)})"
 
     return (
-        f"The answer depends on {wording.counted(broken, 'harness failure')}. Counting them as "
+        f"The answer depends on {counted(broken, 'harness failure')}. Counting them as "
         f"not passed, {actor} stands at {figures(difference)}; without them, "
         f"{f'at {figures(sound)}' if sound else 'no shared case is left'}."
     )
@@ -150,6 +151,6 @@ def _cost_sentence(
     if not any(usd):
         return f"{opening}. {'Cost is unknown' if unpriced else 'No cost was recorded'}."
     spent = against(map(amount, usd, costs), None if unpriced else _ratio(*usd))
-    calls = wording.counted(actor.totals.usage.calls + baseline.totals.usage.calls, "call")
+    calls = counted(actor.totals.usage.calls + baseline.totals.usage.calls, "call")
     gap = f" The cost of {unpriced:,} of their {calls} is unknown." if unpriced else ""
     return f"{opening}, and cost {spent}.{gap}"

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from markupsafe import Markup
 
-from playcall.harness.evidence import shorten
+from playcall._wording import shorten
 from playcall.harness.report.reading import beside, is_blurred, read_file, read_rows, size_of
 from playcall.harness.report.tally import Tally
 from playcall.harness.rows import Row

@@ -1,16 +1,14 @@
 """Writes ``report.html``, a piece at a time."""
 
-import base64
 import functools
-import hashlib
 import os
-import uuid
 from pathlib import Path
 
 import jinja2
-from markupsafe import Markup
 
-from playcall.harness.evidence import shorten
+from playcall._drafts import replacing
+from playcall._html import page_environment
+from playcall._wording import counted, shorten
 from playcall.harness.outcomes import HARNESS_FAILURES, RUN_AGAIN
 from playcall.harness.report import charts, wording
 from playcall.harness.report.embedding import Embedding, as_script
@@ -51,32 +49,18 @@ def write_page(directory: RunDirectory, summary: Summary, tally: Tally) -> Path:
         data=Embedding(directory, summary.run, tally),
     )
     page = directory.path / REPORT_FILE
-    draft = page.with_name(f"{REPORT_FILE}.{uuid.uuid4().hex[:8]}")
-    try:
-        with draft.open("x", encoding="utf-8", newline="") as file:
-            file.writelines(pieces)
-        return draft.replace(page)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(page) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(pieces)
+    return page
 
 
 @functools.cache
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    style, script = ((_TEMPLATES / name).read_text("utf-8") for name in ("page.css", "page.js"))
+    environment = page_environment(_TEMPLATES, script="page.js")
     environment.filters |= {"as_script": as_script, "shorten": shorten}
     environment.globals |= {
         "say": wording,
-        "style": Markup(style),
-        "script": Markup(script),
-        # The page's policy lets this script run, and no other.
-        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "counted": counted,
         "harness_failures": HARNESS_FAILURES,
         "run_again": RUN_AGAIN,
     }

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from playcall._wording import counted
 from playcall.harness.report import wording
 from playcall.harness.report.comparison import Comparison, compare
 from playcall.harness.report.estimates import CONFIDENCE, Estimate, estimate, pass_at
@@ -156,7 +157,7 @@ def _spread(figures: Sequence[float]) -> Spread | None:
 
 
 def _warning(run: Run, finished: int) -> str | None:
-    planned = wording.counted(run.planned, "planned participant")
+    planned = counted(run.planned, "planned participant")
     if run.mode != "live":
         return f"Dry run: the lab was checked, and none of its {planned} ran."
     if finished == run.planned:
@@ -174,9 +175,9 @@ def _warning(run: Run, finished: int) -> str | None:
 
 def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
     if cut := run.totals.participants - sum(actor.finished for actor in actors):
-        yield f"Cut short by the stop, and in no rate: {wording.counted(cut, 'participant')}."
+        yield f"Cut short by the stop, and in no rate: {counted(cut, 'participant')}."
     if broken := sum(actor.harness_failures for actor in actors):
-        yield f"Counted as not passed: {wording.counted(broken, 'harness failure')}."
+        yield f"Counted as not passed: {counted(broken, 'harness failure')}."
     if any(len(set(arm.tries) - {0}) > 1 for arm in tally.arms):
         yield "Cases have unequal numbers of results. Each case weighs the same in a rate."
     if len(tally.case_numbers) == 1:

@@ -4,10 +4,6 @@ from playcall.harness.report.estimates import Estimate
 from playcall.harness.rows import Cost
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def percent(share: float) -> str:
     """Only all is 100%, and only none is 0%."""
     if 0 < share < 0.001:

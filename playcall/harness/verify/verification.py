@@ -8,10 +8,9 @@ from typing import Any, Literal
 
 import msgspec
 
+from playcall._wording import counted, shorten
 from playcall.agents.redaction import Redaction
-from playcall.harness.evidence import shorten
 from playcall.harness.report.reading import read_file, read_rows, read_run
-from playcall.harness.report.wording import counted
 from playcall.harness.rows import Row, Totals
 from playcall.harness.rundir import (
     RESULTS_FILE,
