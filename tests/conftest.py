@@ -1,6 +1,7 @@
 """What holds for every test: no network, no real home folder, no keys, and no skipping in CI."""
 
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import platformdirs
 import pytest
 
 from tests.support import network
+from tests.support.fake_model import FakeModel
 
 hypothesis.settings.register_profile(
     "quick",
@@ -75,3 +77,19 @@ def home(request, tmp_path_factory, monkeypatch):
         monkeypatch.setenv("HOME", str(folder))
         monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / ".config"))
     return folder
+
+
+@pytest.fixture
+def fake():
+    with FakeModel() as model:
+        yield model
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """A real Chromium, for looking at the pages that playcall writes."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        program = os.environ.get("PLAYCALL_CHROMIUM") or shutil.which("chromium")
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])

@@ -3,7 +3,6 @@ import pytest
 
 from playcall.agents.contract import Decision, Turn
 from playcall.agents.registry import make_agent
-from tests.support.fake_model import FakeModel
 from tests.support.real_agents import agent_spec, repository
 
 
@@ -40,12 +39,6 @@ class Bench:
 @pytest.fixture
 def bench(tmp_path):
     return Bench(repository(tmp_path.resolve() / "work"))
-
-
-@pytest.fixture
-def fake():
-    with FakeModel() as model:
-        yield model
 
 
 @pytest.fixture

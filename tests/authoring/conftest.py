@@ -1,3 +1,3 @@
-from tests.cli.conftest import cli, fake
+from tests.cli.conftest import cli
 
-__all__ = ["cli", "fake"]
+__all__ = ["cli"]

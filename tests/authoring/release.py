@@ -18,6 +18,7 @@ from playcall.agents.spec import AgentSpec
 from playcall.host import Settings, explain, open_run, open_store, prepare
 from playcall.pages import write_session_page
 from playcall.ports.results import ScriptResult
+from tests.cli.plays import marked
 
 RELEASE = """\
 schema: 1
@@ -86,10 +87,6 @@ states:
   unsettled: {final: failure}
 """
 TASK = "Handle empty input in the CSV importer"
-
-
-def marked(text, guard="done", **fields):
-    return f"{text}\nFSM-RESULT: {json.dumps({'guard': guard, **fields})}"
 
 
 SCRIPT = {

@@ -2,9 +2,7 @@
 
 import itertools
 import json
-import os
 import random
-import shutil
 import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 import trio
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import playcall
 from playcall.agents.contract import Reply
@@ -22,13 +20,6 @@ from playcall.pages import picture
 from tests.authoring.release import SCRIPT, TASK, StandIns, agent, marked, record
 
 HOSTILE = '</template></script><script>document.title=1</script><img src=x onerror="alert(1)">&amp;'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        program = os.environ.get("PLAYCALL_CHROMIUM") or shutil.which("chromium")
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
 @pytest.fixture

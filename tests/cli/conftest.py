@@ -9,7 +9,6 @@ from pathlib import Path
 import attrs
 import pytest
 
-from tests.support.fake_model import FakeModel
 from tests.support.real_agents import PLAYCALL, agent_block, clean_env
 from tests.support.terminal import Terminal
 
@@ -118,9 +117,3 @@ def cli(tmp_path):
     for process in cli.started:
         with process:
             process.kill()
-
-
-@pytest.fixture
-def fake():
-    with FakeModel() as model:
-        yield model

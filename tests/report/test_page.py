@@ -1,11 +1,10 @@
 """The page in a real Chromium, with the network off."""
 
 import base64
-import os
 import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from playcall.harness import Feedback
 from playcall.harness.report import embedding, write_report
@@ -14,13 +13,6 @@ from tests.browser.support import PATIENCE_MS
 from tests.report.runs import first_trace, large_run, message, png, result, write_run
 
 HOSTILE = '</script><!--<script><img src=x onerror="document.title=1">{{ 7*7 }}&amp;'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        program = os.environ.get("PLAYCALL_CHROMIUM") or shutil.which("chromium")
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
 @pytest.fixture
