@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.cli.conftest import cli, fake  # noqa: F401 (fixtures)
+from tests.cli.conftest import cli  # noqa: F401 (a fixture)
 from tests.cli.plays import commits, marked
 from tests.support.docs import ROOT, blocks
 from tests.support.fake_model import Text
@@ -77,3 +77,7 @@ def resolves(page, link):
 def test_every_relative_link_resolves(page):
     relative = [link for link in links(ROOT / page) if not urlsplit(link).scheme]
     assert [link for link in relative if not resolves(ROOT / page, link)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(PAGES[1:]) - {urlsplit(link).path for link in links(ROOT / "README.md")} == set()
