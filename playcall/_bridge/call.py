@@ -44,9 +44,9 @@ class Call(ABC, Generic[T]):
         self._trio.post(partial(spawn, self._run, name="playcall call", context=context))
 
     def _interrupt(self, cause: BaseException) -> None:
-        first, self._interruption = self._interruption is None, cause
-        if first:
-            self._trio.post(self._scope.cancel)
+        # In this order, a port that sees the interruption answers after the cancellation.
+        self._trio.post(self._scope.cancel)
+        self._interruption = cause
 
     def _conclude(self) -> T:
         """An error wins over an interruption. A result does not: nothing would raise it later."""
@@ -65,13 +65,9 @@ class Call(ABC, Generic[T]):
             self._outcome = outcome.Error(error)
         self._wake_caller()
 
-    def _answer(self, task: trio.lowlevel.Task, ending: outcome.Outcome[Any]) -> None:
-        """From the host, end the `wait_for_port` of ``task``."""
-        self._trio.post(partial(trio.lowlevel.reschedule, task, ending))
-
 
 async def wait_for_port(cancel: Callable[[], None], cancelled: type[BaseException]) -> Any:
-    """Wait until the host's port has really ended.
+    """Wait until the host's port has really ended, which the host tells by rescheduling the task.
 
     Trio's cancellation calls ``cancel``, and goes on its way once the port raises ``cancelled``.
     """

@@ -43,6 +43,9 @@ class AsyncioCall(Call[T]):
         self._mailbox.post(task.start)
         return await wait_for_port(lambda: self._tell(task.cancel), asyncio.CancelledError)
 
+    def _answer(self, task: trio.lowlevel.Task, ending: outcome.Outcome[Any]) -> None:
+        self._trio.post(functools.partial(trio.lowlevel.reschedule, task, ending))
+
     def _wake_caller(self) -> None:
         self._tell(self._ended.set)
 
@@ -76,12 +79,10 @@ class _PortTask:
         return ending
 
     def _ended(self, task: asyncio.Task[outcome.Outcome[Any]]) -> None:
-        if (
-            not self._begun
-        ):  # `asyncio.run` ends by cancelling every task, but no event may be lost.
-            self.start()
-        else:
+        if self._begun:
             self._answer(outcome.capture(lambda: task.result().unwrap()))
+        else:  # `asyncio.run` ends by cancelling every task, but no event may be lost.
+            self.start()
 
 
 @contextlib.asynccontextmanager

@@ -5,11 +5,9 @@ import functools
 import inspect
 import queue
 import signal
-import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -29,13 +27,22 @@ class Cancelled(BaseException):
     """Unwinds a plain port that was cancelled. Let it pass."""
 
 
+def _longest_wait() -> float:
+    """A signal that comes as a wait begins, or to another thread, is handled only when it ends."""
+    return 0.1 if threading.current_thread() is threading.main_thread() else 3600.0
+
+
 class _PortCall:
     """Made and cancelled by Trio, and run by one of the host's threads."""
 
     def __init__(self, port: Callable[[], Any], is_work: bool) -> None:
         self.is_work = is_work
-        self.task = trio.lowlevel.current_task()
-        self.cancelled = threading.Event()
+        self.ending: outcome.Outcome[Any] | None = None
+        self.cancelled = False
+        self._waiter: trio.lowlevel.Task | None = trio.lowlevel.current_task()
+        # Ctrl-C inside an `Event.wait` can leave its lock held, and Trio would then block in `set`.
+        self._uncancelled = threading.Lock()
+        self._uncancelled.acquire()
         self.nested: set[Callable[[BaseException], None]] = set()
         """Interrupts each call into the engine that the port is making."""
         context = copy_context()
@@ -43,9 +50,24 @@ class _PortCall:
         self.run: Callable[[], Any] = lambda: context.run(port)
 
     def cancel(self) -> None:
-        self.cancelled.set()
+        self.cancelled = True
+        self._uncancelled.release()
         for interrupt in self.nested.copy():
             interrupt(Cancelled())
+
+    def sleep(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self.cancelled and (left := deadline - time.monotonic()) > 0:
+            if self._uncancelled.acquire(timeout=min(left, _longest_wait())):
+                self._uncancelled.release()  # For any thread of the port's own that sleeps too.
+        if self.cancelled:
+            raise Cancelled
+
+    def finish(self) -> None:
+        """In Trio, hand over the ending. A second time does nothing."""
+        waiter, self._waiter = self._waiter, None
+        if waiter is not None and self.ending is not None:
+            trio.lowlevel.reschedule(waiter, self.ending)
 
 
 _current_port: ContextVar[_PortCall | None] = ContextVar("port", default=None)
@@ -55,8 +77,8 @@ def sleep(seconds: float) -> None:
     """Sleep. In a port, raise `Cancelled` as soon as that port is cancelled."""
     if (port := _current_port.get()) is None:
         time.sleep(seconds)
-    elif port.cancelled.wait(min(seconds, threading.TIMEOUT_MAX)):
-        raise Cancelled
+    else:
+        port.sleep(seconds)
 
 
 def check_cancelled() -> None:
@@ -69,21 +91,22 @@ class ThreadCall(Call[T]):
         super().__init__(work)
         self._inbox: queue.SimpleQueue[_PortCall | None] = queue.SimpleQueue()
         self._on_caller: _PortCall | None = None
-        self._helpers: ThreadPoolExecutor | None = None
         self._ended = False
 
     @trio.lowlevel.enable_ki_protection
     def wait(self) -> T:
         with self._catching_ctrl_c(), self._cancelled_with_port():
             self._begin()
+            patience = _longest_wait()
             while not self._ended:
                 try:
-                    if port := self._inbox.get():
+                    if port := self._inbox.get(timeout=patience):
                         self._serve(port)
+                except queue.Empty:
+                    pass
                 except BaseException as error:  # From a signal handler of the host's own.
                     self._interrupt(error)
-        if self._helpers:
-            self._helpers.shutdown()
+                    self._inbox.put(self._on_caller)  # It may have been taken and not answered.
         return self._conclude()
 
     async def run_port(self, port: Callable[[], Any], *, is_work: bool) -> Any:
@@ -94,8 +117,11 @@ class ThreadCall(Call[T]):
             self._on_caller = call
             self._inbox.put(call)
         else:  # The branches of a parallel state must overlap.
-            self._helpers = self._helpers or ThreadPoolExecutor(sys.maxsize, "playcall port")
-            self._helpers.submit(self._serve, call)
+            trio.lowlevel.start_thread_soon(
+                lambda: self._run_once(call),
+                lambda _: self._trio.post(call.finish),
+                "playcall port",
+            )
         try:
             return await wait_for_port(call.cancel, Cancelled)
         finally:
@@ -107,11 +133,16 @@ class ThreadCall(Call[T]):
         self._inbox.put(None)
 
     def _serve(self, port: _PortCall) -> None:
-        self._answer(port.task, outcome.capture(self._enter, port))
+        self._run_once(port)
+        self._trio.post(port.finish)
+
+    def _run_once(self, port: _PortCall) -> None:
+        if port.ending is None:
+            port.ending = outcome.capture(self._enter, port)
 
     @trio.lowlevel.disable_ki_protection
     def _enter(self, port: _PortCall) -> Any:
-        if port.is_work and (self._interruption is not None or port.cancelled.is_set()):
+        if port.is_work and (self._interruption is not None or port.cancelled):
             raise Cancelled  # Once begun, it might block for as long as it likes.
         return port.run()
 
@@ -122,7 +153,7 @@ class ThreadCall(Call[T]):
             return
         port.nested.add(self._interrupt)
         try:
-            if port.cancelled.is_set():
+            if port.cancelled:
                 self._interrupt(Cancelled())
             yield
         finally:
@@ -148,7 +179,7 @@ class ThreadCall(Call[T]):
         self._interrupt(interrupt := KeyboardInterrupt())
         port = self._on_caller
         # A sink is spared, until the engine itself gives up on it.
-        stoppable = port is not None and (port.is_work or port.cancelled.is_set())
+        stoppable = port is not None and (port.is_work or port.cancelled)
         if stoppable and not trio.lowlevel.currently_ki_protected():
             raise interrupt
 

@@ -28,8 +28,8 @@ class Mailbox:
     def post(self, callback: Callable[[], object]) -> None:
         self._callbacks.append(callback)
         if not self._woken:
-            self._woken = True
             try:
+                self._woken = True
                 self._wake(self._deliver)
             except BaseException:
                 self._woken = False
@@ -55,7 +55,12 @@ class TrioThread:
             target=self._run, args=[started], name="playcall", daemon=True
         )
         self.thread.start()
-        self.post = Mailbox(started.result().run_sync_soon).post
+        self._mailbox = Mailbox(started.result().run_sync_soon)
+
+    def post(self, callback: Callable[[], object]) -> None:
+        # Another thread's wake-up can deliver the callback, and the run end, before ours is sent.
+        with contextlib.suppress(trio.RunFinishedError):
+            self._mailbox.post(callback)
 
     def release(self) -> None:
         """Undo one `hold`. Every call is a holder, so the last finds no task to wait for."""
@@ -99,8 +104,7 @@ def hold() -> TrioThread:
 
 def post_if_running(callback: Callable[[], object]) -> None:
     if (running := _current) is not None:
-        with contextlib.suppress(trio.RunFinishedError):
-            running.post(callback)
+        running.post(callback)
 
 
 def run_between_tasks(function: Callable[[], T]) -> T:

@@ -1,4 +1,3 @@
-import os
 import signal
 import threading
 import time
@@ -9,6 +8,11 @@ import playcall
 from playcall import sync
 from playcall.testing import check_trace
 from tests.bridges.books import CALLER, DONE, OK, ONE, PAIR, book
+
+
+def sleep_until_cancelled():
+    sync.sleep(60)
+    raise AssertionError("the port was never woken")
 
 
 class Team(sync.Ports):
@@ -47,7 +51,7 @@ def test_parallel_branches_overlap():
 @pytest.mark.parametrize("playbook", [ONE, CALLER], ids=["flat", "nested"])
 def test_ctrl_c_interrupts_a_blocked_port(playbook):
     def work():
-        os.kill(os.getpid(), signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
         time.sleep(600)
 
     team, before = Team(work), signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -65,7 +69,7 @@ def test_ctrl_c_interrupts_a_blocked_port(playbook):
 @pytest.mark.parametrize("playbook", [PAIR, CALLER], ids=["parallel", "nested"])
 def test_an_abort_wakes_ports_that_sleep(playbook):
     abort = sync.Abort()
-    team = Team(lambda: (abort.abort(), sync.sleep(600)))
+    team = Team(lambda: (abort.abort(), sleep_until_cancelled()))
     with sync.open_session(playbook, team) as session:
         assert session.handle_boss_input("go", abort=abort).outcome == "aborted"
     check_trace(team.trace)
