@@ -1,6 +1,6 @@
 """Spans with the token usage that `playcall.host` knows: as it runs, or from its store."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable
 
 from opentelemetry.trace import TracerProvider
@@ -26,9 +26,9 @@ class SpanObserver(Observer):
         self.spans.emit(topic, payload)
 
     async def call_finished(self, call: AgentCall, reply: Reply, spend: Spend) -> None:
-        if call.identity is not None:
+        if call.identity is not None and call.call_id is not None:
             model = of_model(call.agent.adapter, call.agent.model, reply.usage.model)
-            self.spans._charge(call.identity.session_id, call.kind, call.role, spend, model)
+            self.spans._charge(call.identity.session_id, call.call_id, spend, model)
 
 
 def export(
@@ -42,29 +42,15 @@ def export(
 
     Args:
         events: From ``store.trace(session_id, nested=True)``, or the lines of a trace file.
-        calls: The run's ``calls``, for tokens and cost. They are matched to the trace's calls of
-            the same state in order.
+        calls: The run's ``calls``, for tokens and cost.
     """
-    records: defaultdict[tuple[str | None, ...], deque[CallRecord]] = defaultdict(deque)
+    records: defaultdict[tuple[str | None, str | None], list[CallRecord]] = defaultdict(list)
     for record in calls:
-        records[record.kind, record.playbook_id, record.state_id].append(record)
+        records[record.session_id, record.call_id].append(record)
     with Spans(tracer_provider, content=content) as spans:
         for event in events:
-            kind, _, phase = event["type"].partition(".call.")
-            if phase == "finished":
-                details = event["payload"]
-                waiting = records[kind, event["playbookId"], details.get("stateId")]
-                for record in _take(waiting, details["status"]):
-                    model, role = of_model(None, None, record.model), details.get("roleId")
-                    spans._charge(event["sessionId"], kind, role, record.spend, model)
             spans.emit(TRACE_TOPIC, event)
-
-
-def _take(records: deque[CallRecord], status: str) -> list[CallRecord]:
-    """A traced call has a record for each try at a rate limit, and none if a cap prevented it."""
-    taken = []
-    while records and not (status == "aborted" and records[0].status == "ok"):
-        taken.append(records.popleft())
-        if status != "ok" or taken[-1].status == "ok":
-            break
-    return taken
+            if event["type"].endswith(".call.started"):
+                call = event["sessionId"], event["callId"]
+                for record in records.pop(call, ()):
+                    spans._charge(*call, record.spend, of_model(None, None, record.model))

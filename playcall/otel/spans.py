@@ -62,15 +62,11 @@ class Spans:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _charge(
-        self, session_id: str, kind: str, role: str | None, spend: Spend, model: Attributes
-    ) -> None:
-        """Add to the open call of a role, or of the judge or Captain: each has one at a time."""
-        calls = turn.calls if (turn := self._turns.get(session_id)) else {}
-        for call_id, call in calls.items():
-            if (call.kind, call.role) == (kind, role):
-                call.span.set_attributes(model)
-                calls[call_id] = call._replace(spend=call.spend + spend)
+    def _charge(self, session_id: str, call_id: str, spend: Spend, model: Attributes) -> None:
+        """Add to an open call. After a rate limit, each of its tries is charged."""
+        if (turn := self._turns.get(session_id)) and (call := turn.calls.get(call_id)):
+            call.span.set_attributes(model)
+            turn.calls[call_id] = call._replace(spend=call.spend + spend)
 
     def _follow(self, turn: Turn, event: JsonObject) -> JsonObject | None:
         """Return the boundary's result, if this event ends it."""

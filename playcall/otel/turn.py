@@ -15,8 +15,6 @@ _ABORTS = ("Aborted", "KeyboardInterrupt", "LimitReached", "RateLimited", "Spend
 
 class OpenCall(NamedTuple):
     span: Span
-    kind: str
-    role: str | None
     spend: Spend
 
 
@@ -56,7 +54,7 @@ class Turn:
         span = self._start(f"invoke_agent {agent}", step, attributes.of_call(event, agent))
         if self._content:
             attributes.set_input(span, details["prompt"])
-        self.calls[event["callId"]] = OpenCall(span, kind, details.get("roleId"), Spend())
+        self.calls[event["callId"]] = OpenCall(span, Spend())
 
     def finish_call(self, event: JsonObject) -> None:
         if (call := self.calls.pop(event["callId"], None)) is None:
@@ -84,6 +82,8 @@ class Turn:
 
     def end(self, result: JsonObject) -> None:
         """``result`` is a run result in wire form, or as much of one as is known."""
+        for call in self.calls.values():
+            call.span.set_attributes(attributes.of_spend(call.spend))
         for span in (*(call.span for call in self.calls.values()), *reversed(self._steps.values())):
             span.set_attribute("playcall.outcome", result["outcome"])
             span.end(self.time)

@@ -111,3 +111,34 @@ def test_a_reply_to_a_parked_child_leaves_no_span_open(tmp_path):
         assert outer_outcomes() == ["suspended", "suspended"]
         run.reply("yes")
         assert outer_outcomes() == ["suspended", "suspended", "terminal"]
+
+
+def test_tokens_stay_with_their_call_after_a_rate_limit(tmp_path):
+    loop = "{role: a, prompt: x, max_visits: 2, on_limit: done, next: work}"
+    states = f"states:\n  work: {loop}\n  done: {{final: success}}"
+    (tmp_path / "loop.yaml").write_text(f"{HEAD}id: loop\nroles: [a]\n{states}")
+    replies = [
+        Reply("error", error="busy", usage=Usage(1, 0), rate_limited=True, retry_after=0),
+        Reply("error", error="busy", usage=Usage(10, 0), rate_limited=True),
+        Reply("ok", "x", usage=Usage(100, 0)),
+        Reply("ok", "x", usage=Usage(1000, 0)),
+    ]
+
+    class Limited(Counted):
+        async def run(self, turn):
+            return replies.pop(0) if turn.tools else await super().run(turn)
+
+    agent = AgentSpec("scripted", replies=("x",))
+    plan = host.prepare(tmp_path / "loop.yaml", players={"a": agent}, captain=agent)
+    (provider, live), (later, stored) = collecting(), collecting()
+    settings = host.Settings(observer=otel.SpanObserver(provider), make_agent=lambda _: Limited())
+    with (
+        sync.open_store(tmp_path / "db") as store,
+        sync.open_run(plan, settings, store=store) as run,
+    ):
+        run.start("go")
+        assert run.resume().status == "succeeded"
+        otel.export(store.trace(run.session_id), later, calls=run.calls)
+    for exporter in live, stored:
+        spans = [span for span in exporter.get_finished_spans() if span.name == "invoke_agent a"]
+        assert [span.attributes["gen_ai.usage.input_tokens"] for span in spans] == [11, 100, 1000]
