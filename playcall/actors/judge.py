@@ -99,4 +99,4 @@ def _brief(step: Step, state: WorkingState) -> str:
         )
     if type(state) is AskState:
         return f"The Boss was asked: {step.question}\n\n{state.memo['judge']}"
-    return state.memo["judge"]
+    return str(state.memo["judge"])

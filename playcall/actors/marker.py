@@ -20,7 +20,7 @@ def instruction(state: PlayerState) -> str:
             f"\n\nEnd your reply with one line that holds {MARKER} and then whichever of these "
             f"JSON objects is true, with each <...> filled in:\n{menu(state)}"
         )
-    return state.memo[MARKER]
+    return str(state.memo[MARKER])
 
 
 def split(reply: str) -> tuple[str, JsonObject | None]:

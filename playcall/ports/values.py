@@ -79,8 +79,8 @@ class RoleBinding:
     prompt_identity: str
 
     def __attrs_post_init__(self) -> None:
-        for name, value in attrs.asdict(self).items():
-            if not checked_text(value, name).strip():
+        for name in ("player_id", "prompt_identity"):
+            if not checked_text(getattr(self, name), name).strip():
                 raise ValueError(f"a role binding's {name} must not be blank")
         check_texts(self, ("player_id", "prompt_identity"))
 

@@ -30,7 +30,8 @@ def to_json(value: object) -> Json:
         return value
     if isinstance(value, (list, tuple)):
         return [to_json(item) for item in value]
-    if (keys := _wire_keys(type(value))) is not None:
+    kind: type = type(value)
+    if (keys := _wire_keys(kind)) is not None:
         return {
             key: member if type(member) is str else to_json(member)
             for name, key in keys
@@ -38,7 +39,7 @@ def to_json(value: object) -> Json:
         }
     if isinstance(value, Mapping):
         return {key: to_json(item) for key, item in value.items()}
-    raise NotJsonError(f"a {type(value).__name__} has no JSON form")
+    raise NotJsonError(f"a {kind.__name__} has no JSON form")
 
 
 @functools.lru_cache(maxsize=1024)
