@@ -105,9 +105,7 @@ class Compilation:
     async def _check(self, request: ScriptRequest) -> ScriptResult:
         self._draft = _unfenced(request.env["DRAFT"])
         # Beside the target, a draft finds the playbooks that it will call from there.
-        with tempfile.NamedTemporaryFile(
-            dir=self.target.parent, prefix=".", suffix=".yaml"
-        ) as file:
+        with tempfile.NamedTemporaryFile(dir=self.target.parent, prefix=".") as file:
             file.write(self._draft.encode())
             file.flush()
             try:

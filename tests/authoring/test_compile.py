@@ -68,6 +68,14 @@ def test_a_sound_draft_takes_one_call_and_nothing_of_it_runs(cli, author, reply)
     assert not cli.database.exists()
 
 
+def test_the_draft_is_not_offered_as_a_playbook_to_call(cli, author):
+    states = "states:\n  a: {call: zz, next: b}\n  b: {final: success}\n"
+    calling = f"schema: 1\nid: flow\nstart: a\n{states}"
+    prompts = author(fenced(calling), fenced(SOUND))
+    assert cli("compile", "flow.md").code == 0
+    assert re.search(r"no playbook .zz.*\(choose from [a-z, ]+\)", prompts()[1])
+
+
 def test_faults_go_back_to_the_agent(cli, author):
     unknown = SOUND.replace("run: ", "call: nowhere, text: ").replace("env: {A: b}, ", "")
     prompts = author(fenced(FAULTY), fenced(unknown), fenced(SOUND))
