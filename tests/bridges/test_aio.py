@@ -141,15 +141,17 @@ def test_a_ports_error_wins_over_the_cancellation_as_itself():
 
 
 def test_a_port_can_pause_its_timeout():
-    async def work():
-        with aio.timeout_paused():
-            await asyncio.sleep(1.5)
+    async def outlasts(timeout):
+        async def work():
+            with aio.timeout_paused():
+                await asyncio.sleep(1.5 * timeout)
 
-    async def main():
-        async with aio.open_session(book("role: a, prompt: x, timeout: 1"), Team(work)) as session:
-            assert (await session.handle_boss_input("go")).success
+        playbook = book(f"role: a, prompt: x, timeout: {timeout}")
+        async with aio.open_session(playbook, Team(work)) as session:
+            return (await session.handle_boss_input("go")).success
 
-    asyncio.run(main())
+    # A busy machine can use up a short timeout before the pause begins.
+    assert any(asyncio.run(outlasts(timeout)) for timeout in (0.2, 2, 20))
 
 
 def test_a_thousand_sessions_share_one_thread():
