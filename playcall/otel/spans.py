@@ -104,7 +104,8 @@ def _result_of_rest(transition: JsonObject) -> JsonObject:
     if state.get("stateId") == "failed":
         return _stopped(transition["event"].get("error"))
     outcome = "terminal" if state["status"] == "done" else "quiescent"
-    return {"outcome": outcome, "stateId": state.get("stateId")}
+    success = transition.get("success")
+    return {"outcome": outcome, "stateId": state.get("stateId"), "success": success}
 
 
 def _stopped(error: JsonObject | None) -> JsonObject:

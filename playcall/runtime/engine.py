@@ -6,7 +6,7 @@ from playcall.actors.scene import Stage
 from playcall.machine import events
 from playcall.machine.events import Effect, Event, Fork, Invoke, Retry
 from playcall.machine.position import Position, descriptor, pending_questions
-from playcall.machine.states import PlayerState
+from playcall.machine.states import FinalState, PlayerState
 from playcall.machine.transition import transition
 from playcall.ports.ports import STATE_TOPIC
 from playcall.ports.values import Identity, PendingQuestion
@@ -58,8 +58,13 @@ class Engine:
         self, before: Position | None, event: Event | None, questions: list[PendingQuestion]
     ) -> None:
         after = self.position
-        self.outbox.trace("fsm.transition", transition_payload(before, event, after, questions))
-        self.outbox.queue.append((STATE_TOPIC, transition_payload(before, event, after, questions)))
+        traced = transition_payload(before, event, after, questions)
+        told = transition_payload(before, event, after, questions)
+        # A boundary that a child's result began has no other event that says how it ended.
+        if after.phase == "done" and type(final := self.stage.playbook.states[after.at]) is FinalState:
+            traced["success"] = told["success"] = final.final == "success"
+        self.outbox.trace("fsm.transition", traced)
+        self.outbox.queue.append((STATE_TOPIC, told))
 
     def _announce(self, before: Position, event: Event, effect: Effect | None) -> None:
         playbook, after = self.stage.playbook, self.position

@@ -36,6 +36,7 @@ from playcall.testing.divergence import Aspect, Divergence
 
 _ANNOUNCED = events.BossEvent | Chose | Asked | Failed | events.Joined | events.Stopped
 _NOBODY = "no further call"
+_ENDINGS = {True: "success", False: "failure", None: "not final"}
 
 
 class _Unfinished(Exception):
@@ -64,12 +65,10 @@ class Follower(Desk):
                 self._digests[script["stateId"]] = script["digest"]
             case ["boss", "input", "settled"] | ["apply", "finished"]:
                 if (run := payload.get("run", payload)).get("outcome") == "terminal":
-                    self.check_ending(run["success"], run.get("output"))
+                    self.check_output(run.get("output"))
 
-    def check_ending(self, success: bool, output: Json) -> None:
+    def check_output(self, output: Json) -> None:
         result, at = result_of(self.playbook, self.position), self.position.at
-        endings = {True: "success", False: "failure", None: "not final"}
-        _compare(at, "route", "the ending", endings[success], endings[result.success])
         _compare(at, "output", "the output", _as_text(output), _as_text(result.output))
 
     def answer(self, request: Request) -> Any:
@@ -133,6 +132,10 @@ class Follower(Desk):
         for old, new in zip(recorded, questions, strict=True):
             _compare(new["questionId"], "prompt", "the question", old["question"], new["question"])
         self.steps += isinstance(event, Chose | Asked | Failed)
+        if "success" in payload:
+            success = result_of(self.playbook, self.position).success
+            was, now = _ENDINGS[payload["success"]], _ENDINGS[success]
+            _compare(self.position.at, "route", "the ending", was, now)
 
     def _end_step(self, recorded: Chose | Asked | Failed) -> Event:
         state_id = recorded.state_id

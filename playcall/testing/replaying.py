@@ -73,13 +73,15 @@ class _Sessions:
         child = self.followers.get(payload.get("childSessionId", ""))
         if child and payload.get("state", {}).get("status") == "done":
             try:
-                child.check_ending(payload["status"] == "ok", payload.get("output"))
+                child.check_output(payload.get("output"))
             except Divergence as divergence:
                 divergence.playbook_id = child.playbook.id
                 raise
         before = follower.steps
-        follower.take(event.type, payload)
-        self.steps += follower.steps - before
+        try:
+            follower.take(event.type, payload)
+        finally:  # A final state differs only after the step that led to it has matched.
+            self.steps += follower.steps - before
 
     def _begin(self, event: Recorded) -> None:
         name, parent = event.playbook_id, self.followers.get(event.parent_session_id or "")

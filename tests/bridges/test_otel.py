@@ -11,7 +11,7 @@ import playcall
 from playcall import host, otel, sync
 from playcall.agents.contract import Reply, Usage
 from playcall.agents.spec import AgentSpec
-from playcall.testing import ScriptedPorts
+from playcall.testing import Divergence, ScriptedPorts, replay
 from tests.bridges.books import DONE, ONE
 
 HEAD = "schema: 1\ninput: task\nstart: work\n"
@@ -142,3 +142,25 @@ def test_tokens_stay_with_their_call_after_a_rate_limit(tmp_path):
     for exporter in live, stored:
         spans = [span for span in exporter.get_finished_spans() if span.name == "invoke_agent a"]
         assert [span.attributes["gen_ai.usage.input_tokens"] for span in spans] == [11, 100, 1000]
+
+
+def test_a_failure_final_after_a_parked_child_is_an_error_and_is_replayed(tmp_path):
+    outer = tmp_path / "outer.yaml"
+    outer.write_text(HEAD + OUTER.replace("success", "failure"))
+    asking = "id: inner\nstates:\n  work: {ask: Go?, next: done}\n  done: {final: success}"
+    (tmp_path / "inner.yaml").write_text(HEAD + asking)
+    with (
+        sync.open_store(tmp_path / "db") as store,
+        sync.open_run(host.prepare(outer), store=store) as run,
+    ):
+        run.start("go")
+        run.reply("yes")
+        trace = store.trace(run.session_id, nested=True)
+    provider, exporter = collecting()
+    otel.export(trace, provider)
+    spans = [span for span in exporter.get_finished_spans() if "outer" in span.name]
+    assert [span.status.is_ok for span in spans] == [True, False]
+    assert replay(outer, trace) == 2
+    outer.write_text(HEAD + OUTER)
+    with pytest.raises(Divergence, match="the ending"):
+        replay(outer, trace)
