@@ -69,6 +69,8 @@ def find_by_id(playbook_id: str, config: Config, caller: Source | None = None) -
     if playbook_id not in known:
         hint = did_you_mean(playbook_id, [*config.playbooks, *known])
         fix = f"put {playbook_id}.yaml beside its caller, or set playbooks.{playbook_id}.from"
+        if playbook_id.endswith(_SUFFIXES):
+            fix = "name it by its id, not by its file"
         message = f"there is no playbook {playbook_id!r}; {fix}"
         raise ValidationError([Fault((), message, None if block else hint)])
     source = _read(known[playbook_id])

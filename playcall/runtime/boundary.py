@@ -100,6 +100,7 @@ class Boundary:
         caller: trio.lowlevel.Task | None,
     ) -> None:
         engine = self.engine
+        engine.outbox.address(engine.stage.ports)
         if engine.late_error is not None:
             self.fail(engine.late_error)
             engine.late_error = None

@@ -45,6 +45,9 @@ class Engine:
         self, message: str, data: JsonObject | None = None, traced: JsonObject | None = None
     ) -> None:
         """``traced`` is for the trace alone."""
+        if not self.outbox.heard:
+            self.outbox.count("trace")
+            return
         payload = located(descriptor(self.position))
         if traced:
             payload |= traced
@@ -57,11 +60,17 @@ class Engine:
     def trace_transition(
         self, before: Position | None, event: Event | None, questions: list[PendingQuestion]
     ) -> None:
+        if not self.outbox.heard:
+            self.outbox.count("trace")
+            return
         after = self.position
         traced = transition_payload(before, event, after, questions)
         told = transition_payload(before, event, after, questions)
         # A boundary that a child's result began has no other event that says how it ended.
-        if after.phase == "done" and type(final := self.stage.playbook.states[after.at]) is FinalState:
+        if (
+            after.phase == "done"
+            and type(final := self.stage.playbook.states[after.at]) is FinalState
+        ):
             traced["success"] = told["success"] = final.final == "success"
         self.outbox.trace("fsm.transition", traced)
         self.outbox.queue.append((STATE_TOPIC, told))

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from playcall.ports.ports import TRACE_TOPIC
+from playcall.ports.ports import TRACE_TOPIC, Ports
 from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject, to_json
 from playcall.snapshot.journal import Journal
@@ -17,7 +17,7 @@ class Outbox:
     The queue stays short, because whoever adds to it then waits for ``Boundary.drain``.
     """
 
-    __slots__ = ("_header", "journal", "queue", "sequences")
+    __slots__ = ("_header", "heard", "journal", "queue", "sequences")
 
     def __init__(
         self, identity: Identity, sequences: dict[str, int], journal: Journal | None
@@ -27,6 +27,8 @@ class Outbox:
         self._header |= dict.fromkeys(("sequence", "timestamp", "type", "payload"))
         self.sequences = sequences
         self.journal = journal
+        self.heard = True
+        """Whether a sink or a store takes the events. If not, they are only numbered."""
         self.queue: list[tuple[str | None, Any]] = []
         """Each is a topic and its payload, or ``None`` and a status with its data."""
 
@@ -42,13 +44,22 @@ class Outbox:
         else:
             self._header["turnId"] = turn_id
 
+    def address(self, ports: Ports) -> None:
+        self.heard = self.journal is not None or not (
+            getattr(ports.emit_telemetry, "__func__", None) is Ports.emit_telemetry
+            and getattr(ports.emit_status, "__func__", None) is Ports.emit_status
+        )
+
     def count(self, sequence: str) -> int:
         self.sequences[sequence] = number = self.sequences[sequence] + 1
         return number
 
     def trace(self, kind: str, payload: JsonObject, call_id: str | None = None) -> None:
+        self.sequences["trace"] = sequence = self.sequences["trace"] + 1
+        if not self.heard:
+            return
         event = self._header.copy()
-        event["sequence"] = self.sequences["trace"] = self.sequences["trace"] + 1
+        event["sequence"] = sequence
         event["timestamp"] = time.time_ns() // 1_000_000
         event["type"] = kind
         if call_id is not None:

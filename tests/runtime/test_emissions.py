@@ -5,7 +5,7 @@ import pytest
 import trio
 
 import playcall
-from playcall.testing import check_trace
+from playcall.testing import ScriptedPorts, check_trace
 from tests.runtime.kit import (
     DONE,
     ONE,
@@ -200,3 +200,17 @@ async def test_the_trace_checker_catches_damage(damage, message):
     damage(trace := ports.trace)
     with pytest.raises(AssertionError, match=message):
         check_trace(trace)
+
+
+async def test_events_that_nobody_hears_are_numbered_all_the_same():
+    class Deaf(ScriptedPorts):
+        emit_status = playcall.Ports.emit_status
+        emit_telemetry = playcall.Ports.emit_telemetry
+
+    async def snapshot(kind):
+        ports = kind({"coder": ["x"], "reviewer": ["y"]}, judge=[DONE, question()])
+        async with playcall.open_session(TWO, ports, identity=playcall.Identity("s", "book")) as it:
+            await it.handle_boss_input("it")
+            return it.park()
+
+    assert await snapshot(Deaf) == await snapshot(ScriptedPorts)
