@@ -1,7 +1,7 @@
 """The outcomes that a reply can have: how they are offered, and how a choice is read."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from playcall.machine.events import Asked, Chose
 from playcall.machine.position import Step
@@ -77,12 +77,14 @@ def _question_outcome(state: WorkingState) -> Outcome:
     return _UNCLEAR_ANSWER if type(state) is AskState else _QUESTION
 
 
-def _asked_for(state: WorkingState, outcome: Outcome) -> list[str]:
-    taken = (*outcome.verbatim, *(_CAPTAINS_OWN if type(state) is CaptainState else ()))
-    return [name for name in outcome.fields if name not in taken]
+def _asked_for(state: WorkingState, outcome: Outcome) -> Iterable[str]:
+    own = _CAPTAINS_OWN if type(state) is CaptainState else ()
+    if not own and not outcome.verbatim:
+        return outcome.fields
+    return [name for name in outcome.fields if name not in own and name not in outcome.verbatim]
 
 
-def _filled(state_id: str, names: list[str], verdict: JsonObject) -> Mapping[str, object]:
+def _filled(state_id: str, names: Iterable[str], verdict: JsonObject) -> Mapping[str, object]:
     filled = {}
     for name in names:
         if (value := verdict.get(name)) is None:

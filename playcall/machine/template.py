@@ -67,7 +67,7 @@ def render(source: str, scope: Mapping[str, Json], identities: Mapping[str, str]
     parts = [head]
     for name, text in rest:
         value = identities[name[1]] if name[0] == IDENTITY else look_up(name, scope)
-        parts += as_text(value), text
+        parts += value if type(value) is str else as_text(value), text
     return "".join(parts)
 
 

@@ -140,7 +140,7 @@ def _follow(
     playbook: Playbook, position: Position, route: Next | None, fields: Mapping[str, Json]
 ) -> Move:
     assert route is not None
-    published = _publish(position, fields)
+    published = _publish(position, fields) if fields else position
     if not isinstance(route, str):
         visits = {**dict.fromkeys(playbook.counted, 0), **position.visits}
         scope = {**published.context, VISITS: visits}
@@ -212,7 +212,7 @@ def _fail(position: Position, error: ErrorInfo) -> Move:
 
 
 def _publish(position: Position, fields: Mapping[str, Json]) -> Position:
-    return replace(position, context={**position.context, **fields}) if fields else position
+    return replace(position, context={**position.context, **fields})
 
 
 def _change(position: Position, state_id: str, **changes: Any) -> Position:

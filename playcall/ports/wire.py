@@ -99,5 +99,5 @@ def check_texts(record: object, names: Iterable[str]) -> None:
     """Put each of these attributes of a frozen record, if it is set, through ``checked_text``."""
     for name in names:
         text = getattr(record, name)
-        if text is not None and (plain := checked_text(text, name)) is not text:
-            object.__setattr__(record, name, plain)
+        if text is not None and not (type(text) is str and text.isascii()):
+            object.__setattr__(record, name, checked_text(text, name))

@@ -29,6 +29,7 @@ EMISSION_GRACE = 30.0
 class Boundary:
     __slots__ = (
         "_abort",
+        "_branches",
         "_ended",
         "_lane",
         "_over",
@@ -36,7 +37,6 @@ class Boundary:
         "_result",
         "_scope",
         "_stopped",
-        "branches",
         "engine",
         "errors",
         "gates",
@@ -51,14 +51,14 @@ class Boundary:
         self.interrupt: KeyboardInterrupt | None = None
         self.gates: list[Gate] = []
         """The main line's, and then one for each branch of a parallel state."""
-        self.branches: trio.CancelScope | None = None
         self.sink_aborted = False
         """Whether an emission was answered with the abort's own reason."""
         self._abort = abort
+        self._branches: trio.CancelScope | None = None
         self._reason: BaseException | None = None
         self._scope: trio.CancelScope | None = None
         self._stopped = False
-        self._lane = Lane()
+        self._lane: Lane | None = None
         self._result: Any = None
         self._over = False
         self._ended: trio.Event | None = None
@@ -141,9 +141,17 @@ class Boundary:
             self._reason = reason
         self._stop()
 
+    def fork(self, branches: trio.CancelScope) -> None:
+        """Until ``join``, several tasks emit, so they have to take turns."""
+        self._branches, self._lane = branches, Lane()
+
+    def join(self) -> None:
+        self._branches = self._lane = None
+        del self.gates[1:]
+
     def cancel_branches(self) -> None:
-        if self.branches:
-            self.branches.cancel()
+        if self._branches:
+            self._branches.cancel()
             for gate in self.gates[1:]:
                 gate.stop()
 
@@ -182,17 +190,19 @@ class Boundary:
 
         A checkpoint comes first if the machine has moved, or if ``save`` asks for one.
         """
-        if not self._lane.enter_nowait():
+        if (lane := self._lane) is not None:
             try:
-                await self._lane.enter()
+                await lane.enter()
             except trio.Cancelled as failure:
-                return self._sink_failed(failure)
+                self._sink_failed(failure)
+                return
         engine = self.engine
         outbox, ports = engine.outbox, engine.stage.ports
         batch, outbox.queue = outbox.queue, []
-        if outbox.journal and (save or outbox.journal.is_behind(engine.position)):
+        journal = outbox.journal
+        if journal is not None and (save or journal.is_behind(engine.position)):
             try:
-                await outbox.journal.save(engine.saved)
+                await journal.save(engine.saved)
             except BaseException as failure:
                 self._sink_failed(failure)
         for topic, payload in batch:
@@ -203,7 +213,8 @@ class Boundary:
                     await ports.emit_telemetry(topic, payload)
             except BaseException as failure:
                 self._sink_failed(failure)
-        return self._lane.leave()
+        if lane is not None:
+            lane.leave()
 
     def _sink_failed(self, failure: BaseException) -> None:
         self.sink_aborted |= self.is_reason(failure)

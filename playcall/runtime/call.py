@@ -1,7 +1,8 @@
 """A call's pair of trace events."""
 
+from collections.abc import Coroutine
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from playcall.actors.scene import CallKind
 from playcall.ports.errors import WorkflowError
@@ -41,18 +42,18 @@ class Call:
         self._refused = bool(self._boundary.errors)
         return self._id
 
-    async def __aexit__(
+    def __aexit__(
         self,
         kind: type[BaseException] | None,
         failure: BaseException | None,
         traceback: TracebackType | None,
-    ) -> None:
+    ) -> Coroutine[Any, Any, None]:
         boundary = self._boundary
         if failure is not None:
             self._finish |= self._ending(failure)
         if "status" in self._finish:
             boundary.engine.outbox.trace(self._finished, self._finish, self._id)
-            await boundary.drain()
+        return boundary.drain()
 
     def _ending(self, failure: BaseException) -> JsonObject:
         boundary = self._boundary

@@ -1,7 +1,5 @@
 """The machine of one session, and all that it says as it moves. Nothing here waits."""
 
-import functools
-
 from playcall.actors.scene import Stage
 from playcall.machine import events
 from playcall.machine.events import Effect, Event, Fork, Invoke, Retry
@@ -77,7 +75,8 @@ class Engine:
 
     def _announce(self, before: Position, event: Event, effect: Effect | None) -> None:
         playbook, after = self.stage.playbook, self.position
-        questions = pending_questions(playbook, after)
+        at_work = type(effect) is Invoke and effect.step.state_id == after.at
+        questions = [] if at_work else pending_questions(playbook, after)
         self.trace_transition(before, event, questions)
 
         if type(event) is events.Chose:
@@ -104,10 +103,8 @@ class Engine:
     def _announce_player(self, state_id: str) -> None:
         state = self.stage.playbook.working[state_id]
         if type(state) is PlayerState:
-            self.status(_entering(state.role, state.description))
-
-
-@functools.lru_cache(maxsize=4096)
-def _entering(role: str, description: str | None) -> str:
-    who = f"⤷ {role[0].upper()}{role[1:]}"
-    return f"{who}: {description}" if description else who
+            if (message := state.memo.get("status")) is None:
+                who = f"⤷ {state.role[0].upper()}{state.role[1:]}"
+                message = f"{who}: {state.description}" if state.description else who
+                state.memo["status"] = message
+            self.status(message)

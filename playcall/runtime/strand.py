@@ -114,11 +114,11 @@ class Strand:
         boundary = self.boundary
         with self.gate:
             async with trio.open_nursery() as branches:
-                boundary.branches = branches.cancel_scope
+                boundary.fork(branches.cancel_scope)
                 for step in fork.steps:
                     name = f"playcall branch {step.state_id}"
                     branches.start_soon(Strand(boundary)._run_branch, step, name=name)
-        del boundary.gates[1:]
+            boundary.join()
         self.send(Joined(fork.state_id))
 
     @trio.lowlevel.enable_ki_protection

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import signal
 import subprocess
 from pathlib import Path
 
@@ -99,13 +98,6 @@ class Cli:
     def only_session(self):
         [session] = self("sessions", "--json").json["sessions"]
         return session
-
-
-@pytest.fixture(autouse=True, scope="package")
-def _hang_ups_reach_children():
-    """Under nohup a child would inherit the ignored signal. It does not inherit a handler."""
-    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
-        signal.signal(signal.SIGHUP, lambda number, frame: None)
 
 
 @pytest.fixture

@@ -218,11 +218,7 @@ def test_a_keyboard_interrupt_is_an_abort_that_propagates_bare(interrupt):
             assert (await session.handle_boss_input("it")).success
         assert endings(ports, "player") == ["aborted", "ok"]
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        trio.run(main)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    trio.run(main)
 
 
 async def test_emissions_are_shielded_from_an_abort(autojump_clock):
