@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections import defaultdict
 
 import attrs
@@ -14,6 +15,8 @@ from playcall.supervision.marks import marks_in
 _PROCESSES_PER_TURN = 50
 _RELISTINGS = 4
 _EXEC_WAIT_MS = 50
+_PIDS_HOLD = 0.25
+"""Seconds in which no pid can come round again, to the same session and group at that."""
 
 # A psutil.Process is equal to another only if both its pid and its start time are.
 Index = defaultdict[int, list[psutil.Process]]
@@ -29,6 +32,8 @@ class _Origin:
 class Census:
     """The processes outside our own session. Those that we start always lead a new one."""
 
+    begun: float = attrs.Factory(time.monotonic)
+    by_ids: dict[tuple[int, int, int], psutil.Process] = attrs.Factory(dict)
     origins: dict[psutil.Process, _Origin] = attrs.Factory(dict)
     by_group: Index = attrs.Factory(lambda: defaultdict(list))
     by_session: Index = attrs.Factory(lambda: defaultdict(list))
@@ -51,9 +56,14 @@ class Census:
     async def _count(self, pid: int, previous: "Census") -> None:
         if (session := os.getsid(pid)) in (0, os.getsid(0)):
             return
-        process = psutil.Process(pid)
+        ids = pid, session, (group := os.getpgid(pid))
+        # Reading a start time is most of the cost, and zombies pile up where init reaps slowly.
+        process = (
+            previous.by_ids.get(ids) if time.monotonic() < previous.begun + _PIDS_HOLD else None
+        )
+        self.by_ids[ids] = process = process or psutil.Process(pid)
         origin = previous.origins.get(process) or await _read_origin(process)
-        self.by_group[os.getpgid(pid)].append(process)
+        self.by_group[group].append(process)
         self.by_session[session].append(process)
         self.by_parent[origin.parent].append(process)
         for mark in origin.marks:
