@@ -1,4 +1,6 @@
 import copy
+import json
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +10,7 @@ from tests.runtime.kit import (
     DONE,
     NESTED,
     ONE,
+    PAIR,
     TWO,
     book,
     child_result,
@@ -244,3 +247,15 @@ async def test_a_restore_takes_the_options_that_are_given_and_keeps_the_others()
         snapshot = first.park()
     async with running(playbook, ports, snapshot=snapshot, options={"b": 2}) as session:
         assert (await session.handle_boss_input("yes", question_id="wait")).output == [1, 2]
+
+
+async def test_snapshots_of_the_first_format_still_restore():
+    stored = json.loads(Path(__file__).with_name("snapshots-format-1.json").read_text())
+    async with playcall.open_session(PAIR, ports := team(["A"]), snapshot=stored["parallel"]) as it:
+        assert (await it.handle_boss_input("So", question_id="left")).output == ["A", "B"]
+        assert ports.calls[0].resume == "token"
+    async with playcall.open_session(NESTED, team(), snapshot=stored["nested"]) as it:
+        assert (await it.resume_playbook_call("playbook-1", child_result(output=1))).output == 1
+    async with playcall.open_session(TWO, team(), snapshot=stored["failed"]) as it:
+        assert it.describe().last_error.message == "no luck"
+        assert (await it.apply("resume:check", "key")).run.success
