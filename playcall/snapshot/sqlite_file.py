@@ -98,7 +98,7 @@ def explain(error: Exception, path: Path) -> StoreError:
 def connect(path: Path) -> sqlite3.Connection:
     """Open the store, creating or upgrading it. A file that is not ours is left as it is."""
     _create(path)
-    db = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         version = _version(db)
         if not version:
