@@ -25,7 +25,6 @@ from playcall.machine.states import READY
 from playcall.ports.errors import PlaycallError, StoreError, WorkflowError
 from playcall.ports.results import PlaybookResult, Settled, Suspended
 from playcall.ports.values import (
-    MAX_NESTING,
     ErrorInfo,
     Identity,
     PlaybookRequest,
@@ -201,8 +200,6 @@ class Frame:
         plan = self._crew.plan
         if target in self._path:
             raise WorkflowError(f"{target} is already running: {' -> '.join(self._path)}")
-        if len(self._path) > MAX_NESTING:
-            raise WorkflowError(f"playbooks are nested over {MAX_NESTING} deep")
         if target not in plan.entries:
             reason = plan.unavailable.get(target, f"choose from {', '.join(plan.entries)}")
             raise WorkflowError(f"the playbook {target!r} is not enabled: {reason}")

@@ -9,7 +9,6 @@ Cancellation therefore reaches ports and nothing else, and all that must follow 
 traces, the move to ``failed``, a checkpoint) is ordinary straight-line code.
 """
 
-import math
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -18,7 +17,7 @@ import trio
 from playcall.ports.errors import Aborted, EmissionTimeout
 from playcall.runtime.engine import Engine
 from playcall.supervision.abort import Abort
-from playcall.supervision.gate import Gate, Halted
+from playcall.supervision.gate import Gate, Halted, is_cancelled
 from playcall.supervision.lane import Lane
 
 T = TypeVar("T")
@@ -74,7 +73,7 @@ class Boundary:
     @trio.lowlevel.enable_ki_protection
     async def run(self, body: Callable[..., Awaitable[T]], *args: object) -> T:
         """Run ``body`` to its end behind the first gate. Failures are left in ``errors``."""
-        if _is_cancelled():
+        if is_cancelled():
             self._stop()  # With no cancellation left to wait for, the caller can drive.
             await self._drive(body, args, None)
         else:
@@ -218,7 +217,7 @@ class Boundary:
 
     def _sink_failed(self, failure: BaseException) -> None:
         self.sink_aborted |= self.is_reason(failure)
-        if not self.absorb(failure) and _is_cancelled():
+        if not self.absorb(failure) and is_cancelled():
             self.fail(EmissionTimeout(f"a sink still blocked {EMISSION_GRACE:g} s after the abort"))
 
     def _is_cancellation(self, failure: BaseException) -> bool:
@@ -237,7 +236,3 @@ class Boundary:
             self._scope.cancel()
         for gate in self.gates:
             gate.stop_by(deadline)
-
-
-def _is_cancelled() -> bool:
-    return trio.current_effective_deadline() == -math.inf

@@ -8,6 +8,11 @@ LAST_WORDS = 5.0
 """Seconds that shielded code is still given when an open gate has used up the time."""
 
 
+def is_cancelled() -> bool:
+    """Whether the next checkpoint would raise ``Cancelled``."""
+    return trio.current_effective_deadline() == -math.inf
+
+
 class Halted(BaseException):
     """Unwinds work whose cancellation was seen where no checkpoint raised it."""
 

@@ -1,13 +1,13 @@
 """Start a program so that nothing of it outlives the block: scripts, agents and checks alike."""
 
 import contextlib
-import math
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 
 import trio
 
 from playcall.ports.errors import TeardownError
+from playcall.supervision.gate import is_cancelled
 from playcall.supervision.marks import new_mark, owned_by, owner_mark
 from playcall.supervision.spawn import spawn
 from playcall.supervision.teardown import Teardown
@@ -64,7 +64,7 @@ async def open_process(
         teardown = Teardown(argv[0], grace, process.pid, leader=process)
 
         async def end(*, tree: bool) -> None:
-            teardown.mark, teardown.await_reaping = mark if tree else None, _cancelled()
+            teardown.mark, teardown.await_reaping = mark if tree else None, is_cancelled()
             # A program that says goodbye must neither block on a full pipe nor die of a closed one.
             with trio.CancelScope(shield=True):
                 await read_during(teardown.run, (process.stdout, process.stderr), lambda _: None)
@@ -74,9 +74,9 @@ async def open_process(
         except BaseException:
             await end(tree=True)
             raise
-        if not _cancelled():
+        if not is_cancelled():
             await end(tree=whole_tree)
-        if _cancelled():  # Perhaps only since that teardown began.
+        if is_cancelled():  # Perhaps only since that teardown began.
             await end(tree=True)
     await trio.lowlevel.checkpoint_if_cancelled()
 
@@ -119,7 +119,3 @@ async def read_during(
     except BaseExceptionGroup as group:
         error = (group.split(trio.Cancelled)[1] or group).exceptions[0]
         raise error from error.__cause__
-
-
-def _cancelled() -> bool:
-    return trio.current_effective_deadline() == -math.inf
