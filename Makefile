@@ -6,14 +6,14 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 @google/gemini-cli@0.72.0
 
 # A Node.js that the machine lacks comes from a wheel, into the virtual environment.
-export PATH := $(PATH):$(BIN)
+export PATH := $(CURDIR)/.tools/bin:$(PATH):$(BIN)
 
 .PHONY: demo test lint
 
 demo: .venv/.product
 	@$(BIN)/playcall demo
 
-test: lint .tools/.agents .tools/.browser
+test: lint .tools/.agents .tools/.browser .tools/.sandbox
 	$(BIN)/python -m pytest --numprocesses 2 --online tests/test_install.py
 	$(BIN)/python -m pytest --numprocesses 2
 
@@ -41,4 +41,8 @@ include benchmarks/bench.mk
 
 .tools/.browser: | .venv/.dev
 	command -v chromium >/dev/null || $(BIN)/playwright install chromium
+	@mkdir -p .tools && touch $@
+
+.tools/.sandbox: tests/support/sandbox_tools.sh
+	$<
 	@mkdir -p .tools && touch $@

@@ -24,6 +24,7 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 AGENT_VARIABLES = ("ANTHROPIC_", "CLAUDE", "CODEX_", "GEMINI_", "GOOGLE_", "OPENAI_")
+SANDBOX_TOOLS = Path(__file__).parents[1] / ".tools/bin"
 
 
 def pytest_addoption(parser):
@@ -36,6 +37,7 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda number, frame: None)
+    os.environ["PATH"] = os.pathsep.join([str(SANDBOX_TOOLS), *os.get_exec_path()])
     if config.getoption("--online"):
         return
     network.confine()

@@ -33,9 +33,9 @@ GEMINI_SETTINGS = {
 GIT_CONFIG = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
 
 # The search path has these and nothing else, so no agent of the machine's own can be found.
-UTILITIES = """awk basename bash cat chmod cp cut date diff dirname echo env false find git grep
-head id kill ln ls mkdir mktemp mv node nohup pgrep printf ps pwd readlink rm sed setsid sh sleep
-sort stty tail tee test touch tr true uname wc which xargs"""
+UTILITIES = """awk basename bash bwrap cat chmod cp cut date diff dirname echo env false find git
+grep head id kill ln ls mkdir mktemp mv node nohup pgrep printf ps pwd readlink rm sed setsid sh
+sleep socat sort stty tail tee test touch tr true uname wc which xargs"""
 
 
 def clean_env(folder):
