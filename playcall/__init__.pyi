@@ -13,6 +13,7 @@ from .machine.states import (
     Route,
     ScriptState,
 )
+from .ports.current import CallInfo, current_call
 from .ports.errors import (
     Aborted,
     AdjudicationError,
@@ -70,6 +71,7 @@ __all__ = [
     "AdjudicationError",
     "AskState",
     "Asker",
+    "CallInfo",
     "CallState",
     "CaptainResult",
     "CaptainState",
@@ -120,6 +122,7 @@ __all__ = [
     "ValidationError",
     "View",
     "WorkflowError",
+    "current_call",
     "load",
     "loads",
     "open_session",

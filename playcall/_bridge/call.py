@@ -14,7 +14,7 @@ from playcall._bridge.thread import hold
 T = TypeVar("T")
 
 # A session can be called from one thread or loop now and from another later.
-current_call: ContextVar["Call[Any]"] = ContextVar("call")
+bridge_call: ContextVar["Call[Any]"] = ContextVar("call")
 
 
 class Call(ABC, Generic[T]):
@@ -39,7 +39,7 @@ class Call(ABC, Generic[T]):
         # The caller's variables pass through the engine's tasks to the ports, and the engine's
         # own, such as a step's timer, pass through a port to the child session that it opens.
         context = copy_context()
-        context.run(current_call.set, self)
+        context.run(bridge_call.set, self)
         spawn = trio.lowlevel.spawn_system_task
         self._trio.post(partial(spawn, self._run, name="playcall call", context=context))
 

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, TypeVar
 
 import attrs
 
-from playcall._bridge.call import current_call
+from playcall._bridge.call import bridge_call
 from playcall._bridge.handles import StoreHandle
 from playcall.agents.spec import AgentSpec
 from playcall.host import Config, Observer, Settings
@@ -97,4 +97,4 @@ def _relay(function: Callable[..., Any], *, is_work: bool = False) -> Callable[.
 def _run_on_host(
     function: Callable[..., Any], is_work: bool, /, *args: object, **kwargs: object
 ) -> Awaitable[Any]:
-    return current_call.get().run_port(partial(function, *args, **kwargs), is_work=is_work)
+    return bridge_call.get().run_port(partial(function, *args, **kwargs), is_work=is_work)

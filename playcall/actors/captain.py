@@ -8,6 +8,7 @@ from playcall.actors.agent import (
     place,
     take_result,
 )
+from playcall.actors.calling import Calling
 from playcall.actors.scene import Scene
 from playcall.machine.position import Step
 from playcall.machine.states import CaptainState
@@ -21,8 +22,9 @@ async def call_captain(scene: Scene, step: Step, state: CaptainState) -> None:
         finish = place(step, state) | {"prompt": prompt, "visibility": "visible", "resume": False}
         if not state.tools:
             finish["allowedTools"] = []
-        async with scene.call("captain", to_json(finish) | identities_named(scene, state), finish):
-            with scene.cancellable(state.timeout):
+        start = to_json(finish) | identities_named(scene, state)
+        async with scene.call("captain", start, finish) as call_id:
+            with scene.cancellable(state.timeout), Calling(scene.stage, "captain", step, call_id):
                 answer = await scene.stage.ports.call_captain(
                     prompt,
                     visibility="visible",

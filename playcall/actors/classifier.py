@@ -3,7 +3,8 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from playcall.actors.judge import CLASSIFICATION, consult
+from playcall.actors.judge import consult
+from playcall.actors.reply_schema import TEXT, choice_schema, without_nulls
 from playcall.actors.scene import Scene
 from playcall.machine.events import Answer, BossEvent, Jump, Start, name_of
 from playcall.ports.values import PendingQuestion
@@ -36,7 +37,8 @@ async def classify(
         "Use no tools.\nAnswer with exactly one of these JSON objects, and with nothing else:\n"
         f"{menu}\n\nAll that follows this line is the message.\n{text}"
     )
-    verdict = await consult(scene, {"purpose": CLASSIFICATION}, prompt)
+    schema = _schema([choice for choice, _, _ in offers])
+    verdict = without_nulls(await consult(scene, None, prompt, schema) or {})
 
     if len(questions) == 1 and verdict == {"type": name_of(Answer)}:
         return Answer(questions[0].question_id, text)
@@ -45,3 +47,13 @@ async def classify(
             return event
     await scene.emit_status("The judge could not tell what that means here, so nothing changed.")
     return None
+
+
+def _schema(choices: Sequence[JsonObject]) -> JsonObject:
+    ids = {
+        key: {**TEXT, "enum": [choice[key] for choice in choices if key in choice]}
+        for key in ("questionId", "targetId")
+    }
+    return choice_schema(
+        "type", ((it["type"], {key: ids[key] for key in it if key in ids}) for it in choices)
+    )

@@ -2,9 +2,10 @@
 
 from playcall.actors import marker
 from playcall.actors.agent import expect
+from playcall.actors.calling import Calling
 from playcall.actors.recover import recover_object
 from playcall.actors.scene import Scene
-from playcall.actors.verdict import menu, read_verdict
+from playcall.actors.verdict import menu, read_verdict, verdict_schema
 from playcall.machine.events import Asked, Chose
 from playcall.machine.position import Step
 from playcall.machine.states import AskState, CaptainState, PlayerState, WorkingState
@@ -20,17 +21,26 @@ _PURPOSES: dict[type, str] = {
 
 
 async def consult(
-    scene: Scene, details: JsonObject, prompt: str, timeout: float | None = None
+    scene: Scene, step: Step | None, prompt: str, schema: JsonObject
 ) -> JsonObject | None:
-    """Call the judge, one call at a time, and return the object in its reply."""
-    finish = {**details, "prompt": prompt}
-    lane = scene.stage.judge_lane
+    """Call the judge, one call at a time, and return the object in its reply.
+
+    With no ``step``, the judge is classifying the Boss's text.
+    """
+    stage = scene.stage
+    if step is None:
+        finish, timeout = {"purpose": CLASSIFICATION, "prompt": prompt}, None
+    else:
+        state = stage.playbook.working[step.state_id]
+        finish = {"purpose": _PURPOSES[type(state)], "stateId": step.state_id, "prompt": prompt}
+        timeout = state.timeout
+    lane = stage.judge_lane
     if not lane.enter_nowait():
         await lane.enter()
     try:
-        async with scene.call("judge", finish.copy(), finish):
-            with scene.cancellable(timeout):
-                answer = await scene.stage.ports.call_judge(prompt)
+        async with scene.call("judge", finish.copy(), finish) as call_id:
+            with scene.cancellable(timeout), Calling(stage, "judge", step, call_id, schema):
+                answer = await stage.ports.call_judge(prompt)
             reply = checked_text(expect(str, answer, "call_judge"), "the judge's reply")
             finish["status"] = "ok"
             finish["reply"] = reply
@@ -51,16 +61,16 @@ async def adjudicate(scene: Scene, step: Step, state: WorkingState) -> None:
         scene.send(event)
         return
 
-    details = {"purpose": _PURPOSES[type(state)], "stateId": step.state_id}
+    schema = verdict_schema(state)
     # The reply comes last and has no closing delimiter, so nothing in it can pose as ours.
     prompt = f"{_brief(step, state)}{step.reply}"
-    verdict = await consult(scene, details, prompt, state.timeout)
+    verdict = await consult(scene, step, prompt, schema)
     try:
         event = read_verdict(step, state, verdict, reply)
     except AdjudicationError as error:
         # Finished work is too dear to lose to one bad answer.
         prompt = f"Your last answer to this was refused: {error}. Answer again.\n\n{prompt}"
-        verdict = await consult(scene, details, prompt, state.timeout)
+        verdict = await consult(scene, step, prompt, schema)
         event = None
     scene.send(event or read_verdict(step, state, verdict, reply))
 

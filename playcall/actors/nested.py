@@ -1,6 +1,7 @@
 """Another playbook does a state's work."""
 
 from playcall.actors.agent import expect
+from playcall.actors.calling import Calling
 from playcall.actors.scene import Scene
 from playcall.machine.events import ChildParked, Chose, Failed
 from playcall.machine.position import Child, Step
@@ -18,7 +19,7 @@ async def call_playbook(scene: Scene, step: Step, state: CallState) -> None:
     async with scene.call("playbook", finish.copy(), finish) as call_id:
         answer = None
         try:
-            with scene.cancellable(state.timeout):
+            with scene.cancellable(state.timeout), Calling(scene.stage, "playbook", step, call_id):
                 request = PlaybookRequest(call_id, target, text, step.number)
                 answer = await ports.call_playbook(request)
         except BaseException:

@@ -9,6 +9,7 @@ from playcall.actors.agent import (
     place,
     take_result,
 )
+from playcall.actors.calling import Calling
 from playcall.actors.scene import Scene
 from playcall.machine.position import Step
 from playcall.machine.states import PlayerState
@@ -34,8 +35,9 @@ async def call_player(scene: Scene, step: Step, state: PlayerState) -> None:
                 finish["playerId"] = player
             finish["resume"] = resume or False
             finish["prompt"] = prompt
-            async with scene.call("player", finish | identities_named(scene, state), finish):
-                with scene.cancellable(state.timeout):
+            start = finish | identities_named(scene, state)
+            async with scene.call("player", start, finish) as call_id:
+                with scene.cancellable(state.timeout), Calling(stage, "player", step, call_id):
                     answer = await stage.ports.call_player(role, prompt, resume=resume)
                 result = expect(PlayerResult, answer, "call_player")
                 if result.resume_token:

@@ -10,6 +10,7 @@ from playcall.actors.conversations import Conversations
 from playcall.machine.events import Event
 from playcall.machine.playbook import Playbook
 from playcall.ports.ports import Ports, ScriptRunner
+from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject
 from playcall.supervision.lane import Lane
 
@@ -21,6 +22,7 @@ class Stage:
     """What stays the same for the whole of a session."""
 
     playbook: Playbook
+    identity: Identity
     ports: Ports
     cwd: str
     run_script: ScriptRunner

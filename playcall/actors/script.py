@@ -4,6 +4,7 @@ import hashlib
 import json
 
 from playcall.actors.agent import expect, identities_named, place
+from playcall.actors.calling import Calling
 from playcall.actors.scene import Scene
 from playcall.machine.events import Chose, Failed
 from playcall.machine.position import Step
@@ -20,7 +21,7 @@ async def run_script(scene: Scene, step: Step, state: ScriptState) -> None:
     env = {name: scene.render(template) for name, template in state.env.items()}
     request = ScriptRequest(state_id, state.run, scene.stage.cwd, env)
     digest = digest_of(request)
-    with scene.cancellable(state.timeout):
+    with scene.cancellable(state.timeout), Calling(scene.stage, "script", step):
         answer = await scene.stage.run_script(request)
     result = expect(ScriptResult, answer, "run_script")
     status = result.exit_status

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 
+from playcall.actors.reply_schema import TEXT, choice_schema
 from playcall.machine.events import Asked, Chose
 from playcall.machine.position import Step
 from playcall.machine.states import NEEDS_REPLY, AskState, CaptainState, Outcome, WorkingState
@@ -30,12 +31,23 @@ _QUESTION = Outcome(
 def menu(state: WorkingState) -> str:
     """List each outcome as the object that chooses it, with its description."""
     lines = []
-    for guard, outcome in {**state.choices, NEEDS_REPLY: _question_outcome(state)}.items():
+    for guard, outcome in _offered(state).items():
         blanks = {name: f"<{outcome.fields[name]}>" for name in _asked_for(state, outcome)}
         description = outcome.description or (guard if state.outcomes else _FINISHED)
         shape = json.dumps({"guard": guard, **blanks}, ensure_ascii=False)
         lines.append(f"- {shape}\n  {description}")
     return "\n".join(lines)
+
+
+def verdict_schema(state: WorkingState) -> JsonObject:
+    """The JSON Schema of a verdict on this state. It is shared, so do not change it."""
+    if (schema := state.memo.get("schema")) is None:
+        choices = [
+            (guard, dict.fromkeys(_asked_for(state, outcome), TEXT))
+            for guard, outcome in _offered(state).items()
+        ]
+        schema = state.memo["schema"] = choice_schema("guard", choices)
+    return schema
 
 
 def read_verdict(
@@ -71,6 +83,10 @@ def read_verdict(
     if not isinstance(question, str) or (outcome.fields and not question.strip()):
         raise MissingField(f"the verdict on {state_id} lacks the text of its question")
     return Asked(state_id, question)
+
+
+def _offered(state: WorkingState) -> Mapping[str, Outcome]:
+    return {**state.choices, NEEDS_REPLY: _question_outcome(state)}
 
 
 def _question_outcome(state: WorkingState) -> Outcome:

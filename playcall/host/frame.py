@@ -57,7 +57,7 @@ class Frame:
         """Start a playbook, or restore it and its descendants if the store has them."""
         frame = cls(crew, identity, callers)
         entry = frame.entry
-        wiring = Wiring(crew, entry, identity, frame._call)
+        wiring = Wiring(crew, entry, frame._call)
         frame._exit.callback(wiring.disconnect)
         opening = open_session(
             entry.playbook,

@@ -4,7 +4,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, TypeAlias
 
 from playcall.host.crew import Crew, Purpose
+from playcall.host.observer import CallKind
 from playcall.host.plan import Entry
+from playcall.ports.current import current_call
 from playcall.ports.errors import PortError
 from playcall.ports.ports import TRACE_TOPIC, Ports
 from playcall.ports.results import (
@@ -15,24 +17,17 @@ from playcall.ports.results import (
     Settled,
     Suspended,
 )
-from playcall.ports.values import Identity, PlaybookRequest
+from playcall.ports.values import PlaybookRequest
 from playcall.ports.wire import JsonObject
 
 _Caller: TypeAlias = Callable[[PlaybookRequest], Awaitable[Settled | Suspended]]
 
-_CALL_STARTS = ("player.call.started", "judge.call.started", "captain.call.started")
-
 
 class Wiring(Ports):
-    def __init__(
-        self, crew: Crew, entry: Entry, identity: Identity, call_playbook: _Caller
-    ) -> None:
+    def __init__(self, crew: Crew, entry: Entry, call_playbook: _Caller) -> None:
         self._crew = crew
         self._entry = entry
-        self._identity = identity
         self._call_playbook: _Caller | None = call_playbook
-        # A port is not told which state calls it, but the trace has just said so.
-        self._purposes: dict[tuple[str, str | None], Purpose] = {}
         self._scripts: dict[str, object] = {}
 
     def disconnect(self) -> None:
@@ -40,7 +35,7 @@ class Wiring(Ports):
         self._call_playbook = None
 
     async def call_player(self, role: str, prompt: str, *, resume: str | None) -> PlayerResult:
-        purpose = self._purposes["player", role]
+        purpose = _purpose("player")
         player = self._entry.roles[role]
         reply = await self._crew.ask(player, purpose, prompt, tools=True, resume=resume)
         error = reply.error and f"{player.id}: {reply.error}"
@@ -54,12 +49,12 @@ class Wiring(Ports):
         resume: str | None,
         allowed_tools: Sequence[str] | None = None,
     ) -> CaptainResult:
-        purpose = self._purposes["captain", None]
+        purpose = _purpose("captain")
         reply = await self._crew.ask_captain(purpose, prompt, tools=allowed_tools is None)
         return CaptainResult(reply.status, reply.text, reply.error and f"captain: {reply.error}")
 
     async def call_judge(self, prompt: str) -> str:
-        purpose = self._purposes["judge", None]
+        purpose = _purpose("judge")
         reply = await self._crew.ask_captain(purpose, prompt)
         if reply.status != "ok" or not reply.text or reply.text.isspace():
             raise PortError(f"the judge failed: {reply.error or 'it gave an empty reply'}")
@@ -86,15 +81,8 @@ class Wiring(Ports):
         await self._crew.observer.status(message, data)
 
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:
-        if topic == TRACE_TOPIC:
-            kind, details = payload["type"], payload["payload"]
-            if kind in _CALL_STARTS:
-                caller, role = kind.partition(".")[0], details.get("roleId")
-                self._purposes[caller, role] = Purpose(
-                    caller, self._identity, details.get("stateId"), role, payload["callId"]
-                )
-            elif kind == "fsm.transition":
-                self._release_scripts(details["event"])
+        if topic == TRACE_TOPIC and payload["type"] == "fsm.transition":
+            self._release_scripts(payload["payload"]["event"])
         await self._crew.observer.telemetry(topic, payload)
 
     def _release_scripts(self, event: JsonObject) -> None:
@@ -102,3 +90,8 @@ class Wiring(Ports):
         for state_id in list(self._scripts):
             if event["type"] == "join" or event.get("stateId") == state_id:
                 self._crew.brake.release(self._scripts.pop(state_id))
+
+
+def _purpose(kind: CallKind) -> Purpose:
+    call = current_call()
+    return Purpose(kind, call.identity, call.state_id, call.role, call.call_id)

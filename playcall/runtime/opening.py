@@ -60,24 +60,24 @@ class Opening:
                 )
             saved = recover(playbook, stored)
 
-        stage = self._stage()
+        identity = identity or Identity.root(playbook.id)
+        stage = self._stage(identity)
         if saved is None:
             position = initial(playbook, {**playbook.options, **self.options})
-            identity = identity or Identity.root(playbook.id)
             return Engine(stage, Saved(identity, position, {}, dict(NO_SEQUENCES)), journal), True
 
         context = saved.position.context
         if self.options:
             context = {**context, OPTIONS: {**context[OPTIONS], **self.options}}
         saved = saved._replace(
-            identity=identity or saved.identity,
+            identity=identity,
             position=replace(saved.position, context=context),
             sequences=dict(saved.sequences),
         )
         stage.conversations.restore(saved.tokens)  # Last, so that nothing needs undoing.
         return Engine(stage, saved, journal), False
 
-    def _stage(self) -> Stage:
+    def _stage(self, identity: Identity) -> Stage:
         if (bindings := self.bindings) is None:
             players = identities = {role: role for role in self.playbook.roles}
         else:
@@ -85,5 +85,11 @@ class Opening:
             identities = {role: binding.prompt_identity for role, binding in bindings.items()}
         conversations = Conversations(players, bindings is not None, self.player_sessions)
         return Stage(
-            self.playbook, self.ports, self.cwd, self.run_script, identities, conversations
+            self.playbook,
+            identity,
+            self.ports,
+            self.cwd,
+            self.run_script,
+            identities,
+            conversations,
         )

@@ -20,7 +20,7 @@ from playcall.machine.transition import transition
 from playcall.ports.errors import WorkflowError
 from playcall.ports.ports import Ports
 from playcall.ports.results import ScriptRequest, ScriptResult
-from playcall.ports.values import ErrorInfo
+from playcall.ports.values import ErrorInfo, Identity
 from playcall.ports.wire import Json, JsonObject
 from playcall.runtime.strand import ACTORS
 
@@ -46,8 +46,9 @@ class Desk(abc.ABC):
         self.identities = {role: role for role in playbook.roles}
         self._ports = _Answered()
         conversations = Conversations(dict(self.identities), False, None)
+        identity, ports = Identity(playbook.id, playbook.id), cast(Ports, self._ports)
         self.stage = Stage(
-            playbook, cast(Ports, self._ports), ".", self._script, self.identities, conversations
+            playbook, identity, ports, ".", self._script, self.identities, conversations
         )
         self._sent: list[Event] = []
 

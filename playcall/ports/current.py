@@ -1,0 +1,59 @@
+"""What a port can learn about the call that it is serving."""
+
+from contextvars import ContextVar
+from typing import Literal, Protocol, TypeAlias
+
+import attrs
+
+from playcall.ports.values import Identity
+from playcall.ports.wire import JsonObject
+
+PortKind: TypeAlias = Literal["player", "captain", "judge", "playbook", "script"]
+
+
+@attrs.frozen(kw_only=True)
+class CallInfo:
+    """One call of a port or of the script runner, and the step that it is for.
+
+    A judge that classifies the Boss's text works for no step, so it has no ``step_id`` or
+    ``state_id``.
+    """
+
+    kind: PortKind
+    identity: Identity
+    """The session that calls."""
+    step_id: int | None
+    """Unique in the session. Work that failed gets a new one; work that was cut short keeps it."""
+    state_id: str | None
+    role: str | None
+    """Set in a player's call."""
+    attempt: int
+    """Counts from 1 under ``restart``, and from 1 again after a resume."""
+    cwd: str
+    call_id: str | None
+    """The call's id in the trace. A script has none."""
+    reply_schema: JsonObject | None
+    """In a judge's call, the JSON Schema of the reply. It is yours to keep or change."""
+
+
+class CallSource(Protocol):
+    """Builds the record only on request, because most ports never ask."""
+
+    def info(self) -> CallInfo: ...
+
+
+# The signatures of the ports have no place for this, and the bridges pass variables on.
+active_call: ContextVar[CallSource] = ContextVar("active_call")
+
+
+def current_call() -> CallInfo:
+    """Describe the innermost call of a ``call_`` port or script runner that this code is in.
+
+    It also works in a task that the port starts, and under ``playcall.aio`` and ``playcall.sync``.
+
+    Raises:
+        RuntimeError: This code is in no such call.
+    """
+    if (source := active_call.get(None)) is None:
+        raise RuntimeError("current_call() works only inside a call_ port or a script runner")
+    return source.info()
