@@ -92,7 +92,7 @@ class _Exchange(RpcClient):
         self._resumable = bool(get(bool, hello, "agentCapabilities", "loadSession"))
         if not self._resumable:
             if turn.resume:
-                raise Failure(f"{name} cannot resume a conversation")
+                raise Failure(f"{name} cannot resume a conversation", "conversation_lost")
             await self._progress.note("notice", f"{name} will not remember this turn")
         method = "session/load" if turn.resume else "session/new"
         cwd = str(self._gate.cwd)
@@ -128,7 +128,7 @@ class _Exchange(RpcClient):
 
     def _model_answered(self) -> None:
         self._retries.succeeded()
-        self._progress.token = self._session if self._resumable else None
+        self._progress.resumable_as(self._session if self._resumable else None)
 
     def refused(self, method: str, error: JsonObject) -> Failure:
         details = text(error, "data", "details") or text(error, "data")
@@ -136,6 +136,8 @@ class _Exchange(RpcClient):
         code, retries = get(int, error, "code"), self._retries
         if code == _AUTHENTICATION_REQUIRED:
             return retries.failure(401, message)
+        if method == "session/load":
+            return retries.conversation_lost(message)
         if method != "session/prompt":
             return Failure(f"{self._agent.name} refused {method}: {message}")
         if _UNREACHABLE in message:

@@ -77,6 +77,6 @@ def usage(counts: JsonObject) -> Usage:
 
 def http_status(code: int | None, message: str) -> int | None:
     """The protocol has no place for one: some agents use the error's code, others its words."""
-    if code in (401, 403, 429):
+    if code and 400 <= code < 600:
         return code
     return next((status for status, sign in _SIGNS.items() if sign.search(message)), None)

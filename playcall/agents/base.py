@@ -6,7 +6,7 @@ import re
 
 import attrs
 
-from playcall.agents.contract import Item, ItemKind, Reply, Turn, Usage
+from playcall.agents.contract import FailureCause, Item, ItemKind, Reply, Turn, Usage
 from playcall.agents.spec import AgentSpec
 from playcall.ports.errors import SpawnError
 
@@ -17,10 +17,10 @@ class Failure(Exception):
     """Ends a turn with an ``error`` reply. It never leaves the adapter."""
 
     def __init__(
-        self, message: str, *, rate_limited: bool = False, retry_after: float | None = None
+        self, message: str, cause: FailureCause = "other", *, retry_after: float | None = None
     ) -> None:
         super().__init__(message)
-        self.rate_limited = rate_limited
+        self.cause = cause
         self.retry_after = retry_after
 
 
@@ -48,6 +48,12 @@ class Progress:
         if self.turn.on_usage:
             await self.turn.on_usage(self.usage)
 
+    def resumable_as(self, token: str | None) -> None:
+        if token and token != self.token:
+            self.token = token
+            if self.turn.on_resume_token:
+                self.turn.on_resume_token(token)
+
     def runs_on(self, model: str) -> None:
         self.usage = attrs.evolve(self.usage, model=model)
 
@@ -63,7 +69,7 @@ class Adapter(abc.ABC):
         try:
             text = await self.work(progress)
         except SpawnError as error:
-            failure = Failure(str(error))
+            failure = Failure(str(error), "agent_missing")
         except Failure as error:
             failure = error
         else:
@@ -73,7 +79,7 @@ class Adapter(abc.ABC):
             resume_token=progress.token,
             usage=progress.usage,
             error=valid_text(str(failure)),
-            rate_limited=failure.rate_limited,
+            cause=failure.cause,
             retry_after=failure.retry_after,
         )
 

@@ -166,6 +166,6 @@ async def open_child(
                     error = raised  # Raised below, where the nursery cannot put it in a group.
                 nursery.cancel_scope.cancel()
     except SpawnError as refusal:
-        raise Failure(why_missing(spec, cwd) or str(refusal)) from refusal
+        raise Failure(why_missing(spec, cwd) or str(refusal), "agent_missing") from refusal
     if error:
         raise error

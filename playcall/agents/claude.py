@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import attrs
 
 from playcall.agents import claude_events as events
-from playcall.agents.base import Adapter, Failure, Progress, valid_text
+from playcall.agents.base import Adapter, Progress, valid_text
 from playcall.agents.child import Child, open_child
 from playcall.agents.contract import Decision, Item, Turn, Usage
 from playcall.agents.cost import add_usage
@@ -26,7 +26,7 @@ _ENVIRONMENT = {
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_DISABLE_FILE_MENTIONS": "1",
 }
-_STATUS_OF = {"authentication_failed": 401, "rate_limit": 429}
+_STATUS_OF = {"authentication_failed": 401, "rate_limit": 429, "server_error": 500}
 
 
 class Claude(Adapter):
@@ -128,7 +128,8 @@ class _Exchange:
                 self._api_error = error
             case {"type": "assistant"}:
                 # Only now is there surely a conversation on disk for the token to name.
-                self._progress.token, self._api_error = self._session, ""
+                self._progress.resumable_as(self._session)
+                self._api_error = ""
                 self._retries.succeeded()
                 for block in objects(event, "message", "content"):
                     await self._said(block)
@@ -143,7 +144,7 @@ class _Exchange:
     def _start(self, init: JsonObject) -> None:
         self._session = get(str, init, "session_id")
         if (wanted := self._progress.turn.resume) and self._session != wanted:
-            raise Failure(f"Claude Code could not resume the conversation {wanted}")
+            raise self._retries.conversation_lost()
         if model := text(init, "model"):
             self._progress.runs_on(model)
         # Under a subscription it still prints list prices, which nobody is charged.
@@ -187,8 +188,10 @@ class _Exchange:
         # An API error, too, comes with the subtype "success".
         if result.get("is_error") or result.get("subtype") != "success":
             errors = "; ".join(map(str, get(list, result, "errors") or ()))
+            if "No conversation found" in errors:
+                raise self._retries.conversation_lost()
             status = get(int, result, "api_error_status") or _STATUS_OF.get(self._api_error)
             wait = seconds_until(self._limit_resets) if self._limit_resets else None
             raise self._retries.failure(status, errors or answer or text(result, "subtype"), wait)
-        self._progress.token = self._session or get(str, result, "session_id")
+        self._progress.resumable_as(self._session or get(str, result, "session_id"))
         return answer

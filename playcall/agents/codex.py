@@ -71,7 +71,7 @@ class _Exchange(RpcClient):
             message = text(error, "message") or f"the turn was {status or 'cut short'}"
             wait = events.seconds_to_reset(self._limits, message)
             raise self._retries.failure(events.http_status(error), message, wait)
-        self._progress.token = self._thread
+        self._progress.resumable_as(self._thread)
         return self._answer
 
     async def _open_thread(self, spec: AgentSpec, scratch: Path) -> None:
@@ -93,12 +93,15 @@ class _Exchange(RpcClient):
         opened = await self.call("thread/resume" if turn.resume else "thread/start", **params)
         self._thread = text(opened, "thread", "id")
         if turn.resume and self._thread != turn.resume:
-            raise Failure(f"Codex could not resume the conversation {turn.resume}")
+            raise self._retries.conversation_lost()
         if model := text(opened, "model"):
             self._progress.runs_on(model)
 
     def refused(self, method: str, error: JsonObject) -> Failure:
-        return Failure(f"Codex refused {method}: {text(error, 'message')}")
+        message = text(error, "message")
+        if method == "thread/resume" and re.search("no rollout found|invalid .* id", message):
+            return self._retries.conversation_lost(message)
+        return Failure(f"Codex refused {method}: {message}")
 
     async def notified(self, method: str, params: JsonObject) -> None:
         ours = params.get("threadId", self._thread) == self._thread  # Subagents have their own.
@@ -129,7 +132,7 @@ class _Exchange(RpcClient):
         else:
             self._running[text(raw, "id")] = raw
         if item := events.item(raw, done=done):
-            self._progress.token = self._thread
+            self._progress.resumable_as(self._thread)
             self._retries.succeeded()
             if ours and done and item.kind == "message":
                 self._answer = item.text or ""

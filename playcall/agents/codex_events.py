@@ -14,6 +14,9 @@ from playcall.ports.wire import Json, JsonObject
 
 _STATUS_OF = {
     "unauthorized": 401,
+    "contextWindowExceeded": 413,
+    "internalServerError": 500,
+    "serverOverloaded": 503,
     "rateLimitExceeded": 429,
     "usageLimitExceeded": 429,
     "apiKeySpendLimitExceeded": 429,
@@ -83,7 +86,7 @@ def http_status(error: Json) -> int | None:
     """The HTTP status that an error states or stands for. None means no response."""
     match get(str, error, "codexErrorInfo") or get(dict, error, "codexErrorInfo"):
         case str(name):
-            return _STATUS_OF.get(name, 500)
+            return _STATUS_OF.get(name, 400)
         case dict(kinds):
             return next((get(int, facts, "httpStatusCode") for facts in kinds.values()), None)
     return None

@@ -12,6 +12,16 @@ ItemKind: TypeAlias = Literal[
     "message", "reasoning", "tool_call", "command", "file_change", "approval", "plan", "notice"
 ]
 
+FailureCause: TypeAlias = Literal[
+    "rate_limit",  # A rate or usage limit, or a spent quota.
+    "outage",  # The provider failed, or could not be reached.
+    "login",  # The key or login is missing, or was refused.
+    "context_too_long",  # The prompt, with the conversation so far, does not fit the model.
+    "conversation_lost",  # The conversation to resume is gone.
+    "agent_missing",  # The agent's program could not be started.
+    "other",
+]
+
 
 @attrs.frozen
 class Tool:
@@ -90,6 +100,8 @@ class Turn:
     on_item: Callable[[Item], Awaitable[None]] | None = None
     on_usage: Callable[[Usage], Awaitable[None]] | None = None
     """Takes the turn's running total, so that a turn which is cancelled is still accounted for."""
+    on_resume_token: Callable[[str], None] | None = None
+    """Takes the token as soon as it names a conversation, so that a cancelled turn can go on."""
     approve: Approver | None = None
     """Answers what the agent's ``permissions`` leave open. Without it, that is declined."""
     ask_always: bool = False
@@ -107,7 +119,8 @@ class Reply:
     resume_token: str | None = None
     usage: Usage = Usage()
     error: str | None = None
-    rate_limited: bool = False
+    cause: FailureCause | None = None
+    """The kind of failure. The built-in adapters set it whenever ``status`` is ``error``."""
     retry_after: float | None = None
     """Seconds until a rate or usage limit resets, if the vendor said."""
 

@@ -29,7 +29,7 @@ class OpenAi(Adapter):
 
     async def work(self, progress: Progress) -> str:
         if problem := why_keyless(self.spec):
-            raise Failure(problem)
+            raise Failure(problem, "login")
         variable = self.spec.key_variable
         headers = {"Authorization": f"Bearer {os.environ[variable].strip()}"} if variable else {}
         base = httpx.URL(self.spec.base_url or _DEFAULT_URL)
@@ -52,7 +52,7 @@ class OpenAi(Adapter):
                     body = await _read_body(response)
             except httpx.ReadTimeout:
                 silence = f"{self.spec.idle_timeout:g} s (the agent's `idleTimeout`)"
-                raise Failure(f"{errors.name} was silent for {silence}") from None
+                raise Failure(f"{errors.name} was silent for {silence}", "outage") from None
             except httpx.HTTPError as error:
                 failure = errors.unreachable(str(error) or type(error).__name__)
             else:

@@ -1,5 +1,6 @@
 """When an agent's own retries are not worth the wait, and what to tell the user then."""
 
+import re
 import time
 
 import attrs
@@ -8,6 +9,11 @@ from playcall.agents.base import Failure, Progress
 
 _SHORT_WAIT = 5.0
 _LONG_WAIT = 60.0
+# No status sets this apart from other bad requests, so these are the vendors' own words.
+_TOO_LONG = re.compile(
+    r"prompt is too long|context.?(length|window|size)|exceeds the maximum number of tokens",
+    re.IGNORECASE,
+)
 
 
 @attrs.define
@@ -46,13 +52,22 @@ class Retries:
     def failure(self, status: int | None, message: str, wait: float | None = None) -> Failure:
         if status == 429:
             text = f"{self.name} hit a rate or usage limit: {message}"
-            return Failure(text, rate_limited=True, retry_after=wait)
+            return Failure(text, "rate_limit", retry_after=wait)
         if status in (401, 403):
-            return Failure(f"{self.name} was refused access: {message.rstrip('.')}; {self.key_fix}")
-        return Failure(f"{self.name} failed: {message}")
+            text = f"{self.name} was refused access: {message.rstrip('.')}; {self.key_fix}"
+            return Failure(text, "login")
+        text = f"{self.name} failed: {message}"
+        if status == 413 or _TOO_LONG.search(message):
+            return Failure(text, "context_too_long")
+        return Failure(text, "outage" if status and (status == 408 or status >= 500) else "other")
 
     def unreachable(self, message: str) -> Failure:
-        return Failure(f"{self.name} cannot reach its model: {message}; {self.address_fix}")
+        text = f"{self.name} cannot reach its model: {message}; {self.address_fix}"
+        return Failure(text, "outage")
+
+    def conversation_lost(self, message: str = "") -> Failure:
+        text = f"{self.name} could not resume the conversation {self.progress.turn.resume}"
+        return Failure(f"{text}: {message}" if message else text, "conversation_lost")
 
 
 def seconds_until(timestamp: float) -> float:

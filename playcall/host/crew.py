@@ -98,7 +98,7 @@ class Crew:
                 call_id=purpose.call_id,
             )
             reply = await self._make(call, self.agent(player), tools, resume)
-            if not reply.rate_limited:
+            if reply.cause != "rate_limit":
                 return reply
             if purpose.kind == "player" and reply.resume_token:
                 # The limit may have struck in mid-task, and the conversation knows how far it got.

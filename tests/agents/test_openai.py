@@ -48,21 +48,26 @@ async def test_passing_errors_are_retried(bench, fake, endpoint):
 
 
 @pytest.mark.parametrize(
-    ("error", "words", "limited", "wait"),
+    ("error", "words", "cause", "wait"),
     [
-        (HttpError(401), "set `apiKeyEnv`", False, None),
-        (HttpError(404, body={"error": "no such model"}), "404 no such model", False, None),
-        (HttpError(429, {"Retry-After": "90"}), "limit", True, 90),
-        (HttpError(429, body={"error": {"code": "insufficient_quota"}}), "limit", True, None),
-        (HttpError(200, body={"error": {"message": "overloaded"}}), "overloaded", False, None),
-        (HttpError(200, body={"models": []}), "no complete chat completion", False, None),
-        (HttpError(200, body={"choices": [{"finish_reason": "length"}]}), "length", False, None),
+        (HttpError(401), "set `apiKeyEnv`", "login", None),
+        (HttpError(404, body={"error": "no such model"}), "404 no such model", "other", None),
+        (HttpError(429, {"Retry-After": "90"}), "limit", "rate_limit", 90),
+        (
+            HttpError(429, body={"error": {"code": "insufficient_quota"}}),
+            "limit",
+            "rate_limit",
+            None,
+        ),
+        (HttpError(200, body={"error": {"message": "overloaded"}}), "overloaded", "other", None),
+        (HttpError(200, body={"models": []}), "no complete chat completion", "other", None),
+        (HttpError(200, body={"choices": [{"finish_reason": "length"}]}), "length", "other", None),
     ],
 )
-async def test_a_lasting_error_is_not_retried(error, words, limited, wait, bench, fake, endpoint):
+async def test_a_lasting_error_is_not_retried(error, words, cause, wait, bench, fake, endpoint):
     fake.default = error
     reply = await bench.run(endpoint())
-    assert (reply.status, reply.rate_limited, reply.retry_after) == ("error", limited, wait)
+    assert (reply.status, reply.cause, reply.retry_after) == ("error", cause, wait)
     assert words in reply.error
     assert len(fake.requests) == 1
 

@@ -75,7 +75,7 @@ async def test_a_player_commits_from_a_subfolder_of_a_worktree(adapter, bench, f
 @every_agent
 async def test_an_unknown_conversation_is_never_started_afresh(adapter, bench, fake, real):
     reply = await bench.run(real(adapter), resume="11111111-1111-4111-8111-111111111111")
-    assert (reply.status, reply.resume_token) == ("error", None)
+    assert (reply.status, reply.resume_token, reply.cause) == ("error", None, "conversation_lost")
     assert not fake.model_requests
 
 
@@ -176,7 +176,7 @@ async def test_model_effort_and_images_reach_the_api(adapter, model, effort_key,
 async def test_a_bad_key_fails_at_once_with_the_fix(adapter, bench, fake, real):
     fake.default = HttpError(401)
     reply = await bench.run(real(adapter))
-    assert (reply.status, reply.resume_token, reply.rate_limited) == ("error", None, False)
+    assert (reply.status, reply.resume_token, reply.cause) == ("error", None, "login")
     assert f"run `{adapter}" in reply.error
     assert len(fake.model_requests) <= 3
 
@@ -185,13 +185,13 @@ async def test_a_bad_key_fails_at_once_with_the_fix(adapter, bench, fake, real):
 async def test_a_rate_limit_is_never_a_success(adapter, bench, fake, real):
     fake.default = HttpError(429)
     reply = await bench.run(real(adapter))
-    assert (reply.status, reply.rate_limited, reply.retry_after) == ("error", True, None)
+    assert (reply.status, reply.cause, reply.retry_after) == ("error", "rate_limit", None)
 
 
 async def test_claude_passes_on_a_stated_wait(bench, fake, real):
     fake.default = HttpError(429, {"Retry-After": "40"})
     reply = await bench.run(real("claude"))
-    assert reply.rate_limited
+    assert reply.cause == "rate_limit"
     assert reply.retry_after == pytest.approx(40, abs=10)
 
 
@@ -201,7 +201,7 @@ async def test_codex_passes_on_when_a_usage_limit_resets(bench, fake, real):
     body = {"error": {"type": "usage_limit_reached", "resets_at": resets}}
     fake.default = HttpError(429, window, body)
     reply = await bench.run(real("codex"))
-    assert reply.rate_limited
+    assert reply.cause == "rate_limit"
     assert reply.retry_after == pytest.approx(3600, abs=60)
 
 
@@ -212,6 +212,21 @@ async def test_a_refused_connection_is_not_retried_for_minutes(adapter, bench, f
     with trio.fail_after(60):
         reply = await bench.run(spec)
     assert "cannot reach its model" in reply.error
+    assert reply.cause == "outage"
+
+
+@pytest.mark.parametrize(
+    ("adapter", "message"),
+    [
+        ("claude", "prompt is too long: 250000 tokens > 200000 maximum"),
+        ("codex", "Your input exceeds the context window of this model."),
+        ("gemini", "The input token count exceeds the maximum number of tokens allowed."),
+    ],
+)
+async def test_a_prompt_that_does_not_fit_is_named_as_such(adapter, message, bench, fake, real):
+    error = {"type": "invalid_request_error", "message": message}
+    fake.default = HttpError(400, body={"type": "error", "error": error})
+    assert (await bench.run(real(adapter))).cause == "context_too_long"
 
 
 @every_agent
@@ -219,15 +234,19 @@ async def test_cancelling_during_a_tool_call_leaves_nothing(adapter, bench, fake
     fake.script.append(shell_call(adapter, "sleep 300; true"))
     spec = real(adapter, permissions=Permissions(shell_execute="allow"))
     git_files = set(files_in(bench.cwd / ".git"))
+    tokens = []
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(bench.run, spec)
-        await eventually(lambda: is_sleeping(bench.cwd))
+        nursery.start_soon(lambda: bench.run(spec, "Sleep now.", on_resume_token=tokens.append))
+        await eventually(lambda: tokens and is_sleeping(bench.cwd))
         nursery.cancel_scope.cancel()
     assert running_in(bench.cwd) == []
     assert files_in(bench.cwd) == [".git"]
     assert set(files_in(bench.cwd / ".git")) - {"index"} == git_files - {"index"}
     if adapter == "claude":
         assert (bench.usages[-1].input, bench.usages[-1].output) == (100, 20)
+    [token] = tokens
+    assert (await bench.run(spec, resume=token)).status == "ok"
+    assert "Sleep now." in sent(fake)
 
 
 @pytest.mark.parametrize("adapter", ["claude", "codex"])

@@ -143,7 +143,7 @@ async def test_an_exit_without_a_result_is_an_error_with_the_last_words(adapter,
 
 async def test_an_api_error_with_exit_0_is_an_error(bench):
     reply = await bench.run(stand_in("claude", "result('API Error: 500', is_error=True)"))
-    assert (reply.status, reply.text, reply.rate_limited) == ("error", None, False)
+    assert (reply.status, reply.text, reply.cause) == ("error", None, "other")
     assert "API Error: 500" in reply.error
 
 
@@ -156,7 +156,7 @@ async def test_a_subscription_limit_says_when_it_resets_and_charges_nothing(benc
     result("You've hit your limit", is_error=True, total_cost_usd=0.5)
     """
     reply = await bench.run(stand_in("claude", code))
-    assert (reply.status, reply.rate_limited, reply.usage.cost_usd) == ("error", True, None)
+    assert (reply.status, reply.cause, reply.usage.cost_usd) == ("error", "rate_limit", None)
     assert reply.retry_after == pytest.approx(3600, abs=60)
 
 
@@ -241,6 +241,7 @@ async def test_a_callbacks_exception_comes_out_bare(adapter, bench):
 async def test_a_missing_program_is_an_error_that_names_it(adapter, bench):
     reply = await bench.run(AgentSpec(adapter, command="./no-such-agent"))
     assert "'./no-such-agent'" in reply.error
+    assert reply.cause == "agent_missing"
 
 
 async def test_a_command_gets_instruction_and_prompt_on_stdin(bench):

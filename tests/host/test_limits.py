@@ -23,7 +23,7 @@ GUARDED = """
 
 
 def limited(seconds):
-    return Reply("error", None, "cut", error="429", rate_limited=True, retry_after=seconds)
+    return Reply("error", None, "cut", error="429", cause="rate_limit", retry_after=seconds)
 
 
 async def test_the_cap_keeps_the_reply_that_crossed_it_and_stays_with_the_session(tmp_path, store):
