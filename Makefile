@@ -3,7 +3,8 @@ BIN := $(CURDIR)/.venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 # The tests drive these real agents against a fake model on loopback.
-AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 @google/gemini-cli@0.72.0
+AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 @google/gemini-cli@0.72.0 \
+	opencode-ai@1.19.5
 
 # A Node.js that the machine lacks comes from a wheel, into the virtual environment.
 export PATH := $(CURDIR)/.tools/bin:$(PATH):$(BIN)
