@@ -64,6 +64,6 @@ def evaluate(
 
 
 def _why_capped(directory: "RunDirectory") -> str:
-    if any(row.stop_cause == "usage_unreported" for row in directory.rows()):
+    if "unpriced" in directory.run().totals.excluded:
         return "Stopped, as the total spend cap cannot see what a call cost; check the `rates`"
     return "Stopped by the total spend cap; raise `maxTotalUsd` to go on"

@@ -80,8 +80,12 @@ class Display(Watcher):
     def _status(self, run: Run) -> str:
         totals = run.totals
         parts = [f"{totals.participants:,}/{run.planned:,}"]
+        if totals.counted:
+            parts.append(f"{totals.passed / totals.counted:.0%} pass")
+        if totals.excluded:
+            parts.append(f"{totals.participants - totals.counted:,} excluded")
         if totals.participants:
-            parts += [f"{totals.passed / totals.participants:.0%} pass", str(totals.spend)]
+            parts.append(str(totals.spend))
         if fresh := totals.participants - self._earlier:
             left = (time.monotonic() - self._began) / fresh * (run.planned - totals.participants)
             parts.append(f"{datetime.timedelta(seconds=round(left))} left")

@@ -81,12 +81,14 @@ def _print(summary: "Summary", page: Path | None) -> None:
             print_part(summary)
     for comparison in summary.comparisons:
         output.say(Text(output.one_line(comparison.sentence, 1000), "bold"))
-        output.say(f"{output.one_line(comparison.cost_sentence, 1000)}\n")
+        if comparison.cost_sentence:
+            output.say(output.one_line(comparison.cost_sentence, 1000))
+        output.say()
     for finding in summary.feedback[:_FINDINGS_SHOWN]:
         said = output.one_line(f"{finding.feedback.summary} {finding.feedback.actual}")
         output.say(f"Feedback ({finding.count:,} of {summary.feedback_count:,}): {said}")
     for note in summary.notes:
-        output.say(note)
+        output.say(output.one_line(note, 1000))
     if run.totals.participants:
         output.say(f"Spent: {run.totals.spend}")
     if page:
@@ -97,11 +99,20 @@ def _print_rates(summary: "Summary") -> None:
     from playcall.harness.report.wording import percent, rate_range
 
     k = max((k for actor in summary.actors for k in actor.pass_at), default=1)
-    header = ["actor", "passed", "rate", "95% interval", *[f"pass@{k}"] * (k > 1)]
+    any_excluded = bool(summary.run.totals.excluded)
+    header = [
+        "actor",
+        "passed",
+        *["excluded"] * any_excluded,
+        "rate",
+        "95% interval",
+        *[f"pass@{k}"] * (k > 1),
+    ]
     lines = []
     for actor in summary.actors:
         rate, best = actor.pass_rate, actor.pass_at.get(k)
         line = [actor.name, f"{actor.passed:,}/{actor.finished:,}"]
+        line += [f"{actor.excluded:,}"] * any_excluded
         line += [percent(rate.value), rate_range(rate)] if rate else ["-", "-"]
         lines.append([*line, percent(best.value) if best else "-"][: len(header)])
     output.print_table(header, lines)
@@ -116,8 +127,8 @@ def _print_costs(summary: "Summary") -> None:
             (
                 actor.name,
                 duration(actor.duration_ms.median) if actor.duration_ms else "-",
-                cost_each(actor.totals.cost, actor.totals.participants),
-                cost_each(actor.totals.cost, actor.passed),
+                cost_each(actor.finished_cost, actor.finished),
+                cost_each(actor.finished_cost, actor.passed),
             )
             for actor in summary.actors
         ),
@@ -126,16 +137,16 @@ def _print_costs(summary: "Summary") -> None:
 
 def _print_endings(summary: "Summary") -> None:
     names = [output.one_line(actor.name) for actor in summary.actors]
-    for broken, heading in (False, "outcome"), (True, "harness failure"):
+    for excluded, heading in (False, "outcome"), (True, "exclusion"):
         lines = [
             (
-                " ".join(filter(None, (it.completion_reason, it.stop_cause))),
+                " ".join(filter(None, (it.exclusion or it.completion_reason, it.stop_cause))),
                 it.verdict,
                 *(f"{count:,}" for count in counts),
                 it.reason,
             )
             for it, counts in summary.endings()
-            if it.harness_failure == broken
+            if bool(it.exclusion) == excluded
         ]
         if lines:
             output.print_table((heading, "verdict", *names, "for example"), lines)

@@ -17,7 +17,7 @@ from playcall.agents.redaction import leak_in
 from playcall.harness.budget import Budget
 from playcall.harness.contract import TRACE_FILE, ActorInput, ActorResult
 from playcall.harness.lab import Lab, load_lab
-from playcall.harness.outcomes import HARNESS_FAILURES, HarnessError
+from playcall.harness.outcomes import HarnessError
 from playcall.harness.participant import Stage, furnish, input_for
 from playcall.harness.personas import Persona, Traits, directives
 from playcall.harness.plan import Participant, make_plan
@@ -156,7 +156,7 @@ class _Examiner:
         yield from filter(None, [ending_fault(trace)])
         if endings and not {trace.completion_reason, trace.stop_cause} & {*endings}:
             yield f"it ended as {trace.completion_reason}, not {endings[0]}"
-        if trace.completion_reason in HARNESS_FAILURES and not trace.stop_cause:
+        if trace.completion_reason in ("actor_error", "harness_error") and not trace.stop_cause:
             yield f"it ended as {trace.completion_reason}, which proves nothing: {trace.reason}"
         if isinstance(result, ActorResult):
             yield from _result_faults(result, trace)

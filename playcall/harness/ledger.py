@@ -13,7 +13,7 @@ from playcall._drafts import replacing
 from playcall.agents.scratch import remove
 from playcall.harness.contract import EVENTS_FILE
 from playcall.harness.evidence import write_file
-from playcall.harness.outcomes import RUN_AGAIN
+from playcall.harness.migration import FIRST_SCHEMA, judge_again
 from playcall.harness.rows import Receipt, Row, Spending
 from playcall.harness.rundir import (
     LOCK_FILE,
@@ -49,7 +49,7 @@ class Ledger:
         """Record a participant whose evidence is all there."""
         write_file(self._results, encode(row) + b"\n", os.O_APPEND)
         self._count(row)
-        self._cut_short |= row.stop_cause in RUN_AGAIN
+        self._cut_short |= row.exclusion == "stopped"
         self._progress(self.run)
 
     def sweep(self, wanted: bytes | bytearray) -> None:
@@ -89,13 +89,21 @@ class Ledger:
                 f"{'; '.join(parts)}); undo the change, or choose another --out"
             )
         run.started_at, run.discarded = earlier.started_at, earlier.discarded
+        directory, repeated = RunDirectory(self.path), earlier.repeated or {}
         with _rewriting(self.path / RESULTS_FILE) as write:
-            for row, line in RunDirectory(self.path).lines():
+            for row, line in directory.lines():
                 if not _has(self.unfinished, row.index):
                     raise RunDirectoryError(f"{self._results} has a stray row for {row.id}")
-                if row.stop_cause not in RUN_AGAIN:
-                    write(line)
+                outdated = earlier.schema == FIRST_SCHEMA and row.score is not None
+                if outdated:
+                    judge_again(row, directory.trace(row))
+                if not row.exclusion:
+                    write(encode(row) + b"\n" if outdated else line)
                     self._count(row)
+                elif row.exclusion != "stopped":
+                    counts = repeated.setdefault(row.actor, {})
+                    counts[row.exclusion] = counts.get(row.exclusion, 0) + 1
+        run.repeated = repeated or None
 
     def _begin(self) -> None:
         path = self.path

@@ -1,6 +1,7 @@
 """How a participant can end, and what each ending counts as."""
 
 import contextlib
+import errno
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -18,7 +19,9 @@ CompletionReason: TypeAlias = Literal[
     "harness_error",
 ]
 Status: TypeAlias = Literal["passed", "abandoned", "incomplete", "timed_out", "blocked", "failed"]
-Verdict: TypeAlias = Literal["pass", "fail", "timed_out", "blocked", "contract_proof_only"]
+Verdict: TypeAlias = Literal[
+    "pass", "fail", "timed_out", "blocked", "excluded", "contract_proof_only"
+]
 StopCause: TypeAlias = Literal[
     "time_limit",
     "spend_limit",
@@ -32,6 +35,22 @@ StopCause: TypeAlias = Literal[
     "provider_incomplete",
     "provider_status",
 ]
+Exclusion: TypeAlias = Literal[
+    "stopped",
+    "setup",
+    "launch",
+    "login",
+    "outage",
+    "usage_limit",
+    "unpriced",
+    "browser",
+    "disk_full",
+    "resources",
+    "check",
+    "scorer",
+    "harness",
+]
+"""Why a participant says nothing about its actor. It is then in no rate, and is run again."""
 
 STATUS: Mapping[CompletionReason, Status] = {
     "goal_satisfied": "passed",
@@ -70,23 +89,77 @@ STOP_CAUSES: Mapping[CompletionReason, tuple[StopCause, ...]] = {
         "provider_status",
     ),
 }
-HARNESS_FAILURES: tuple[CompletionReason, ...] = ("actor_error", "harness_error")
-"""Endings that say nothing of how well a participant does its task."""
-RUN_AGAIN: tuple[StopCause, ...] = ("harness_aborted", "study_spend_limit")
-"""Participants that were stopped for these get another go when their run is resumed."""
+EXCLUSIONS: Mapping[Exclusion, str] = {
+    "stopped": "the run was stopped",
+    "setup": "the set-up failed",
+    "launch": "the agent did not start",
+    "login": "the login was refused",
+    "outage": "the provider was down",
+    "usage_limit": "a usage limit was hit",
+    "unpriced": "a spend cap could not be held",
+    "browser": "the browser failed",
+    "disk_full": "the disk was full",
+    "resources": "the machine ran out of files, processes or memory",
+    "check": "the check could not run",
+    "scorer": "the scorer broke",
+    "harness": "the harness failed",
+}
+_BY_STOP_CAUSE: Mapping[StopCause | None, Exclusion] = {
+    "harness_aborted": "stopped",
+    "study_spend_limit": "stopped",
+    "usage_unreported": "unpriced",
+    "provider_incomplete": "outage",
+    "provider_status": "outage",
+}
+_BY_ERRNO: Mapping[int | None, Exclusion] = {
+    errno.ENOSPC: "disk_full",
+    errno.EDQUOT: "disk_full",
+    errno.EMFILE: "resources",
+    errno.ENFILE: "resources",
+    errno.ENOMEM: "resources",
+    errno.EAGAIN: "resources",
+}
 
 
 class Ending(NamedTuple):
     completion_reason: CompletionReason
     reason: str
     stop_cause: StopCause | None = None
+    exclusion: Exclusion | None = None
+    """For a ``harness_error``: what failed, if the stop cause does not say."""
 
 
 ABORTED = Ending("harness_error", "The run was stopped.", "harness_aborted")
 
 
 class HarnessError(PlaycallError):
-    """The harness cannot do its job. Raised in an actor's work, it is a ``harness_error``."""
+    """The harness cannot do its job. Raised in an actor's work, it excludes the participant.
+
+    So it is never the error for something that the actor could have caused.
+    """
+
+    def __init__(self, message: str, exclusion: Exclusion = "harness") -> None:
+        super().__init__(message)
+        self.exclusion = exclusion
+
+
+def excluded(exclusion: Exclusion, reason: str) -> Ending:
+    """The ending of a participant that says nothing about its actor."""
+    return Ending("harness_error", reason, exclusion=exclusion)
+
+
+def implied_exclusion(reason: CompletionReason, cause: StopCause | None) -> Exclusion | None:
+    """The exclusion of an ending that names none."""
+    return _BY_STOP_CAUSE.get(cause) or ("harness" if reason == "harness_error" else None)
+
+
+def shortage_behind(error: BaseException | None) -> Exclusion | None:
+    """What this process ran out of, if that is the cause of ``error``."""
+    while error:
+        if isinstance(error, OSError) and error.errno in _BY_ERRNO:
+            return _BY_ERRNO[error.errno]
+        error = error.__cause__
+    return None
 
 
 def hold_to(success_text: Iterable[str], final_message: str) -> Ending:

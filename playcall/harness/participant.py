@@ -14,13 +14,13 @@ from playcall.harness import workspace
 from playcall.harness.budget import Budget
 from playcall.harness.cases import Case
 from playcall.harness.contract import TRACE_FILE, ActorInput, ActorResult, Scenario
-from playcall.harness.outcomes import VERDICT, Ending, HarnessError
+from playcall.harness.outcomes import Ending, HarnessError, shortage_behind
 from playcall.harness.plan import Participant, Plan, folder_of
 from playcall.harness.recorder import Driver, Recorder, record
 from playcall.harness.review import Review
 from playcall.harness.rows import Feedback, Row
 from playcall.harness.shared import Shared
-from playcall.harness.trace import Trace, judged_status
+from playcall.harness.trace import Trace, exclusion_of, judged_status, verdict_of
 from playcall.supervision.abort import Abort
 
 OVERTIME = 60.0
@@ -104,14 +104,18 @@ async def _act(participant: Participant, input: ActorInput) -> ActorResult:
             if not isinstance(result, ActorResult):
                 raise TypeError(f"the actor returned {type(result).__name__}, not an ActorResult")
             return result
-        raise HarnessError("the actor went on past its deadline")
     except Exception as error:
         return await _failure(participant, input, error)
+    return await _failure(participant, input, Ending("timed_out", "It went on past its deadline."))
 
 
-async def _failure(participant: Participant, input: ActorInput, error: Exception) -> ActorResult:
+async def _failure(
+    participant: Participant, input: ActorInput, cause: Exception | Ending
+) -> ActorResult:
     async def fail(recorder: Recorder) -> Ending:
-        raise error
+        if isinstance(cause, Ending):
+            return cause
+        raise cause
 
     seat = participant.seat
     driver = Driver(seat.arm.type, "json-stream", seat.arm.route, seat.actor.capabilities())
@@ -124,7 +128,9 @@ async def _in_workspace(
     try:
         source = await furnish(plan, participant.case, input.cwd)
     except OSError as error:
-        problem = HarnessError(f"the workspace cannot be copied: {error}")
+        problem = HarnessError(
+            f"the workspace cannot be copied: {error}", shortage_behind(error) or "setup"
+        )
         return await _failure(participant, input, problem), []
     result = await _act(participant, input)
     review = Review(plan, participant, input, result.trace)
@@ -138,11 +144,11 @@ def _row(
     arm, trace = who.seat.arm, result.trace
     trace_path = f"{input.folder}/{TRACE_FILE}"
     status, score = judged_status(trace), trace.adapter_score
-    verdict, reason = VERDICT[status], trace.reason
+    verdict, reason = verdict_of(trace), trace.reason
     if status == "incomplete" and trace.status == "passed":
         reason = f"It neither acted nor said anything. {reason}"
-    elif verdict == "pass" and score and score.status == "fail":
-        verdict, reason = "fail", score.summary
+    elif status == "passed" and score and score.status != "pass":
+        reason = f"The score is {score.status}: {score.summary}"
     row = Row(
         id="/".join(filter(None, (arm.actor, arm.lane, case, str(who.repeat)))),
         index=who.number,
@@ -155,6 +161,7 @@ def _row(
         completion_reason=trace.completion_reason,
         stop_cause=trace.stop_cause,
         verdict=verdict,
+        exclusion=exclusion_of(trace),
         reason=shorten(reason, MAX_ROW_TEXT),
         duration_ms=trace.duration_ms,
         trace_path=trace_path,

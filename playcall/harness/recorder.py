@@ -15,7 +15,15 @@ from playcall.harness import trace as records
 from playcall.harness.budget import Account
 from playcall.harness.contract import ActorInput, ActorResult
 from playcall.harness.evidence import MAX_OUTPUT, TAIL, Evidence
-from playcall.harness.outcomes import ABORTED, STATUS, Ending, HarnessError, hold_to
+from playcall.harness.outcomes import (
+    ABORTED,
+    STATUS,
+    Ending,
+    HarnessError,
+    excluded,
+    hold_to,
+    shortage_behind,
+)
 from playcall.harness.personas import COMPILER_VERSION, directives
 from playcall.harness.trace import ItemKind, ScreenshotRef, Trace, TraceItem, now
 from playcall.ports.errors import SpawnError, TeardownError
@@ -174,7 +182,14 @@ class Recorder:
         notice = TraceItem(self.next_id("notice"), "notice", "completed", "Error", "error", text)
         notice.screenshot_ref = self.last_frame
         self.put(notice)
-        ending = Ending("harness_error" if ours else "actor_error", message)
+        if shortage := shortage_behind(error):
+            ending = excluded(shortage, message)
+        elif isinstance(error, HarnessError):
+            ending = excluded(error.exclusion, message)
+        elif ours:
+            ending = excluded("launch" if isinstance(error, SpawnError) else "harness", message)
+        else:
+            ending = Ending("actor_error", message)
         if isinstance(error, TeardownError):
             self.ending = ending
         self.conclude(ending)
@@ -217,6 +232,7 @@ class Recorder:
             status=STATUS[ending.completion_reason],
             completion_reason=ending.completion_reason,
             stop_cause=ending.stop_cause,
+            exclusion=ending.exclusion,
             reason=shorten(evidence.clean(ending.reason), MAX_OUTPUT),
             ids=ids,
             counts=self.counts,
@@ -256,9 +272,10 @@ async def record(
     """Run ``work`` under the input's deadline and abort, and write the participant's evidence.
 
     The first ending wins: the one that ``work`` returns or concludes, the deadline, the abort
-    or an exception. `HarnessError`, and a program that will not start or stop, give
-    ``harness_error``; any other exception gives ``actor_error``. Trio's cancellation goes on
-    its way, once the trace of an aborted participant is written.
+    or an exception. `HarnessError`, a program that will not start or stop, and a machine that is
+    out of room give ``harness_error``, which excludes the participant; any other exception gives
+    ``actor_error``, which fails it. Trio's cancellation goes on its way, once the trace of an
+    aborted participant is written.
 
     Args:
         prompt: All that the model is told at first. Only its digest is stored.

@@ -11,12 +11,20 @@ from playcall._wording import shorten
 from playcall.harness import workspace
 from playcall.harness.contract import ActorInput
 from playcall.harness.evidence import MAX_OUTPUT, Evidence, script_item, transcript
-from playcall.harness.outcomes import ABORTED, STATUS, Ending
+from playcall.harness.outcomes import ABORTED, STATUS, Ending, excluded
 from playcall.harness.plan import Participant, Plan
 from playcall.harness.rows import Feedback
 from playcall.harness.rundir import DIFF_FILE
 from playcall.harness.scoring import ScoringContext, consult
-from playcall.harness.trace import CHECK_ID, Score, Trace, TraceItem, is_hollow, now
+from playcall.harness.trace import (
+    CHECK_ID,
+    Trace,
+    TraceItem,
+    exclusion_of,
+    is_hollow,
+    now,
+    verdict_of,
+)
 from playcall.ports.errors import PlaycallError
 from playcall.ports.results import ScriptRequest
 from playcall.supervision.script import run_script
@@ -41,11 +49,11 @@ class Review:
             with self._in_time():
                 ending = await self._check(check)
             self._end(ending)
-        if self._plan.scorer is not None:
+        if self._plan.scorer is not None and not exclusion_of(self.trace):
             problem: str | None = "it ran out of time"
             with self._in_time():
                 problem = await self._score()
-            if problem and self.trace.stop_cause != ABORTED.stop_cause:
+            if problem and not exclusion_of(self.trace):
                 self._scorer_broke(problem)
         self._evidence.store(self.trace)
 
@@ -83,7 +91,7 @@ class Review:
             request = ScriptRequest(CHECK_ID, script, str(cwd), {"PLAYCALL_CASE": self._case.id})
             result = await run_script(request, whole_tree=True)
         except (OSError, PlaycallError) as error:
-            return Ending("harness_error", f"The check cannot run: {error}")
+            return excluded("check", f"The check cannot run: {error}")
         self._add(item := script_item(CHECK_ID, f"Check: {command}", request, result))
         if result.exit_status:
             output = (item.command and item.command.output_tail) or ""
@@ -106,9 +114,10 @@ class Review:
 
     def _scorer_broke(self, problem: str) -> None:
         summary = shorten(self._evidence.clean(f"The scorer broke: {problem}"), MAX_OUTPUT)
-        self.trace.adapter_score = Score(
-            namespace="playcall", status="fail", score=0, summary=summary
-        )
+        self.trace.adapter_score = None
+        # No score could have saved one that has failed, and its failure may be what broke it.
+        if verdict_of(self.trace) == "pass":
+            self._end(excluded("scorer", summary))
         self.feedback.append(
             Feedback(
                 summary="The scorer broke.", expected="A score.", actual=summary, owner="harness"
@@ -122,7 +131,8 @@ class Review:
 
     def _end(self, ending: Ending) -> None:
         trace = self.trace
-        if trace.stop_cause != ABORTED.stop_cause:
+        if not exclusion_of(trace):
+            trace.exclusion = ending.exclusion
             trace.completion_reason, trace.stop_cause = ending.completion_reason, ending.stop_cause
             trace.status = STATUS[ending.completion_reason]
             trace.reason = shorten(self._evidence.clean(ending.reason), MAX_OUTPUT)

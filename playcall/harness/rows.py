@@ -5,13 +5,7 @@ from typing import Any, Literal, Self
 import msgspec
 
 from playcall.agents.cost import Spend
-from playcall.harness.outcomes import (
-    HARNESS_FAILURES,
-    CompletionReason,
-    Status,
-    StopCause,
-    Verdict,
-)
+from playcall.harness.outcomes import CompletionReason, Exclusion, Status, StopCause, Verdict
 from playcall.harness.trace import Record
 
 
@@ -95,6 +89,8 @@ class Row(Spending, kw_only=True, omit_defaults=True):
     stop_cause: StopCause | None = None
     verdict: Verdict
     """From the judged status, and then the scorer: it can be worse than ``status`` suggests."""
+    exclusion: Exclusion | None = None
+    """Why the verdict is ``excluded``, if it is."""
     reason: str
     duration_ms: int
     trace_path: str
@@ -104,22 +100,28 @@ class Row(Spending, kw_only=True, omit_defaults=True):
 
 
 class Totals(Spending, kw_only=True):
-    """The sum of some rows. ``participants`` is the denominator of every count."""
+    """The sum of some rows. ``outcomes`` and ``excluded`` add up to ``participants``."""
 
     participants: int = 0
     verdicts: dict[str, int] = msgspec.field(default_factory=dict)
     outcomes: dict[str, int] = msgspec.field(default_factory=dict)
-    """By completion reason, for those whose ending says something of their work."""
-    harness_failures: dict[str, int] = msgspec.field(default_factory=dict)
+    """By completion reason, for those that are not excluded."""
+    excluded: dict[str, int] = msgspec.field(default_factory=dict)
+    """By exclusion."""
     duration_ms: int = 0
 
     @property
     def passed(self) -> int:
         return self.verdicts.get("pass", 0)
 
+    @property
+    def counted(self) -> int:
+        """The participants that are not excluded: the denominator of a rate."""
+        return self.participants - self.verdicts.get("excluded", 0)
+
     def add(self, row: Row) -> Self:
-        reason = row.completion_reason
-        reasons = self.harness_failures if reason in HARNESS_FAILURES else self.outcomes
+        reason = row.exclusion or row.completion_reason
+        reasons = self.excluded if row.exclusion else self.outcomes
         reasons[reason] = reasons.get(reason, 0) + 1
         self.verdicts[row.verdict] = self.verdicts.get(row.verdict, 0) + 1
         self.participants += 1

@@ -9,6 +9,7 @@
     report.html
 """
 
+import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,12 +17,13 @@ from typing import Literal
 
 import msgspec
 
-from playcall.harness.outcomes import Verdict
+from playcall.harness.migration import FIRST_SCHEMA, upgrade_totals
+from playcall.harness.outcomes import Verdict, implied_exclusion
 from playcall.harness.rows import Row, Spending, Totals
 from playcall.harness.trace import LaneKind, Record, Trace, decode_trace
 from playcall.ports.errors import PlaycallError
 
-RUN_SCHEMA = "playcall.run.v1"
+RUN_SCHEMA = "playcall.run.v2"
 RUN_FILE, RESULTS_FILE, REPORT_FILE = "run.json", "results.jsonl", "report.html"
 PARTICIPANTS, DIFF_FILE, LOCK_FILE = "participants", "changes.diff", ".lock"
 
@@ -66,14 +68,16 @@ class Run(Record, kw_only=True):
     planned: int
     totals: Totals
     discarded: Spending | None = None
-    """What was spent on attempts that were stopped and run again. It is not in ``totals``."""
+    """What was spent on attempts that were run again. It is not in ``totals``."""
+    repeated: dict[str, dict[str, int]] | None = None
+    """By actor and exclusion, the attempts that were run again for another cause than a stop."""
 
     @property
     def ok(self) -> bool:
         return self.verdict in ("pass", "contract_proof_only")
 
     def judge(self) -> Verdict:
-        """The verdict that the totals call for. A run with participants missing cannot pass."""
+        """The verdict that the totals call for. With any missing or excluded it is no pass."""
         totals = self.totals
         if self.mode == "dry-run":
             return "contract_proof_only"
@@ -83,7 +87,7 @@ class Run(Record, kw_only=True):
             return "pass"
         if self.planned == 1 and "blocked" in totals.verdicts:
             return "blocked"
-        broken = "step_failed" in totals.outcomes or "harness_error" in totals.harness_failures
+        broken = "step_failed" in totals.outcomes or totals.excluded
         outranked = broken and any(arm.route == "scripted-browser" for arm in self.arms)
         return "timed_out" if "timed_out" in totals.verdicts and not outranked else "fail"
 
@@ -97,14 +101,19 @@ class RunDirectory:
     def run(self) -> Run:
         try:
             data = msgspec.json.decode(self.read(RUN_FILE), type=dict)
-            if (schema := data.get("schema")) != RUN_SCHEMA:
+            if (schema := data.get("schema")) not in (RUN_SCHEMA, FIRST_SCHEMA):
                 raise RunDirectoryError(
                     f"{self.path / RUN_FILE} has the format {schema!r}, "
-                    f"and this playcall reads {RUN_SCHEMA!r}"
+                    f"and this playcall reads {FIRST_SCHEMA!r} and {RUN_SCHEMA!r}"
                 )
-            return msgspec.convert(data, Run)
+            run = msgspec.convert(data, Run)
+            failures = msgspec.convert(data["totals"].get("harnessFailures", {}), dict[str, int])
         except (ValueError, RecursionError) as error:
             raise RunDirectoryError(f"{self.path / RUN_FILE} is damaged: {error}") from None
+        if schema == FIRST_SCHEMA and (self.path / RESULTS_FILE).is_file():
+            with contextlib.suppress(RunDirectoryError):  # Whoever reads the rows is told.
+                upgrade_totals(run.totals, failures, self.rows())
+        return run
 
     def rows(self) -> Iterator[Row]:
         """The finished participants. A last line that a crash tore is passed over."""
@@ -118,7 +127,7 @@ class RunDirectory:
                 for line in file:
                     number += 1
                     if line.endswith(b"\n"):
-                        yield decode_row(line), line
+                        yield _with_exclusion(decode_row(line)), line
         except OSError as error:
             raise RunDirectoryError(f"{path} cannot be read: {error.strerror}") from None
         except (ValueError, RecursionError) as error:
@@ -139,3 +148,10 @@ class RunDirectory:
             return path.read_bytes()
         except OSError as error:
             raise RunDirectoryError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def _with_exclusion(row: Row) -> Row:
+    """A row of the first format has only its ending to say that it is excluded."""
+    if not row.exclusion and (implied := implied_exclusion(row.completion_reason, row.stop_cause)):
+        row.verdict, row.exclusion = "excluded", implied
+    return row

@@ -13,9 +13,13 @@ import msgspec
 from playcall.harness.outcomes import (
     STATUS,
     STOP_CAUSES,
+    VERDICT,
     CompletionReason,
+    Exclusion,
     Status,
     StopCause,
+    Verdict,
+    implied_exclusion,
 )
 
 TRACE_SCHEMA: Literal["humanish.actor-trace.v1"] = "humanish.actor-trace.v1"
@@ -190,6 +194,8 @@ class Trace(Record, kw_only=True):
     status: Status
     completion_reason: CompletionReason
     stop_cause: StopCause | None = None
+    exclusion: Exclusion | None = None
+    """Not one of humanish's keys. `exclusion_of` also covers the endings that name none."""
     reason: str
     ids: Ids
     counts: dict[str, int | float]
@@ -218,6 +224,8 @@ def ending_fault(trace: Trace) -> str | None:
         return f"{reason} has the status {STATUS[reason]}, not {trace.status}"
     if trace.stop_cause not in (None, *STOP_CAUSES.get(reason, ())):
         return f"{reason} cannot have the stop cause {trace.stop_cause}"
+    if trace.exclusion and not implied_exclusion(reason, trace.stop_cause):
+        return f"{reason} cannot have the exclusion {trace.exclusion}"
     return None
 
 
@@ -239,6 +247,19 @@ def judged_status(trace: Trace) -> Status:
     if trace.declared_outcome == "blocked":
         return "blocked"
     return "incomplete" if is_hollow(trace) else status
+
+
+def exclusion_of(trace: Trace) -> Exclusion | None:
+    """Why the participant says nothing about its actor, if it does not."""
+    return trace.exclusion or implied_exclusion(trace.completion_reason, trace.stop_cause)
+
+
+def verdict_of(trace: Trace) -> Verdict:
+    """The verdict of the judged status, which any score but a ``pass`` can make worse."""
+    if exclusion_of(trace):
+        return "excluded"
+    verdict, score = VERDICT[judged_status(trace)], trace.adapter_score
+    return "fail" if verdict == "pass" and score and score.status != "pass" else verdict
 
 
 def now() -> str:

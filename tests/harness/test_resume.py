@@ -50,7 +50,7 @@ def test_the_same_command_runs_only_what_is_unrecorded(tmp_path, stop, workers):
     wait_until_gone(*held)
     if stop == signal.SIGINT:
         assert first.returncode == 130
-        assert RunDirectory(out).run().totals.harness_failures == {"harness_error": 2}
+        assert RunDirectory(out).run().totals.excluded == {"stopped": 2}
     with (out / "results.jsonl").open("a") as results:
         results.write('{"id": "torn')
     (tmp_path / "go").touch()
@@ -129,7 +129,7 @@ async def test_a_changed_lab_is_refused(tmp_path, file, old, new, part):
     [
         ("results.jsonl", '"index":0', '"index":"0"', r"results\.jsonl:\d is damaged"),
         ("results.jsonl", '"index":0', '"index":1', "stray row"),
-        ("run.json", "playcall.run.v1", "playcall.run.v9", "has the format 'playcall.run.v9'"),
+        ("run.json", "playcall.run.v2", "playcall.run.v9", "has the format 'playcall.run.v9'"),
     ],
 )
 async def test_a_damaged_run_is_refused_and_kept(tmp_path, file, old, new, message):

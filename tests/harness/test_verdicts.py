@@ -60,11 +60,15 @@ async def test_no_participant_stops_another_or_uses_up_its_time(tmp_path, autoju
     directory = await run_lab(tmp_path, PUPPET, cases=cases, execution={"concurrency": 1})
     rows, run = list(directory.rows()), directory.run()
     assert [row.completion_reason for row in rows] == [
-        *("timed_out", "actor_error", "actor_error", "harness_error", "gave_up", "turn_completed")
+        *("timed_out", "actor_error", "actor_error", "timed_out", "gave_up", "turn_completed")
     ]
     assert run.verdict == "timed_out"
-    assert run.totals.harness_failures == {"actor_error": 2, "harness_error": 1}
-    assert run.totals.outcomes == {"timed_out": 1, "gave_up": 1, "turn_completed": 1}
+    assert run.totals.outcomes == {
+        "timed_out": 2,
+        "actor_error": 2,
+        "gave_up": 1,
+        "turn_completed": 1,
+    }
     assert rows[4].feedback[0].actual == "The button does nothing."
     assert "Traceback" not in directory.read(rows[1].trace_path).decode()
 
@@ -75,7 +79,7 @@ async def test_a_participant_ends_strictly_above_its_cap(tmp_path):
     assert {row.case: (row.verdict, row.stop_cause) for row in directory.rows()} == {
         "c0": ("pass", None),
         "c1": ("fail", "spend_limit"),
-        "c2": ("fail", "usage_unreported"),
+        "c2": ("excluded", "usage_unreported"),
     }
 
 
@@ -87,7 +91,7 @@ async def test_the_total_cap_stops_the_run_and_holds_across_resumes(tmp_path):
 
     first = await run(2.5)
     assert (first.state, first.verdict) == ("stopped", "fail")
-    assert first.totals.outcomes == {"turn_completed": 2, "budget_reached": 1}
+    assert (first.totals.outcomes, first.totals.excluded) == ({"turn_completed": 2}, {"stopped": 1})
     again = await run(2.5)
     assert (again.totals.participants, again.verdict, again.discarded.spend.usd) == (2, "fail", 1)
     last = await run(6)
@@ -131,11 +135,10 @@ class Scorer:
     ("changes", "check", "verdict", "summary"),
     [
         ({}, "true", "pass", "7 Hello. True"),
-        ({"status": "partial"}, "true", "pass", "7 Hello. True"),
+        ({"status": "partial", "score": 0.05}, "true", "fail", "7 Hello. True"),
         ({}, "false", "fail", "7 Hello. True"),
         ({"status": "fail"}, "true", "fail", "7 Hello. True"),
-        ({"score": float("nan")}, "true", "fail", "The scorer broke"),
-        ({"namespace": " "}, "true", "fail", "The scorer broke"),
+        ({"status": "partial", "score": 0.05}, "", "fail", "7 Hello. True"),
     ],
 )
 async def test_a_scorer_never_improves_a_verdict(tmp_path, changes, check, verdict, summary):
@@ -148,6 +151,16 @@ async def test_a_scorer_never_improves_a_verdict(tmp_path, changes, check, verdi
     assert [it.evidence for it in row.feedback] == [(row.trace_path,)]
 
 
+@pytest.mark.parametrize("changes", [{"score": float("nan")}, {"namespace": " "}])
+@pytest.mark.parametrize(("check", "verdict"), [("true", "excluded"), ("false", "fail")])
+async def test_a_broken_scorer_fails_nobody_and_saves_nobody(tmp_path, changes, check, verdict):
+    case = {"id": "a", "goal": "g", "check": check, "answer": 7}
+    options = {"scorer": Scorer(**changes)}
+    row, _ = await run_one(tmp_path, scripted("Hello."), cases=[case], options=options)
+    assert (row.verdict, row.score) == (verdict, None)
+    assert row.feedback[0].actual.startswith("The scorer broke: ValidationError")
+
+
 async def test_an_abort_does_not_excuse_a_broken_scorer(tmp_path):
     abort = Abort()
 
@@ -157,7 +170,7 @@ async def test_an_abort_does_not_excuse_a_broken_scorer(tmp_path):
             raise KeyError("oops")
 
     row, _ = await run_one(tmp_path, scripted("Hi."), options={"scorer": Broken(), "abort": abort})
-    assert row.verdict == "fail"
+    assert row.verdict == "excluded"
 
 
 async def test_rows_with_and_without_a_scorer_are_not_mixed(tmp_path):

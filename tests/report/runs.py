@@ -33,17 +33,20 @@ LETTERS = {
     "T": ("timed_out", None, "Its time of 600 s ran out."),
     "G": ("gave_up", None, "The build tool is missing."),
     "H": ("harness_error", None, "The workspace cannot be copied."),
+    "E": ("actor_error", None, "The agent crashed."),
     "A": ("harness_error", "harness_aborted", "The run was stopped."),
 }
 
 
 def result(letter, *, ms=1000, charged=0.0, estimated=0.0, unpriced=0, **fields):
     completion, cause, reason = LETTERS[letter]
+    exclusion = {"H": "setup", "A": "stopped"}.get(letter)
     return {
         "status": STATUS[completion],
         "completion_reason": completion,
         "stop_cause": cause,
-        "verdict": VERDICT[STATUS[completion]],
+        "verdict": "excluded" if exclusion else VERDICT[STATUS[completion]],
+        "exclusion": exclusion,
         "reason": reason,
         "duration_ms": ms,
         "usage": Tokens(calls=1 + unpriced, input=900, output=100),
@@ -124,6 +127,7 @@ def _write_evidence(path, row, items):
         status=row.status,
         completion_reason=row.completion_reason,
         stop_cause=row.stop_cause,
+        exclusion=row.exclusion,
         reason=row.reason,
         ids=Ids(),
         counts={},

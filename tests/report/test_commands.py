@@ -30,16 +30,16 @@ def test_the_table_has_denominators_and_keeps_kinds_apart(tmp_path):
     write_run(tmp_path / "run", {"a": [[paid, "F"], "H-"]}, state="stopped")
     lines = [" ".join(it.split()) for it in playcall(tmp_path, "report", "run").stdout.split("\n")]
     assert lines[1].startswith("Unfinished run")
-    assert lines[3] == "actor passed rate 95% interval pass@2"
-    assert lines[4].startswith("a 1/3 25% ")
-    assert lines[7].startswith("a 1 s $0.33 charged + $0.17 estimated + unknown $1.00 charged")
+    assert lines[3] == "actor passed excluded rate 95% interval pass@2"
+    assert lines[4].startswith("a 1/2 1 50% ")
+    assert lines[7].startswith("a 1 s $0.50 charged + $0.25 estimated + unknown $1.00 charged")
     assert lines[9:15] == [
         "outcome verdict a for example",
         "goal_satisfied pass 1 The check passed.",
         "step_failed fail 1 The check exited with status 1.",
         "",
-        "harness failure verdict a for example",
-        "harness_error fail 1 The workspace cannot be copied.",
+        "exclusion verdict a for example",
+        "setup excluded 1 The workspace cannot be copied.",
     ]
 
 

@@ -69,19 +69,44 @@ def test_only_shared_cases_are_compared(tmp_path):
     assert (it.difference.cases, it.difference.value, it.cost_ratio) == (1, 1, 2)
     it = comparison_of(tmp_path, ["P", "-"], ["-", "P"])
     assert it.difference is None
-    assert "no finished case in common" in it.sentence
+    assert "no counted case in common" in it.sentence
 
 
-@pytest.mark.parametrize("rest", [20, 0])
-def test_a_lead_that_comes_from_harness_failures_is_not_claimed(tmp_path, rest):
-    actors = {"solo": ["H"] * 20 + ["P"] * rest, "reviewed": ["P"] * (20 + rest)}
-    summary = summary_of(tmp_path, actors)
-    (it,), solo = summary.comparisons, summary.actors[0]
-    assert it.difference.low > 0
-    assert it.conclusion == "unclear"
-    assert it.sentence.startswith("The answer depends on 20 harness failures.")
-    assert (solo.passed, solo.finished, solo.harness_failures) == (rest, 20 + rest, 20)
-    assert solo.totals.harness_failures == {"harness_error": 20}
+def test_excluded_participants_are_in_no_figure(tmp_path):
+    lost = result("H", ms=9_000_000, charged=50.0, unpriced=1)
+    kept = [[result(letter, charged=0.5)] * 2 for letter in "PPPFE" * 4]
+    clean = summary_of(tmp_path / "clean", {"a": kept, "b": kept})
+    mixed = summary_of(tmp_path / "mixed", {"a": [[it, lost] for it, _ in kept], "b": kept})
+    actor, (it,) = mixed.actors[0], mixed.comparisons
+    assert (actor.passed, actor.finished, actor.excluded) == (12, 20, 20)
+    assert actor.pass_rate == clean.actors[0].pass_rate
+    assert actor.pass_rate_bounds == pytest.approx((0.3, 0.8))
+    assert (actor.duration_ms.max, actor.finished_cost.charged_usd) == (1000, 10)
+    assert it.difference == clean.comparisons[0].difference
+    assert (it.cost_ratio, it.duration_ratio, it.excluded, it.cases_left_out) == (1, 1, 20, 0)
+    assert "20 of 80 participants (the set-up failed: 20)" in mixed.warning
+    assert (actor.totals.excluded, actor.totals.cost.charged_usd) == ({"setup": 20}, 1010)
+
+
+@pytest.mark.parametrize("rest", [20, 2, 0])
+def test_a_comparison_says_how_many_cases_exclusions_took_from_it(tmp_path, rest):
+    it = comparison_of(tmp_path, ["H"] * 20 + ["P"] * rest, ["P"] * (20 + rest))
+    assert (it.conclusion, it.difference and it.difference.value) == (
+        "unclear",
+        0 if rest else None,
+    )
+    assert it.sentence.endswith(f"leave out 20 of the {20 + rest} cases that both ran.")
+
+
+@pytest.mark.parametrize(("lead", "sides"), [("better", 1), ("worse", -1)])
+def test_no_lead_is_claimed_that_the_excluded_could_undo(tmp_path, lead, sides):
+    """The two are equally good, but every failure of one of them was excluded."""
+    honest, excused = ["P", "P", "F", "F"] * 10, ["P", "H"] * 20
+    it = comparison_of(tmp_path, *[honest, excused][::sides])
+    assert (it.difference.value, it.conclusion) == (0.5 * sides, "unclear")
+    assert "but 20 excluded participants could change that" in it.sentence
+    it = comparison_of(tmp_path / "few", *[honest, ["H"] * 2 + ["P"] * 38][::sides])
+    assert it.conclusion == lead
 
 
 def test_several_comparisons_share_the_risk_of_error(tmp_path):

@@ -19,7 +19,7 @@ MIN_DIFFERING = 6
 
 
 class Comparison(Record, kw_only=True):
-    """``actor`` against ``baseline``. Every figure is over the cases that both ran."""
+    """``actor`` against ``baseline``. Every figure is over the cases that count for both."""
 
     actor: str
     baseline: str
@@ -29,8 +29,10 @@ class Comparison(Record, kw_only=True):
     """Above 95% when there are several comparisons, so that all hold together at 95%."""
     difference: Estimate | None
     """The actor's pass rate less the baseline's."""
-    without_harness_failures: Estimate | None
-    """The same, if either had harness failures, with those participants left out."""
+    excluded: int
+    """The participants of either that are in no figure here."""
+    cases_left_out: int
+    """The cases that both ran, but that have no counted result of one of them."""
     better_on: int
     worse_on: int
     same_on: int
@@ -41,17 +43,24 @@ class Comparison(Record, kw_only=True):
 
 
 def compare(actor: ArmTally, baseline: ArmTally, confidence: float) -> Comparison:
-    gaps = _gaps(actor, baseline, with_broken=True)
+    gaps = _gaps(actor.results(), baseline.results())
     difference = estimate(gaps, least=-1, confidence=confidence)
-    conclusion, sound = _conclude(gaps, difference), None
-    sentence = _sentence(actor.name, baseline.name, conclusion, gaps, difference, confidence)
-    if broken := sum(actor.broken) + sum(baseline.broken):
-        sound_gaps = _gaps(actor, baseline, with_broken=False)
-        sound = estimate(sound_gaps, least=-1, confidence=confidence)
-        if difference and _conclude(sound_gaps, sound) != conclusion:
-            conclusion, sentence = "unclear", _disagreement(actor.name, broken, difference, sound)
+    conclusion, left_out, doubt = _conclude(gaps, difference), 0, ""
+    if excluded := sum(actor.excluded) + sum(baseline.excluded):
+        # Exclusions need not fall at random: bad work may be just what breaks a scorer.
+        leads = conclusion == "better"
+        worst = _gaps(actor.supposing(passed=not leads), baseline.supposing(passed=leads))
+        left_out = worst.total() - gaps.total()
+        at_worst = _conclude(worst, estimate(worst, least=-1, confidence=confidence))
+        if conclusion not in ("unclear", at_worst):
+            conclusion = "unclear"
+            doubt = f"{counted(excluded, 'excluded participant')} could change that"
+    sentence = _sentence(actor.name, baseline.name, conclusion, gaps, difference, confidence, doubt)
+    if left_out:
+        cases = counted(left_out + gaps.total(), "case")
+        sentence += f" Exclusions leave out {left_out:,} of the {cases} that both ran."
     usd, ms = zip(_means(actor, baseline), _means(baseline, actor), strict=True)
-    unknown = actor.totals.cost.unpriced_calls or baseline.totals.cost.unpriced_calls
+    unknown = actor.counted.cost.unpriced_calls or baseline.counted.cost.unpriced_calls
     return Comparison(
         actor=actor.name,
         baseline=baseline.name,
@@ -59,7 +68,8 @@ def compare(actor: ArmTally, baseline: ArmTally, confidence: float) -> Compariso
         sentence=sentence,
         confidence=confidence,
         difference=difference,
-        without_harness_failures=sound,
+        excluded=excluded,
+        cases_left_out=left_out,
         better_on=sum(count for gap, count in gaps.items() if gap > 0),
         worse_on=sum(count for gap, count in gaps.items() if gap < 0),
         same_on=gaps[0],
@@ -69,9 +79,9 @@ def compare(actor: ArmTally, baseline: ArmTally, confidence: float) -> Compariso
     )
 
 
-def _gaps(actor: ArmTally, baseline: ArmTally, *, with_broken: bool) -> Counter[float]:
-    sides = (it.results(with_broken=with_broken) for it in (actor, baseline))
-    pairs = zip(*sides, strict=False)
+def _gaps(actor: Iterable[tuple[int, int]], baseline: Iterable[tuple[int, int]]) -> Counter[float]:
+    """How many cases have each difference in the share of their tries that passed."""
+    pairs = zip(actor, baseline, strict=False)
     return Counter(won / n - other / m for (n, won), (m, other) in pairs if n and m)
 
 
@@ -101,9 +111,10 @@ def _sentence(
     gaps: Counter[float],
     difference: Estimate | None,
     confidence: float,
+    doubt: str,
 ) -> str:
     if difference is None:
-        return f"{actor} and {baseline} have no finished case in common."
+        return f"{actor} and {baseline} have no counted case in common."
     if difference.cases == 1:
         return f"One shared case is too few to compare {actor} with {baseline}."
     figures = (
@@ -115,21 +126,9 @@ def _sentence(
         how = "more" if conclusion == "better" else "less"
         return f"{actor} passes {how} often than {baseline}: {figures}."
     opening = f"This run does not show whether {actor} passes more or less often than {baseline}"
-    if difference.low > 0 or difference.high < 0:
-        differing = counted(difference.cases - gaps[0], "case")
-        return f"{opening}: {figures}, but they differ on only {differing}."
-    return f"{opening}: {figures}."
-
-
-def _disagreement(actor: str, broken: int, difference: Estimate, sound: Estimate | None) -> str:
-    def figures(it: Estimate) -> str:
-        return f"{wording.points(it.value)} points ({wording.points_range(it)})"
-
-    return (
-        f"The answer depends on {counted(broken, 'harness failure')}. Counting them as "
-        f"not passed, {actor} stands at {figures(difference)}; without them, "
-        f"{f'at {figures(sound)}' if sound else 'no shared case is left'}."
-    )
+    if not doubt and (difference.low > 0 or difference.high < 0):
+        doubt = f"they differ on only {counted(difference.cases - gaps[0], 'case')}"
+    return f"{opening}: {figures}, but {doubt}." if doubt else f"{opening}: {figures}."
 
 
 def _cost_sentence(
@@ -144,13 +143,13 @@ def _cost_sentence(
         floor = "at least " if cost.unpriced_calls else ""
         return f"{floor}{wording.dollars(figure)} {wording.cost_basis(cost)}"
 
-    costs = actor.totals.cost, baseline.totals.cost
+    costs = actor.counted.cost, baseline.counted.cost
     unpriced = sum(cost.unpriced_calls for cost in costs)
     took = against(map(wording.duration, ms), _ratio(*ms))
     opening = f"On average, a participant of {actor.name} took {took}"
     if not any(usd):
         return f"{opening}. {'Cost is unknown' if unpriced else 'No cost was recorded'}."
     spent = against(map(amount, usd, costs), None if unpriced else _ratio(*usd))
-    calls = counted(actor.totals.usage.calls + baseline.totals.usage.calls, "call")
+    calls = counted(actor.counted.usage.calls + baseline.counted.usage.calls, "call")
     gap = f" The cost of {unpriced:,} of their {calls} is unknown." if unpriced else ""
     return f"{opening}, and cost {spent}.{gap}"

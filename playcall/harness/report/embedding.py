@@ -73,7 +73,7 @@ class Embedding:
         """The script unpacks these in this order."""
         arm, cost = self._tally.arm_numbers[row.actor, row.lane], row.cost
         self._nominate(row, arm)
-        kind = row.verdict, row.completion_reason, row.stop_cause
+        kind = row.verdict, row.completion_reason, row.exclusion or row.stop_cause
         fits = len(self.endings) < MAX_REASONS or (*kind, row.reason) in self.endings
         key = (*kind, row.reason if fits else None)
         ending = self.endings.setdefault(key, len(self.endings))
@@ -84,7 +84,7 @@ class Embedding:
 
     def _nominate(self, row: Row, arm: int) -> None:
         """Each actor's ways of ending take turns, so a rare failure is not crowded out."""
-        group = arm, row.verdict, row.completion_reason
+        group = arm, row.verdict, row.exclusion or row.completion_reason
         self._ranks[group] = rank = self._ranks[group] + 1
         full = len(self._chosen) >= MAX_TRANSCRIPTS
         (heapq.heappushpop if full else heapq.heappush)(self._chosen, (-rank, -row.index, row))

@@ -9,7 +9,6 @@ import jinja2
 from playcall._drafts import replacing
 from playcall._html import page_environment
 from playcall._wording import counted, shorten
-from playcall.harness.outcomes import HARNESS_FAILURES, RUN_AGAIN
 from playcall.harness.report import charts, wording
 from playcall.harness.report.embedding import Embedding, as_script
 from playcall.harness.report.summary import Summary, survey
@@ -58,10 +57,5 @@ def write_page(directory: RunDirectory, summary: Summary, tally: Tally) -> Path:
 def _template() -> jinja2.Template:
     environment = page_environment(_TEMPLATES, script="page.js")
     environment.filters |= {"as_script": as_script, "shorten": shorten}
-    environment.globals |= {
-        "say": wording,
-        "counted": counted,
-        "harness_failures": HARNESS_FAILURES,
-        "run_again": RUN_AGAIN,
-    }
+    environment.globals |= {"say": wording, "counted": counted}
     return environment.get_template("page.html")

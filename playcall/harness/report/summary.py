@@ -10,12 +10,13 @@ from typing import Any
 import msgspec
 
 from playcall._wording import counted
+from playcall.harness.migration import FIRST_SCHEMA, FIRST_SCHEMA_NOTE
 from playcall.harness.report import wording
 from playcall.harness.report.comparison import Comparison, compare
 from playcall.harness.report.estimates import CONFIDENCE, Estimate, estimate, pass_at
 from playcall.harness.report.reading import read_rows, read_run
 from playcall.harness.report.tally import MAX_ARMS, ArmTally, Finding, Outcome, Tally
-from playcall.harness.rows import Totals
+from playcall.harness.rows import Cost, Totals
 from playcall.harness.rundir import Run, RunDirectory
 from playcall.harness.trace import Record
 from playcall.ports.errors import PlaycallError
@@ -39,24 +40,26 @@ class ActorSummary(Record, kw_only=True):
     name: str
     passed: int
     finished: int
-    """The participants with a result: all but those that a stop of the run cut short."""
-    harness_failures: int
-    """Among ``finished``. They count as not passed."""
+    """The participants with a result: all but the excluded."""
+    excluded: int
+    """Those that say nothing about the actor. Only ``totals`` and ``outcomes`` have them."""
     pass_rate: Estimate | None
     """The mean over cases of the share of a case's repeats that passed."""
-    without_harness_failures: Estimate | None
-    """The pass rate, if there were harness failures, with those participants left out."""
+    pass_rate_bounds: tuple[float, float] | None
+    """If any are excluded, the pass rate had all of those failed, and had all of them passed."""
     pass_at: dict[int, Estimate]
     """By k, over the cases that have at least k finished repeats."""
     outcomes: list[Outcome]
     duration_ms: Spread | None
     known_cost_usd: Spread | None
     """Charged plus estimated, of the participants with no call of unknown cost."""
+    finished_cost: Cost
+    """What the ``finished`` participants cost together."""
     score: Spread | None
     totals: Totals
 
 
-class Summary(Record, kw_only=True, tag_field="schema", tag="playcall.report.v1"):
+class Summary(Record, kw_only=True, tag_field="schema", tag="playcall.report.v2"):
     run: Run
     """With its totals and verdict taken afresh from the rows."""
     warning: str | None
@@ -73,7 +76,7 @@ class Summary(Record, kw_only=True, tag_field="schema", tag="playcall.report.v1"
         table: dict[object, tuple[Outcome, list[int]]] = {}
         for place, actor in enumerate(self.actors):
             for it in actor.outcomes:
-                key = it.completion_reason, it.stop_cause, it.verdict
+                key = it.completion_reason, it.stop_cause, it.verdict, it.exclusion
                 table.setdefault(key, (it, [0] * len(self.actors)))[1][place] = it.count
         return sorted(table.values(), key=lambda line: (line[0].verdict != "pass", -sum(line[1])))
 
@@ -110,7 +113,7 @@ def survey(directory: RunDirectory, baseline: str | None) -> tuple[Summary, Tall
     actors = [_actor(arm, ks) for arm in tally.arms]
     summary = Summary(
         run=run,
-        warning=_warning(run, sum(actor.finished for actor in actors)),
+        warning=" ".join(_warnings(run)) or None,
         notes=list(_notes(run, tally, actors)),
         actors=actors,
         comparisons=[compare(arm, base, confidence) for arm in others],
@@ -121,20 +124,22 @@ def survey(directory: RunDirectory, baseline: str | None) -> tuple[Summary, Tall
 
 
 def _actor(arm: ArmTally, ks: list[int]) -> ActorSummary:
-    results, broken = Counter(arm.results()), sum(arm.broken)
-    sound = _pass_at(1, Counter(arm.results(with_broken=False))) if broken else None
+    results, excluded = Counter(arm.results()), sum(arm.excluded)
     chances = {k: chance for k in ks if (chance := _pass_at(k, results))}
     return ActorSummary(
         name=arm.name,
         passed=sum(arm.passes),
         finished=len(arm.durations),
-        harness_failures=broken,
+        excluded=excluded,
         pass_rate=chances.get(1),
-        without_harness_failures=sound,
+        pass_rate_bounds=(_rate_if(arm, passed=False), _rate_if(arm, passed=True))
+        if excluded
+        else None,
         pass_at=chances,
         outcomes=sorted(arm.outcomes.values(), key=lambda outcome: -outcome.count),
         duration_ms=_spread(arm.durations),
         known_cost_usd=_spread(arm.costs),
+        finished_cost=arm.counted.cost,
         score=_spread(arm.scores),
         totals=arm.totals,
     )
@@ -148,6 +153,10 @@ def _pass_at(k: int, results: Counter[tuple[int, int]]) -> Estimate | None:
     return estimate(scores)
 
 
+def _rate_if(arm: ArmTally, *, passed: bool) -> float:
+    return statistics.fmean(won / tries for tries, won in arm.supposing(passed=passed) if tries)
+
+
 def _spread(figures: Sequence[float]) -> Spread | None:
     if not (count := len(ordered := sorted(figures))):
         return None
@@ -156,28 +165,33 @@ def _spread(figures: Sequence[float]) -> Spread | None:
     return Spread(count, mean, statistics.median(ordered), p95, ordered[-1])
 
 
-def _warning(run: Run, finished: int) -> str | None:
-    planned = counted(run.planned, "planned participant")
+def _warnings(run: Run) -> Iterator[str]:
+    planned, causes = counted(run.planned, "planned participant"), dict(run.totals.excluded)
+    ran = run.totals.participants - causes.pop("stopped", 0)
     if run.mode != "live":
-        return f"Dry run: the lab was checked, and none of its {planned} ran."
-    if finished == run.planned:
-        return None
-    why = {
-        "running": "It is still going, or it crashed.",
-        "stopped": "It was stopped.",
-        "finished": "Rows are missing.",
-    }
-    return (
-        f"Unfinished run: results for {finished:,} of {planned}. {why[run.state]} "
-        "Quick cases finish first, so these figures may not hold for the rest."
-    )
+        yield f"Dry run: the lab was checked, and none of its {planned} ran."
+    elif ran < run.planned:
+        why = {
+            "running": "It is still going, or it crashed.",
+            "stopped": "It was stopped.",
+            "finished": "Rows are missing.",
+        }
+        yield f"Unfinished run: results for {ran:,} of {planned}. {why[run.state]}"
+        yield "Quick cases finish first, so these figures may not hold for the rest."
+    if causes:
+        share = f"{sum(causes.values()):,} of {counted(ran, 'participant')}"
+        yield f"Excluded from every rate and comparison: {share} ({wording.causes(causes)})."
+        yield "Running the lab again repeats them."
 
 
 def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
-    if cut := run.totals.participants - sum(actor.finished for actor in actors):
+    if cut := run.totals.excluded.get("stopped"):
         yield f"Cut short by the stop, and in no rate: {counted(cut, 'participant')}."
-    if broken := sum(actor.harness_failures for actor in actors):
-        yield f"Counted as not passed: {counted(broken, 'harness failure')}."
+    for it in actors:
+        if it.pass_rate and it.pass_rate_bounds:
+            least, most = map(wording.percent, it.pass_rate_bounds)
+            missing = counted(it.excluded, "excluded participant")
+            yield f"A result for its {missing} would put {it.name} between {least} and {most}."
     if any(len(set(arm.tries) - {0}) > 1 for arm in tally.arms):
         yield "Cases have unequal numbers of results. Each case weighs the same in a rate."
     if len(tally.case_numbers) == 1:
@@ -188,5 +202,10 @@ def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
                 yield f"On this case alone, the interval of {it.name} is {interval}."
     if tally.pooled:
         yield f"With over {MAX_ARMS} lanes, those of an actor are pooled, and count as repeats."
+    for actor, causes in (run.repeated or {}).items():
+        attempts = counted(sum(causes.values()), "earlier attempt")
+        yield f"Excluded and run again: {attempts} of {actor} ({wording.causes(causes)})."
     if run.discarded:
-        yield f"Also spent, on attempts that were stopped and run again: {run.discarded.spend}."
+        yield f"Also spent, on attempts that were run again: {run.discarded.spend}."
+    if run.schema == FIRST_SCHEMA and run.totals.participants:
+        yield FIRST_SCHEMA_NOTE

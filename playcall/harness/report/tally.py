@@ -3,8 +3,7 @@
 from array import array
 from collections.abc import Iterable, Iterator
 
-from playcall.harness.outcomes import HARNESS_FAILURES, RUN_AGAIN
-from playcall.harness.rows import Feedback, Row, Totals
+from playcall.harness.rows import Feedback, Row, Spending, Totals
 from playcall.harness.rundir import Arm, Run
 from playcall.harness.trace import Record
 
@@ -28,7 +27,7 @@ class Outcome(Record):
     completion_reason: str
     stop_cause: str | None
     verdict: str
-    harness_failure: bool
+    exclusion: str | None
     count: int
     participant: str
     index: int
@@ -36,32 +35,36 @@ class Outcome(Record):
 
 
 class ArmTally:
-    """The lists from ``tries`` to ``ms`` have an entry for each case, by its number."""
+    """The lists from ``tries`` to ``ms`` have an entry for each case, by its number.
+
+    An excluded participant is in ``totals``, ``outcomes`` and ``excluded``, and in nothing else.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.totals = Totals()
-        self.outcomes = dict[tuple[str, str | None, str], Outcome]()
-        self.tries, self.passes, self.broken = array("I"), array("I"), array("I")
+        self.totals, self.counted = Totals(), Spending()
+        self.outcomes = dict[tuple[str, str | None, str, str | None], Outcome]()
+        self.tries, self.passes, self.excluded = array("I"), array("I"), array("I")
         self.usd, self.ms = array("d"), array("d")
         self.durations, self.costs, self.scores = array("d"), array("d"), array("d")
 
     def add(self, row: Row, case: int) -> None:
         self.totals.add(row)
-        broken = row.completion_reason in HARNESS_FAILURES
-        if (key := (row.completion_reason, row.stop_cause, row.verdict)) not in self.outcomes:
-            self.outcomes[key] = Outcome(*key, broken, 0, row.id, row.index, row.reason)
+        key = row.completion_reason, row.stop_cause, row.verdict, row.exclusion
+        if key not in self.outcomes:
+            self.outcomes[key] = Outcome(*key, 0, row.id, row.index, row.reason)
         self.outcomes[key].count += 1
-        if row.stop_cause in RUN_AGAIN:
-            return
         if case >= len(self.tries):
             room = bytes(case + 64 - len(self.tries))
-            for column in self.tries, self.passes, self.broken, self.usd, self.ms:
+            for column in self.tries, self.passes, self.excluded, self.usd, self.ms:
                 column.extend(room)
+        if row.exclusion:
+            self.excluded[case] += 1
+            return
         usd = row.cost.charged_usd + row.cost.estimated_usd
+        self.counted.add_spend(row.usage, row.cost)
         self.tries[case] += 1
-        self.passes[case] += row.verdict == "pass" and not broken
-        self.broken[case] += broken
+        self.passes[case] += row.verdict == "pass"
         self.usd[case] += usd
         self.ms[case] += row.duration_ms
         self.durations.append(row.duration_ms)
@@ -70,10 +73,14 @@ class ArmTally:
         if row.score is not None:
             self.scores.append(row.score)
 
-    def results(self, *, with_broken: bool = True) -> Iterator[tuple[int, int]]:
-        """The tries and passes of each case, with or without its harness failures."""
-        for tries, passes, broken in zip(self.tries, self.passes, self.broken, strict=True):
-            yield (tries if with_broken else tries - broken), passes
+    def results(self) -> Iterator[tuple[int, int]]:
+        """The tries and passes of each case."""
+        return zip(self.tries, self.passes, strict=True)
+
+    def supposing(self, *, passed: bool) -> Iterator[tuple[int, int]]:
+        """The same, had every excluded participant passed, or had every one failed."""
+        for (tries, passes), excluded in zip(self.results(), self.excluded, strict=True):
+            yield tries + excluded, passes + excluded * passed
 
 
 class Tally:

@@ -1,5 +1,8 @@
 """How figures are spelt, on the page and in the terminal alike."""
 
+from collections.abc import Mapping
+
+from playcall.harness.outcomes import EXCLUSIONS
 from playcall.harness.report.estimates import Estimate
 from playcall.harness.rows import Cost
 
@@ -26,6 +29,12 @@ def rate_range(rate: Estimate) -> str:
 
 def points_range(difference: Estimate) -> str:
     return f"{points(difference.low)} to {points(difference.high)}"
+
+
+def causes(counts: Mapping[str, int]) -> str:
+    """Counts by exclusion in words, the commonest first."""
+    known = sorted((it for it in EXCLUSIONS if it in counts), key=lambda it: -counts[it])
+    return "; ".join(f"{EXCLUSIONS[it]}: {counts[it]:,}" for it in known)
 
 
 def dollars(usd: float) -> str:

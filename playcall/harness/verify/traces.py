@@ -7,11 +7,19 @@ from typing import Annotated, Literal
 import msgspec
 
 from playcall.harness.contract import EVENTS_FILE, TRANSCRIPT_FILE
-from playcall.harness.outcomes import VERDICT
+from playcall.harness.migration import FIRST_SCHEMA, first_verdict
 from playcall.harness.report.reading import beside, is_blurred, read_file, size_of
 from playcall.harness.rows import Row
 from playcall.harness.rundir import RunDirectory, RunDirectoryError
-from playcall.harness.trace import Record, TokenUsage, Trace, ending_fault, is_hollow, judged_status
+from playcall.harness.trace import (
+    Record,
+    TokenUsage,
+    Trace,
+    ending_fault,
+    exclusion_of,
+    is_hollow,
+    verdict_of,
+)
 
 _DIGEST = re.compile(r"[0-9a-f]{12}(?:[0-9a-f]{4})?")
 _ROUNDING = 2e-6
@@ -95,13 +103,14 @@ def engagement_faults(row: Row, trace: Trace) -> Iterator[str]:
         yield "it passed with no action, no message and no stop condition"
 
 
-def verdict_faults(row: Row, trace: Trace) -> Iterator[str]:
+def verdict_faults(row: Row, trace: Trace, schema: str) -> Iterator[str]:
     for name in "status", "completion_reason", "stop_cause", "duration_ms":
         if (ours := getattr(row, name)) != (theirs := getattr(trace, name)):
             yield f"the row's {name} is {ours}, and the trace's is {theirs}"
-    due, score = VERDICT[judged_status(trace)], trace.adapter_score
-    if due == "pass" and score and score.status == "fail":
-        due = "fail"
+    if row.exclusion != (exclusion := exclusion_of(trace)):
+        yield f"the row's exclusion is {row.exclusion}, and the trace's is {exclusion}"
+    due = first_verdict(trace) if schema == FIRST_SCHEMA else verdict_of(trace)
+    score = trace.adapter_score
     if row.verdict != due:
         yield f"the verdict is {row.verdict}, and the trace calls for {due}"
     if row.score != (score.score if score else None):

@@ -120,13 +120,13 @@ class _Audit:
         arms = {(arm.actor, arm.lane): arm for arm in run.arms}
         for row in read_rows(self.directory, run):
             totals.add(row)
-            self._check_participant(row, arms[row.actor, row.lane])
+            self._check_participant(row, arms[row.actor, row.lane], run.schema)
         for fault in _totals_faults(run, totals):
             self.fault("totals", fault)
         if run.verdict != (due := run.judge()):
             self.fault("verdicts", f"the run's verdict is {run.verdict}, and should be {due}")
 
-    def _check_participant(self, row: Row, arm: Arm) -> None:
+    def _check_participant(self, row: Row, arm: Arm, schema: str) -> None:
         try:
             trace = decode_trace(data := read_file(self.directory, row.trace_path))
         except RunDirectoryError as error:
@@ -144,7 +144,7 @@ class _Audit:
             "redaction": frames.mislabelled,
             "references": [*frames.missing, *traces.reference_faults(self.directory, row)],
             "engagement": traces.engagement_faults(row, trace),
-            "verdicts": traces.verdict_faults(row, trace),
+            "verdicts": traces.verdict_faults(row, trace, schema),
             "costs": traces.cost_faults(row, trace),
             "persona-fidelity": persona_faults(arm, trace),
         }

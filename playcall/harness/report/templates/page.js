@@ -55,8 +55,7 @@ function cost({ charged, estimated, unpriced }) {
   return parts.filter(Boolean).join(" + ") || "$0";
 }
 
-const tone = ({ verdict, completion }) => (legend.harnessFailures.includes(completion) ? "broken" : verdict);
-const badge = (ending) => make("span", { className: `badge ${tone(ending)}` }, ending.verdict);
+const badge = (ending) => make("span", { className: `badge ${ending.verdict}` }, ending.verdict);
 const actorOf = (row) => make("span", { className: `actor c${row.actor % 6}` }, legend.actors[row.actor]);
 
 // The list
@@ -66,12 +65,13 @@ const ORDERS = {
   slowest: (a, b) => b.ms - a.ms,
   dearest: (a, b) => b.charged + b.estimated - a.charged - a.estimated,
 };
+const GROUPS = { pass: "passed", excluded: "excluded" };
 let matches = [];
 let page = 1;
 
 function actorsDiffer(peers) {
   const results = new Map();
-  for (const { actor, ending } of peers.filter((it) => !legend.runAgain.includes(it.ending.cause))) {
+  for (const { actor, ending } of peers.filter((it) => it.ending.verdict !== "excluded")) {
     const [passes, tries] = results.get(actor) ?? [0, 0];
     results.set(actor, [passes + (ending.verdict === "pass"), tries + 1]);
   }
@@ -83,7 +83,7 @@ function filter() {
   const text = want.text.trim().toLowerCase();
   const candidates = want.differing ? [...cases.values()].filter(actorsDiffer).flat() : byCase;
   matches = candidates.filter(({ index, actor, name, ending }) => {
-    const names = [ending.completion, ending.verdict === "pass" ? "passed" : "failed"];
+    const names = [ending.completion, GROUPS[ending.verdict] ?? "failed"];
     return (
       (!want.actor || actor === Number(want.actor)) &&
       (!want.ending || names.includes(want.ending)) &&
@@ -110,7 +110,7 @@ function turnTo(wanted) {
 }
 
 function line(row) {
-  const { completion, reason } = row.ending;
+  const { verdict, completion, cause, reason } = row.ending;
   return make(
     "tr",
     { onclick: () => (location.hash = `p${row.index}`) },
@@ -118,7 +118,7 @@ function line(row) {
     make("td", {}, actorOf(row)),
     make("td", { className: "n" }, String(row.repeat)),
     make("td", {}, badge(row.ending)),
-    make("td", { className: "clip reason" }, make("code", {}, completion), " ", reason),
+    make("td", { className: "clip reason" }, make("code", {}, verdict === "excluded" ? cause : completion), " ", reason),
     make("td", { className: "n" }, duration(row.ms)),
     make("td", { className: "n" }, cost(row)),
   );
@@ -181,7 +181,7 @@ function peersOf(row) {
   const peers = cases.get(row.name);
   const start = Math.max(0, peers.indexOf(row) - MAX_PEERS / 2);
   const links = peers.slice(start, start + MAX_PEERS).map((it) => {
-    const className = `badge ${tone(it.ending)}${it === row ? " current" : ""}`;
+    const className = `badge ${it.ending.verdict}${it === row ? " current" : ""}`;
     const label = `${legend.actors[it.actor]} ${it.repeat}: ${it.ending.verdict}`;
     return make("a", { href: `#p${it.index}`, className }, label);
   });
