@@ -6,6 +6,7 @@ from pathlib import Path
 
 from playcall.agents.redaction import secrets_in
 from playcall.agents.spec import AgentSpec
+from playcall.supervision.environment import inherited_environment
 
 _INSTALLERS = {
     "claude": "npm install -g @anthropic-ai/claude-code",
@@ -35,7 +36,7 @@ def environment(spec: AgentSpec) -> dict[str, str]:
     if spec.clear_env:
         kept = {name: os.environ[name] for name in _KEPT_WHEN_CLEARED if name in os.environ}
         return {**kept, **spec.env}
-    return {**os.environ, **spec.env}
+    return {**inherited_environment(), **spec.env}
 
 
 def may_use_subscription(spec: AgentSpec) -> bool:

@@ -45,6 +45,10 @@ class VisitLimit(WorkflowError):
     """A state was entered more than ``max_visits`` times."""
 
 
+class ChangesBreach(WorkflowError):
+    """Git shows that a step broke its state's ``changes``, and its agent did not mend that."""
+
+
 class ControlError(PlaycallError):
     """The machinery around a step broke. A boundary raises this once it has settled."""
 
@@ -59,6 +63,14 @@ class TeardownError(ControlError):
 
 class EmissionTimeout(ControlError):
     """A sink or the store was still blocked long after an abort."""
+
+
+class GitError(ControlError):
+    """Git cannot say what a step changed: there is no repository, say."""
+
+
+class WorktreeBusy(GitError):
+    """Another run is at work in the same worktree. Nothing was done."""
 
 
 class AdjudicationError(ControlError):

@@ -6,6 +6,7 @@ import os
 import trio
 
 from playcall.ports.results import ScriptRequest, ScriptResult
+from playcall.supervision.environment import inherited_environment
 from playcall.supervision.process import GRACE, open_process, read_during
 
 TAIL_BYTES = 16 * 1024
@@ -35,7 +36,7 @@ async def run_script(
     async with open_process(
         ["/bin/sh", "-c", request.command],
         cwd=request.cwd,
-        env={**os.environ, **request.env} if inherit_env else request.env,
+        env={**inherited_environment(), **request.env} if inherit_env else request.env,
         merge_stderr=True,
         whole_tree=whole_tree,
         grace=grace,

@@ -1,0 +1,127 @@
+"""The one way in which playcall reaches a repository. A host can replace it."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import attrs
+import trio
+
+from playcall.ports.errors import GitError, SpawnError
+from playcall.supervision.environment import inherited_environment
+from playcall.supervision.process import open_process
+
+# Looking must start none of the user's programs, and must not get in the way of their own Git.
+# Other settings cannot matter: only plumbing and porcelain formats are read, with -z.
+_GIT = (
+    *("git", "--no-optional-locks", "--no-replace-objects"),
+    *("-c", "core.fsmonitor=false", "-c", "core.safecrlf=false"),
+)
+_GNU_STAT = ("xargs", "-0", "stat", r"--printf=%f %s %.9Y %n\0", "--")
+
+
+@attrs.frozen
+class Command:
+    """A program to run, with no shell. It is ``git``, except for what `GitRunner.stat` needs."""
+
+    argv: Sequence[str]
+    cwd: str
+    stdin: bytes = b""
+
+
+@attrs.frozen
+class Output:
+    exit_status: int
+    stdout: bytes = b""
+    stderr: bytes = b""
+
+
+class Stat(NamedTuple):
+    mode: int
+    size: int
+    modified: str
+    """The time of the last write, good only for comparing."""
+
+
+class GitRunner:
+    """Runs playcall's own Git commands. To run them elsewhere, override `run` and `local`."""
+
+    local = True
+    """Whether this process sees the same files as the commands do.
+
+    If not, as with a sandbox's overlay, files are examined through `run` with GNU ``stat``, and
+    the worktree counts as private to the run, so it is not locked.
+    """
+
+    async def run(self, command: Command) -> Output:
+        """Run the command to its end, and return all that it printed.
+
+        Raises:
+            SpawnError: It could not be started.
+        """
+        async with open_process(
+            command.argv, cwd=command.cwd, env=inherited_environment(), stdin=True
+        ) as process:
+            return await communicate(process, command.stdin)
+
+    async def git(
+        self, cwd: str, *arguments: str, stdin: bytes = b"", check: bool = True
+    ) -> Output:
+        """Run ``git`` with playcall's settings.
+
+        Raises:
+            GitError: It could not be started or, with ``check``, it failed.
+        """
+        try:
+            output = await self.run(Command((*_GIT, *arguments), cwd, stdin))
+        except SpawnError as error:
+            raise GitError(str(error)) from error
+        if check and output.exit_status:
+            raise failure(f"git {arguments[0]}", output)
+        return output
+
+    async def stat(self, cwd: str, paths: Sequence[bytes]) -> dict[bytes, Stat]:
+        """Describe each of the paths that exists. A link is not followed."""
+        if self.local:
+            return await trio.to_thread.run_sync(_lstat, os.fsencode(cwd), paths)
+        output = await self.run(Command(_GNU_STAT, cwd, b"\0".join((b".", *paths))))
+        rows = (row.split(b" ", 3) for row in output.stdout.split(b"\0")[:-1])
+        found = {path: Stat(int(mode, 16), int(size), at.decode()) for mode, size, at, path in rows}
+        if not found.pop(b".", None):  # The exit status cannot tell this from a missing file.
+            raise failure("stat", output)
+        return found
+
+
+async def communicate(process: trio.Process, stdin: bytes) -> Output:
+    """Feed a process that was opened with three pipes, read all that it prints, and await it."""
+    assert process.stdin
+    assert process.stdout
+    assert process.stderr
+    stdout, stderr = bytearray(), bytearray()
+
+    async def read(pipe: trio.abc.ReceiveStream, into: bytearray) -> None:
+        async for chunk in pipe:
+            into += chunk
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(read, process.stdout, stdout)
+        nursery.start_soon(read, process.stderr, stderr)
+        with contextlib.suppress(trio.BrokenResourceError):  # Its exit status will say why.
+            await process.stdin.send_all(stdin)
+        await process.stdin.aclose()
+    return Output(await process.wait(), bytes(stdout), bytes(stderr))
+
+
+def failure(program: str, output: Output) -> GitError:
+    said = " ".join(output.stderr[-1000:].decode(errors="replace").split())
+    return GitError(f"{program} exited with status {output.exit_status}: {said}")
+
+
+def _lstat(folder: bytes, paths: Sequence[bytes]) -> dict[bytes, Stat]:
+    found = {}
+    for path in paths:
+        with contextlib.suppress(OSError):
+            it = os.lstat(b"%s/%s" % (folder, path))
+            found[path] = Stat(it.st_mode, it.st_size, str(it.st_mtime_ns))
+    return found
