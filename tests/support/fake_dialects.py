@@ -18,9 +18,10 @@ REASONING_TOKENS = 5
 
 @dataclass(frozen=True)
 class Text:
-    """A final answer, streamed in two pieces."""
+    """A final answer, streamed in two pieces. A ``cut`` one has run into the token limit."""
 
     text: str
+    cut: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,22 @@ class ToolCall:
 
 
 Answer = Text | ToolCall
+
+
+@dataclass(frozen=True)
+class Stream:
+    """These events, as they are, after a status of 200."""
+
+    events: list[Json]
+
+    def __str__(self) -> str:
+        return "".join(
+            f"event: {event['type']}\n" * ("type" in event) + _data(event) for event in self.events
+        )
+
+
+def _finish(answer: Answer, text: str, cut: str, tool_call: str) -> str:
+    return tool_call if isinstance(answer, ToolCall) else cut if answer.cut else text
 
 
 def _id(prefix: str) -> str:
@@ -68,7 +85,7 @@ def anthropic_message(answer: Answer, model: str) -> Json:
         "role": "assistant",
         "model": model,
         "content": [block],
-        "stop_reason": "end_turn" if isinstance(answer, Text) else "tool_use",
+        "stop_reason": _finish(answer, "end_turn", "max_tokens", "tool_use"),
         "stop_sequence": None,
         "usage": {
             "input_tokens": INPUT_TOKENS - CACHED_TOKENS,  # Anthropic counts the cache apart
@@ -145,9 +162,12 @@ def _responses_stream(answer: Answer, model: str) -> Iterator[str]:
         for part in _halves(answer.text):
             yield _event("response.output_text.delta", **where, delta=part)
     yield _event("response.output_item.done", output_index=0, item=item)
+    status = _finish(answer, "completed", "incomplete", "completed")
+    if status == "incomplete":
+        response["incomplete_details"] = {"reason": "max_output_tokens"}
     yield _event(
-        "response.completed",
-        response={**response, "status": "completed", "output": [item], "usage": usage},
+        f"response.{status}",
+        response={**response, "status": status, "output": [item], "usage": usage},
     )
 
 
@@ -172,7 +192,7 @@ def _chat_stream(answer: Answer, model: str) -> Iterator[str]:
         ]
     for delta in [{"role": "assistant"}, *deltas]:
         yield _data({**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]})
-    finish = "stop" if isinstance(answer, Text) else "tool_calls"
+    finish = _finish(answer, "stop", "length", "tool_calls")
     yield _data({**head, "choices": [{"index": 0, "delta": {}, "finish_reason": finish}]})
     usage = {
         "prompt_tokens": INPUT_TOKENS,
@@ -191,9 +211,10 @@ def gemini_message(answer: Answer, model: str) -> Json:
         part = {"text": answer.text}
     else:
         part = {"functionCall": {"name": answer.name, "args": answer.arguments}}
+    finish = _finish(answer, "STOP", "MAX_TOKENS", "STOP")
     return {
         "candidates": [
-            {"index": 0, "content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+            {"index": 0, "content": {"role": "model", "parts": [part]}, "finishReason": finish}
         ],
         "modelVersion": model,
         "usageMetadata": {
@@ -218,7 +239,7 @@ def _gemini_stream(answer: Answer, model: str) -> Iterator[str]:
                     ]
                 }
             )
-        answer = Text(last)
+        answer = Text(last, answer.cut)
     yield _data(gemini_message(answer, model))
 
 

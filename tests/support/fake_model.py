@@ -30,9 +30,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tests.support import fake_dialects as dialects
-from tests.support.fake_dialects import INPUT_TOKENS, Answer, Json, Text, ToolCall
+from tests.support.fake_dialects import INPUT_TOKENS, Answer, Json, Stream, Text, ToolCall
 
-__all__ = ["FakeModel", "Hang", "HttpError", "Request", "Text", "ToolCall"]
+__all__ = ["FakeModel", "Hang", "HttpError", "Request", "Stream", "Text", "ToolCall"]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Hang:
     """No answer at all until the server is closed."""
 
 
-Reply = Answer | HttpError | Hang
+Reply = Answer | Stream | HttpError | Hang
 EXHAUSTED = Text("script exhausted")
 
 
@@ -144,6 +144,8 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(reply, Hang):
             fake._closed.wait()
             self.close_connection = True
+        elif isinstance(reply, Stream):
+            self._send(200, "text/event-stream", str(reply))
         elif isinstance(reply, HttpError):
             self._send_json(
                 reply.status,

@@ -1,4 +1,4 @@
-"""The real Claude Code, Codex and Gemini CLI, set up to know nothing but a fake model."""
+"""The real Claude Code, Codex, Gemini CLI and OpenCode, set up to know nothing but a fake model."""
 
 import json
 import os
@@ -30,6 +30,7 @@ GEMINI_SETTINGS = {
     "privacy": {"usageStatisticsEnabled": False},
     "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
 }
+OPENCODE_SWITCHES = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "SHARE")
 GIT_CONFIG = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
 
 # The search path has these and nothing else, so no agent of the machine's own can be found.
@@ -64,7 +65,7 @@ def clean_env(folder):
 
 
 def agent_block(adapter, fake, folder, **keys):
-    """The config block of `claude`, `codex` or `gemini`, talking to ``fake``."""
+    """The config block of `claude`, `codex`, `gemini` or `opencode`, talking to ``fake``."""
     assert (TOOLS / adapter).exists(), "`make test` installs the real agents"
     env = clean_env(folder)
     settings = Path(env["HOME"], f".{adapter}")
@@ -77,11 +78,33 @@ def agent_block(adapter, fake, folder, **keys):
     elif adapter == "codex":
         env["FAKE_KEY"] = KEY
         (settings / "config.toml").write_text(CODEX_CONFIG.format(url=fake.url))
+    elif adapter == "opencode":
+        env |= {f"OPENCODE_DISABLE_{name}": "1" for name in OPENCODE_SWITCHES}
+        (settings / "opencode.json").write_text(json.dumps(_opencode_config(fake)))
     else:
         env["GOOGLE_GEMINI_BASE_URL"], env["GEMINI_API_KEY"] = fake.url, KEY
         (settings / "settings.json").write_text(json.dumps(GEMINI_SETTINGS))
         block["model"] = "gemini-2.5-pro"  # Without one, routing calls use up the script.
     return block | keys
+
+
+def _opencode_config(fake):
+    model = {
+        "reasoning": True,
+        "cost": {"input": 2, "output": 10, "cache_read": 1},
+        "limit": {"context": 200_000, "output": 8000},
+    }
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{fake.url}/v1", "apiKey": KEY},
+        "models": {"m": model},
+    }
+    # A request for a title would use up the script.
+    return {
+        "model": "fake/m",
+        "provider": {"fake": provider},
+        "agent": {"title": {"disable": True}},
+    }
 
 
 def agent_spec(adapter, fake, folder, **fields):
@@ -95,7 +118,8 @@ def shell_call(adapter, command):
     """The model's reply that makes this agent run a command."""
     if adapter == "codex":
         return ToolCall("exec_command", {"cmd": command, "login": False, "yield_time_ms": 30_000})
-    return ToolCall("Bash" if adapter == "claude" else "run_shell_command", {"command": command})
+    name = {"claude": "Bash", "gemini": "run_shell_command", "opencode": "bash"}[adapter]
+    return ToolCall(name, {"command": command})
 
 
 def write_call(adapter, path, text):
@@ -104,6 +128,8 @@ def write_call(adapter, path, text):
         lines = "".join(f"+{line}\n" for line in text.splitlines())
         patch = f"*** Begin Patch\n*** Add File: {path}\n{lines}*** End Patch\n"
         return ToolCall("apply_patch", patch)
+    if adapter == "opencode":
+        return ToolCall("write", {"filePath": str(path), "content": text})
     name = "Write" if adapter == "claude" else "write_file"
     return ToolCall(name, {"file_path": str(path), "content": text})
 
