@@ -30,9 +30,11 @@ def permitted(gate: Gate, scratch: Path) -> JsonObject:
     # When every command is asked for, the sandbox has no need to stop the approved ones.
     writable = gate.may_edit or given.file_write == given.shell_execute == "ask"
     hidden = dict.fromkeys(map(str, gate.progress.turn.hidden), "deny")
+    # A reviewer that may change nothing still runs tests, and they need a temporary folder.
+    for_tests = {str(scratch): "write"} if gate.read_only else {}
     profile = {
         "extends": ":workspace" if writable else ":read-only",
-        "filesystem": (_file_rules(gate, scratch) if writable else {}) | hidden,
+        "filesystem": (_file_rules(gate, scratch) if writable else for_tests) | hidden,
         "network": {"enabled": given.network_access == "allow"},
     }
     config: JsonObject = {**_ALWAYS, "permissions.playcall": profile}

@@ -106,6 +106,8 @@ class Turn:
     """Answers what the agent's ``permissions`` leave open. Without it, that is declined."""
     ask_always: bool = False
     """Put each request that the agent can raise to ``approve``, granting nothing by default."""
+    read_only: bool = False
+    """Deny edits and commits, as far as the adapter can. ``mode: bypass`` still allows them."""
     hidden: tuple[Path, ...] = ()
     """What the agent's sandbox, if it has one, must not let it read."""
 

@@ -9,7 +9,7 @@ import attrs
 
 from playcall.agents.base import Progress, title
 from playcall.agents.contract import ApprovalRequest, Decision, Item
-from playcall.agents.git import Repository, find_repository, only_commits
+from playcall.agents.git import Repository, find_repository, only_commits, only_looks
 from playcall.agents.spec import AgentSpec, Grant, Permissions
 
 # Whoever can write one of these chooses what Git or an agent runs next. With a file named HEAD,
@@ -20,6 +20,7 @@ PROTECTED = (
     *(".opencode", "opencode.json", "opencode.jsonc"),
 )
 _PROTECTED = frozenset(name.casefold() for name in PROTECTED)
+_READ_ONLY = Decision("decline", "this step may change nothing (`changes: none`)")
 _NOTHING = Permissions(file_write="deny", shell_execute="deny", network_access="deny")
 
 
@@ -38,6 +39,8 @@ class Gate:
         turn, given = progress.turn, spec.permissions
         if not turn.tools:
             return cls(progress, _NOTHING, turn.cwd.resolve(), None)
+        if turn.read_only and given.mode != "bypass":
+            given = attrs.evolve(given, file_write="deny")
         if turn.ask_always:
             given = attrs.evolve(
                 given,
@@ -50,6 +53,10 @@ class Gate:
     @property
     def bypassed(self) -> bool:
         return self.permissions.mode == "bypass"
+
+    @property
+    def read_only(self) -> bool:
+        return self.progress.turn.read_only and not self.bypassed
 
     @property
     def may_edit(self) -> bool:
@@ -71,16 +78,26 @@ class Gate:
 
     async def command(self, line: str, *, leaves_sandbox: bool = False) -> Decision:
         grant, setting = self.permissions.shell_execute, "shellExecute: allow"
+        if leaves_sandbox and self.read_only and not self.progress.turn.approve:
+            return await self._record("bash", line, _READ_ONLY)
         if leaves_sandbox and grant == "allow":
             limits = {self.permissions.file_write, self.permissions.network_access}
             if limits & {"ask", "deny"} and not self.progress.turn.ask_always:
                 grant, setting = "ask", "fileWrite: allow, networkAccess: allow"
         elif grant is None and self.may_edit and not leaves_sandbox and only_commits(line):
             return await self._record("bash", line, Decision("accept", "a player may commit"))
+        elif self.read_only and only_commits(line):
+            if not only_looks(line):
+                return await self._record("bash", line, _READ_ONLY)
+            if grant is None and not leaves_sandbox:
+                return await self._record("bash", line, Decision("accept", "a player may look"))
         return await self._decide("bash", line, grant, setting)
 
     async def write(self, names: Sequence[str]) -> Decision:
         """Decide on a change file by file; one refusal refuses it all."""
+        if self.read_only:
+            paths = (self._show(self._resolve(name)) for name in names)
+            return await self._record("write", ", ".join(paths), _READ_ONLY)
         decision = None
         for path in map(self._resolve, names):
             grant, setting = self.permissions.file_write or "allow", "fileWrite: allow"

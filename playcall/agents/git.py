@@ -14,7 +14,8 @@ from playcall.agents.base import Failure
 from playcall.agents.child import open_child
 from playcall.agents.spec import AgentSpec
 
-_VERBS = ("add", "commit", "rm", "status", "diff", "log", "show", "rev-parse")
+_LOOKING = ("status", "diff", "log", "show", "rev-parse")
+_VERBS = ("add", "commit", "rm", *_LOOKING)
 
 _PLAIN_OPTION = re.compile(
     r"--|-\d+|-[AamnqrsuvNfb]+|--(all|amend|allow-empty|cached|color|force|no-color|no-edit|oneline"
@@ -35,6 +36,13 @@ def only_commits(line: str) -> bool:
     """
     return bool(_CHAIN.fullmatch(line.strip())) and all(
         _is_plain(shlex.split(command)) for command in _COMMAND.findall(line)
+    )
+
+
+def only_looks(line: str) -> bool:
+    """Whether a shell line does no more than look at the repository."""
+    return only_commits(line) and all(
+        shlex.split(command)[1] in _LOOKING for command in _COMMAND.findall(line)
     )
 
 
