@@ -86,8 +86,8 @@ class Spend:
             usage.output or 0,
             usage.cached_input or 0,
             usage.cache_write_input or 0,
-            usage.cost_usd or 0.0,
-            guess or 0.0,
+            exact_usd(usage.cost_usd or 0.0),
+            exact_usd(guess or 0.0),
             int(usage.input is None or usage.output is None),
             int(usage.cost_usd is None and guess is None),
         )
@@ -95,10 +95,26 @@ class Spend:
     @property
     def usd(self) -> float:
         """All that is known to be spent: the figure to hold against a cap."""
-        return self.charged_usd + self.estimated_usd
+        return exact_usd(self.charged_usd + self.estimated_usd)
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*[getattr(self, name) + getattr(other, name) for name in _SUMMED])
+        return self._plus(other, 1)
+
+    def __sub__(self, other: Self) -> Self:
+        return self._plus(other, -1)
+
+    def _plus(self, other: Self, sign: int) -> Self:
+        return type(self)(
+            self.calls + sign * other.calls,
+            self.input + sign * other.input,
+            self.output + sign * other.output,
+            self.cached_input + sign * other.cached_input,
+            self.cache_write_input + sign * other.cache_write_input,
+            exact_usd(self.charged_usd + sign * other.charged_usd),
+            exact_usd(self.estimated_usd + sign * other.estimated_usd),
+            self.uncounted_calls + sign * other.uncounted_calls,
+            self.unpriced_calls + sign * other.unpriced_calls,
+        )
 
     def __str__(self) -> str:
         amounts = [
@@ -114,7 +130,12 @@ class Spend:
         return f"{tokens}, {' + '.join(amounts) or '$0'}"
 
 
-_SUMMED = tuple(attrs.fields_dict(Spend))
+def exact_usd(amount: float) -> float:
+    """Round to a billionth of a dollar. Do so after each addition, and a sum is exact.
+
+    As plain floats, ten times $0.10 is less than $1.00 and three times is more than $0.30.
+    """
+    return round(amount, 9)
 
 
 def add_usage(first: Usage, second: Usage) -> Usage:

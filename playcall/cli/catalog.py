@@ -10,13 +10,17 @@ def check(
 ) -> None:
     """Find the faults in a playbook and in those that it calls. This needs no agent."""
     from playcall.host.launch import survey
+    from playcall.host.visits import loop_warnings
 
     plan = survey(playbook, files.load())
+    warnings = [str(warning) for warning in loop_warnings(plan)]
+    for warning in warnings:
+        output.warn(warning)
     found = plan.playbook
     calls = [name for name in plan.entries if name != found.id]
     if json:
         facts = {"states": list(found.states), "roles": list(found.roles), "calls": calls}
-        output.print_json({"playbookId": found.id, **facts})
+        output.print_json({"playbookId": found.id, **facts, "warnings": warnings})
         return
     lists = {"roles": found.roles, "calls": calls}
     more = "".join(f"; {label} {', '.join(names)}" for label, names in lists.items() if names)

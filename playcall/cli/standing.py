@@ -5,7 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from playcall.cli import output
 from playcall.cli.output import command_line
-from playcall.host import Plan, RateLimited, Report, SpendCapReached
+from playcall.host import (
+    Plan,
+    RateLimited,
+    Report,
+    SpendCapReached,
+    SpendUnknown,
+    VisitLimitReached,
+)
 from playcall.machine.states import AskState, ScriptState
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import Json
@@ -70,6 +77,9 @@ def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Itera
     elif report.error and report.error.name == SpendCapReached.__name__:
         yield "Continue under a higher cap, such as:"
         flags = ("--max-usd", max(1, round(2 * report.spend.usd)), *flags)
+    elif report.error and report.error.name == SpendUnknown.__name__:
+        yield "Continue without a cap:"
+        flags = ("--max-usd", "inf", *flags)
     elif report.status == "failed" and _an_agent_may_have_failed(report, plan):
         yield "Try that step again (add --reload if you have changed the config):"
     else:
@@ -84,8 +94,8 @@ def _an_agent_may_have_failed(report: Report, plan: Plan) -> bool:
 
 
 def _limited(report: Report) -> bool:
-    limits = SpendCapReached.__name__, RateLimited.__name__
-    return report.error is not None and report.error.name in limits
+    limits = SpendCapReached, SpendUnknown, RateLimited, VisitLimitReached
+    return report.error is not None and report.error.name in (it.__name__ for it in limits)
 
 
 def _output(value: Json) -> Iterator[str]:

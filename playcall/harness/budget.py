@@ -1,14 +1,13 @@
 """Spend caps, and the account of one participant's model calls."""
 
 import functools
-import math
-import operator
 from collections.abc import Callable
 
 import attrs
 
+from playcall.agents.account import UNKNOWN, SpendAccount
 from playcall.agents.contract import Usage
-from playcall.agents.cost import Estimate, Rates, Spend, add_usage, estimate, is_free
+from playcall.agents.cost import Estimate, Rates, Spend, add_usage, estimate, exact_usd
 from playcall.harness.outcomes import Ending
 from playcall.harness.rows import Receipt
 from playcall.harness.trace import TokenUsage, TurnUsage
@@ -23,7 +22,7 @@ class Purse:
 
     def add(self, usd: float) -> float:
         """Add an amount, and return the new total."""
-        self.usd += usd
+        self.usd = exact_usd(self.usd + usd)
         return self.usd
 
 
@@ -38,66 +37,81 @@ class Budget:
     def capped(self) -> bool:
         return self.max_usd is not None or self.max_total_usd is not None
 
-    def exhausted(self, more_usd: float = 0.0) -> bool:
-        """Add to what the whole run has spent, and say whether that is over its cap."""
+    def charge(self, usd: float) -> bool:
+        """Add to what the whole run has spent, and say whether that took it over its cap."""
         cap = self.max_total_usd
-        return cap is not None and _over(self.add_to_total(more_usd), cap)
+        return cap is not None and self.add_to_total(usd) > cap and usd > 0
+
+    def exhausted(self) -> bool:
+        """Whether the run has spent its cap, so that nothing new may begin.
+
+        A cap of 0 is for models that are free, and stands until something costs money.
+        """
+        cap = self.max_total_usd
+        return cap is not None and 0 < self.add_to_total(0.0) >= cap
 
 
 class Account:
     """The usage of each call of one participant. A later figure for a call replaces the last."""
 
-    __slots__ = ("_budget", "_calls", "_open", "turns", "usd")
+    __slots__ = ("_budget", "_calls", "_open", "_total", "turns")
 
     def __init__(self, budget: Budget) -> None:
-        self.usd = 0.0
         self.turns: list[TurnUsage] = []
         self._budget = budget
+        self._total = SpendAccount(budget.max_usd, budget.rates)
         self._calls: dict[int, tuple[Usage, Spend]] = {}
         self._open: set[int] = set()
 
+    @property
+    def spend(self) -> Spend:
+        return self._total.spend
+
+    @property
+    def usd(self) -> float:
+        return self._total.spend.usd
+
     def open(self, call: int, model: str | None) -> None:
-        self._calls[call] = Usage(model=model) if model else _UNKNOWN, _UNREPORTED
+        self._calls[call] = Usage(model=model) if model else _NO_USAGE, UNKNOWN
+        self._total.update(call, UNKNOWN)
         self._open.add(call)
+
+    def refusal(self) -> Ending | None:
+        """The ending that a cap demands in the place of one more call, if one does."""
+        if self._total.reached and self.usd:
+            return self._at_own_cap("all of")
+        return self._at_total_cap() if self._budget.exhausted() else None
 
     def enter(self, call: int, usage: Usage, *, final: bool) -> Ending | None:
         """Take a call's running total. Return the ending that a cap demands, if one does."""
-        budget = self._budget
-        known, before = self._calls.get(call, (None, _NOTHING))
-        spend = before if usage is known else Spend.of(usage, budget.rates)
-        if not 0 <= spend.usd < math.inf:
-            usage, spend = _UNKNOWN, _UNREPORTED
-        elif spend.unpriced_calls and is_free(usage.model, budget.rates):
-            spend = attrs.evolve(spend, unpriced_calls=0)
-        self._calls[call] = usage, spend
+        known, before = self._calls.get(call, (None, UNKNOWN))
+        spend = before if usage is known else self._total.price(usage)
+        self._calls[call] = _NO_USAGE if spend is UNKNOWN else usage, spend
+        self._total.update(call, spend)
         (self._open.discard if final else self._open.add)(call)
-        more = spend.usd - before.usd
-        self.usd += more
-        if not budget.capped:
+        if not self._budget.capped:
             return None
-        if budget.exhausted(more) and more > 0:
-            over_total = f"The run spent over its cap of ${budget.max_total_usd:g}."
-            ending = Ending("budget_reached", over_total, "study_spend_limit")
-        else:
-            ending = None
-        if budget.max_usd is not None and _over(self.usd, budget.max_usd):
-            over_own = f"It spent ${self.usd:.4f}, over its cap of ${budget.max_usd:g}."
-            return Ending("budget_reached", over_own, "spend_limit")
+        over_total = self._budget.charge(spend.usd - before.usd)
+        if self._total.passed:
+            return self._at_own_cap("over")
         if final and spend.unpriced_calls:
             lack = "usage" if spend.uncounted_calls else f"price for the model {usage.model!r}"
             reason = f"A spend cap cannot be held: there is no {lack}."
             return Ending("harness_error", reason, "usage_unreported")
-        return ending
+        return self._at_total_cap() if over_total else None
+
+    def _at_own_cap(self, how_much: str) -> Ending:
+        reason = f"It spent ${self.usd:.4f}, {how_much} its cap of ${self._budget.max_usd:g}."
+        return Ending("budget_reached", reason, "spend_limit")
+
+    def _at_total_cap(self) -> Ending:
+        reason = f"The run spent its cap of ${self._budget.max_total_usd:g}."
+        return Ending("budget_reached", reason, "study_spend_limit")
 
     def receipt(self, call: int) -> Receipt:
         receipt, (_, spend) = Receipt(call=call), self._calls[call]
         receipt.add_spend(spend, spend)
         return receipt
-
-    @property
-    def spend(self) -> Spend:
-        spends = [spend for _, spend in self._calls.values()]
-        return functools.reduce(operator.add, spends) if spends else _NOTHING
 
     @property
     def model(self) -> str | None:
@@ -135,11 +149,4 @@ class Account:
         ).to_json()
 
 
-_NOTHING = Spend()
-_UNKNOWN = Usage()
-_UNREPORTED = Spend.of(_UNKNOWN)
-
-
-def _over(usd: float, cap: float) -> bool:
-    # Three calls of $0.10 are not over a cap of $0.30, though their sum as floats is.
-    return round(usd, 9) > cap
+_NO_USAGE = Usage()

@@ -13,6 +13,7 @@ from multiprocessing import resource_tracker
 import attrs
 import trio
 
+from playcall.agents.cost import exact_usd
 from playcall.agents.framing import Lines
 from playcall.harness.ledger import Ledger, working_in
 from playcall.harness.outcomes import HarnessError, plain_errors
@@ -38,8 +39,8 @@ class _Common:
         self.next = _SPAWN.RawValue("q", 0)
 
     def add_to_total(self, worker: int, usd: float) -> float:
-        self._spent[worker] += usd
-        return float(sum(self._spent))
+        self._spent[worker] = exact_usd(self._spent[worker] + usd)
+        return exact_usd(sum(self._spent))
 
     async def work(
         self, worker: int, shard: Shard, plan: Plan, signal: Abort, deliver: Callable[[Row], object]

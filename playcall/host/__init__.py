@@ -17,7 +17,15 @@ from playcall.host.config import (
     load_config,
     parse_config,
 )
-from playcall.host.errors import LimitReached, RateLimited, Refused, RetryNeeded, SpendCapReached
+from playcall.host.errors import (
+    LimitReached,
+    RateLimited,
+    Refused,
+    RetryNeeded,
+    SpendCapReached,
+    SpendUnknown,
+    VisitLimitReached,
+)
 from playcall.host.launch import prepare
 from playcall.host.library import Source, builtin_ids, find_playbook, playbook_ids
 from playcall.host.observer import AgentCall, Observer
@@ -60,7 +68,9 @@ __all__ = [
     "Settlement",
     "Source",
     "SpendCapReached",
+    "SpendUnknown",
     "Status",
+    "VisitLimitReached",
     "builtin_ids",
     "default_config_path",
     "default_store_path",

@@ -6,24 +6,28 @@ from collections.abc import AsyncIterator, Callable
 import attrs
 import trio
 
-from playcall.agents.contract import Agent, ApprovalRequest, Decision, Item, Reply, Turn, Usage
+from playcall.agents.contract import Agent, Reply, Turn
 from playcall.host.brake import Brake
 from playcall.host.casting import NO_CAPTAIN_FIX
 from playcall.host.config import CAPTAIN
-from playcall.host.errors import RateLimited
+from playcall.host.errors import LimitReached, RateLimited
 from playcall.host.ledger import Ledger
 from playcall.host.meter import Meter
+from playcall.host.monitor import CallMonitor
 from playcall.host.observer import AgentCall, CallKind
 from playcall.host.plan import Plan, Player
 from playcall.host.records import Records
 from playcall.host.settings import Settings
+from playcall.host.visits import VisitCounter
+from playcall.host.waits import RateLimitWaits, step_key
+from playcall.ports.current import current_call
 from playcall.ports.errors import PortError
 from playcall.ports.values import Identity
+from playcall.supervision.clock import sleep_on_wall_clock
 from playcall.supervision.lane import Lane
 from playcall.supervision.timeouts import timeout_paused
 
 MAX_RATE_LIMIT_WAITS = 20
-_SAVE_USAGE_EVERY = 5.0
 _FAREWELL_GRACE = 5.0
 
 
@@ -36,6 +40,11 @@ class Purpose:
     state_id: str | None = None
     role: str | None = None
     call_id: str | None = None
+    step_id: int | None = None
+
+    @property
+    def step(self) -> str:
+        return step_key(self.identity.session_id, self.state_id) if self.identity else self.kind
 
 
 class Crew:
@@ -46,10 +55,12 @@ class Crew:
         self.observer = settings.observer
         self.ledger = Ledger(records)
         self.meter = Meter(plan, records, settings.max_usd)
+        self.waits = RateLimitWaits(records)
         self.brake = Brake()
         self.on_spend: Callable[[], None] | None = None
         self._agents: dict[tuple[str, str | None, str | None], Agent] = {}
         self._captain_lane = Lane()
+        self._visits = VisitCounter(plan, records, settings.max_visits)
 
     @property
     def captain(self) -> Player:
@@ -70,6 +81,8 @@ class Crew:
         captain = self.captain
         async with self._captains_turn():
             if self.agent(captain).conversational:
+                if owner := _conversation_owner(captain, purpose):
+                    resume = self.ledger.token(owner)
                 return await self.ask(captain, purpose, prompt, tools=tools, resume=resume)
             # Such a token brings back no conversation; it is how canned replies keep their place.
             token = self.ledger.token(captain)
@@ -81,10 +94,11 @@ class Crew:
         self, player: Player, purpose: Purpose, prompt: str, *, tools: bool, resume: str | None
     ) -> Reply:
         """Call an agent. At the cap, or at a rate limit that is not worth the wait, abort."""
-        waited = 0.0
+        step, waited = purpose.step, 0.0
+        if wait := self.waits.seconds_left(step):
+            await self._wait_for_reset(player, wait)
         for waits_left in range(MAX_RATE_LIMIT_WAITS, -1, -1):
-            if limit := self.brake.limit or self.meter.objection():
-                await self.brake.stop_for(limit)
+            await self._stop_if_limited()
             self.meter.numbered += 1
             call = AgentCall(
                 number=self.meter.numbered,
@@ -97,49 +111,74 @@ class Crew:
                 role=purpose.role,
                 call_id=purpose.call_id,
             )
-            reply = await self._make(call, self.agent(player), tools, resume)
-            if reply.cause != "rate_limit":
+            self.waits.end(step)
+            reply, limit = await self._make(call, self.agent(player), tools, resume)
+            if not limit and reply.cause != "rate_limit":
                 return reply
-            if purpose.kind == "player" and reply.resume_token:
+            if reply.resume_token and (owner := _conversation_owner(player, purpose)):
                 # The limit may have struck in mid-task, and the conversation knows how far it got.
-                self.ledger.keep(player, resume := reply.resume_token)
+                self.ledger.keep(owner, resume := reply.resume_token)
+            if limit:
+                await self.brake.stop_for(limit)
             if reply.retry_after is None or not waits_left:
                 break
             waited += (wait := max(reply.retry_after, 1.0))
             if waited > self.settings.max_wait:
                 break
-            message = f"{player.id} hit a rate limit; waiting {_duration(wait)} for it to reset."
-            await self.observer.status(message, {"playerId": player.id, "retryAfter": wait})
-            with timeout_paused():
-                await trio.sleep(wait)
+            self.waits.begin(step, wait)
+            await self._wait_for_reset(player, wait)
         when = f"in {_duration(reply.retry_after)}" if reply.retry_after else "later"
         limited = f"{player.id} hit a rate or usage limit ({reply.error}); resume {when}"
         return await self.brake.stop_for(RateLimited(limited))
 
-    async def _make(self, call: AgentCall, agent: Agent, tools: bool, resume: str | None) -> Reply:
-        watch = _Watch(self, call)
+    async def count_visit(self) -> None:
+        """Count the step that is calling a port. If it has had too many visits, abort."""
+        if limit := self._visits.count(current_call()):
+            await self.brake.stop_for(limit)
+
+    async def _stop_if_limited(self) -> None:
+        if limit := self.brake.limit or self.meter.objection():
+            await self.brake.stop_for(limit)
+
+    async def _wait_for_reset(self, player: Player, seconds: float) -> None:
+        await self._stop_if_limited()
+        with timeout_paused():
+            await self.records.flush()
+            message = f"{player.id} hit a rate limit; waiting {_duration(seconds)} for it to reset."
+            await self.observer.status(message, {"playerId": player.id, "retryAfter": seconds})
+            await sleep_on_wall_clock(seconds)
+
+    async def _make(
+        self, call: AgentCall, agent: Agent, tools: bool, resume: str | None
+    ) -> tuple[Reply, LimitReached | None]:
+        """Return the agent's reply, and the limit that cut it short, if one did."""
+        monitor = CallMonitor(call, self.meter, self.records, self.settings)
         turn = Turn(
             prompt=call.prompt,
             cwd=self.plan.cwd,
             resume=resume,
             tools=tools,
-            on_item=watch.item,
-            on_usage=watch.used,
-            approve=watch.approve if tools and self.settings.approve else None,
+            on_item=monitor.on_item,
+            on_usage=monitor.on_usage,
+            on_resume_token=monitor.on_resume_token,
+            approve=monitor.approve if tools and self.settings.approve else None,
             ask_always=tools and self.settings.ask_always,
         )
         reply = None
         self.brake.hold(call.number)
         try:
-            await watch.save()
+            await monitor.save()
             await self.observer.call_started(call)
-            reply = await agent.run(turn)
-            return reply
+            with monitor.scope:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                reply = await agent.run(turn)
         finally:
+            reply = reply or Reply("aborted", None, monitor.resume_token, monitor.usage)
             try:
-                await self._finish(call, reply or Reply("aborted", usage=watch.usage))
+                await self._finish(call, reply)
             finally:
                 self.brake.release(call.number)
+        return reply, monitor.limit if monitor.scope.cancelled_caught else None
 
     async def _finish(self, call: AgentCall, reply: Reply) -> None:
         spend = self.meter.note(call, reply.usage, reply.status)
@@ -159,35 +198,11 @@ class Crew:
             yield
 
 
-class _Watch:
-    """Passes on what one call reports as it runs."""
-
-    def __init__(self, crew: Crew, call: AgentCall) -> None:
-        self._crew = crew
-        self._call = call
-        self._saved_at = 0.0
-        self.usage = Usage(model=call.agent.model)
-
-    async def save(self) -> None:
-        """Make the call known to the store, so that a crash cannot pass it off as free."""
-        self._saved_at = trio.current_time()
-        if self._crew.records.store is not None:
-            self._crew.meter.note(self._call, self.usage, "unfinished")
-            await self._crew.records.flush()
-
-    async def item(self, item: Item) -> None:
-        await self._crew.observer.item(self._call, item)
-
-    async def used(self, usage: Usage) -> None:
-        self.usage = usage
-        if trio.current_time() - self._saved_at >= _SAVE_USAGE_EVERY:
-            await self.save()
-        await self._crew.observer.usage(self._call, usage)
-
-    async def approve(self, request: ApprovalRequest) -> Decision:
-        assert self._crew.settings.approve is not None
-        with timeout_paused():
-            return await self._crew.settings.approve(self._call, request)
+def _conversation_owner(player: Player, purpose: Purpose) -> Player | None:
+    """Under whose name a call that a limit cuts short keeps its conversation, if it has one."""
+    if purpose.kind == "captain":  # Each visit to a Captain state has a conversation of its own.
+        return Player(f"{player.id}/{purpose.step}/{purpose.step_id}", player.agent)
+    return player if purpose.kind == "player" else None
 
 
 def _duration(seconds: float) -> str:

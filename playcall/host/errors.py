@@ -12,11 +12,19 @@ class RetryNeeded(Refused):
 
 
 class LimitReached(Aborted):
-    """The host stopped a run between two agent calls. It can be resumed."""
+    """The host stopped a run of its own accord. It can be resumed."""
 
 
 class SpendCapReached(LimitReached):
-    """The session has spent its cap, or cannot tell whether it has."""
+    """The session has spent its cap."""
+
+
+class SpendUnknown(SpendCapReached):
+    """The cost of a call is unknown, so the session cannot tell whether it has spent its cap."""
+
+
+class VisitLimitReached(LimitReached):
+    """A state in a loop with no ``max_visits`` has had all the visits that a host allows."""
 
 
 class RateLimited(LimitReached):

@@ -148,6 +148,7 @@ class _Search:
             roles=self._casting.bind(playbook, block, {}),
             options=block_options(playbook, block, self._config, self._faults),
             reference=source.reference,
+            path=source.path,
         )
         stack = (*callers, playbook.id)
         calls = dict(_calls(playbook))

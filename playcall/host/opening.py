@@ -91,6 +91,8 @@ async def reopen_run(
         if (await store.find(session_id)).summary.get("status") == "running":
             await end_leftovers(session_id)
         crew = Crew(cast, records, settings or Settings())
+        if config is not None or players or captain:
+            crew.waits.cut_short()
         run = Run(crew, crew.ledger.hand_over(plan, cast, fresh=fresh))
         try:
             await run.restore()

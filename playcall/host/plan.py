@@ -12,8 +12,6 @@ from playcall.machine.playbook import Playbook
 from playcall.ports.values import RoleBinding
 from playcall.ports.wire import Json
 
-"""How deep calls can nest. Trio walks the nested cancel scopes recursively."""
-
 
 @attrs.frozen
 class Player:
@@ -33,6 +31,8 @@ class Entry:
     options: Mapping[str, Json] = attrs.Factory(dict)
     reference: str | None = None
     """The ``module:name`` that it was imported from."""
+    path: Path | None = attrs.field(default=None, eq=False)
+    """The file that it was read from. A stored session does not keep this."""
 
     @functools.cached_property
     def bindings(self) -> Mapping[str, RoleBinding]:

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
+"""Version 2 only adds records, so a session of version 1 is read as it is."""
 CONVERTER = Converter()
 
 
@@ -31,7 +32,7 @@ class Records:
         self.store = store
         self._writable = store is not None and not frozen
         self._loaded: Mapping[str, bytes] = {}
-        self._unsaved: dict[str, bytes] = {}
+        self._unsaved: dict[str, bytes | None] = {}
         self._summary: tuple[str, JsonObject] | None = None
 
     async def read(self) -> None:
@@ -44,6 +45,8 @@ class Records:
                 f"a newer playcall wrote session {self.session_id} (format {version}; this one "
                 f"reads up to {FORMAT}), so upgrade playcall"
             )
+        if version < FORMAT:
+            self.put("format", FORMAT)
 
     def get(self, key: str, kind: type[T]) -> T | None:
         return self._decode(key, kind) if key in self._loaded else None
@@ -56,6 +59,10 @@ class Records:
     def put(self, key: str, value: Json) -> None:
         if self._writable:
             self._unsaved[key] = json.dumps(CONVERTER.unstructure(value)).encode()
+
+    def delete(self, key: str) -> None:
+        if self._writable:
+            self._unsaved[key] = None
 
     def summarise(self, cwd: str, summary: object) -> None:
         if self._writable:

@@ -72,6 +72,8 @@ class Report:
     repeats: tuple[str, ...] = ()
     """Interrupted steps, as ``playbook.state``, that only ``resume(retry=True)`` runs again."""
     spend: Spend = attrs.Factory(Spend)
+    max_usd: float | None = None
+    """The session's cap. A run can succeed above it, when its last reply is what passed it."""
 
     def question(self, question_id: str | None = None) -> PendingQuestion:
         """The pending question with this id, or the only one. Raises `Refused`."""

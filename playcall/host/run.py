@@ -68,9 +68,9 @@ class Run:
 
     @property
     def report(self) -> Report:
-        if self._busy:
-            return Report(session_id=self.session_id, status="running", spend=self.crew.meter.spend)
-        return self.standing()
+        meter = self.crew.meter
+        report = Report(session_id=self.session_id, status="running", spend=meter.spend)
+        return attrs.evolve(report if self._busy else self.standing(), max_usd=meter.cap)
 
     async def start(self, text: str = "", *, abort: Abort | None = None) -> Report:
         """Give the playbook its task, which one without ``input`` does not need."""
@@ -130,6 +130,8 @@ class Run:
                 await self.crew.observer.status(notice, None)
             with owned_by(self.session_id):
                 yield
+            if spending and self.crew.meter.account.passed and not self.crew.brake.limit:
+                await self.crew.observer.status(self.crew.meter.overspent(), None)
         finally:
             self._busy = False
             self._aborted = abort is not None and abort.aborted
@@ -141,7 +143,7 @@ class Run:
     def standing(self) -> Report:
         spend = self.crew.meter.spend
         if self.root is not None:
-            report = report_on(self.root, self.session_id, spend)
+            report = report_on(self.root, self.session_id, spend, self.crew.waits)
         else:
             status: Status = "idle" if self._engagement is None else "interrupted"
             report = Report(session_id=self.session_id, status=status, spend=spend)

@@ -10,6 +10,7 @@ from playcall.agents.contract import Agent, ApprovalRequest, Decision
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
 from playcall.host.observer import AgentCall, Observer
+from playcall.host.visits import MAX_VISITS
 from playcall.ports.ports import ScriptRunner
 from playcall.supervision.script import run_script
 
@@ -25,8 +26,10 @@ class Settings:
     ask_always: bool = False
     """Put every request that an agent can raise to ``approve``."""
     max_usd: float | None = attrs.field(default=None, validator=optional(ge(0)))
-    """Call no agent once the session has spent this much. The session keeps its cap, so ``None``
+    """Stop the agents once the session has spent this much. The session keeps its cap, so ``None``
     leaves it as it was and ``math.inf`` lifts it."""
+    max_visits: int = attrs.field(default=MAX_VISITS, validator=ge(1))
+    """The visits to an agent state after which a loop with no ``max_visits`` is stopped."""
     max_wait: float = attrs.field(default=6 * 3600.0, validator=ge(0))
     """The most seconds that one call waits for rate limits to reset."""
     run_script: ScriptRunner = run_script

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from playcall.agents.cost import Spend
 from playcall.host.frame import Frame
 from playcall.host.report import Report, Status
+from playcall.host.waits import RateLimitWaits, step_key
 from playcall.ports.errors import Aborted, Interrupted
 
 _STOPS: dict[str, Status] = {
@@ -14,10 +15,10 @@ _STOPS: dict[str, Status] = {
 }
 
 
-def report_on(root: Frame, session_id: str, spend: Spend) -> Report:
+def report_on(root: Frame, session_id: str, spend: Spend, waits: RateLimitWaits) -> Report:
     stack, floor = root.stack(), root.floor()
     errors = [error for frame in stack if (error := frame.result.error)]
-    repeats = tuple(_repeats(stack))
+    repeats = tuple(_repeats(stack, waits))
     status: Status
     if root.result.outcome == "terminal":
         status = "succeeded" if root.result.success else "ended"
@@ -41,10 +42,11 @@ def report_on(root: Frame, session_id: str, spend: Spend) -> Report:
     )
 
 
-def _repeats(stack: Sequence[Frame]) -> list[str]:
+def _repeats(stack: Sequence[Frame], waits: RateLimitWaits) -> list[str]:
     return [
         f"{frame.identity.playbook_id}.{state_id}"
         for frame in stack
         for action in frame.view.actions[:1]
         for state_id in action.repeats or ()
+        if step_key(frame.identity.session_id, state_id) not in waits
     ]

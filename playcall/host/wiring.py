@@ -35,6 +35,7 @@ class Wiring(Ports):
         self._call_playbook = None
 
     async def call_player(self, role: str, prompt: str, *, resume: str | None) -> PlayerResult:
+        await self._crew.count_visit()
         purpose = _purpose("player")
         player = self._entry.roles[role]
         reply = await self._crew.ask(player, purpose, prompt, tools=True, resume=resume)
@@ -49,6 +50,7 @@ class Wiring(Ports):
         resume: str | None,
         allowed_tools: Sequence[str] | None = None,
     ) -> CaptainResult:
+        await self._crew.count_visit()
         purpose = _purpose("captain")
         reply = await self._crew.ask_captain(purpose, prompt, tools=allowed_tools is None)
         return CaptainResult(reply.status, reply.text, reply.error and f"captain: {reply.error}")
@@ -61,6 +63,7 @@ class Wiring(Ports):
         return reply.text
 
     async def call_playbook(self, request: PlaybookRequest) -> Settled | Suspended:
+        await self._crew.count_visit()
         assert self._call_playbook is not None
         return await self._call_playbook(request)
 
@@ -94,4 +97,4 @@ class Wiring(Ports):
 
 def _purpose(kind: CallKind) -> Purpose:
     call = current_call()
-    return Purpose(kind, call.identity, call.state_id, call.role, call.call_id)
+    return Purpose(kind, call.identity, call.state_id, call.role, call.call_id, call.step_id)

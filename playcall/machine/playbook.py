@@ -10,6 +10,7 @@ from playcall.machine.checks import find_faults
 from playcall.machine.conditions import names_read
 from playcall.machine.draft import Draft
 from playcall.machine.graph import edges
+from playcall.machine.loops import unlimited_loops
 from playcall.machine.states import (
     EXIT_STATUS,
     LAST_ERROR,
@@ -63,6 +64,12 @@ class Playbook(Draft):
                 return frozenset(self.states)
             counted.update(name[1] for name in names if name[0] == VISITS)
         return frozenset(counted)
+
+    @functools.cached_property
+    def looping(self) -> frozenset[str]:
+        """The states, and their branches, that a run could enter any number of times."""
+        states = {state_id for loop in unlimited_loops(self) for state_id in loop}
+        return frozenset(name for path, name, _ in self.walk() if path[1] in states)
 
     def needs(self, state_id: str) -> frozenset[str]:
         """Return the context fields that the placeholders of a state or its branches name."""

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from playcall import Abort
-from playcall.agents.contract import Reply, Usage
+from playcall.agents.contract import Item, Reply, Usage
 from playcall.host import Refused, Settings, explain, open_run, parse_config, prepare, reopen_run
 from tests.host.support import ONE_STEP, Actor, Team, calling, costing, marked, write
 
@@ -142,3 +142,119 @@ async def test_the_wait_for_a_reset_can_be_aborted(tmp_path, autojump_clock):
         nursery.start_soon(interrupt)
         assert (await run.start(abort=abort)).status == "aborted"
     assert trio.current_time() == 7
+
+
+LOOP = """
+    roles: [coder]
+    adjudicate: marker
+    start: work
+    states:
+      work: {role: coder, prompt: work, outcomes: {again: {next: work}, over: {next: done}}}
+      done: {final: success}
+"""
+TOOL = Item("1", "command", "started", "make")
+WORDS = Item("2", "message", "completed", "Message", text="Hm.")
+
+
+def spending(*script, reply=DONE):
+    """An agent that reports each item, and each number as its running total of dollars."""
+
+    async def work(turn):
+        turn.on_resume_token("halfway")
+        usd = 0
+        for entry in script:
+            if isinstance(entry, Item):
+                await turn.on_item(entry)
+            else:
+                await turn.on_usage(Usage(1, 1, cost_usd=(usd := entry)))
+            await trio.sleep(0.01)
+        return costing(usd, reply) if reply else await trio.sleep_forever()
+
+    return work
+
+
+async def test_ten_dimes_spend_a_dollar(tmp_path):
+    team = Team(coder=Actor(costing(0.1, marked("again"))))
+    plan = team.plan(write(tmp_path, job=LOOP), tmp_path)
+    async with open_run(plan, team.settings(max_usd=1)) as run:
+        report = await run.start()
+    assert (report.error.name, report.spend.usd, report.spend.calls) == ("SpendCapReached", 1, 10)
+
+
+@pytest.mark.parametrize(
+    ("work", "spent"),
+    [
+        (spending(0.6, 1.2, 1.8, 2.4), 1.2),
+        (spending(TOOL, 1.2, 1.8), 1.2),
+        (spending(1.2, TOOL, 1.8), 1.2),
+        (spending(0.6, WORDS, 1.2, WORDS, 1.8), 1.2),
+        (spending(1.2, 1.8, 2.4), 1.8),
+    ],
+)
+async def test_a_call_that_passes_the_cap_is_stopped_and_resumed_in_its_conversation(
+    tmp_path, store, work, spent
+):
+    team = Team(coder=Actor(costing(0), work, DONE))
+    plan = team.plan(write(tmp_path, job=GUARDED), tmp_path)
+    async with open_run(plan, team.settings(max_usd=1), store=store) as run:
+        report = await run.start()
+    assert (report.error.name, report.spend.usd) == ("SpendCapReached", spent)
+    assert (report.stack[-1].state_id, len(team["coder"].turns)) == ("two", 2)
+    settings = team.settings(max_usd=9)
+    async with reopen_run(store, run.session_id, settings, check_agents=False) as run:
+        assert (await run.resume()).status == "succeeded"
+    assert team["coder"].tokens[-1] == "halfway"
+
+
+@pytest.mark.parametrize("script", [(1.2,), (0.6, WORDS, 1.2)])
+async def test_a_call_past_the_cap_has_only_a_moment_to_answer(tmp_path, autojump_clock, script):
+    team = Team(coder=Actor(spending(*script, reply=None)))
+    plan = team.plan(write(tmp_path, job=ONE_STEP), tmp_path)
+    async with open_run(plan, team.settings(max_usd=1)) as run:
+        assert (await run.start("it")).error.name == "SpendCapReached"
+    assert trio.current_time() < 6
+
+
+@pytest.mark.parametrize("script", [(1.2, WORDS, 1.3, 1.3), (TOOL, 0.6, WORDS, 1.3)])
+async def test_an_answer_that_passes_the_cap_is_kept_and_the_run_says_so(tmp_path, script):
+    team = Team(coder=Actor(spending(*script)))
+    plan = team.plan(write(tmp_path, job=ONE_STEP), tmp_path)
+    async with open_run(plan, team.settings(max_usd=1)) as run:
+        report = await run.start("it")
+    assert (report.status, report.spend.usd, report.max_usd) == ("succeeded", 1.3, 1)
+    assert team.seen.statuses[-1].startswith("The session has passed its cap of $1")
+
+
+async def test_calls_in_flight_count_against_the_cap_together(tmp_path, autojump_clock):
+    roles = [f"p{number}" for number in range(200)]
+    branches = {f"b{role}": {"role": role, "prompt": "go"} for role in roles}
+    states = {"all": {"parallel": branches, "next": "done"}, "done": {"final": "success"}}
+    body = f"roles: {roles}\nadjudicate: marker\nstart: all\nstates: {states}"
+    cents = [number / 100 for number in range(1, 50)]
+    team = Team(**{role: Actor(spending(*cents)) for role in roles})
+    plan = team.plan(write(tmp_path, job=body), tmp_path)
+    async with open_run(plan, team.settings(max_usd=5)) as run:
+        report = await run.start()
+    assert report.error.name == "SpendCapReached"
+    assert 5 < report.spend.usd <= 5 + 200 * 0.01
+
+
+async def test_a_captain_state_keeps_its_conversation_at_the_cap_for_that_visit(tmp_path, store):
+    job = """
+        adjudicate: marker
+        start: one
+        states:
+          one: {captain: true, prompt: one, next: two}
+          two: {captain: true, prompt: two, next: done}
+          done: {final: success}
+    """
+    team = Team(
+        captain=Actor(spending(TOOL, 2, 3), DONE, {"guard": "done"}, DONE, {"guard": "done"})
+    )
+    plan = team.plan(write(tmp_path, job=job), tmp_path)
+    async with open_run(plan, team.settings(max_usd=1), store=store) as run:
+        assert (await run.start()).error.name == "SpendCapReached"
+    settings = team.settings(max_usd=9)
+    async with reopen_run(store, run.session_id, settings, check_agents=False) as run:
+        assert (await run.resume()).status == "succeeded"
+    assert [turn.resume for turn in team["captain"].turns if turn.tools] == [None, "halfway", None]

@@ -97,6 +97,8 @@ class _Scribe(host.Observer):
         self._recorder = recorder
 
     async def call_started(self, call: host.AgentCall) -> None:
+        if ending := self._recorder.account.refusal():
+            self._recorder.end(ending)
         self._recorder.count("calls")
         self._recorder.expect(call.number, call.agent.model)
 

@@ -1,0 +1,70 @@
+"""The loops of a playbook that no ``max_visits`` ends."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from playcall.machine.conditions import names_read
+from playcall.machine.draft import Draft
+from playcall.machine.graph import edges
+from playcall.machine.states import VISITS, AskState, PassingState
+
+_Graph = Mapping[str, list[str]]
+
+
+def unlimited_loops(playbook: Draft) -> list[list[str]]:
+    """Return each group of states that can follow one another for ever, in the playbook's order."""
+    return _loops(playbook, lambda state_id: True)
+
+
+def runaway_loops(playbook: Draft) -> list[list[str]]:
+    """`unlimited_loops`, but for those that wait for the Boss or whose routes count visits."""
+    counting = {
+        edge.source
+        for edge in edges(playbook)
+        if isinstance(edge.when, str) and any(name[0] == VISITS for name in names_read(edge.when))
+    }
+    return _loops(
+        playbook, lambda it: it not in counting and not isinstance(playbook.states[it], AskState)
+    )
+
+
+def _loops(playbook: Draft, leads_on: Callable[[str], bool]) -> list[list[str]]:
+    onward: dict[str, list[str]] = defaultdict(list)
+    backward: dict[str, list[str]] = defaultdict(list)
+    limited = set()
+    for edge in edges(playbook):
+        state = playbook.states.get(edge.source)
+        if not isinstance(state, PassingState):
+            continue
+        # Sooner or later a state with a limit does no more work, and only leads to `on_limit`.
+        if state.max_visits is not None:
+            limited.add(edge.source)
+        if leads_on(edge.source) if state.max_visits is None else edge.kind == "on_limit":
+            onward[edge.source].append(edge.target)
+            backward[edge.target].append(edge.source)
+
+    # Kosaraju's algorithm: the second search finds the strongly connected components.
+    finished = list(_post_order(playbook.states, onward, set()))
+    seen: set[str] = set()
+    groups = (list(_post_order([state_id], backward, seen)) for state_id in reversed(finished))
+    place = {state_id: number for number, state_id in enumerate(playbook.states)}
+    loops = [
+        sorted(set(group) - limited, key=place.__getitem__)
+        for group in groups
+        if len(group) > 1 or (group and group[0] in onward[group[0]])
+    ]
+    return sorted(loops, key=lambda loop: place[loop[0]])
+
+
+def _post_order(starts: Iterable[str], graph: _Graph, seen: set[str]) -> Iterator[str]:
+    """Search depth first, without recursion, and yield each new node after those it leads to."""
+    stack: list[tuple[str | None, Iterator[str]]] = [(None, iter(starts))]
+    while stack:
+        node, successors = stack[-1]
+        if (successor := next((it for it in successors if it not in seen), None)) is not None:
+            seen.add(successor)
+            stack.append((successor, iter(graph[successor])))
+        else:
+            stack.pop()
+            if node is not None:
+                yield node
