@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 
 from playcall.actors.judge import consult
+from playcall.actors.recover import NoAnswerFound, recover_object
 from playcall.actors.reply_schema import TEXT, choice_schema, without_nulls
 from playcall.actors.scene import Scene
 from playcall.machine.events import Answer, BossEvent, Jump, Start, name_of
@@ -38,7 +39,11 @@ async def classify(
         f"{menu}\n\nAll that follows this line is the message.\n{text}"
     )
     schema = _schema([choice for choice, _, _ in offers])
-    verdict = without_nulls(await consult(scene, None, prompt, schema) or {})
+    reply = await consult(scene, None, prompt, schema)
+    try:
+        verdict = without_nulls(recover_object(reply, "type", schema["properties"]["type"]["enum"]))
+    except NoAnswerFound:
+        verdict = {}
 
     if len(questions) == 1 and verdict == {"type": name_of(Answer)}:
         return Answer(questions[0].question_id, text)

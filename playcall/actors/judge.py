@@ -3,13 +3,13 @@
 from playcall.actors import marker
 from playcall.actors.agent import expect
 from playcall.actors.calling import Calling
-from playcall.actors.recover import recover_object
+from playcall.actors.recover import NoAnswerFound, recover_object
 from playcall.actors.scene import Scene
 from playcall.actors.verdict import menu, read_verdict, verdict_schema
 from playcall.machine.events import Asked, Chose
 from playcall.machine.position import Step
-from playcall.machine.states import AskState, CaptainState, PlayerState, WorkingState
-from playcall.ports.errors import AdjudicationError
+from playcall.machine.states import NEEDS_REPLY, AskState, CaptainState, PlayerState, WorkingState
+from playcall.ports.errors import AdjudicationError, NoVerdict
 from playcall.ports.wire import JsonObject, checked_text
 
 CLASSIFICATION = "boss-input-classification"
@@ -18,12 +18,12 @@ _PURPOSES: dict[type, str] = {
     CaptainState: "captain-output-adjudication",
     AskState: CLASSIFICATION,
 }
+_REFUSED = "Your last answer to this was refused: "
+_AGAIN = ". Answer again.\n\n"
 
 
-async def consult(
-    scene: Scene, step: Step | None, prompt: str, schema: JsonObject
-) -> JsonObject | None:
-    """Call the judge, one call at a time, and return the object in its reply.
+async def consult(scene: Scene, step: Step | None, prompt: str, schema: JsonObject) -> str:
+    """Call the judge, one call at a time, and return its reply.
 
     With no ``step``, the judge is classifying the Boss's text.
     """
@@ -46,7 +46,7 @@ async def consult(
             finish["reply"] = reply
     finally:
         lane.leave()
-    return recover_object(reply)
+    return reply
 
 
 async def adjudicate(scene: Scene, step: Step, state: WorkingState) -> None:
@@ -55,8 +55,10 @@ async def adjudicate(scene: Scene, step: Step, state: WorkingState) -> None:
     claim = None
     if type(state) is AskState:
         claim = named_outcome(state, reply) or _only_outcome(state)
-    elif marker.applies(scene.stage.playbook, state):
+    elif type(state) is PlayerState and marker.applies(scene.stage.playbook, state):
         reply, claim = marker.split(reply)
+        if claim is not None and marker.is_echo(claim, scene.render(state.prompt), state.prompt):
+            claim = None
     if claim is not None and (event := _accepted(step, state, claim, reply)):
         scene.send(event)
         return
@@ -64,15 +66,19 @@ async def adjudicate(scene: Scene, step: Step, state: WorkingState) -> None:
     schema = verdict_schema(state)
     # The reply comes last and has no closing delimiter, so nothing in it can pose as ours.
     prompt = f"{_brief(step, state)}{step.reply}"
-    verdict = await consult(scene, step, prompt, schema)
+    answer = await consult(scene, step, prompt, schema)
     try:
-        event = read_verdict(step, state, verdict, reply)
+        event = read_verdict(step, state, _verdict_in(answer, step, state), reply)
     except AdjudicationError as error:
         # Finished work is too dear to lose to one bad answer.
-        prompt = f"Your last answer to this was refused: {error}. Answer again.\n\n{prompt}"
-        verdict = await consult(scene, step, prompt, schema)
+        answer = await consult(scene, step, f"{_REFUSED}{error}{_AGAIN}{prompt}", schema)
         event = None
-    scene.send(event or read_verdict(step, state, verdict, reply))
+    scene.send(event or read_verdict(step, state, _verdict_in(answer, step, state), reply))
+
+
+def without_reason(prompt: str) -> str:
+    """Return a judge's prompt without the words that say why it is being asked again."""
+    return _REFUSED + prompt.partition(_AGAIN)[2] if prompt.startswith(_REFUSED) else prompt
 
 
 def named_outcome(state: AskState, reply: str) -> JsonObject | None:
@@ -82,6 +88,13 @@ def named_outcome(state: AskState, reply: str) -> JsonObject | None:
         guards = {guard.casefold(): guard for guard in state.outcomes}
         name = guards.get(name.rstrip(".!").casefold(), "")
     return {"guard": name} if name else None
+
+
+def _verdict_in(answer: str, step: Step, state: WorkingState) -> JsonObject:
+    try:
+        return recover_object(answer, "guard", [*state.choices, NEEDS_REPLY])
+    except NoAnswerFound as error:
+        raise NoVerdict(f"the verdict on {step.state_id} {error}") from None
 
 
 def _only_outcome(state: AskState) -> JsonObject | None:

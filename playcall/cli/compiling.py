@@ -9,8 +9,11 @@ from pathlib import Path
 import attrs
 
 from playcall.actors import marker
+from playcall.actors.reasoning import without_reasoning
+from playcall.actors.recover import NoAnswerFound
 from playcall.agents.contract import Agent, Reply, Turn
 from playcall.agents.registry import make_agent
+from playcall.agents.spec import AgentSpec
 from playcall.cli import output, standing
 from playcall.cli.progress import Progress
 from playcall.cli.signals import catch_signals
@@ -27,8 +30,13 @@ from playcall.ports.wire import JsonObject, to_json
 
 PLAYBOOK = BUILTINS / "tools/compile.yaml"
 
+# The checker says whether a reply is a draft, so a real judge's call would be wasted.
+_DRAFTED = json.dumps({"guard": "drafted"})
+_JUDGE = AgentSpec("scripted", replies=(_DRAFTED,))
+
 # Only at the margin: a fence that is indented belongs to a prompt in the playbook.
-_FENCED = re.compile(r"^(`{3,}+)[^\n]*+\n(.*?)(?:^\1[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
+_FENCED = re.compile(r"^(`{3,}+)[^\n]*+\n(.*?)(?:(^\1[ \t]*$)|\Z)", re.MULTILINE | re.DOTALL)
+_STATES = re.compile(r"""\bstates["']?:""")
 
 
 @attrs.frozen
@@ -48,9 +56,8 @@ class _Author:
         text, claim = marker.split(reply.text)
         if claim and claim.get("question"):
             return reply
-        # The checker will say whether this is a draft, so a judge's call would be wasted.
-        verdict = json.dumps({"guard": "drafted"})
-        return attrs.evolve(reply, text=f"{text}\n{marker.MARKER} {verdict}")
+        marked = f"{text}\n{marker.MARKER} {_DRAFTED}"
+        return attrs.evolve(reply, text=marked if marker.split(marked)[1] else text or reply.text)
 
 
 @attrs.define(kw_only=True)
@@ -75,13 +82,16 @@ class Compilation:
             PLAYBOOK,
             self.config,
             players={"author": author},
+            captain=_JUDGE,
             options={"name": name, "rounds": rounds},
         )
         progress = Progress(self.config.notifications)
         settings = attrs.evolve(
             progress.settings(max_usd),
             run_script=self._check,
-            make_agent=lambda spec: _Author(make_agent(spec)),
+            make_agent=lambda spec: (
+                make_agent(spec) if spec == _JUDGE else _Author(make_agent(spec))
+            ),
         )
         with catch_signals(progress.stopping) as signals:
             async with open_run(plan, settings) as run:
@@ -103,7 +113,11 @@ class Compilation:
         return prose
 
     async def _check(self, request: ScriptRequest) -> ScriptResult:
-        self._draft = _unfenced(request.env["DRAFT"])
+        try:
+            self._draft = _unfenced(request.env["DRAFT"])
+        except NoAnswerFound as error:
+            self._draft = request.env["DRAFT"]
+            return ScriptResult(1, f"the reply {error}")
         # Beside the target, a draft finds the playbooks that it will call from there.
         with tempfile.NamedTemporaryFile(dir=self.target.parent, prefix=".") as file:
             file.write(self._draft.encode())
@@ -158,10 +172,20 @@ class Compilation:
 
 
 def _unfenced(reply: str) -> str:
-    """The playbook in a reply: its last fenced block that has states, or else all of it."""
+    """The playbook in a reply: its one fenced block that has states, or else all of it."""
     reply = reply.replace("\r\n", "\n")
-    blocks = [match[2] for match in _FENCED.finditer(reply) if "states" in match[2]]
-    return blocks[-1] if blocks else reply.strip() + "\n"
+    # A tag in one of the playbook's own prompts is indented, and must stay where it is.
+    margin = "\n".join(line for line in reply.split("\n") if not line.startswith(" "))
+    if without_reasoning(margin) != margin:
+        if (answer := without_reasoning(reply)) is None:
+            raise NoAnswerFound("has no playbook that stands apart from its reasoning")
+        reply = answer
+    blocks = [match for match in _FENCED.finditer(reply) if _STATES.search(match[2])]
+    if len({block[2] for block in blocks}) > 1:
+        raise NoAnswerFound("holds several different playbooks, where one is wanted")
+    if blocks and not blocks[-1][3]:
+        raise NoAnswerFound("ends inside its code block, so the playbook may be cut short")
+    return blocks[0][2] if blocks else reply.strip() + "\n"
 
 
 def _why(report: Report) -> str:

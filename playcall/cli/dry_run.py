@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from playcall.actors.verdict import field_value
 from playcall.cli import output, standing
 from playcall.cli.ask import someone_is_there
 from playcall.cli.authoring import DryRunFlags
@@ -16,7 +17,14 @@ from playcall.host.launch import survey
 from playcall.host.options import read_value
 from playcall.machine.graph import edges
 from playcall.machine.playbook import Playbook
-from playcall.machine.states import NEEDS_REPLY, AgentState, AskState, PassingState, WorkingState
+from playcall.machine.states import (
+    NEEDS_REPLY,
+    AgentState,
+    AskState,
+    FieldType,
+    PassingState,
+    WorkingState,
+)
 from playcall.ports.errors import PlaycallError
 from playcall.ports.results import ScriptRequest
 from playcall.ports.wire import Json, JsonObject, to_json
@@ -53,11 +61,11 @@ def dry_run(
         [(key, names)] = pairs("--choose", "STATE=OUTCOME", [word]).items()
         choices.setdefault(key, deque()).extend(name.strip() for name in names.split(","))
     fields = pairs("--field", "NAME=VALUE", flags.field)
-    if faults := [*_bad_choices(plan, choices), *_bad_fields(plan, fields)]:
+    values = {name: read_value(value, None) for name, value in fields.items()}
+    if faults := [*_bad_choices(plan, choices), *_bad_fields(plan, values)]:
         raise ValidationError(faults)
     asking = not (choices or as_json) and sys.stdin.isatty() and someone_is_there()
     guide = _Guide(choices, asking=asking, quiet=as_json)
-    values = {name: read_value(value, None) for name, value in fields.items()}
     if text is None and plan.playbook.input and not sys.stdin.isatty():
         text = piped_text().strip()
     task = text or f"<{plan.playbook.input or 'task'}>"
@@ -203,6 +211,18 @@ def _bad_fields(plan: Plan, fields: Mapping[str, Json]) -> Iterator[Fault]:
     playbooks = [entry.playbook for entry in plan.entries.values()]
     states = [state for it in playbooks for state in it.working.values()]
     written = {name: None for it in states for path, name in it.writes() if path != ("into",)}
-    for name in fields:
+    outcomes = [outcome for it in states for outcome in it.outcomes.values()]
+    for name, value in fields.items():
         if name not in written:
             yield Fault((), f"--field {name}: no step fills it", did_you_mean(name, written))
+        misfits = [_misfit(value, it.fields[name], name) for it in outcomes if name in it.fields]
+        if misfits and all(misfits):
+            yield Fault((), f"--field {misfits[0]}")
+
+
+def _misfit(value: Json, kind: FieldType, name: str) -> str | None:
+    try:
+        field_value(value, kind, name)
+    except ValueError as error:
+        return str(error)
+    return None

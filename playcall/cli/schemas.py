@@ -27,10 +27,21 @@ def _allow_blanks(record: JsonObject) -> None:
 
 def _playbook() -> JsonObject:
     from playcall.machine.draft import SCHEMA
+    from playcall.machine.field_types import KEYWORDS, TYPES
     from playcall.machine.playbook import Playbook
 
     schema = json_schema(Playbook)
     schema["properties"]["schema"]["const"] = SCHEMA
+    parts = schema["$defs"]
+    fields = parts["Outcome"]["properties"]["fields"]
+    keywords = {word: {} for word in KEYWORDS} | {
+        "type": {
+            "anyOf": [{"enum": list(TYPES)}, {"type": "array", "items": {"enum": list(TYPES)}}]
+        },
+        "description": {"type": "string"},
+    }
+    typed = {"type": "object", "properties": keywords, "additionalProperties": False}
+    fields["additionalProperties"] = {"anyOf": [{"type": "string"}, typed]}
     return schema
 
 

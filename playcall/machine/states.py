@@ -21,12 +21,16 @@ NEEDS_REPLY = "needsBossReply"
 EXIT_STATUS = "exitStatus"
 LAST_ERROR = "lastError"
 
+# Fields that take a Captain's whole reply. The Boss has seen it, so no judge may reword it.
+CAPTAINS_OWN = ("question", "response")
+
 # Names that placeholders or conditions can read, besides the context fields.
 OPTIONS = "options"
 IDENTITY = "identity"
 VISITS = "visits"
 
 Adjudication: TypeAlias = Literal["judge", "marker"]
+FieldType: TypeAlias = str | Mapping[str, Json]
 Condition: TypeAlias = str | Callable[[Mapping[str, Json]], bool]
 
 
@@ -46,8 +50,8 @@ class Outcome:
     """One way for a state to end. In a parallel branch it has no ``next``."""
 
     description: str | None = None
-    fields: Mapping[str, str] = attrs.Factory(dict)
-    """Context fields for the judge to fill, each with what it should hold."""
+    fields: Mapping[str, FieldType] = attrs.Factory(dict)
+    """Context fields to fill from the reply, each with a text's description or a JSON Schema."""
     verbatim: Sequence[str] = ()
     """Context fields that take the whole reply."""
     next: Next | None = None

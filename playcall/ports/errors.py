@@ -78,7 +78,7 @@ class AdjudicationError(ControlError):
 
 
 class NoVerdict(AdjudicationError):
-    """The judge's reply holds no JSON object."""
+    """The judge's reply holds no JSON object, or leaves in doubt which one it means."""
 
 
 class UnknownGuard(AdjudicationError):
@@ -87,6 +87,10 @@ class UnknownGuard(AdjudicationError):
 
 class MissingField(AdjudicationError):
     """The judge left out a field that the chosen outcome requires."""
+
+
+class InvalidField(AdjudicationError):
+    """The judge gave a field a value that does not fit its type."""
 
 
 class RefusedField(AdjudicationError):

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from playcall.actors.judge import without_reason
 from playcall.actors.script import digest_of
 from playcall.machine import events
 from playcall.machine.events import Asked, Chose, Event, Failed, Replied
@@ -85,7 +86,10 @@ class Follower(Desk):
         assert isinstance(request, Call)
         key = "text" if request.kind == "playbook" else "prompt"
         what = f"the {key} for {_callee(request)}"
-        _compare(state_id, "prompt", what, recorded.details[key], request.details[key])
+        was, now = recorded.details[key], request.details[key]
+        if request.kind == "judge":  # The reason for a refusal is worded anew in each release.
+            was, now = without_reason(was), without_reason(now)
+        _compare(state_id, "prompt", what, was, now)
         return _result(recorded)
 
     def _take_call(self, call: Call, edge: str) -> None:

@@ -1,5 +1,6 @@
 """A dry run: a walk through a playbook in which outcomes are chosen and replies are made up."""
 
+import contextlib
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,7 +8,7 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from playcall.actors.verdict import read_verdict
+from playcall.actors.verdict import asked_for, field_value, whole_reply_fields
 from playcall.host.launch import ANYONE
 from playcall.host.plan import Plan
 from playcall.machine import events
@@ -20,7 +21,6 @@ from playcall.machine.states import (
     VISITS,
     AgentState,
     AskState,
-    CaptainState,
     Condition,
     Next,
     ParallelState,
@@ -174,13 +174,15 @@ class Walk(Desk):
         if isinstance(state, ScriptState):
             status = int(guard != next(iter(state.choices)))
             return Chose(state_id, guard, self._script_fields(state, status))
-        own = ("question", "response") if isinstance(state, CaptainState) else ()
-        asked = [name for name in state.choices[guard].fields if name not in own]
-        verdict = {name: self._make_up(name) for name in asked} | {"guard": guard}
-        event = read_verdict(step, state, verdict, reply or step.reply or "")
-        assert isinstance(event, Chose)
-        fields = {name: self._values.get(name, value) for name, value in event.fields.items()}
-        return replace(event, fields=fields)
+        outcome = state.choices[guard]
+        fields = dict.fromkeys(whole_reply_fields(state, outcome), reply or step.reply or "")
+        fields |= {name: self._make_up(name) for name in asked_for(state, outcome)}
+        for name in fields.keys() & self._values.keys():
+            fields[name] = self._values[name]
+            if not isinstance(kind := outcome.fields.get(name, ""), str):
+                with contextlib.suppress(ValueError):  # It fits the field of another outcome.
+                    fields[name] = field_value(fields[name], kind, name)
+        return Chose(state_id, guard, fields)
 
     def _script_fields(self, state: ScriptState, status: int) -> JsonObject:
         fields: JsonObject = {EXIT_STATUS: status}

@@ -55,7 +55,10 @@ def author(cli):
     return author
 
 
-@pytest.mark.parametrize("reply", [fenced(SOUND), SOUND, f"```\n{SOUND}```"])
+@pytest.mark.parametrize(
+    "reply",
+    [fenced(SOUND), SOUND, f"```\n{SOUND}```", f"<think>\n```\n{FAULTY}```\n</think>\n{SOUND}"],
+)
 def test_a_sound_draft_takes_one_call_and_nothing_of_it_runs(cli, author, reply):
     prompts = author(reply)
     done = cli("compile", "flow.md")
@@ -85,6 +88,22 @@ def test_faults_go_back_to_the_agent(cli, author):
     assert FAULTY in prompts()[1]
     assert "there is no playbook 'nowhere'" in prompts()[2]
     assert cli("check", "new/it.yaml").code == 0
+
+
+@pytest.mark.parametrize(
+    ("reply", "why"),
+    [
+        (f"```\n{SOUND}```\nOr:\n```\n{SOUND.replace('make', 'ls')}```", "several different"),
+        (f"```\n{SOUND}", "cut short"),
+        (f"<think>\n```\n{SOUND}```\nNo, since", "reasoning"),
+    ],
+)
+def test_a_reply_that_leaves_the_draft_in_doubt_goes_back(cli, author, reply, why):
+    draft = SOUND.replace("Like this:", "Drop <think>x</think> blocks.")
+    prompts = author(reply, reply, fenced(draft))
+    assert cli("compile", "flow.md").code == 0
+    assert why in prompts()[-1].rpartition("Its faults:")[2]
+    assert (cli.work / "flow.yaml").read_text() == draft
 
 
 def test_the_rounds_are_bounded_and_the_last_draft_is_not_lost(cli, author):

@@ -41,6 +41,17 @@ def test_a_script_is_shown_and_not_run(cli):
     assert [path.name for path in cli.work.iterdir()] == ["p.yaml"]
 
 
+def test_a_typed_field_is_a_stand_in_or_must_fit_its_schema(cli, walk):
+    routes = [{"when": "score >= 8", "to": "done"}, {"to": "poor"}]
+    graded = {"fields": {"score": {"type": "integer", "maximum": 10}}, "next": routes}
+    states = {"a": {"role": "coder", "prompt": "x", "outcomes": {"graded": graded}}}
+    book = cli.playbook("p", states | {"poor": {"final": "failure"}}, roles=["coder"])
+    assert walk(playbook=book)[0]["steps"][0]["assumed"]
+    assert not walk("--field", "score='3'", playbook=book)[0]["success"]
+    refused = cli("run", book, "--dry-run", "--field", "score=11")
+    assert (refused.code, "maximum of 10" in refused.err) == (1, True)
+
+
 def test_the_task_may_come_from_a_pipe(cli, walk):
     assert f"commit it: {TASK}\n" in cli("run", "fix.yaml", "--dry-run", stdin=TASK).out
     assert "commit it: <task>\n" in cli("run", "fix.yaml", "--dry-run").out

@@ -65,6 +65,7 @@ def test_the_config_schema_agrees_with_the_reader(text, sound):
         ("fix.yaml", "final: success", "final: good"),
         ("fix.yaml", "role: coder", "role: coder\n    run: make"),
         ("fix.yaml", "start:", "#"),
+        ("fix.yaml", "findings: What must change", "findings: {type: text}"),
         ("lab/lab.yaml", "source: workspace", "source: folder"),
         ("lab/lab.yaml", "scenario:", "scenarios:"),
     ],

@@ -60,7 +60,7 @@ async def test_a_local_agent_has_no_tools_and_must_answer_in_json(vendor, tmp_pa
     vendor.script.append(Text("I would click the button."))
     actor = {"type": "local-agent", "agent": agent_block("claude", vendor, tmp_path)}
     trace = await run_loop(tmp_path, None, Counter(frame=b"png"), actor=actor)
-    assert (trace.completion_reason, "no JSON" in trace.reason) == ("actor_error", True)
+    assert (trace.completion_reason, "no complete JSON" in trace.reason) == ("actor_error", True)
     assert not vendor.model_requests[0].body.get("tools")
 
 

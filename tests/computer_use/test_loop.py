@@ -37,6 +37,7 @@ CHECK = SafetyCheck("sc_1", "sensitive_domain", "Mind this site.")
         (say("Sorry, I couldn't reach the goal."), "gave_up", "not_reached"),
         (say("REACHED THE GOAL.\nAt first I did not reach the goal."), "goal_satisfied", "reached"),
         (say("BLOCKED by a captcha."), "goal_satisfied", "blocked"),
+        (say("REACHED THE GOAL.\nDID NOT REACH THE GOAL.\nBLOCKED."), "gave_up", "not_reached"),
         (say("_Blocked_"), "goal_satisfied", "blocked"),
         (say("Blocked popups aside, it worked."), "goal_satisfied", None),
         (say("REACHED THE GOAL.", outcome="not_reached"), "gave_up", "not_reached"),

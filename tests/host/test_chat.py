@@ -1,5 +1,6 @@
 import json
 
+import jsonschema
 import pytest
 
 from playcall import Abort
@@ -14,6 +15,7 @@ from playcall.host import (
     reopen_run,
 )
 from playcall.host.shell import Chat
+from playcall.host.shell.decision import DECISION_SCHEMA
 from playcall.ports.errors import StoreError
 from tests.host.support import (
     FREE,
@@ -72,6 +74,14 @@ async def test_the_captain_answers_or_starts_in_one_pinned_conversation(chatting
     assert chat.commands.keys() == {"job", "outer", "alt", "stop", "resume", "retry"}
 
 
+async def test_a_decision_may_follow_reasoning_and_its_schema(chatting):
+    decision = dict.fromkeys(DECISION_SCHEMA["required"]) | {"action": "respond", "text": "Hi."}
+    jsonschema.validate(decision, DECISION_SCHEMA)
+    captain = Actor('<think>{"action": "dismiss"}? No.</think>' + json.dumps(decision))
+    async with chatting(Team(coder=Actor(), captain=captain)) as chat:
+        assert (await chat.say("hi")).reply == "Hi."
+
+
 async def test_slash_commands_need_no_decision(chatting):
     coder = Actor(DONE, asks("One?"), asks("Two?"), asks("Three?"))
     team = Team(coder=coder, captain=Actor("Said.", "Said.", "Said.", ANSWER, "Said."))
@@ -115,6 +125,10 @@ async def test_deliver_passes_the_bosss_own_words_and_foreign_text_stays_data(ch
         {"action": "start", "playbookId": "nope", "input": "it"},
         {"action": "start", "playbookId": "job", "input": " "},
         {"action": "dismiss", "also": "this"},
+        {"action": "respond", "text": "<your reply>"},
+        '{"action": "dismiss"}\n{"action": "deliver"}',
+        '<think>Should it be {"action": "dismiss"}',
+        '{"action": "respond", "text": "I could do {"action": "dismiss"}"}',
     ],
 )
 async def test_a_malformed_decision_is_asked_again_once(chatting, bad):

@@ -41,7 +41,7 @@ async def test_the_routes_example_stops_at_a_good_score_or_the_last_round(
             verdict = {"guard": "graded", "score": score} if role == "editor" else {"guard": "done"}
             return playcall.PlayerResult("ok", final_text=f"So.\nFSM-RESULT: {json.dumps(verdict)}")
 
-    playbook = playcall.loads(EXAMPLES[1])
+    playbook = playcall.loads(next(text for text in EXAMPLES if "id: polish" in text))
     async with playcall.open_session(playbook, Team(), options={"rounds": rounds}) as session:
         result = await session.handle_boss_input("owls")
     assert (result.outcome, result.success) == ("terminal", success)

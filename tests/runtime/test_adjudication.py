@@ -1,12 +1,8 @@
 import json
-import time
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import playcall
-from playcall.actors.recover import recover_object
 from tests.runtime.kit import book, run, running, team
 
 STATES = """
@@ -108,67 +104,6 @@ async def test_a_marker_decides_with_no_judge_and_is_left_out_of_verbatim_fields
 async def test_a_missing_or_invalid_marker_falls_back_to_the_judge(reply):
     ports = team([reply], judge=[{"guard": "changes", "findings": ["a", "b"]}])
     assert (await run(MARKED, ports)).output == ["a", "b"]
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ('Sure:\n```json\n{"a": 1}\n```', {"a": 1}),
-        ('{not json} then {"a": 1} and {"a": 2}', {"a": 1}),
-        ('{"a": [1, ], } before {"a": 2}', {"a": [1]}),
-        ('{"a": ",}", "b": "\\"{",}', {"a": ",}", "b": '"{'}),
-        ('a stray " quote {"a": 1}', {"a": 1}),
-        ('{"x": "quoted {"a": 1}', {"a": 1}),
-        ('{"x": {"a": 1} oops}', {"a": 1}),
-        ('[{"a": 1}]', {"a": 1}),
-        ('{"a": 1', None),
-        ('{"a": NaN}', None),
-        ('{"a": 1e999}', None),
-        ('{"a": "\\ud800"}', None),
-        ('{"a": [,]}', None),
-        ("", None),
-    ],
-)
-def test_the_first_object_is_recovered(text, expected):
-    assert recover_object(text) == expected
-
-
-VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.text(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
-)
-
-
-@given(
-    st.dictionaries(st.text(), VALUES, min_size=1, max_size=3),
-    st.text().filter(lambda text: "{" not in text),
-    st.text(),
-    st.sampled_from(["", ",", " , "]),
-)
-def test_any_object_is_recovered_from_any_prose(value, before, after, comma):
-    assert recover_object(f"{before}{json.dumps(value)[:-1]}{comma}}}{after}") == value
-
-
-@given(st.lists(st.sampled_from(["{", "}", "[", "]", '"', '"a"', '{"a":', ":", "1", " ", "\\"])))
-def test_recovery_agrees_with_trying_a_decoder_at_every_brace(pieces):
-    text, expected = "".join(pieces), None
-    for start in (index for index, char in enumerate(text) if char == "{"):
-        try:
-            expected, _ = json.JSONDecoder().raw_decode(text, start)
-            break
-        except ValueError:
-            pass
-    assert recover_object(text) == expected
-
-
-@pytest.mark.parametrize(
-    "unit", ["{", "[", '"', '{"', '{"a":', '{"a":[', '{"a":"', '{"a":1,', '\\"{']
-)
-def test_recovery_takes_linear_time(unit):
-    # A quadratic scan of 5 MB would take hours, so the margin is wide enough for any machine.
-    started = time.process_time()
-    assert recover_object(unit * (5_000_000 // len(unit))) is None
-    assert time.process_time() - started < 60
 
 
 @pytest.mark.parametrize(

@@ -166,5 +166,7 @@ def _verdict(message: str, nonce: str) -> Ending:
     verdicts = [word.lower() for word, mark in _MARKER.findall(message) if mark.lower() == nonce]
     if not verdicts:
         return Ending("actor_error", "Codex ended without its verdict line.")
+    if len(set(verdicts)) > 1:
+        return Ending("actor_error", "Codex gave verdict lines that differ.")
     said = _MARKER.sub("", message).strip()
     return Ending(_VERDICTS[verdicts[-1]], said or f"Codex's verdict is {verdicts[-1]}.")

@@ -55,8 +55,9 @@ def declared_outcome(turn: Turn) -> DeclaredOutcome | None:
     if turn.outcome:
         return turn.outcome
     said = re.sub(r"[*_`]", "", turn.message or "")
-    if found := _DECLARATION.search(said):
-        return _LINES.get(found[1].lower())
+    if declared := [_LINES.get(line.lower()) for line in _DECLARATION.findall(said)]:
+        # One that echoes all three lines, or thinks better of the first, has not passed.
+        return next((outcome for outcome in declared if outcome != "reached"), "reached")
     return next((outcome for outcome, words in _ADMISSIONS.items() if words.search(said)), None)
 
 

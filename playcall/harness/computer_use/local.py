@@ -1,11 +1,10 @@
 """A signed-in Claude Code or Codex that chooses the actions. It has no tools to perform any."""
 
-import contextlib
-import json
 import re
 import tempfile
 from pathlib import Path
 
+from playcall.actors.recover import NoAnswerFound, recover_object
 from playcall.agents import contract
 from playcall.agents.registry import make_agent
 from playcall.agents.shapes import get, objects, text
@@ -95,15 +94,7 @@ class LocalProvider(Provider):
         if reply.status != "ok":
             raise HarnessError(reply.error or "The agent did not answer.")
         self._conversation, self.version = reply.resume_token, reply.usage.model or self.version
-        if (answer := _object_in(reply.text or "")) is None:
-            raise UnusableReply("the agent's reply holds no JSON object", reply.usage)
-        return answer, reply.usage
-
-
-def _object_in(reply: str) -> JsonObject | None:
-    """The object that starts a line or a code fence. A model may put words around it."""
-    if start := re.search(r"(?:^|```(?:json)?)\s*(?=\{)", reply, re.MULTILINE):
-        with contextlib.suppress(ValueError, RecursionError):
-            found: JsonObject = json.JSONDecoder().raw_decode(reply, start.end())[0]
-            return found
-    return None
+        try:
+            return recover_object(reply.text or ""), reply.usage
+        except NoAnswerFound as error:
+            raise UnusableReply(f"the agent's reply {error}", reply.usage) from None

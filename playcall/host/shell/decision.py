@@ -5,7 +5,8 @@ from typing import Literal
 
 import attrs
 
-from playcall.actors.recover import recover_object
+from playcall.actors.recover import NoAnswerFound, recover_object
+from playcall.actors.reply_schema import TEXT, choice_schema, without_nulls
 from playcall.files import Converter, ValidationError
 from playcall.host.plan import Plan
 
@@ -23,7 +24,12 @@ _FIELDS = {
     "deliver": (),
     "runtime": ("actionId",),
 }
+_BLANKS = ("<your reply>", "<id>", "<the task>")
 _CONVERTER = Converter("camel")
+
+DECISION_SCHEMA = choice_schema(
+    "action", ((action, dict.fromkeys(fields, TEXT)) for action, fields in _FIELDS.items())
+)
 
 
 @attrs.frozen
@@ -63,9 +69,11 @@ def parse_command(text: str, plan: Plan, stack: Sequence[str], leaf: str | None)
 
 
 def read_decision(reply: str, boss_text: str, plan: Plan) -> Decision:
-    """Raises: Malformed."""
-    if (data := recover_object(reply)) is None:
-        raise Malformed("it holds no JSON object")
+    """Return the decision in the Captain's reply, or raise `Malformed`."""
+    try:
+        data = without_nulls(recover_object(reply, "action", _FIELDS))
+    except NoAnswerFound as error:
+        raise Malformed(f"it {error}") from None
     action = data.get("action")
     if not isinstance(action, str) or action not in _FIELDS:
         raise Malformed(f"`action` must be one of {', '.join(_FIELDS)}")
@@ -75,6 +83,8 @@ def read_decision(reply: str, boss_text: str, plan: Plan) -> Decision:
         raise Malformed(f"{action} takes exactly these fields: {list(_FIELDS[action])}")
     if not all(isinstance(value, str) and value.strip() for value in data.values()):
         raise Malformed("each field must be text that is not blank")
+    if any(value.strip() in _BLANKS for value in data.values()):
+        raise Malformed("each <...> must be filled in")
     if "playbookId" in data and data["playbookId"] not in plan.entries:
         raise Malformed(f"`playbookId` must be one of {', '.join(plan.entries)}")
     try:

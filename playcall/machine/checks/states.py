@@ -1,23 +1,26 @@
 """What each kind of state may and must have."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from playcall.files import Fault, KeyPath
 from playcall.machine.draft import Draft
 from playcall.machine.graph import exits
 from playcall.machine.states import (
+    CAPTAINS_OWN,
     AskState,
     BaseState,
     CallState,
     CaptainState,
     Next,
+    Outcome,
     ParallelState,
     PassingState,
     PlayerState,
     ScriptState,
     WorkingState,
 )
+from playcall.ports.wire import Json
 
 MAX_ATTEMPTS = 100
 
@@ -62,6 +65,21 @@ def _work(state: WorkingState) -> Iterator[Fault]:
         yield Fault(("restart", "attempts"), f"must be from 1 to {MAX_ATTEMPTS}", hint)
     if state.restart and state.restart.backoff < 0:
         yield Fault(("restart", "backoff"), "must be 0 seconds or more")
+    for guard, outcome in state.outcomes.items():
+        for name, schema in outcome.fields.items():
+            if not isinstance(schema, str):
+                faults = _typed_field(state, outcome, name, schema)
+                yield from (fault.under("outcomes", guard, "fields", name) for fault in faults)
+
+
+def _typed_field(
+    state: WorkingState, outcome: Outcome, name: str, schema: Mapping[str, Json]
+) -> Iterable[Fault]:
+    from playcall.machine.field_types import schema_faults
+
+    if name in outcome.verbatim or (isinstance(state, CaptainState) and name in CAPTAINS_OWN):
+        return [Fault((), "takes the whole reply, which is text, so it can have no schema")]
+    return schema_faults(schema)
 
 
 def _ways_on(state: PassingState) -> Iterator[Fault]:
