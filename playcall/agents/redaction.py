@@ -3,61 +3,43 @@
 Names, email addresses and other personal data are not detected.
 """
 
+import functools
 import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import trio
 
+from playcall.agents.secret_encodings import MIN_ENCODED, Decoder, unescape
+from playcall.agents.secret_names import MIN_SECRET_LENGTH as MIN_SECRET_LENGTH
+from playcall.agents.secret_names import is_named_secret, named_secrets
+from playcall.agents.secret_names import secrets_in as secrets_in
+from playcall.agents.secret_shapes import Span, shaped_secrets
 from playcall.ports.errors import PlaycallError
 
 SECRET = "[REDACTED_SECRET]"
 LOCAL_PATH = "[REDACTED_LOCAL_PATH]"
 RUNTIME_PATH = "[REDACTED_RUNTIME_PATH]"
 TARGET_CWD = "[target-cwd]"
-MIN_SECRET_LENGTH = 4
 
-# In embedded JSON a token may follow the letter of an escape, as in "\nsk-...".
-_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
-_PATH_START = r"(?:(?<![\w.\]-])|(?<=\\[nrt])|(?<=\s-[A-Za-z])|(?<=^-))"
-_PATH_REST = r"""(?:[^\s"'`<>)]*[^\s"'`<>)\\])?"""
-_URL_REST = r"""[^\s"'`<>\\]*"""
-_KEY_LINE = r"[A-Z0-9 ]{0,40}PRIVATE KEY[A-Z ]{0,10}-----"
-_DATABASE = r"(?:postgres(?:ql)?|mysql|mongodb(?:\+srv)?|rediss?)"
-
-# Each pattern is tried only on text that holds its clue, which is far cheaper to look for.
-_SHAPES = tuple(
-    (clue, re.compile(pattern, re.ASCII | re.DOTALL | re.MULTILINE), replacement)
-    for clue, pattern, replacement in (
-        ("PRIVATE KEY", rf"-----BEGIN {_KEY_LINE}.*?(?:-----END {_KEY_LINE}|\Z)", SECRET),
-        # The tail of some output may start inside a key.
-        ("PRIVATE KEY", rf"\A.*-----END {_KEY_LINE}", SECRET),
-        ("://", rf"{_DATABASE}://[^\s:/@]*:[^\s@]{{1,512}}@{_URL_REST}", SECRET),
-        ("e2b", rf"https?://[\w.:@-]{{0,512}}e2b{_URL_REST}", SECRET),
-        ("Bearer ", r"Bearer +[\w.~+/=-]{24,}", SECRET),
-        ("_authToken=", r"_authToken=[\w.~+/=-]{20,}", SECRET),
-        ("eyJ", r"(?:(?<![\w-])|(?<=\\[nrt]))eyJ[\w-]{20,}\.[\w-]{20,}\.[\w-]{10,}", SECRET),
-        ("sk-", rf"{_START}sk-[\w-]{{20,}}", SECRET),
-        ("k_live_", rf"{_START}[sr]k_live_\w{{16,}}", SECRET),
-        ("e2b_", rf"{_START}e2b_[\w-]{{16,}}", SECRET),
-        ("_", rf"{_START}(?:gh[pousr]_\w{{20,}}|github_pat_\w{{20,}}|hf_\w{{30,}})", SECRET),
-        ("AKIA", rf"{_START}AKIA[A-Z0-9]{{16}}(?![A-Z0-9])", SECRET),
-        ("AIza", rf"{_START}AIza[\w-]{{20,}}", SECRET),
-        ("xox", rf"{_START}xox[baprs]-[\w-]{{20,}}", SECRET),
-        ("/tmp/", rf"{_PATH_START}(?:/private)?/tmp/{_PATH_REST}", LOCAL_PATH),
-        ("/var/folders/", rf"{_PATH_START}(?:/private)?/var/folders/{_PATH_REST}", LOCAL_PATH),
-        ("/Users/", rf"{_PATH_START}/Users/\w{_PATH_REST}", LOCAL_PATH),
-        ("/home/", rf"{_PATH_START}/home/\w{_PATH_REST}", RUNTIME_PATH),
-    )
+_ROUNDS = 4
+_SHORTEST_SHAPE = 15
+_USER = os.path.basename(os.path.expanduser("~"))  # noqa: PTH111, PTH119 (Path.home can raise)
+_REMEMBERED_LENGTH = 200
+_PATH_CLUE = re.compile("/(?:tmp|var/folders|Users|home)/")
+# In embedded JSON a path may follow the letter of an escape, as in "\n/tmp/...".
+_PATH = re.compile(
+    r"(?:(?<![\w.\]-])|(?<=\\[nrt])|(?<=\s-[A-Za-z])|(?<=^-))"
+    r"(?:(?:/private)?/(?:tmp|var/folders)/|/Users/\w|(?P<home>/home/\w))"
+    r"""(?:[^\s"'`<>)]*[^\s"'`<>)\\])?""",
+    re.ASCII | re.MULTILINE,
 )
-
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|_PASS|CREDENTIALS?)(_|$)", re.I)
-_SETTING_NAME = re.compile(r"PATH|HOME|SHELL|TERM|TMPDIR|TZ|USER|LANG|LC_\w+|XDG_\w+|\w+_HOME")
-_SWITCHES = ("true", "false", "none", "null")
+_ERROR = re.compile(r"not found|no such|can(?:not|'t)|could not|denied|error|missing", re.I)
+_HOME = re.compile(r"/(?:home|Users)/[^/]*$")
 
 
 class PromptStub(NamedTuple):
@@ -84,22 +66,38 @@ class Redaction:
     ) -> None:
         values = {secret.strip() for secret in secrets}
         values = {value for value in values if len(value) >= MIN_SECRET_LENGTH}
-        values |= {json.dumps(value)[1:-1] for value in values}
-        # One pass, longest first: a secret may be part of another, or of the word that hides it.
+        values |= {it for value in values for it in _spellings(value)}
         self._secrets = sorted(values, key=len, reverse=True)
-        self._literals = re.compile("|".join(map(re.escape, [*self._secrets, SECRET])))
+        # Longest first: a secret may be part of another, or of the word that hides it.
+        literals = map(_literal, sorted([*values, SECRET], key=len, reverse=True))
+        self._literals = re.compile("|".join(literals))
+        lengths = (len(value) for value in values if len(value) >= MIN_ENCODED)
+        self._decoder = Decoder(self._find, min([*lengths, _SHORTEST_SHAPE]))
         self._blur = blur
+        # Ids, titles and statuses are short, and the same for many participants.
+        self._redact_short = functools.lru_cache(maxsize=2048)(self._redact)
 
     def redact_text(self, text: str) -> str:
-        """Replace known secrets, then what looks like one, then local paths. Cut text after."""
-        for secret in self._secrets:
-            if secret in text:
-                text = self._literals.sub(SECRET, text)
+        """Replace secrets, plain or encoded, and then local paths. Cut text only after this."""
+        return self._redact(text) if len(text) > _REMEMBERED_LENGTH else self._redact_short(text)
+
+    def redact_secrets(self, text: str) -> str:
+        """Replace secrets, and leave paths: for text that stays on the user's own machine."""
+        for _ in range(_ROUNDS):  # What is left on both sides of one may form another.
+            if not (spans := sorted(self._decoder.spans(text))):
                 break
-        for clue, pattern, replacement in _SHAPES:
-            if clue in text:
-                text = pattern.sub(replacement, text)
+            text = replace_spans(text, spans, SECRET)
         return text
+
+    def redact_value(self, name: str, value: str) -> str:
+        """Redact a string that some data holds under a name, such as ``password``."""
+        return SECRET if is_named_secret(name, value) else self.redact_text(value)
+
+    def leak_in(self, text: str) -> str | None:
+        """Say what redaction would take out of ``text``, without quoting it, or return ``None``."""
+        if any(self._decoder.spans(text)):
+            return "a secret"
+        return "a local path" if _PATH_CLUE.search(text) and _PATH.search(text) else None
 
     def public_path(self, value: str, root_cwd: str | os.PathLike[str]) -> str:
         """Name a path by its place under ``root_cwd``; any other is redacted as text."""
@@ -118,25 +116,54 @@ class Redaction:
         short = digest(raw, 12)
         return PromptStub(f"[persona-prompt sha256:{short} len:{len(raw)}]", short, len(raw))
 
+    def _redact(self, text: str) -> str:
+        text = self.redact_secrets(text)
+        return "\n".join(map(_without_paths, text.split("\n"))) if _PATH_CLUE.search(text) else text
+
+    def _find(self, text: str) -> Iterator[Span]:
+        if any(secret in text for secret in self._secrets):
+            yield from (it.span() for it in self._literals.finditer(text) if it[0] != SECRET)
+        yield from shaped_secrets(text)
+        yield from named_secrets(text)
+
 
 def digest(text: str, length: int) -> str:
     """The first ``length`` hex digits of the text's SHA-256."""
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:length]
 
 
-def leak_in(text: str) -> str | None:
-    """Say what redaction would take out of ``text``, without quoting it, or return ``None``."""
-    for clue, pattern, replacement in _SHAPES:
-        if clue in text and pattern.search(text):
-            return "a secret" if replacement == SECRET else "a local path"
-    return None
+def replace_spans(text: str, spans: Iterable[Span], replacement: str) -> str:
+    """Replace spans of a text, which are in order. Those that overlap are replaced as one."""
+    kept, position = [], 0
+    for start, end in spans:
+        if start >= position:
+            kept.append(text[position:start])
+        position = max(position, end)
+    return replacement.join([*kept, text[position:]])
 
 
-def secrets_in(environment: Mapping[str, str], *, provisioned: bool = False) -> list[str]:
-    """The values to hide: those named like a key or, if ``provisioned``, all but plain settings."""
-    return [
-        value
-        for name, value in environment.items()
-        if (not _SETTING_NAME.fullmatch(name) if provisioned else _SECRET_NAME.search(name))
-        and value.lower() not in _SWITCHES
-    ]
+def _spellings(secret: str) -> Iterator[str]:
+    """What decoding does not turn back into the secret, or turns the secret itself into."""
+    forms = json.dumps(secret)[1:-1], secret.replace(" ", "+"), unescape(secret)
+    return (form for form in forms if len(form) >= MIN_SECRET_LENGTH)
+
+
+def _literal(secret: str) -> str:
+    """A password such as ``test`` is no reason to take ``pytest`` apart."""
+    is_word = secret.isalpha() and len(secret) < 8
+    return rf"(?<![A-Za-z]){secret}(?![A-Za-z])" if is_word else re.escape(secret)
+
+
+def _without_paths(line: str) -> str:
+    """In an error a path keeps its last name, without which nobody could tell what is wrong."""
+
+    def hidden(path: re.Match[str]) -> str:
+        name = path[0].rpartition("/")[2]
+        private = _HOME.search(path[0]) or _USER in name
+        kept = f"/{name}" if is_error and name and not private else ""
+        return (RUNTIME_PATH if path["home"] else LOCAL_PATH) + kept
+
+    if not _PATH_CLUE.search(line):
+        return line
+    is_error = _ERROR.search(_PATH.sub("", line))
+    return _PATH.sub(hidden, line)

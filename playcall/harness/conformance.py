@@ -13,7 +13,7 @@ import trio
 
 from playcall.agents.contract import ApprovalRequest, Decision
 from playcall.agents.policy import ApprovalPolicy
-from playcall.agents.redaction import leak_in
+from playcall.agents.redaction import Redaction
 from playcall.harness.budget import Budget
 from playcall.harness.contract import TRACE_FILE, ActorInput, ActorResult
 from playcall.harness.lab import Lab, load_lab
@@ -165,7 +165,7 @@ class _Examiner:
         yield from self._trace_faults(input, trace)
         for path in folder.glob("*.*"):
             text = path.read_text(errors="replace")
-            if leak := "the planted secret" if _PLANTED in text else leak_in(text):
+            if leak := "the planted secret" if _PLANTED in text else Redaction().leak_in(text):
                 yield f"{path.name} holds {leak}"
 
     def _trace_faults(self, input: ActorInput, trace: Trace) -> Iterator[str]:

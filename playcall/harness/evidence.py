@@ -32,13 +32,13 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 class Evidence:
     """Its writes are small and not synced, so they cost less here than a hop to a thread."""
 
-    __slots__ = ("_cwd", "_prefix", "_redact", "folder")
+    __slots__ = ("_cwd", "_prefix", "_redaction", "folder")
 
     def __init__(self, input: ActorInput) -> None:
         self.folder = input.run_root / input.folder
         self._prefix = f"{self.folder}/"
         self._cwd = str(input.cwd)
-        self._redact = input.redaction.redact_text
+        self._redaction = input.redaction
 
     def clean(self, text: str) -> str:
         """Redact text, once rid of the control codes that could hide a secret or harm a reader."""
@@ -46,7 +46,7 @@ class Evidence:
             text = _CONTROL.sub("", _ESCAPE_CODE.sub("", re.sub("\r\n?", "\n", text)))
         if self._cwd in text and self._cwd.count("/") > 1:
             text = re.sub(rf"{re.escape(self._cwd)}(?![\w-])", TARGET_CWD, text)
-        return self._redact(text)
+        return self._redaction.redact_text(text)
 
     def clean_all(self, value: T) -> T:
         """Return a copy of a record with every string in it redacted."""
@@ -56,7 +56,7 @@ class Evidence:
         """Redact an item, and only then shorten it, so that no secret is cut out of shape."""
         clean = self.clean
         item.id, item.at = clean(item.id), now()
-        item.title = shorten(" ".join(clean(item.title).split()), MAX_TITLE)
+        item.title = shorten(clean(" ".join(clean(item.title).split())), MAX_TITLE)
         item.status = item.status and clean(item.status)
         item.text = item.text and self._start_of(item.text)
         if tool := item.tool:
@@ -93,12 +93,15 @@ class Evidence:
             start = self.clean(text)
         return shorten(start, MAX_TEXT)
 
-    def _clean_json(self, value: Json) -> Json:
+    def _clean_json(self, value: Json, name: str = "") -> Json:
         if isinstance(value, dict):
-            return {self.clean(str(key)): self._clean_json(item) for key, item in value.items()}
+            named = ((str(key), item) for key, item in value.items())
+            return {self.clean(key): self._clean_json(item, key) for key, item in named}
         if isinstance(value, list | tuple):
-            return [self._clean_json(item) for item in value]
-        return self.clean(value) if isinstance(value, str) else value
+            return [self._clean_json(item, name) for item in value]
+        if isinstance(value, str):
+            return self._redaction.redact_value(name, self.clean(value))
+        return value
 
 
 def write_file(path: str | Path, data: bytes, mode: int = os.O_TRUNC) -> None:

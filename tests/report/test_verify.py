@@ -132,6 +132,10 @@ def test_a_message_does_not_quote_a_leak(tmp_path):
     assert KEY not in json.dumps(found.to_json())
 
 
+def test_a_message_names_the_folder_that_was_asked_for():
+    assert verify_run("/tmp/no/such/run").checks[0].message.startswith("/tmp/no/such/run is not")
+
+
 def test_lines_that_json_joins_are_not_taken_for_a_secret(tmp_path):
     write_report(sound_run(tmp_path, items=[message("redis://cache:6379\nann@example.test")]))
     assert failures(tmp_path) == {}

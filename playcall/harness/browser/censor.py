@@ -2,7 +2,7 @@
 
 import re
 
-from playcall.agents.redaction import MIN_SECRET_LENGTH
+from playcall.agents.redaction import MIN_SECRET_LENGTH, replace_spans
 from playcall.harness.browser.urls import REDACTED_URL, URL, login_of, sanitise
 
 TYPED = "[typed-text]"
@@ -34,12 +34,7 @@ class Censor:
 
     def __call__(self, text: str) -> str:
         found = (match for pattern in self._hidden.values() for match in pattern.finditer(text))
-        kept, position = [], 0
-        for start, end in sorted(match.span() for match in found):
-            if start >= position:
-                kept.append(text[position:start])
-            position = max(position, end)
-        text = TYPED.join([*kept, text[position:]])
+        text = replace_spans(text, sorted(match.span() for match in found), TYPED)
         return URL.sub(lambda url: sanitise(url[0]), text)
 
     def diagnostic(self, text: str) -> str:

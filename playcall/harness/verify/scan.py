@@ -6,13 +6,15 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from playcall.agents.redaction import leak_in
+from playcall.agents.redaction import Redaction
+from playcall.agents.secret_names import is_named_secret, secrets_in
 from playcall.harness.report.reading import PNG
 
 _BLOCK, _MAX_LINE = 2**20, 64 * 2**20
+_KNOWN_LENGTH = 8
 _HOLDS_JSON = (".json", ".jsonl", ".ndjson", ".html")
-_STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
-_HIDING_ESCAPE = re.compile(r"\\[u/bf]")
+_STRING = re.compile(r'("(?:[^"\\\n]++|\\.)*+"?)')
+_INSIDE_A_VALUE = re.compile(r"\s*+(?:,|:\s*+\[?)\s*+")
 # The megabytes of blurred frames in a page would now and then spell a key by chance.
 _EMBEDDED_FRAME = re.compile(r'"data:image/png;base64,iVBORw0KGgo[A-Za-z0-9+/]*=*"')
 
@@ -24,6 +26,9 @@ class Scan:
         self.frames = self.unscanned = 0
         self.example = ""
         """One of the files that could not be scanned."""
+        # A short or plain value, such as "postgres", may well be a word of the evidence too.
+        known = (it for it in secrets_in(os.environ) if len(it) >= _KNOWN_LENGTH)
+        self.redaction = Redaction(it for it in known if not re.fullmatch(r"[a-z]{,15}|\d+", it))
         self._root = os.path.join(root, "")  # noqa: PTH118 (for its trailing slash)
 
     def leaks(self) -> Iterator[str]:
@@ -34,7 +39,7 @@ class Scan:
                 pending.pop()
                 continue
             name = entry.path.removeprefix(self._root)
-            if leak_in(entry.name):
+            if self.redaction.leak_in(entry.name):
                 yield f"the name of {name} holds a secret"
             try:
                 if entry.is_dir(follow_symlinks=False):
@@ -58,7 +63,7 @@ class Scan:
         self.example = self.example or name
 
     def _file(self, path: str, name: str) -> Iterator[str]:
-        find = _leak_in_json if name.endswith(_HOLDS_JSON) else leak_in
+        find = self._leak_in_json if name.endswith(_HOLDS_JSON) else self.redaction.leak_in
         lines_before, is_text = 0, True
         with open(path, "rb") as file:  # noqa: PTH123 (there can be millions)
             if file.peek().startswith(PNG):
@@ -77,21 +82,28 @@ class Scan:
         if not is_text:
             self._pass_over(name)
 
+    def _leak_in_json(self, text: str) -> str | None:
+        """Look at each string decoded and alone, since neighbours could form a shape by chance.
 
-def _leak_in_json(text: str) -> str | None:
-    """Look at each string decoded and alone: escapes can hide a shape, and neighbours form one.
+        The text is not parsed, so a torn line or a key that is given twice hides nothing.
+        """
+        parts, name = _STRING.split(text), ""
+        for before, string, after in zip(parts[::2], parts[1::2], parts[2::2], strict=False):
+            if after.lstrip().startswith(":"):
+                name = string
+            elif not _INSIDE_A_VALUE.fullmatch(before):
+                name = ""
+            elif is_named_secret(name.strip('"'), _decoded(string)):
+                return "a secret"
+        return self.redaction.leak_in("\n\0\n".join(map(_decoded, dict.fromkeys(parts))))
 
-    The text is not parsed, so a torn line or a key that is given twice hides nothing.
-    """
-    if not (leak_in(text) or _HIDING_ESCAPE.search(text)):
-        return None
-    return leak_in(_STRING.sub(_decoded, text))
 
-
-def _decoded(string: re.Match[str]) -> str:
-    if _EMBEDDED_FRAME.fullmatch(string[0]):
-        return "\n"
+def _decoded(part: str) -> str:
+    if not part.startswith('"'):
+        return part
+    if "\\" not in part:
+        return "" if _EMBEDDED_FRAME.fullmatch(part) else part.strip('"')
     try:
-        return f"\n{json.loads(string[0])}\n"
+        return str(json.loads(part))
     except ValueError:
-        return string[0]
+        return part

@@ -63,13 +63,13 @@ class Verification(Record):
 
 def verify_run(path: str | os.PathLike[str]) -> Verification:
     """Check a run directory. What is missing or malformed fails a check, and raises nothing."""
-    audit = _Audit(RunDirectory(path))
+    scan = Scan((directory := RunDirectory(path)).path)
+    audit = _Audit(directory, scan.redaction)
     try:
         audit.check_run()
     except (RunDirectoryError, OSError) as error:
         audit.fault("run-record", str(error))
         audit.skip(*(name for name in _CHECKS if name != "redaction"))
-    scan = Scan(audit.directory.path)
     if any(os.path.lexists(audit.directory.path / it) for it in (RUN_FILE, RESULTS_FILE)):
         for leak in scan.leaks():
             audit.fault("redaction", leak)
@@ -82,7 +82,7 @@ def verify_run(path: str | os.PathLike[str]) -> Verification:
         reasons.append(f"It holds {counted(raw, 'raw screenshot')}.")
     if scan.unscanned:
         files = counted(scan.unscanned, "file")
-        reasons.append(f"{files} could not be scanned, such as {_safe(scan.example)}.")
+        reasons.append(f"{files} could not be scanned, such as {audit.safe(scan.example)}.")
     if failed:
         return Verification(False, checks, ShareSafety("blocked", reasons))
     return Verification(
@@ -91,8 +91,9 @@ def verify_run(path: str | os.PathLike[str]) -> Verification:
 
 
 class _Audit:
-    def __init__(self, directory: RunDirectory) -> None:
+    def __init__(self, directory: RunDirectory, redaction: Redaction) -> None:
         self.directory = directory
+        self._redaction = redaction
         self.raw_frames = self.blurred_frames = 0
         self._counts = Counter[str]()
         self._examples = defaultdict[str, list[str]](list)
@@ -101,7 +102,11 @@ class _Audit:
     def fault(self, check: str, message: str) -> None:
         self._counts[check] += 1
         if self._counts[check] <= _EXAMPLES:
-            self._examples[check].append(_safe(message.replace(f"{self.directory.path}/", "")))
+            self._examples[check].append(self.safe(message.replace(f"{self.directory.path}/", "")))
+
+    def safe(self, message: str) -> str:
+        """A message may quote the evidence, and must not repeat a secret. Its paths stay."""
+        return shorten(self._redaction.redact_secrets(message), 300)
 
     def skip(self, *checks: str) -> None:
         """A check that could not be made has not passed."""
@@ -170,8 +175,3 @@ def _totals_faults(run: Run, totals: Totals) -> Iterator[str]:
     for name in stated:
         if stated[name] != summed[name]:
             yield f"`{name}` in {RUN_FILE} is not the sum of the rows"
-
-
-def _safe(message: str) -> str:
-    """A message may quote the evidence, and must not repeat a leak."""
-    return shorten(Redaction().redact_text(message), 300)
