@@ -68,6 +68,19 @@ class Failed(Record, frozen=True, tag="failure"):
     fields: Mapping[str, Json] = {}
 
 
+class Postponed(Record, frozen=True):
+    """A step has nothing to do until this time, in seconds since the epoch."""
+
+    state_id: str
+    until: float
+
+
+class Due(Record, frozen=True):
+    """The time that a step was postponed to has come."""
+
+    state_id: str
+
+
 class ChildParked(Record, frozen=True):
     state_id: str
     child: Child
@@ -91,7 +104,17 @@ class Stopped(Record, frozen=True, tag="stop"):
 
 BossEvent: TypeAlias = Start | Answer | Jump | Resume
 Event: TypeAlias = (
-    BossEvent | Replied | Chose | Asked | Failed | ChildParked | ChildEnded | Joined | Stopped
+    BossEvent
+    | Replied
+    | Chose
+    | Asked
+    | Failed
+    | Postponed
+    | Due
+    | ChildParked
+    | ChildEnded
+    | Joined
+    | Stopped
 )
 
 
@@ -101,13 +124,13 @@ def name_of(event: Event | type[Event]) -> str:
 
 
 class Invoke(Record, frozen=True):
-    """Do a step's work, or judge it if it has a reply."""
+    """Do a step's work, or judge it if it has a reply, or wait if it is postponed."""
 
     step: Step
 
 
 class Retry(Record, frozen=True):
-    """Back off, then invoke the step."""
+    """Invoke the step again, once it has been postponed by its backoff."""
 
     step: Step
 

@@ -50,6 +50,8 @@ class Step(Record, frozen=True):
     child: Child | None = None
     staged: Mapping[str, Json] | None = None
     """A finished branch's fields, which wait for the join."""
+    not_before: float | None = None
+    """Seconds since the epoch. While this is set the step only waits, with no work in flight."""
 
     @property
     def waiting(self) -> bool:

@@ -95,6 +95,16 @@ def _failed(playbook: Playbook, position: Position, event: events.Failed) -> Mov
     return _recover(playbook, position, error, fields)
 
 
+def _postponed(playbook: Playbook, position: Position, event: events.Postponed) -> Move:
+    step = replace(position.steps[event.state_id], not_before=event.until)
+    return _put(position, step), Invoke(step)
+
+
+def _due(playbook: Playbook, position: Position, event: events.Due) -> Move:
+    step = replace(position.steps[event.state_id], not_before=None)
+    return _put(position, step), Invoke(step)
+
+
 def _joined(playbook: Playbook, position: Position, event: events.Joined) -> Move:
     if position.error:
         return _recover(playbook, position, position.error, {})
@@ -129,6 +139,8 @@ _RULES: Mapping[type, Callable[[Playbook, Position, Any], Move]] = {
     events.Chose: _chose,
     events.Asked: _asked,
     events.Failed: _failed,
+    events.Postponed: _postponed,
+    events.Due: _due,
     events.Joined: _joined,
     events.ChildParked: _child_parked,
     events.ChildEnded: _child_ended,

@@ -99,6 +99,7 @@ def _repeats(playbook: Playbook, position: Position) -> tuple[str, ...] | None:
         for state_id, step in position.steps.items()
         if step.runnable
         and step.reply is None
+        and step.not_before is None
         and not (state := playbook.working[state_id]).idempotent
         and not isinstance(state, CallState | AskState)
     )

@@ -1,6 +1,7 @@
 """A chain of invocations: the run's main line, or one branch of a parallel state."""
 
 import contextlib
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
@@ -15,21 +16,24 @@ from playcall.actors.scene import CallKind, Scene
 from playcall.actors.script import run_script
 from playcall.machine.events import (
     CancelBranches,
+    Due,
     Effect,
     Event,
     Failed,
     Fork,
     Invoke,
     Joined,
+    Postponed,
     Retry,
 )
 from playcall.machine.position import Step
-from playcall.machine.states import CallState, CaptainState, PlayerState, ScriptState, WorkingState
+from playcall.machine.states import CallState, CaptainState, PlayerState, ScriptState
 from playcall.machine.template import render
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import JsonObject
 from playcall.runtime.boundary import Boundary
 from playcall.runtime.call import Call, is_workflow_failure
+from playcall.supervision.clock import sleep_on_wall_clock
 from playcall.supervision.gate import Halted
 from playcall.supervision.restart import backoff_delay
 from playcall.supervision.timeouts import step_timeout
@@ -71,15 +75,12 @@ class Strand:
 
     def _start_next(self, nursery: trio.Nursery) -> None:
         effect, self._effect = self._effect, None
-        if type(effect) is Invoke or type(effect) is Retry:
+        if type(effect) is Invoke:
             step = effect.step
             state_id = step.state_id
             state = self.stage.playbook.working[state_id]
             kind, actor = ACTORS[type(state)] if step.reply is None else _JUDGE
-            if type(effect) is Invoke:
-                work = actor(self, step, state)
-            else:
-                work = self._retry(actor, step, state)
+            work = actor(self, step, state) if step.not_before is None else self._wait(step)
             name = f"playcall {kind} {state_id}"
             nursery.start_soon(self._invoke, nursery, state_id, work, name=name)
         elif type(effect) is Fork:
@@ -104,11 +105,19 @@ class Strand:
             await self.boundary.drain()
         self._start_next(nursery)
 
-    async def _retry(self, actor: Actor, step: Step, state: WorkingState) -> None:
-        assert state.restart is not None
+    def _back_off(self, step: Step) -> None:
+        """This follows the failure at once, so that no checkpoint has one without the other."""
+        restart = self.stage.playbook.working[step.state_id].restart
+        assert restart is not None
+        until = time.time() + backoff_delay(restart.backoff, step.attempt)
+        self.send(Postponed(step.state_id, until))
+
+    async def _wait(self, step: Step) -> None:
+        assert step.not_before is not None
         with self.gate:
-            await trio.sleep(backoff_delay(state.restart.backoff, step.attempt))
-        await actor(self, step, state)
+            await sleep_on_wall_clock(step.not_before - time.time())
+        self.send(Due(step.state_id))
+        await self.boundary.drain()  # From here on, a crash may have cut work short.
 
     async def _fork(self, fork: Fork) -> None:
         boundary = self.boundary
@@ -148,6 +157,8 @@ class Strand:
         self._effect = self.engine.send(event)
         if type(self._effect) is CancelBranches:
             self.boundary.cancel_branches()
+        elif type(self._effect) is Retry:
+            self._back_off(self._effect.step)
 
     async def emit_status(self, message: str, **traced: JsonObject) -> None:
         self.engine.status(message, None, traced)

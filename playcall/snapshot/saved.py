@@ -13,7 +13,8 @@ from playcall.ports.wire import JsonObject, to_json
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
+"""Version 2 only adds optional members to a step, so version 1 is read as it is."""
 
 _converter = Converter("camel")
 
@@ -58,7 +59,7 @@ NO_SEQUENCES: Mapping[str, int] = to_json(Sequences(0, 0, 0, 0, 0, 0))
 class Machine:
     """The part of a snapshot that is opaque to hosts."""
 
-    format: Literal[1]
+    format: Literal[1, 2]
     identity: Identity
     at: str
     phase: Phase
@@ -92,7 +93,7 @@ def decode(data: object, kind: type[T], what: str) -> T:
 
 
 def require_format(machine: object, what: str) -> None:
-    if isinstance(machine, dict) and machine.get("format", FORMAT) != FORMAT:
+    if isinstance(machine, dict) and machine.get("format", FORMAT) not in range(1, FORMAT + 1):
         raise SnapshotError(
-            f"{what} has the format {machine['format']!r}, and this playcall reads only {FORMAT}"
+            f"{what} has the format {machine['format']!r}, and this playcall reads up to {FORMAT}"
         )

@@ -75,10 +75,11 @@ async def _read_origin(process: psutil.Process) -> _Origin:
     parent, env = None, {}
     with contextlib.suppress(psutil.Error):
         parent = process.parent()
-        # In the middle of an exec, a process seems to have no environment.
+        # In the middle of an exec, a process on Linux seems to have no environment. On macOS
+        # psutil calls every process running, so each one without would cost the whole wait.
         for _ in range(_EXEC_WAIT_MS):
             busy = process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
-            if (env := process.environ()) or not busy:
+            if (env := process.environ()) or not busy or not psutil.LINUX:
                 break
             await trio.sleep(0.001)
     return _Origin(parent, marks_in(env))

@@ -11,6 +11,8 @@ import trio
 
 from playcall.ports.errors import TeardownError
 from playcall.supervision.census import Census, take_census
+from playcall.supervision.clock import Timer, move_on_after
+from playcall.supervision.timeouts import timeout_paused
 
 _PROOF_WAIT = 5.0
 _SHORTAGE_WAIT = 30.0
@@ -53,8 +55,11 @@ class Teardown:
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
-        """Do it, deaf to cancellation, and raise TeardownError if some may be left."""
-        with trio.CancelScope(shield=True):
+        """Do it, deaf to cancellation, and raise TeardownError if some may be left.
+
+        The time that this takes is no step's work, and must not time out one that has finished.
+        """
+        with trio.CancelScope(shield=True), timeout_paused():
             # Look before signalling: a parent that dies takes the link to its children along.
             if await self._all_gone():
                 return
@@ -64,26 +69,26 @@ class Teardown:
         raise TeardownError(f"could not confirm the end of {self.name}: {self._diagnosis()}")
 
     async def _end_with(self, signum: signal.Signals, patience: float) -> bool:
-        deadline = trio.current_time() + patience
-        latest = deadline + (_SHORTAGE_WAIT if signum == signal.SIGKILL else 0)
+        extra = _SHORTAGE_WAIT if signum == signal.SIGKILL else 0
         pauses = _pauses()
-        while True:
-            self._send(signum)
-            if self._starved:
-                # Some may have missed the signal, so waiting for them is no use: send it again.
-                await trio.sleep(next(pauses))
-                deadline = min(trio.current_time() + patience, latest)
-            else:
-                with trio.move_on_at(deadline):
-                    await self._wait_for_members(pauses)
-            self._starved = False
-            # Whatever the members started while dying gets the signal in the next round.
-            if await self._all_gone():
-                return True
-            if trio.current_time() >= (latest if self._starved else deadline):
-                if signum == signal.SIGKILL:
-                    self._send(signum)  # For those that only the last look found.
-                return False
+        with Timer(patience) as timer, Timer(patience + extra) as longest:
+            while True:
+                self._send(signum)
+                if self._starved:
+                    # Some may have missed the signal, so waiting for them is no use: send it again.
+                    await trio.sleep(next(pauses))
+                    timer.restart(min(patience, longest.left))
+                else:
+                    with move_on_after(timer.left):
+                        await self._wait_for_members(pauses)
+                self._starved = False
+                # Whatever the members started while dying gets the signal in the next round.
+                if await self._all_gone():
+                    return True
+                if not (longest if self._starved else timer).left:
+                    if signum == signal.SIGKILL:
+                        self._send(signum)  # For those that only the last look found.
+                    return False
 
     async def _all_gone(self) -> bool:
         if not self._group_exists() and self.mark is None:

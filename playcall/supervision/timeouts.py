@@ -9,35 +9,36 @@ import attrs
 import trio
 
 from playcall.ports.errors import StepTimeout
+from playcall.supervision.clock import Timer
 
 
 @attrs.define
-class _Timer:
-    scope: trio.CancelScope
+class _Countdown:
+    timer: Timer
     left: float = 0.0
     pauses: int = 0
 
     def pause(self) -> None:
         if not self.pauses:
-            self.left = self.scope.deadline - trio.current_time()
-            self.scope.deadline = math.inf
+            self.left = self.timer.left
+            self.timer.restart(math.inf)
         self.pauses += 1
 
     def resume(self) -> None:
         self.pauses -= 1
         if not self.pauses:
-            self.scope.deadline = trio.current_time() + self.left
+            self.timer.restart(self.left)
 
 
 # The pause is asked for on the far side of a port, whose signature has no place for a timer.
-_timers: ContextVar[tuple[_Timer, ...]] = ContextVar("timers", default=())
+_timers: ContextVar[tuple[_Countdown, ...]] = ContextVar("timers", default=())
 
 
 @contextlib.contextmanager
 def step_timeout(seconds: float) -> Iterator[None]:
     """Cancel the block after ``seconds`` and raise StepTimeout, even if it then ends well."""
-    with trio.move_on_after(seconds) as scope:
-        token = _timers.set((*_timers.get(), _Timer(scope)))
+    with trio.CancelScope() as scope, Timer(seconds, scope.cancel) as timer:
+        token = _timers.set((*_timers.get(), _Countdown(timer)))
         try:
             yield
         finally:

@@ -26,7 +26,7 @@ FIRST_REPLIES = {
     "limit": lambda seconds: Reply("error", None, "cut", cause="rate_limit", retry_after=seconds),
     "backoff": lambda seconds: Reply("error", error="no luck"),
 }
-waits = pytest.mark.parametrize("why", ["limit"])
+waits = pytest.mark.parametrize("why", FIRST_REPLIES)
 
 
 class DiesInTheWait(Observer):

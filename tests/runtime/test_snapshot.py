@@ -111,7 +111,7 @@ async def test_a_suspended_call_is_attached_again_without_being_opened():
     [
         (lambda it: it.update(schemaVersion=2), "schemaVersion is 2"),
         (lambda it: it.update(playbookId="other"), "'other'"),
-        (lambda it: it["machine"].update(format=2), "format 2"),
+        (lambda it: it["machine"].update(format=99), "format 99"),
         (lambda it: it.pop("sequences"), "sequences: is missing"),
         (lambda it: it.update(extra=1), "extra: unknown key"),
         (lambda it: it["sequences"].update(turn="1"), "sequences.turn: must be a whole number"),
