@@ -9,8 +9,10 @@ import attrs
 from playcall.agents.contract import FailureCause, Item, ItemKind, Reply, Turn, Usage
 from playcall.agents.spec import AgentSpec
 from playcall.ports.errors import SpawnError
+from playcall.ports.wire import JsonObject
 
 TITLE_LENGTH = 120
+_MAX_WARNINGS = 20
 
 
 class Failure(Exception):
@@ -24,6 +26,10 @@ class Failure(Exception):
         self.retry_after = retry_after
 
 
+class BadRequest(Failure):
+    """The model's server would not take the request as it was put."""
+
+
 @attrs.define
 class Progress:
     """What a turn has come to so far. A reply carries this whether or not the turn ends well."""
@@ -31,6 +37,8 @@ class Progress:
     turn: Turn
     usage: Usage
     token: str | None = None
+    warned: set[str] = attrs.Factory(set)
+    """The warnings that this agent has given, in earlier turns too."""
     _notes: int = 0
 
     async def emit(self, item: Item) -> None:
@@ -42,6 +50,12 @@ class Progress:
         self._notes += 1
         name = f"{kind}-{self._notes}"
         await self.emit(Item(name, kind, "completed", kind.capitalize(), status, text))
+
+    async def warn(self, text: str) -> None:
+        """Pass on a warning, once. Agents repeat theirs at every start."""
+        if (text := text.strip()) and text not in self.warned and len(self.warned) < _MAX_WARNINGS:
+            self.warned.add(text)
+            await self.note("notice", text, status="warning")
 
     async def used(self, total: Usage) -> None:
         self.usage = total if total.model else attrs.evolve(total, model=self.usage.model)
@@ -63,11 +77,13 @@ class Adapter(abc.ABC):
 
     def __init__(self, spec: AgentSpec) -> None:
         self.spec = spec
+        self._warned: set[str] = set()
+        self._refused_schemas: list[JsonObject] = []
 
     async def run(self, turn: Turn) -> Reply:
-        progress = Progress(turn, Usage(model=self.spec.model))
+        progress = Progress(turn, Usage(model=self.spec.model), warned=self._warned)
         try:
-            text = await self.work(progress)
+            text = await self._work_with_schema(progress)
         except SpawnError as error:
             failure = Failure(str(error), "agent_missing")
         except Failure as error:
@@ -82,6 +98,21 @@ class Adapter(abc.ABC):
             cause=failure.cause,
             retry_after=failure.retry_after,
         )
+
+    async def _work_with_schema(self, progress: Progress) -> str:
+        """If the server refuses the reply's schema, ask again without it. The prompt has it too."""
+        if (schema := progress.turn.reply_schema) is None:
+            return await self.work(progress)
+        if schema not in self._refused_schemas:
+            try:
+                return await self.work(progress)
+            except BadRequest as refusal:
+                await progress.warn(f"Asking again without the reply's schema: {refusal}")
+        progress.turn = attrs.evolve(progress.turn, reply_schema=None)
+        text = await self.work(progress)
+        if schema not in self._refused_schemas:
+            self._refused_schemas.append(schema)
+        return text
 
     @abc.abstractmethod
     async def work(self, progress: Progress) -> str:

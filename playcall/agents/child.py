@@ -6,7 +6,7 @@ import json
 import math
 import os
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -40,6 +40,10 @@ class Child:
         self._ended = False
         self._tail = b""
         self._stderr_closed = trio.Event()
+        self._stderr_lines: collections.deque[str] = collections.deque(maxlen=100)
+        self._receiving = trio.CancelScope()
+        self.on_stderr: Callable[[str], Awaitable[None]] | None = None
+        """Takes each line of stderr. `receive` calls it, so it may raise `Failure`."""
 
     def write(self, data: bytes) -> None:
         self._outbox.send_nowait(data)
@@ -68,6 +72,8 @@ class Child:
         """Return the next JSON object on stdout. The stream's end is a failure."""
         more = True
         while True:
+            while self.on_stderr and self._stderr_lines:
+                await self.on_stderr(self._stderr_lines.popleft())
             while self._unread:
                 if (message := parse_object(line := self._unread.popleft())) is not None:
                     return message
@@ -77,8 +83,9 @@ class Child:
                 with trio.move_on_after(2 * LINGER_SECONDS):
                     await self._process.wait()
                 raise await self.failure("before it finished its turn")
-            more = bool(chunk := await self.read())
-            self._unread.extend(self._lines.feed(chunk))
+            with trio.CancelScope() as self._receiving:
+                more = bool(chunk := await self.read())
+                self._unread.extend(self._lines.feed(chunk))
 
     async def wait(self) -> int:
         with trio.move_on_after(self._spec.idle_timeout):
@@ -111,7 +118,7 @@ class Child:
         return self._failure(f"was silent for {seconds:g} s (the agent's `idleTimeout`)")
 
     def _failure(self, what: str) -> Failure:
-        said = _COLOUR.sub("", self._tail.decode(errors="replace")).strip()
+        said = _plain(self._tail)
         name = Path(program(self._spec)[0]).name
         return Failure(f"{name} {what}: {said}" if said else f"{name} {what}")
 
@@ -131,8 +138,13 @@ class Child:
 
     async def _drain_stderr(self) -> None:
         assert self._process.stderr
+        partial = b""
         async for chunk in self._process.stderr:
             self._remember(chunk)
+            *lines, partial = (partial[:_TAIL_BYTES] + chunk).split(b"\n")
+            if self.on_stderr and (short := [it for it in lines if len(it) < _TAIL_BYTES]):
+                self._stderr_lines.extend(map(_plain, short))
+                self._receiving.cancel()
             self._reading.deadline = trio.current_time() + self._spec.idle_timeout
         self._stderr_closed.set()
 
@@ -142,6 +154,10 @@ class Child:
         await trio.sleep(LINGER_SECONDS)
         self._abandoned = True
         self._reading.cancel()
+
+
+def _plain(output: bytes) -> str:
+    return _COLOUR.sub("", output.decode(errors="replace")).strip()
 
 
 @contextlib.asynccontextmanager

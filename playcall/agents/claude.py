@@ -7,13 +7,14 @@ from collections.abc import Iterator
 import attrs
 
 from playcall.agents import claude_events as events
-from playcall.agents.base import Adapter, Progress, valid_text
+from playcall.agents.base import Adapter, BadRequest, Failure, Progress, valid_text
 from playcall.agents.child import Child, open_child
 from playcall.agents.contract import Decision, Item, Turn, Usage
 from playcall.agents.cost import add_usage
 from playcall.agents.gate import PROTECTED, Gate
 from playcall.agents.retries import Retries, seconds_until
 from playcall.agents.shapes import get, number, objects, text
+from playcall.agents.strict_schema import reply_token_limit
 from playcall.ports.wire import JsonObject
 
 _STREAMING = (
@@ -27,6 +28,7 @@ _ENVIRONMENT = {
     "CLAUDE_CODE_DISABLE_FILE_MENTIONS": "1",
 }
 _STATUS_OF = {"authentication_failed": 401, "rate_limit": 429, "server_error": 500}
+_STRUCTURED_OUTPUT = "StructuredOutput"
 
 
 class Claude(Adapter):
@@ -34,7 +36,14 @@ class Claude(Adapter):
         turn = progress.turn
         gate = await Gate.open(self.spec, progress)
         arguments = [*_STREAMING, *self._settings(turn), *_permissions(gate)]
-        async with open_child(self.spec, turn.cwd, arguments, _ENVIRONMENT) as child:
+        env = dict(_ENVIRONMENT)
+        if turn.reply_schema:
+            env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(reply_token_limit(self.spec.effort))
+        async with open_child(self.spec, turn.cwd, arguments, env) as child:
+            child.on_stderr = progress.warn
+            # These go over the pipe, since they may not fit on a command line.
+            given = {"appendSystemPrompt": self.spec.instruction, "jsonSchema": turn.reply_schema}
+            child.send(_control_request("initialize", given))
             child.send(_user_message(turn))
             exchange = _Exchange(child, gate)
             while (event := await child.receive()).get("type") != "result":
@@ -51,7 +60,6 @@ class Claude(Adapter):
         if effort := self.spec.effort:
             yield f"--effort={'low' if effort == 'minimal' else effort}"
         if self.spec.instruction:
-            yield f"--append-system-prompt={self.spec.instruction}"
             yield "--system-prompt-snapshot=off"  # Else a resumed conversation keeps its first one.
 
 
@@ -82,6 +90,12 @@ def _permissions(gate: Gate) -> list[str]:
     ]
 
 
+def _control_request(subtype: str, members: JsonObject) -> JsonObject:
+    """A request to Claude Code. Its subtype serves as its id."""
+    request = {"subtype": subtype} | {key: value for key, value in members.items() if value}
+    return {"type": "control_request", "request_id": subtype, "request": request}
+
+
 def _user_message(turn: Turn) -> JsonObject:
     png = {"type": "base64", "media_type": "image/png"}
     content: list[JsonObject] = [
@@ -105,14 +119,25 @@ class _Exchange:
         )
         self._running: dict[str, Item] = {}
         self._session: str | None = None
-        self._billed = True
+        self._answer_so_far = events.Answer()
+        self._earlier_usage = gate.progress.usage
+        self._billed = False
         self._api_error = ""
         self._limit_resets: float | None = None
 
     async def handle(self, event: JsonObject) -> None:
         match event:
+            case {"type": "control_response", "response": {"request_id": "initialize"} as response}:
+                if error := text(response, "error"):
+                    raise BadRequest(f"Claude Code refused its settings: {error}")
+                self._billed |= events.is_metered(get(dict, response, "response", "account"))
             case {"type": "system", "subtype": "init"}:
                 self._start(event)
+                for server in objects(event, "mcp_servers"):
+                    if (state := text(server, "status")) in ("failed", "needs-auth"):
+                        await self._progress.warn(f"MCP server {text(server, 'name')}: {state}")
+            case {"type": "system", "subtype": "informational", "level": "warning"}:
+                await self._progress.warn(text(event, "content"))
             case {"type": "system", "subtype": "api_retry"}:
                 status = get(int, event, "error_status")
                 message = f"HTTP {status} ({text(event, 'error')})" if status else "no response"
@@ -122,8 +147,11 @@ class _Exchange:
                 await self._progress.note("approval", text(event, "message"), status="decline")
             case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"} as limit}:
                 self._limit_resets = number(limit, "resetsAt")
-            case {"type": "stream_event"} if usage := events.streamed_usage(event):
-                await self._progress.used(add_usage(self._progress.usage, usage))
+            case {"type": "stream_event"}:
+                if not event.get("parent_tool_use_id"):  # That would be a subagent's.
+                    self._answer_so_far.stopped(text(event, "event", "delta", "stop_reason"))
+                if usage := events.streamed_usage(event):
+                    await self._progress.used(add_usage(self._progress.usage, usage))
             case {"type": "assistant", "error": str(error)}:
                 self._api_error = error
             case {"type": "assistant"}:
@@ -131,6 +159,8 @@ class _Exchange:
                 self._progress.resumable_as(self._session)
                 self._api_error = ""
                 self._retries.succeeded()
+                if not event.get("parent_tool_use_id"):
+                    self._answer_so_far.add(event.get("message"))
                 for block in objects(event, "message", "content"):
                     await self._said(block)
             case {"type": "user"}:
@@ -147,8 +177,7 @@ class _Exchange:
             raise self._retries.conversation_lost()
         if model := text(init, "model"):
             self._progress.runs_on(model)
-        # Under a subscription it still prints list prices, which nobody is charged.
-        self._billed = init.get("apiKeySource") != "none"
+        self._billed |= events.is_metered(init)
 
     async def _said(self, block: JsonObject) -> None:
         match block:
@@ -156,7 +185,7 @@ class _Exchange:
                 await self._progress.note("message", words)
             case {"type": "thinking", "thinking": str(words)} if words:
                 await self._progress.note("reasoning", words)
-            case {"type": "tool_use", "id": str(call)}:
+            case {"type": "tool_use", "id": str(call)} if block.get("name") != _STRUCTURED_OUTPUT:
                 self._running[call] = events.started(block)
                 await self._progress.emit(self._running[call])
 
@@ -183,15 +212,26 @@ class _Exchange:
 
     async def finish(self, result: JsonObject) -> str:
         usage: Usage = events.turn_usage(result, resumed=bool(self._progress.turn.resume))
-        await self._progress.used(usage if self._billed else attrs.evolve(usage, cost_usd=None))
+        usage = attrs.evolve(usage, model=self._progress.usage.model)
+        usage = usage if self._billed else attrs.evolve(usage, cost_usd=None)
+        await self._progress.used(add_usage(self._earlier_usage, usage))
         answer = text(result, "result")
         # An API error, too, comes with the subtype "success".
         if result.get("is_error") or result.get("subtype") != "success":
             errors = "; ".join(map(str, get(list, result, "errors") or ()))
             if "No conversation found" in errors:
                 raise self._retries.conversation_lost()
+            if result.get("subtype") == "error_max_structured_output_retries":
+                raise BadRequest(f"Claude Code failed: {errors}")
             status = get(int, result, "api_error_status") or _STATUS_OF.get(self._api_error)
             wait = seconds_until(self._limit_resets) if self._limit_resets else None
             raise self._retries.failure(status, errors or answer or text(result, "subtype"), wait)
         self._progress.resumable_as(self._session or get(str, result, "session_id"))
-        return answer
+        if (structured := result.get("structured_output")) is not None:
+            await self._progress.note(
+                "message", answer := json.dumps(structured, ensure_ascii=False)
+            )
+            return answer
+        if (reason := text(result, "stop_reason")) in ("max_tokens", "refusal"):
+            raise Failure(f"Claude Code stopped early: {reason}")
+        return self._answer_so_far.ending_in(answer)

@@ -60,6 +60,41 @@ def completed(item: Item, result: JsonObject) -> Item:
     return attrs.evolve(item, command=Command(item.command.text, None, exit_code, tail(output)))
 
 
+@attrs.define
+class Answer:
+    """Puts an answer together. Claude Code's own result is only its last block of text."""
+
+    _earlier: str = ""
+    _message_id: str = ""
+    _text: str = ""
+    _stop_reason: str = ""
+
+    def add(self, message: Json) -> None:
+        """Take an event's message, which holds one block of a model's response."""
+        if text(message, "id") != self._message_id:
+            if self._stop_reason == "max_tokens":  # The model is told to go on where it was cut.
+                self._earlier += self._text
+            elif self._stop_reason:  # With none, the stream broke and the request was made again.
+                self._earlier = ""
+            self._message_id, self._text, self._stop_reason = text(message, "id"), "", ""
+        self._text += "".join(text(block, "text") for block in objects(message, "content"))
+        self.stopped(text(message, "stop_reason"))
+
+    def stopped(self, reason: str) -> None:
+        self._stop_reason = reason or self._stop_reason
+
+    def ending_in(self, result: str) -> str:
+        return self._earlier + (self._text if result and result in self._text else result)
+
+
+def is_metered(account: Json) -> bool:
+    """Whether an account pays by the token. Under a subscription, list prices are still printed."""
+    if text(account, "apiProvider") not in ("", "firstParty"):
+        return True
+    bearer = text(account, "tokenSource") in ("ANTHROPIC_AUTH_TOKEN", "apiKeyHelper")
+    return bearer or text(account, "apiKeySource") not in ("", "none")
+
+
 def streamed_usage(event: JsonObject) -> Usage | None:
     """What one streamed event adds. A request states its input first and its output last."""
     match event.get("event"):
@@ -73,10 +108,17 @@ def streamed_usage(event: JsonObject) -> Usage | None:
 def turn_usage(result: JsonObject, *, resumed: bool) -> Usage:
     """This turn's usage, subagents included. The result's own total covers earlier turns too."""
     if by_model := get(dict, result, "model_usage_since_last_result"):
-        parts = (_usage(it, _MODEL_KEYS, number(it, "costUSD")) for it in by_model.values())
-        return functools.reduce(add_usage, parts)
+        parts = (_usage(it, _MODEL_KEYS, _known_cost(it)) for it in by_model.values())
+        total = functools.reduce(add_usage, parts)
+        known = all(_known_cost(it) is not None for it in by_model.values())
+        return total if known else attrs.evolve(total, cost_usd=None)
     cost = None if resumed else number(result, "total_cost_usd")
     return _usage(result.get("usage"), _API_KEYS, cost)
+
+
+def _known_cost(counts: Json) -> float | None:
+    """Claude Code prices a model that it does not know, a local one too, as its default model."""
+    return None if text(counts, "costBasis") == "unknown" else number(counts, "costUSD")
 
 
 def _usage(counts: Json, keys: str, cost: float | None = None) -> Usage:

@@ -12,11 +12,12 @@ from playcall.agents.child import Child, open_child
 from playcall.agents.contract import Decision
 from playcall.agents.cost import add_usage
 from playcall.agents.gate import Gate
-from playcall.agents.retries import Retries
+from playcall.agents.retries import Retries, stated_wait
 from playcall.agents.rpc import RpcClient
 from playcall.agents.scratch import temporary_folder
 from playcall.agents.shapes import get, text
 from playcall.agents.spec import AgentSpec
+from playcall.agents.strict_schema import strict_form
 from playcall.ports.wire import Json, JsonObject
 
 
@@ -45,9 +46,9 @@ class _Exchange(RpcClient):
         self._thread = ""
         self._started = False
         self._ending: JsonObject | None = None
-        self._answer = ""
+        self._answer = events.Answer()
         self._totals: dict[str, Json] = {}
-        self._limits: Json = None
+        self._limits = events.RateLimits()
         self._running: dict[str, JsonObject] = {}
 
     async def run(self, spec: AgentSpec, scratch: Path) -> str:
@@ -62,6 +63,7 @@ class _Exchange(RpcClient):
             threadId=self._thread,
             input=[*content, {"type": "text", "text": valid_text(turn.prompt)}],
             effort=spec.effort,
+            outputSchema=turn.reply_schema and strict_form(turn.reply_schema),
             environments=None if turn.tools else [],
         )
         while self._ending is None:
@@ -69,10 +71,10 @@ class _Exchange(RpcClient):
         if (status := text(self._ending, "status")) != "completed":
             error = self._ending.get("error")
             message = text(error, "message") or f"the turn was {status or 'cut short'}"
-            wait = events.seconds_to_reset(self._limits, message)
-            raise self._retries.failure(events.http_status(error), message, wait)
+            wait = self._limits.seconds_to_reset() or stated_wait(message)
+            raise self._retries.failure(events.final_status(error), message, wait)
         self._progress.resumable_as(self._thread)
-        return self._answer
+        return str(self._answer)
 
     async def _open_thread(self, spec: AgentSpec, scratch: Path) -> None:
         turn = self._progress.turn
@@ -117,14 +119,24 @@ class _Exchange(RpcClient):
             case "thread/tokenUsage/updated":
                 await self._count(text(params, "threadId"), params.get("tokenUsage"))
             case "account/rateLimits/updated":
-                self._limits = params.get("rateLimits")
+                self._limits.update(params.get("rateLimits"))
+            case "warning" | "configWarning" | "deprecationNotice":
+                await self._progress.warn(text(params, "message") or text(params, "summary"))
+            case "mcpServer/startupStatus/updated" if params.get("status") == "failed":
+                name, why = text(params, "name"), text(params, "error")
+                await self._progress.warn(f"MCP server {name}: {why or 'failed'}")
             case "error" if ours and params.get("willRetry"):
-                error = params.get("error")
-                message = text(error, "additionalDetails") or text(error, "message")
-                if re.search(r"\bwss?://", message):  # If WebSockets stay shut, it turns to HTTP.
-                    await self._progress.note("notice", f"Retrying: {message}")
-                else:
-                    await self._retries.retrying(events.http_status(error), message)
+                await self._retrying(params.get("error"))
+
+    async def _retrying(self, error: Json) -> None:
+        self._answer.interrupted()
+        message = text(error, "additionalDetails") or text(error, "message")
+        if re.search(r"\bwss?://", message):  # If WebSockets stay shut, it turns to HTTP.
+            await self._retries.announce(message)
+        elif status := events.http_status(error):
+            await self._retries.retrying(status, message)
+        else:
+            await self._retries.retrying_after(message)
 
     async def _item(self, raw: JsonObject, *, done: bool, ours: bool) -> None:
         if done:
@@ -134,8 +146,10 @@ class _Exchange(RpcClient):
         if item := events.item(raw, done=done):
             self._progress.resumable_as(self._thread)
             self._retries.succeeded()
-            if ours and done and item.kind == "message":
-                self._answer = item.text or ""
+            if ours and item.kind == "message":
+                self._answer.add(raw)
+            elif ours and not done:
+                self._answer.interrupted()
             await self._progress.emit(item)
 
     async def _count(self, thread: str, counts: Json) -> None:

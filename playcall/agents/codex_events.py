@@ -1,14 +1,15 @@
 """Codex's items, token counts and errors, in our terms."""
 
 import json
-import re
 import shlex
 from pathlib import PurePath
 from typing import Literal
 
+import attrs
+
 from playcall.agents.base import title
 from playcall.agents.contract import Command, Item, Tool, Usage
-from playcall.agents.retries import seconds_until
+from playcall.agents.retries import implied_status, seconds_until
 from playcall.agents.shapes import get, number, objects, tail, text
 from playcall.ports.wire import Json, JsonObject
 
@@ -17,6 +18,9 @@ _STATUS_OF = {
     "contextWindowExceeded": 413,
     "internalServerError": 500,
     "serverOverloaded": 503,
+    "flexUnavailable": 503,
+    "policyCapacityUnavailable": 503,
+    "badRequest": 400,
     "rateLimitExceeded": 429,
     "usageLimitExceeded": 429,
     "apiKeySpendLimitExceeded": 429,
@@ -83,19 +87,61 @@ def usage(counts: Json) -> Usage:
 
 
 def http_status(error: Json) -> int | None:
-    """The HTTP status that an error states or stands for. None means no response."""
+    """The HTTP status that an error states or stands for, if any."""
     match get(str, error, "codexErrorInfo") or get(dict, error, "codexErrorInfo"):
-        case str(name):
-            return _STATUS_OF.get(name, 400)
+        case str(name) if name in _STATUS_OF:
+            return _STATUS_OF[name]
         case dict(kinds):
             return next((get(int, facts, "httpStatusCode") for facts in kinds.values()), None)
     return None
 
 
-def seconds_to_reset(limits: Json, message: str) -> float | None:
-    windows = (get(dict, limits, name) for name in ("primary", "secondary"))
-    spent = [number(it, "resetsAt") for it in windows if (number(it, "usedPercent") or 0) >= 100]
-    if resets := list(filter(None, spent)):
-        return seconds_until(max(resets))
-    stated = re.search(r"try again in (\d+(?:\.\d+)?) ?(ms|s)", message)
-    return float(stated[1]) / (1000 if stated[2] == "ms" else 1) if stated else None
+def final_status(error: Json) -> int | None:
+    """The status of an error that ends a turn. One from inside a stream has only its words."""
+    message = text(error, "message")
+    broken = 502 if message.startswith("stream disconnected") else None
+    return http_status(error) or implied_status(message) or broken
+
+
+@attrs.define
+class Answer:
+    """Puts an answer together. Codex may give it in parts, with commentary and tools between."""
+
+    _parts: list[str] = attrs.Factory(list)
+    _unmarked: list[str] = attrs.Factory(list)
+    """Messages with no phase, which not every provider sets."""
+    _last: str = ""
+
+    def add(self, message: JsonObject) -> None:
+        self._last = text(message, "text")
+        match message.get("phase"):
+            case "partial_answer" | "final_answer":
+                self._parts += [*self._unmarked, self._last]
+                self._unmarked.clear()
+            case None:
+                self._unmarked.append(self._last)
+
+    def interrupted(self) -> None:
+        """What came unmarked before a tool call or a retry was not the answer."""
+        self._unmarked.clear()
+
+    def __str__(self) -> str:
+        return "\n\n".join(self._parts + self._unmarked) or self._last
+
+
+@attrs.define
+class RateLimits:
+    """An account's usage windows. An update holds only those that it has news of."""
+
+    _windows: dict[tuple[str, str], JsonObject] = attrs.Factory(dict)
+
+    def update(self, limits: Json) -> None:
+        for name in ("primary", "secondary"):
+            news = (get(dict, limits, name) or {}).items()
+            window = self._windows.setdefault((text(limits, "limitId") or "codex", name), {})
+            window |= {key: value for key, value in news if value is not None}
+
+    def seconds_to_reset(self) -> float | None:
+        spent = (it for it in self._windows.values() if (number(it, "usedPercent") or 0) >= 100)
+        latest = max((number(it, "resetsAt") or 0 for it in spent), default=0)
+        return seconds_until(latest) or None

@@ -7,6 +7,7 @@ from typing import Literal, Protocol, TypeAlias
 import attrs
 
 from playcall.ports.results import CallStatus
+from playcall.ports.wire import JsonObject
 
 ItemKind: TypeAlias = Literal[
     "message", "reasoning", "tool_call", "command", "file_change", "approval", "plan", "notice"
@@ -97,6 +98,9 @@ class Turn:
     tools: bool = True
     images: tuple[bytes, ...] = ()
     """PNG pictures that go with the prompt."""
+    reply_schema: JsonObject | None = None
+    """The JSON Schema of the answer. An adapter that can have it enforced does, and bounds the
+    answer's length. The answer is still text, and still has to be validated."""
     on_item: Callable[[Item], Awaitable[None]] | None = None
     on_usage: Callable[[Usage], Awaitable[None]] | None = None
     """Takes the turn's running total, so that a turn which is cancelled is still accounted for."""

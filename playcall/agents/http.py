@@ -3,16 +3,71 @@
 import contextlib
 import email.utils
 import functools
+import ipaddress
 import math
+import re
 import ssl
+import urllib.request
+from collections.abc import Mapping
 
 import httpx
+import socksio
 
 from playcall.agents.retries import seconds_until
 
+NETWORK_ERRORS = (httpx.HTTPError, socksio.SOCKSError)
+
+
+class UnusableProxy(ValueError):
+    """The environment names a proxy that cannot be used. The message has the fix."""
+
+
+def open_client(url: str, headers: Mapping[str, str], timeout: httpx.Timeout) -> httpx.AsyncClient:
+    """Return a client for requests to ``url``.
+
+    Raises:
+        UnusableProxy: The proxy for that address is not HTTP or SOCKS 5.
+    """
+    # Left to read the environment, httpx sets up every proxy there, needed or not.
+    return httpx.AsyncClient(
+        headers=headers, timeout=timeout, verify=_tls(), proxy=_proxy_for(url), trust_env=False
+    )
+
+
+def proxy_problem(url: str) -> str | None:
+    """Say why `open_client` would fail for this address, or return None."""
+    try:
+        _proxy_for(url)
+    except UnusableProxy as error:
+        return str(error)
+    return None
+
+
+def _proxy_for(url: str) -> httpx.Proxy | None:
+    """Return the environment's proxy for an address. Loopback never has one."""
+    address, proxies = httpx.URL(url), urllib.request.getproxies()
+    name = address.scheme if address.scheme in proxies else "all"
+    if name not in proxies or _is_loopback(address.host):
+        return None
+    if urllib.request.proxy_bypass(address.netloc.decode()):
+        return None
+    proxy = proxies[name] if "://" in proxies[name] else f"http://{proxies[name]}"
+    try:
+        return httpx.Proxy(re.sub("^socks://", "socks5h://", proxy))  # As GNOME spells it.
+    except (ValueError, httpx.InvalidURL):
+        # The value may hold a password.
+        fix = f"correct it, or put {address.host} in NO_PROXY"
+        raise UnusableProxy(f"{name.upper()}_PROXY is no HTTP or SOCKS 5 proxy; {fix}") from None
+
+
+def _is_loopback(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
 
 @functools.cache
-def tls() -> ssl.SSLContext:
+def _tls() -> ssl.SSLContext:
     """One context for every client, since loading the certificates is slow."""
     return httpx.create_ssl_context()
 
@@ -23,10 +78,12 @@ def is_transient(status: int, body: bytes) -> bool:
 
 
 def retry_after(headers: httpx.Headers) -> float | None:
-    """``Retry-After`` holds seconds or a date."""
-    stated = headers.get("retry-after", "")
+    """OpenAI's ``retry-after-ms`` comes first. ``Retry-After`` holds seconds or a date."""
+    for name, per_second in ("retry-after-ms", 1000), ("retry-after", 1):
+        with contextlib.suppress(ValueError):
+            if 0 <= (stated := float(headers.get(name, ""))) < math.inf:
+                return stated / per_second
     with contextlib.suppress(ValueError):
-        return seconds if 0 <= (seconds := float(stated)) < math.inf else None
-    with contextlib.suppress(ValueError):
-        return seconds_until(email.utils.parsedate_to_datetime(stated).timestamp())
+        date = email.utils.parsedate_to_datetime(headers.get("retry-after", ""))
+        return seconds_until(date.timestamp())
     return None

@@ -39,5 +39,7 @@ def readiness(spec: AgentSpec, cwd: Path | None = None) -> str | None:
     This starts no program, calls no model and reads no login.
     """
     if spec.adapter == "openai":
-        return why_keyless(spec)
+        from playcall.agents.http import proxy_problem  # Importing httpx is slow.
+
+        return why_keyless(spec) or proxy_problem(spec.endpoint)
     return None if spec.adapter == "scripted" else why_missing(spec, cwd)

@@ -26,12 +26,14 @@ _CODER = _Adapter((*_PROGRAM, "permissions"))
 
 ADAPTERS: Mapping[str, _Adapter] = {
     "claude": attrs.evolve(_CODER, efforts=(*_CODER.efforts, "ultracode")),
-    "codex": attrs.evolve(_CODER, efforts=(*_CODER.efforts, "ultra")),
+    "codex": attrs.evolve(_CODER, efforts=("none", *_CODER.efforts, "ultra")),
     "gemini": _CODER,
     "kimi": attrs.evolve(_CODER, efforts=("off", "on")),
-    "opencode": _CODER,
+    "opencode": attrs.evolve(_CODER, efforts=("none", *_CODER.efforts)),
     "acp": attrs.evolve(_CODER, needs="command"),
-    "openai": _Adapter(("base_url", "api_key_env", "idle_timeout"), needs="model"),
+    "openai": _Adapter(
+        ("base_url", "api_key_env", "idle_timeout"), "model", ("none", *_CODER.efforts)
+    ),
     "command": _Adapter(_PROGRAM, needs="command"),
     "scripted": _Adapter(("replies",), needs="replies"),
 }
@@ -93,6 +95,11 @@ class AgentSpec:
         return shlex.split(self.command) if isinstance(self.command, str) else list(self.command)
 
     @property
+    def endpoint(self) -> str:
+        """Where ``openai`` sends its requests."""
+        return self.base_url or "https://api.openai.com/v1"
+
+    @property
     def key_variable(self) -> str | None:
         """Where ``openai`` finds its key. OpenAI's own is not sent to another server unasked."""
         return self.api_key_env or (None if self.base_url else "OPENAI_API_KEY")
@@ -117,10 +124,14 @@ class AgentSpec:
         try:
             if self.command and not "".join(self.argv[:1]).strip():
                 yield "command", "names no program"
+            if any(map(_overflows, self.argv)):
+                yield "command", "has a word of over 128 KB, which no program can be given"
         except ValueError as error:
             yield "command", f"cannot be split into words: {error}"
         if any(not name or "=" in name or "\0" in name + text for name, text in self.env.items()):
             yield "env", "has an empty name, a name with `=`, or a NUL character"
+        if any(_overflows(f"{name}={text}") for name, text in self.env.items()):
+            yield "env", "has a value of over 128 KB, which no program can be given; name a file"
         if self.base_url is not None and not _is_web_address(self.base_url):
             yield "baseUrl", "must be an address such as http://localhost:11434/v1"
         if self.api_key_env is not None and not self.api_key_env.isidentifier():
@@ -145,6 +156,11 @@ def parse_agent(text: str) -> AgentSpec:
 
 def _unknown(key: str, value: str, known: Collection[str]) -> Fault:
     return Fault((key,), f"{value!r} is unknown", did_you_mean(value, known))
+
+
+def _overflows(word: str) -> bool:
+    """Linux limits each argument and each variable of a new process."""
+    return len(word.encode(errors="replace")) >= 128 * 1024
 
 
 def _is_web_address(text: str) -> bool:

@@ -1,8 +1,15 @@
 import pytest
+import trio
+import trio.testing
 
 from playcall.agents.registry import readiness
 from playcall.agents.spec import AgentSpec
-from tests.support.fake_model import Hang, HttpError, Text
+from tests.support.fake_model import Hang, HttpError, Stream, Text
+from tests.support.processes import eventually
+
+
+def chunk(content, finish=None):
+    return {"choices": [{"delta": {"content": content}, "finish_reason": finish}]}
 
 
 @pytest.fixture
@@ -59,7 +66,32 @@ async def test_passing_errors_are_retried(bench, fake, endpoint):
             "rate_limit",
             None,
         ),
-        (HttpError(200, body={"error": {"message": "overloaded"}}), "overloaded", "other", None),
+        (
+            HttpError(429, {"Retry-After": "1", "retry-after-ms": "7500"}),
+            "limit",
+            "rate_limit",
+            7.5,
+        ),
+        (HttpError(503, {"Retry-After": "600"}), "503", "outage", 600),
+        (
+            HttpError(400, body={"error": "exceeds the context size"}),
+            "size",
+            "context_too_long",
+            None,
+        ),
+        (
+            Stream([{"error": {"type": "invalid_request_error", "message": "No."}}]),
+            "No.",
+            "other",
+            None,
+        ),
+        (
+            Stream([{"error": {"code": 429, "message": "try again in 1m5s"}}]),
+            "limit",
+            "rate_limit",
+            65,
+        ),
+        (Stream([chunk("Half", "model_length")]), "model_length", "other", None),
         (HttpError(200, body={"models": []}), "no complete chat completion", "other", None),
         (HttpError(200, body={"choices": [{"finish_reason": "length"}]}), "length", "other", None),
     ],
@@ -88,3 +120,93 @@ async def test_a_refused_connection_names_the_fix(bench, fake, endpoint):
     spec = endpoint()
     fake.__exit__()
     assert "start the server, or correct `baseUrl`" in (await bench.run(spec)).error
+
+
+async def test_content_may_come_as_a_list_of_chunks(bench, fake, endpoint):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    parts = [thought, {"type": "text", "text": "One, "}, {"type": "text", "text": "two, "}]
+    fake.script.append(Stream([chunk(parts), chunk("three.", "stop")]))
+    assert (await bench.run(endpoint())).text == "One, two, three."
+    assert bench.of_kind("reasoning")[0].text == "Hm."
+
+
+@pytest.mark.parametrize(
+    "end", [[chunk("", "abort")], [], [{"error": {"message": "overloaded"}}]], ids=str
+)
+async def test_a_stream_that_breaks_is_tried_again_and_is_never_an_answer(
+    end, bench, fake, endpoint
+):
+    usage = {"usage": {"prompt_tokens": 7, "completion_tokens": 1}}
+    broken = Stream([chunk("Half"), usage, *end])
+    fake.script += [broken, Text("Whole.")]
+    reply = await bench.run(endpoint())
+    assert (reply.text, reply.usage.input) == ("Whole.", 107)
+    fake.default = broken
+    reply = await bench.run(endpoint())
+    assert (reply.status, reply.cause) == ("error", "outage")
+
+
+async def test_an_unavailable_server_gets_the_time_that_it_asks_for(
+    bench, fake, endpoint, mock_clock
+):
+    mock_clock.rate = 1
+    fake.script += [HttpError(503, {"Retry-After": "100"}), Text("Back.")]
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(bench.run, endpoint())
+        await eventually(lambda: bench.items)
+        await trio.testing.wait_all_tasks_blocked()
+        mock_clock.jump(50)
+        await trio.testing.wait_all_tasks_blocked(0.1)
+        assert len(fake.requests) == 1
+        mock_clock.jump(50)
+    assert bench.of_kind("message")[0].text == "Back."
+
+
+async def test_cache_writes_are_counted_and_the_effort_may_be_none(bench, fake, endpoint):
+    details = {"cached_tokens": 2, "cache_write_tokens": 5}
+    usage = {"prompt_tokens": 9, "completion_tokens": 1, "prompt_tokens_details": details}
+    fake.script.append(Stream([chunk("Yes.", "stop"), {"usage": usage}]))
+    assert (await bench.run(endpoint(effort="none"))).usage.cache_write_input == 5
+    assert fake.requests[0].body["reasoning_effort"] == "none"
+
+
+@pytest.mark.parametrize("proxy", ["socks://127.0.0.1:1", "socks4://127.0.0.1:1"])
+async def test_a_local_server_is_reached_without_the_proxy(proxy, bench, endpoint, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", proxy)
+    assert (await bench.run(endpoint())).status == "ok"
+
+
+async def test_another_server_is_reached_through_its_proxy_alone(bench, fake, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "socks4://unused")
+    monkeypatch.setenv("HTTP_PROXY", fake.url)
+    await bench.run(AgentSpec("openai", "m", base_url="http://model.invalid/v1"))
+    assert fake.requests[0].path == "http://model.invalid/v1/chat/completions"
+
+
+async def test_a_socks_proxy_is_spoken_to_in_socks_5(bench, monkeypatch):
+    body = str(Stream([chunk("Through.", "stop")]))
+    response = f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+
+    async def proxy(connection):
+        for answer in b"\x05\x00", b"\x05\x00\x00\x01" + bytes(6), response:
+            await connection.receive_some()
+            await connection.send_all(answer)
+        await trio.sleep_forever()
+
+    async with trio.open_nursery() as nursery:
+        [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        await nursery.start(trio.serve_listeners, proxy, [listener])
+        monkeypatch.setenv("ALL_PROXY", f"socks://127.0.0.1:{listener.socket.getsockname()[1]}")
+        reply = await bench.run(AgentSpec("openai", "m", base_url="http://model.invalid/v1"))
+        nursery.cancel_scope.cancel()
+    assert reply.text == "Through."
+
+
+async def test_an_unusable_proxy_is_named_without_its_password(bench, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "socks4://me:hunter2@127.0.0.1:1")
+    spec = AgentSpec("openai", "m", base_url="http://model.invalid/v1")
+    assert (await bench.run(spec)).error == (problem := readiness(spec))
+    assert problem.startswith("ALL_PROXY ")
+    assert "hunter2" not in problem
+    monkeypatch.setenv("NO_PROXY", "model.invalid")
+    assert readiness(spec) is None

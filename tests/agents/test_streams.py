@@ -31,7 +31,7 @@ def codex_says(text, thread="t"):
 """  # noqa: E501
 
 ANSWERS = {
-    "claude": "hear(); NOISE; result(TEXT)",
+    "claude": "hear(); hear(); NOISE; result(TEXT)",
     "codex": "codex_turn(); NOISE; codex_says(TEXT)",
     "acp": """respond(protocolVersion=1); respond(sessionId="s"); prompt = hear(); NOISE
 update("agent_message_chunk", content={"text": TEXT})
@@ -118,7 +118,7 @@ async def test_a_silent_agent_fails_after_its_idle_timeout(adapter, bench):
 async def test_waiting_for_an_approval_is_not_silence(bench, mock_clock):
     mock_clock.rate = 1
     code = """
-    hear()
+    hear(); hear()
     ask = {"subtype": "can_use_tool", "tool_name": "Bash", "input": {"command": "make"}}
     say(type="control_request", request_id="r", request=ask)
     result(hear()["response"]["response"]["behavior"])
@@ -174,6 +174,24 @@ async def test_codex_is_left_to_fall_back_from_websockets(bench):
     error = {"message": "403, url: wss://model", "codexErrorInfo": {"x": {"httpStatusCode": 403}}}
     retries = f"[say(method='error', params=dict(willRetry=True, error={error})) for _ in 'abcde']"
     assert (await bench.run(answering("codex", before=retries))).text == "fine"
+
+
+async def test_codexs_sparse_rate_limit_updates_are_merged(bench):
+    code = f"""
+    codex_turn()
+    week = dict(usedPercent=90, resetsAt={time.time() + 7200})
+    for limits in (
+        dict(primary=None, secondary=week),
+        dict(secondary=dict(usedPercent=100, resetsAt=None)),
+        dict(primary=dict(usedPercent=5), secondary=None),
+        dict(limitId="another", secondary=dict(usedPercent=1)),
+    ):
+        say(method="account/rateLimits/updated", params=dict(rateLimits=limits))
+    error = dict(message="Spent.", codexErrorInfo="usageLimitExceeded")
+    say(method="turn/completed", params=dict(turn=dict(status="failed", error=error)))
+    """
+    reply = await bench.run(stand_in("codex", code))
+    assert reply.retry_after == pytest.approx(7200, abs=60)
 
 
 async def test_a_subagents_end_is_not_the_turns_end(bench):

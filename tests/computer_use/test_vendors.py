@@ -24,7 +24,11 @@ from tests.support.fake_model import HttpError
 from tests.support.real_agents import KEY
 
 A_CLICK = {"type": "click", "button": "left", "x": 10, "y": 20}
-FRAME = {"type": "computer_screenshot", "image_url": "data:image/png;base64,cG5n"}
+FRAME = {
+    "type": "computer_screenshot",
+    "image_url": "data:image/png;base64,cG5n",
+    "detail": "original",
+}
 
 
 def error(status, headers=None, **details):

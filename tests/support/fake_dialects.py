@@ -43,7 +43,7 @@ class Stream:
 
     def __str__(self) -> str:
         return "".join(
-            f"event: {event['type']}\n" * ("type" in event) + _data(event) for event in self.events
+            (f"event: {it['type']}\n" if "type" in it else "") + _data(it) for it in self.events
         )
 
 

@@ -104,7 +104,7 @@ class OpenAiProvider(Provider):
             yield {
                 "type": "computer_call_output",
                 "call_id": call.get("call_id"),
-                "output": {"type": "computer_screenshot", "image_url": image},
+                "output": {"type": "computer_screenshot", "image_url": image, "detail": "original"},
                 **({"acknowledged_safety_checks": checks} if checks else {}),
             }
         if words:

@@ -9,7 +9,13 @@ import httpx
 import trio
 
 from playcall.agents.framing import parse_object
-from playcall.agents.http import is_transient, retry_after, tls
+from playcall.agents.http import (
+    NETWORK_ERRORS,
+    is_transient,
+    open_client,
+    proxy_problem,
+    retry_after,
+)
 from playcall.agents.shapes import text
 from playcall.harness.browser.urls import web_address
 from playcall.harness.outcomes import HarnessError
@@ -49,6 +55,8 @@ class Vendor(NamedTuple):
             yield f"{self.key_variable} holds a character that no key has"
         if not web_address(self.url):
             yield f"{self.url_variable} must be an address such as {self.default_url}"
+        elif problem := proxy_problem(self.url):
+            yield problem
 
 
 class Refusal(HarnessError):
@@ -68,7 +76,7 @@ class Endpoint:
     def __init__(self, vendor: Vendor, path: str, headers: dict[str, str]) -> None:
         self._vendor, self._url = vendor, vendor.url + path
         timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS)  # The loop times the reply.
-        self._client = httpx.AsyncClient(headers=headers, timeout=timeout, verify=tls())
+        self._client = open_client(self._url, headers, timeout)
 
     async def post(self, body: JsonObject, *, retry: bool = True) -> JsonObject:
         """Return the reply, or raise `Refusal` or another `HarnessError`."""
@@ -77,7 +85,7 @@ class Endpoint:
             failure: HarnessError
             try:
                 response = await self._client.post(self._url, json=body)
-            except httpx.HTTPError as error:
+            except NETWORK_ERRORS as error:
                 fix = f"check the network and {vendor.url_variable}"
                 cause = f"{vendor.name} cannot be reached ({type(error).__name__})"
                 failure, asked = HarnessError(f"{cause}; {fix}."), 0.0
