@@ -7,6 +7,7 @@ import attrs
 import trio
 
 from playcall.agents.contract import Agent, Reply, Turn
+from playcall.agents.limits import LimitWaits, describe_wait
 from playcall.host.brake import Brake
 from playcall.host.casting import NO_CAPTAIN_FIX
 from playcall.host.config import CAPTAIN
@@ -27,7 +28,6 @@ from playcall.supervision.clock import sleep_on_wall_clock
 from playcall.supervision.lane import Lane
 from playcall.supervision.timeouts import timeout_paused
 
-MAX_RATE_LIMIT_WAITS = 20
 _FAREWELL_GRACE = 5.0
 
 
@@ -94,10 +94,10 @@ class Crew:
         self, player: Player, purpose: Purpose, prompt: str, *, tools: bool, resume: str | None
     ) -> Reply:
         """Call an agent. At the cap, or at a rate limit that is not worth the wait, abort."""
-        step, waited = purpose.step, 0.0
+        step, waits = purpose.step, LimitWaits(self.settings.max_wait)
         if wait := self.waits.seconds_left(step):
             await self._wait_for_reset(player, wait)
-        for waits_left in range(MAX_RATE_LIMIT_WAITS, -1, -1):
+        while True:
             await self._stop_if_limited()
             self.meter.numbered += 1
             call = AgentCall(
@@ -120,14 +120,11 @@ class Crew:
                 self.ledger.keep(owner, resume := reply.resume_token)
             if limit:
                 await self.brake.stop_for(limit)
-            if reply.retry_after is None or not waits_left:
+            if (pause := waits.after(reply)) is None:
                 break
-            waited += (wait := max(reply.retry_after, 1.0))
-            if waited > self.settings.max_wait:
-                break
-            self.waits.begin(step, wait)
-            await self._wait_for_reset(player, wait)
-        when = f"in {_duration(reply.retry_after)}" if reply.retry_after else "later"
+            self.waits.begin(step, pause)
+            await self._wait_for_reset(player, pause)
+        when = f"in {describe_wait(reply.retry_after)}" if reply.retry_after else "later"
         limited = f"{player.id} hit a rate or usage limit ({reply.error}); resume {when}"
         return await self.brake.stop_for(RateLimited(limited))
 
@@ -144,7 +141,8 @@ class Crew:
         await self._stop_if_limited()
         with timeout_paused():
             await self.records.flush()
-            message = f"{player.id} hit a rate limit; waiting {_duration(seconds)} for it to reset."
+            wait = describe_wait(seconds)
+            message = f"{player.id} hit a rate limit; waiting {wait} for it to reset."
             await self.observer.status(message, {"playerId": player.id, "retryAfter": seconds})
             await sleep_on_wall_clock(seconds)
 
@@ -203,9 +201,3 @@ def _conversation_owner(player: Player, purpose: Purpose) -> Player | None:
     if purpose.kind == "captain":  # Each visit to a Captain state has a conversation of its own.
         return Player(f"{player.id}/{purpose.step}/{purpose.step_id}", player.agent)
     return player if purpose.kind == "player" else None
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -7,6 +7,7 @@ import attrs
 from attrs.validators import ge, optional
 
 from playcall.agents.contract import Agent, ApprovalRequest, Decision
+from playcall.agents.limits import MAX_WAIT
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
 from playcall.host.observer import AgentCall, Observer
@@ -30,7 +31,7 @@ class Settings:
     leaves it as it was and ``math.inf`` lifts it."""
     max_visits: int = attrs.field(default=MAX_VISITS, validator=ge(1))
     """The visits to an agent state after which a loop with no ``max_visits`` is stopped."""
-    max_wait: float = attrs.field(default=6 * 3600.0, validator=ge(0))
+    max_wait: float = attrs.field(default=MAX_WAIT, validator=ge(0))
     """The most seconds that one call waits for rate limits to reset."""
     run_script: ScriptRunner = run_script
     make_agent: Callable[[AgentSpec], Agent] = make_agent

@@ -1,0 +1,33 @@
+"""Whether to wait for a rate or usage limit to reset, and for how long."""
+
+import attrs
+
+from playcall.agents.contract import Reply
+
+MAX_WAITS = 20
+MAX_WAIT = 6 * 3600.0
+"""The most seconds that one call waits in all, by default."""
+
+
+@attrs.define
+class LimitWaits:
+    """Counts the waits of one call to an agent, which is made again after each of them."""
+
+    max_wait: float = MAX_WAIT
+    _count: int = 0
+    _seconds: float = 0.0
+
+    def after(self, reply: Reply) -> float | None:
+        """The seconds to wait after this reply, or ``None`` if it is to be the last."""
+        if reply.cause != "rate_limit" or reply.retry_after is None:
+            return None
+        wait = max(reply.retry_after, 1.0)
+        self._count += 1
+        self._seconds += wait
+        return wait if self._count <= MAX_WAITS and self._seconds <= self.max_wait else None
+
+
+def describe_wait(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
