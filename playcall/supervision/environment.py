@@ -2,6 +2,8 @@
 
 import os
 
+from playcall.supervision.confinement import current_sandbox
+
 # Git sets some of these for its hooks. Whoever inherits them works on the hook's repository or
 # index, whatever its own working directory. This is `git rev-parse --local-env-vars`, less the
 # settings that CI systems pass (GIT_CONFIG_COUNT and its kind), plus the two for refs.
@@ -16,5 +18,7 @@ _GIT_REDIRECTIONS = frozenset(
 
 
 def inherited_environment() -> dict[str, str]:
-    """This process's variables, without those that point Git at another repository."""
+    """The current sandbox's variables, or else ours, less those that redirect Git."""
+    if sandbox := current_sandbox():
+        return dict(sandbox.env)
     return {name: value for name, value in os.environ.items() if name not in _GIT_REDIRECTIONS}

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 import trio
 
 from playcall.ports.errors import TeardownError
+from playcall.supervision.confinement import Launch, current_sandbox
 from playcall.supervision.gate import is_cancelled
 from playcall.supervision.marks import new_mark, owned_by, owner_mark
 from playcall.supervision.spawn import spawn
@@ -33,7 +34,8 @@ async def open_process(
     """Run a program as the leader of a new session, and end all of it when the block is left.
 
     Read its pipes inside the block: on the way out they are drained and closed. The teardown
-    cannot be cancelled; a cancellation that arrives meanwhile is raised after it.
+    cannot be cancelled; a cancellation that arrives meanwhile is raised after it. Under
+    `playcall.supervision.confinement.confined`, the program runs in that sandbox.
 
     Args:
         env: The complete environment. Only ``PLAYCALL_MARKS`` is added.
@@ -57,7 +59,11 @@ async def open_process(
             if not isinstance(error, TeardownError):
                 watchdog.forget(mark)
 
-        process = await spawn(argv, os.fspath(cwd), env, mark, stdin, merge_stderr)
+        launch = Launch(argv, os.fspath(cwd), env)
+        if sandbox := current_sandbox():
+            launch = cleanup.enter_context(sandbox.launch(launch))
+        process = await spawn(argv[0], launch, mark, stdin, merge_stderr)
+        cleanup.callback(lambda: setattr(launch, "exit_status", process.returncode))
         for pipe in (process.stdin, process.stdout, process.stderr):
             if isinstance(pipe, trio.lowlevel.FdStream):
                 cleanup.callback(pipe.close)

@@ -9,18 +9,15 @@ from collections.abc import Mapping, Sequence
 import trio
 
 from playcall.ports.errors import SpawnError
+from playcall.supervision.confinement import Launch
 from playcall.supervision.marks import marked
 from playcall.supervision.watchdog import watchdog
 
 
 async def spawn(
-    argv: Sequence[str],
-    cwd: str,
-    env: Mapping[str, str],
-    mark: str,
-    stdin: bool,
-    merge_stderr: bool,
+    name: str, launch: Launch, mark: str, stdin: bool, merge_stderr: bool
 ) -> trio.Process:
+    argv, cwd, env = launch.argv, launch.cwd, launch.env
     try:
         watchdog.watch(mark)
         process = await trio.lowlevel.open_process(
@@ -31,9 +28,10 @@ async def spawn(
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
             start_new_session=True,
+            pass_fds=launch.pass_fds,
         )
     except (OSError, ValueError) as error:
-        raise SpawnError(f"cannot start {argv[0]}: {_why_not(error, argv, cwd, env)}") from error
+        raise SpawnError(f"cannot start {name}: {_why_not(error, argv, cwd, env)}") from error
     with contextlib.suppress(OSError):  # The mark is on the watchdog's list in any case.
         watchdog.watch(mark, process.pid)
     return process

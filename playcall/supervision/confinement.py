@@ -1,0 +1,63 @@
+"""The sandbox, if any, that the programs started by the current task run in."""
+
+import abc
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+
+import attrs
+
+
+@attrs.define
+class Launch:
+    """A process to start."""
+
+    argv: Sequence[str]
+    cwd: str
+    env: Mapping[str, str]
+    pass_fds: tuple[int, ...] = ()
+    exit_status: int | None = None
+    """Set by whoever started it, once it has ended."""
+
+
+class Sandbox(abc.ABC):
+    """Runs programs that share a workspace, a temporary folder and a network, and nothing else."""
+
+    env: Mapping[str, str]
+    """What its programs inherit, in place of this process's environment."""
+    inbox: Path
+    """A folder that this process writes and the programs can read, by the same path."""
+    refused_hosts: Sequence[str]
+    """The hosts that its programs have asked for in vain, so far."""
+
+    @abc.abstractmethod
+    def launch(self, program: Launch) -> contextlib.AbstractContextManager[Launch]:
+        """Yield the process that runs a program inside. The block lasts until it has ended.
+
+        Raises:
+            SpawnError: The program cannot be started or, on leaving the block, never was.
+        """
+
+    @abc.abstractmethod
+    def with_home(self, files: Mapping[str, bytes]) -> "Sandbox":
+        """Return the same sandbox with a new home folder, which no other program can see."""
+
+
+# Programs are started on the far side of ports, whose signatures have no place for a sandbox. Nor
+# can code that knows nothing of sandboxes forget to pass this on.
+_current: ContextVar[Sandbox | None] = ContextVar("sandbox", default=None)
+
+
+def current_sandbox() -> Sandbox | None:
+    return _current.get()
+
+
+@contextlib.contextmanager
+def confined(sandbox: Sandbox | None) -> Iterator[None]:
+    """Have ``open_process`` run each program of the block, and of its tasks, in ``sandbox``."""
+    token = _current.set(sandbox)
+    try:
+        yield
+    finally:
+        _current.reset(token)

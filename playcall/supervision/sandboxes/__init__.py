@@ -1,0 +1,1 @@
+"""The kinds of sandbox, behind one interface: `playcall.supervision.sandboxes.backend`."""

@@ -1,0 +1,65 @@
+"""What each kind of sandbox offers, and what it is asked for."""
+
+import abc
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from typing import ClassVar
+
+import attrs
+
+from playcall.ports.errors import SpawnError
+from playcall.supervision.confinement import Sandbox
+from playcall.supervision.sandboxes.hosts import Host
+from playcall.supervision.sandboxes.workspace import Workspace
+
+
+class SandboxError(SpawnError):
+    """A sandbox cannot be set up. The message gives the cause and, if there is one, the fix."""
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Access:
+    """What a sandbox gets beyond its workspace and the machine's system folders."""
+
+    readable: frozenset[Path] = frozenset()
+    hidden: frozenset[Path] = frozenset()
+    """Of the rules for a path and the folders above it, the nearest holds. This one wins a tie."""
+    hosts: frozenset[Host] | None = frozenset()
+    """``None`` opens the network."""
+    env: Mapping[str, str] = attrs.field(factory=dict)
+    home: Mapping[str, bytes] = attrs.field(factory=dict)
+    """The files that each home folder starts with."""
+
+
+class Backend(abc.ABC):
+    name: ClassVar[str]
+    confines: ClassVar[bool] = True
+    """If not, a workspace's ``path`` must be its ``folder``."""
+    overlays = False
+    """Whether it takes a workspace that is an overlay."""
+
+    @abc.abstractmethod
+    def open(
+        self, workspace: Workspace, access: Access, folder: Path
+    ) -> contextlib.AbstractAsyncContextManager[Sandbox | None]:
+        """Start a sandbox. When the block is left, or this process dies, all in it is ended.
+
+        Args:
+            folder: An empty folder, for all that its programs write outside the workspace.
+
+        Raises:
+            SandboxError: It cannot be started.
+            TeardownError: Its end could not be confirmed.
+        """
+
+
+class Unconfined(Backend):
+    """No sandbox: programs run with the user's own rights."""
+
+    name = "none"
+    confines = False
+
+    @contextlib.asynccontextmanager
+    async def open(self, workspace: Workspace, access: Access, folder: Path) -> AsyncIterator[None]:
+        yield None

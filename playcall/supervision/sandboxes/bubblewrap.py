@@ -1,0 +1,273 @@
+"""Sandboxes made with bubblewrap, on Linux.
+
+Each has a *holder*: a bubblewrap that makes the namespaces, lays out the root folder, and then
+runs only ``cat``, on a pipe from us. Each program joins those namespaces with ``nsenter``, and is
+shut into that root by a bubblewrap of its own. One bubblewrap for each program would not do:
+
+- Two programs at once need the same overlay, and one cannot be mounted twice.
+- ``cat`` is process 1, so nothing inside can signal it, and when our death closes its pipe the
+  kernel kills all the rest. (``--die-with-parent`` fires when the spawning *thread* exits.)
+- All is mounted before any program has run. Before 0.12, bubblewrap follows a link that it finds
+  on the way to a mount point.
+"""
+
+import contextlib
+import functools
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from pathlib import Path
+from subprocess import PIPE
+
+import attrs
+import trio
+
+from playcall.ports.errors import SpawnError, TeardownError
+from playcall.supervision.confinement import Launch, Sandbox, confined
+from playcall.supervision.process import open_process
+from playcall.supervision.sandboxes.backend import Access, Backend, SandboxError
+from playcall.supervision.sandboxes.hosts import Host
+from playcall.supervision.sandboxes.listeners import Listeners
+from playcall.supervision.sandboxes.proxy import Proxy
+from playcall.supervision.sandboxes.view import View
+from playcall.supervision.sandboxes.workspace import Change, Workspace
+
+HOME = Path("/sandbox/home")
+
+_NOBODY = 65534
+_END_SECONDS = 30.0
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+_NO_PROXY_VARIABLES = ("no_proxy", "NO_PROXY")
+_LOADER_VARIABLES = ("LD_", "GCONV_PATH", "LOCPATH")
+_INSTALL = "install it, as with `apt install bubblewrap` or `conda install bubblewrap`"
+_ALLOW = (
+    "it needs user namespaces: on Ubuntu, give `bwrap` an AppArmor profile that allows `userns`; "
+    "in Docker, use `--security-opt` seccomp=unconfined, apparmor=unconfined and "
+    "systempaths=unconfined"
+)
+
+
+@contextlib.asynccontextmanager
+async def open_bubblewrap(scratch: Path) -> AsyncIterator[Backend]:
+    """Find bubblewrap and try it out in ``scratch``, or raise SandboxError with the fix."""
+    if sys.platform != "linux":
+        raise SandboxError("bubblewrap runs only on Linux")
+    if not (bwrap := shutil.which("bwrap")):
+        raise SandboxError(f"bubblewrap is not on the search path; {_INSTALL}")
+    if not (nsenter := shutil.which("nsenter") or shutil.which("nsenter", path=os.defpath)):
+        raise SandboxError("bubblewrap needs `nsenter` beside it; install util-linux")
+    with contextlib.closing(Listeners()) as listeners:
+        backend = Bubblewrap(os.path.abspath(bwrap), os.path.abspath(nsenter), listeners)  # noqa: ASYNC240, PTH100
+        backend.overlays = not await _try_out(backend, scratch, overlay=True)
+        if not backend.overlays and (fault := await _try_out(backend, scratch, overlay=False)):
+            raise SandboxError(f"bubblewrap does not work here ({fault}); {_ALLOW}")
+        yield backend
+
+
+async def _try_out(backend: Backend, scratch: Path, *, overlay: bool) -> str | None:
+    """Say what is wrong, if anything. Some file systems take an overlay, and then fail this."""
+    with tempfile.TemporaryDirectory(dir=scratch) as name:
+        base, files, folder = (Path(name, it) for it in ("base", "files", "sandbox"))
+        (base / "a/b").mkdir(parents=True)
+        folder.mkdir()
+        workspace = Workspace(base=base, folder=files, path=base, is_overlay=overlay).create()
+        argv, said = ["/bin/sh", "-c", "command -p rm -r a && command -p mkdir a"], b""
+        try:
+            async with backend.open(workspace, Access(), folder) as sandbox:
+                with confined(sandbox):
+                    async with open_process(argv, cwd=base, env={}, merge_stderr=True) as shell:
+                        assert shell.stdout
+                        said = b"".join([chunk async for chunk in shell.stdout])
+                        await shell.wait()
+        except SpawnError as error:
+            return said.decode(errors="replace").strip() or str(error)
+        if list(workspace.changes()) != [Change("a/b", "folder", None)]:
+            return said.decode(errors="replace").strip() or "a test run left the wrong files"
+    return None
+
+
+class Bubblewrap(Backend):
+    name = "bubblewrap"
+
+    def __init__(self, bwrap: str, nsenter: str, listeners: Listeners) -> None:
+        self.bwrap, self.nsenter = bwrap, nsenter
+        self._listeners = listeners
+        self._view_for = functools.cache(View)
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self, workspace: Workspace, access: Access, folder: Path
+    ) -> AsyncIterator[Sandbox]:
+        for name in "root", "tmp", "work", "inbox":
+            (folder / name).mkdir()
+        argv = [self.bwrap, *_holder_options(workspace, access, self._view_for(access), folder)]
+        proxy, error = Proxy(access.hosts or ()), None
+        async with _open_holder(argv) as holder, trio.open_nursery() as nursery:
+            try:
+                network = await self._connect(holder, access.hosts, proxy, nursery)
+                env = {**access.env, **network, "HOME": str(HOME), "TMPDIR": "/tmp"}
+                home = _new_home(folder, access.home)
+                yield _Sandbox(self, holder, access, folder, home, env, proxy.refused)
+            except Exception as raised:
+                error = raised  # Raised below, where the nursery cannot put it in a group.
+            nursery.cancel_scope.cancel()
+        with contextlib.suppress(FileNotFoundError):  # overlayfs leaves it closed to its owner.
+            (folder / "work/work").chmod(0o700)
+        if error:
+            raise error
+
+    async def _connect(
+        self, holder: "_Holder", hosts: frozenset[Host] | None, proxy: Proxy, nursery: trio.Nursery
+    ) -> dict[str, str]:
+        """Serve the sandbox's network, and return the variables that lead programs to it."""
+        if hosts is None:
+            names = _PROXY_VARIABLES + _NO_PROXY_VARIABLES
+            return {name: os.environ[name] for name in names if name in os.environ}
+        forwards = {
+            ("127.0.0.1" if host.name == "localhost" else host.name, host.port): host
+            for host in hosts
+            if host.is_loopback and host.port
+        }
+        *ports, main = await self._listeners.open(holder.pid, [*forwards, ("127.0.0.1", 0)])
+        url = f"http://127.0.0.1:{main.getsockname()[1]}"
+        for listener, host in (*zip(ports, forwards.values(), strict=True), (main, None)):
+            nursery.start_soon(proxy.serve, listener, host)
+        direct = dict.fromkeys(_NO_PROXY_VARIABLES, "localhost,127.0.0.1,::1")
+        return {**dict.fromkeys(_PROXY_VARIABLES, url), **direct, "NODE_USE_ENV_PROXY": "1"}
+
+
+def _holder_options(workspace: Workspace, access: Access, view: View, folder: Path) -> list[str]:
+    root = f"{folder}/root"
+    words: list[object] = ["--unshare-all", "--unshare-user", "--as-pid-1"]
+    words += ["--share-net"] * (access.hosts is None)
+    # As root, programs would expect rights that they lack, and some refuse to run at all.
+    words += ["--uid", os.getuid() or _NOBODY, "--gid", os.getgid() or _NOBODY, "--cap-drop", "ALL"]
+    words += ["--dev-bind", "/", "/", "--tmpfs", root, "--bind", folder / "tmp", f"{root}/tmp"]
+    words += ["--proc", f"{root}/proc", "--dir", f"{root}/dev", "--dir", f"{root}{HOME}"]
+    for path in view.kernel_settings:
+        words += ["--ro-bind", path, f"{root}{path}"]
+    alias = workspace.alias
+    if alias and (view.shows(alias.parent) or folder.is_relative_to(alias)):
+        alias = None
+    sealed = [root]
+    for path, is_shown in view.mounts.items():
+        if alias and path.is_relative_to(alias):
+            continue  # The workspace has its own copy of this.
+        if is_shown or not path.is_dir():
+            words += ["--ro-bind-try", path if is_shown else os.devnull, f"{root}{path}"]
+        else:
+            words += ["--tmpfs", f"{root}{path}"]
+            sealed.append(f"{root}{path}")
+    words += ["--ro-bind", folder / "inbox", f"{root}{folder}/inbox"]
+    if workspace.is_overlay:
+        words += ["--overlay-src", workspace.base, "--overlay", workspace.folder, folder / "work"]
+    else:
+        words += ["--bind", workspace.folder]
+    words.append(f"{root}{workspace.path}")
+    links = {it: aim for it, aim in view.links.items() if not (alias and it.is_relative_to(alias))}
+    for path, aim in (links | ({alias: workspace.path} if alias else {})).items():
+        words += ["--symlink", aim, f"{root}{path}"]
+    words += (word for path in sealed for word in ("--remount-ro", path))
+    # With SIGCHLD ignored, the kernel reaps the orphans that come to process 1. Its /proc is still
+    # ours, so its first words are its pid as we know it.
+    return [*map(str, words), "env", "--ignore-signal=CHLD", "cat", "/proc/self/stat", "-"]
+
+
+@attrs.frozen
+class _Holder:
+    process: trio.Process
+    pid: int
+    """Of ``cat``. It is safe to use while ``process``, its parent, has not ended."""
+
+
+@contextlib.asynccontextmanager
+@trio.lowlevel.enable_ki_protection
+async def _open_holder(argv: Sequence[str]) -> AsyncIterator[_Holder]:
+    try:
+        process = await trio.lowlevel.open_process(
+            argv,
+            cwd="/",
+            env={"PATH": os.defpath},
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise SandboxError(f"cannot start {argv[0]}: {error.strerror}") from error
+    assert process.stdin
+    assert process.stdout
+    assert process.stderr
+    holder = None
+    try:
+        if not (greeting := await process.stdout.receive_some()):
+            said = b"".join([chunk async for chunk in process.stderr]).decode(errors="replace")
+            raise SandboxError(f"the sandbox cannot be started: {said.strip()}")
+        yield (holder := _Holder(process, int(greeting.split()[0])))
+    finally:
+        # The end of its input would do, unless a fork of ours still holds the pipe open.
+        if holder and process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(holder.pid, signal.SIGKILL)
+        with trio.move_on_after(_END_SECONDS, shield=True):
+            for pipe in process.stdin, process.stdout, process.stderr:
+                await pipe.aclose()
+            await process.wait()  # Process 1 is the last of its namespace to go.
+        if process.returncode is None:
+            raise TeardownError(f"could not confirm the end of the sandbox of {process.pid}")
+
+
+def _new_home(folder: Path, files: Mapping[str, bytes]) -> Path:
+    home = Path(tempfile.mkdtemp(prefix="home-", dir=folder))
+    for name, data in files.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_bytes(data)
+    return home
+
+
+@attrs.define
+class _Sandbox(Sandbox):
+    _backend: Bubblewrap
+    _holder: _Holder
+    _access: Access
+    _folder: Path
+    _home: Path
+    env: Mapping[str, str]
+    refused_hosts: Sequence[str]
+
+    def __attrs_post_init__(self) -> None:
+        self.inbox = self._folder / "inbox"
+
+    def with_home(self, files: Mapping[str, bytes]) -> Sandbox:
+        return attrs.evolve(self, home=_new_home(self._folder, {**self._access.home, **files}))
+
+    @contextlib.contextmanager
+    def launch(self, program: Launch) -> Iterator[Launch]:
+        argv, cwd, env = program.argv, program.cwd, program.env
+        if self._holder.process.poll() is not None:
+            raise SandboxError(f"cannot start {argv[0]}: its sandbox has ended")
+        words: list[object] = [self._backend.nsenter, f"--target={self._holder.pid}", "--no-fork"]
+        words += ["--preserve-credentials", "--user", "--mount", "--pid", "--ipc", "--uts"]
+        words += ["--net"] * (self._access.hosts is not None)
+        words += [self._backend.bwrap, "--unshare-user", "--bind", self._folder / "root", "/"]
+        words += ["--dev", "/dev", "--bind", self._home, HOME, "--chdir", cwd]
+        # The two programs above are not yet confined, and must load nothing from the workspace.
+        outer = {name: it for name, it in env.items() if not name.startswith(_LOADER_VARIABLES)}
+        for name in env.keys() - outer.keys():
+            words += ["--setenv", name, env[name]]
+        with open(os.memfd_create("status"), "rb") as status:  # noqa: PTH123
+            words += ["--json-status-fd", status.fileno(), "--", *argv]
+            launch = Launch([*map(str, words)], "/", outer, (status.fileno(),))
+            try:
+                yield launch
+            finally:
+                # bubblewrap reports an exit code only for a program that it really started.
+                status.seek(0)
+                if launch.exit_status == 1 and b"exit-code" not in status.read():
+                    raise SandboxError(
+                        f"cannot start {argv[0]} in the sandbox: the program, the interpreter in "
+                        "its #! line or its working directory is not to be found there"
+                    )

@@ -1,0 +1,147 @@
+"""A sandbox's only way out: an HTTP proxy for its allowed hosts, and ports of our loopback.
+
+It runs in this process, where no program of the sandbox can reach or kill it.
+"""
+
+import contextlib
+import functools
+import socket
+import urllib.request
+from base64 import b64encode
+from collections.abc import Awaitable, Callable, Collection
+from urllib.parse import unquote, urlsplit
+
+import h11
+import trio
+
+from playcall.supervision.sandboxes.hosts import Host
+
+MAX_CONNECTIONS = 256
+"""For one sandbox at a time. More wait, so that it cannot use up our file descriptors."""
+MAX_REFUSED = 20
+
+_FAULTS = (OSError, ValueError, trio.BrokenResourceError, h11.ProtocolError)
+_REPLACED_HEADERS = (b"host", b"connection", b"proxy-connection", b"proxy-authorization")
+_RETRY_SECONDS = 0.1
+
+
+class Proxy:
+    def __init__(self, allowed: Collection[Host]) -> None:
+        self.refused: list[str] = []
+        self._allowed = allowed
+        self._slots = trio.Semaphore(MAX_CONNECTIONS)
+
+    async def serve(self, listening: socket.socket, forward_to: Host | None = None) -> None:
+        """Answer as a proxy or, given a host, join each connection to it. Runs until cancelled."""
+        handler = functools.partial(_forward, forward_to) if forward_to else self._answer
+        listener = trio.SocketListener(trio.socket.from_stdlib_socket(listening))
+        async with listener, trio.open_nursery() as nursery:
+            while True:
+                await self._slots.acquire()
+                try:
+                    nursery.start_soon(self._handle, handler, await listener.accept())
+                except OSError:  # No descriptor is free just now.
+                    self._slots.release()
+                    await trio.sleep(_RETRY_SECONDS)
+
+    async def _handle(
+        self, handler: Callable[[trio.SocketStream], Awaitable[None]], client: trio.SocketStream
+    ) -> None:
+        with client.socket, contextlib.suppress(*_FAULTS):
+            await handler(client)
+        self._slots.release()
+
+    async def _answer(self, client: trio.SocketStream) -> None:
+        reader = h11.Connection(h11.SERVER)
+        if not isinstance(request := await _next_event(reader, client), h11.Request):
+            return
+        host = Host.parse(request.target.decode())
+        if any(allowed.covers(host) for allowed in self._allowed):
+            await _pass_on(request, reader.trailing_data[0], client, host)
+            return
+        if str(host) not in self.refused and len(self.refused) < MAX_REFUSED:
+            self.refused.append(str(host))
+        await _refuse(client, 403, f"The sandbox does not allow {host}")
+
+
+async def _pass_on(
+    request: h11.Request, read_ahead: bytes, client: trio.SocketStream, host: Host
+) -> None:
+    tunnel = request.method == b"CONNECT"
+    try:
+        server = await _connect(host, "https" if tunnel else "http")
+    except _FAULTS:
+        await _refuse(client, 502, f"The sandbox's proxy cannot reach {host}")
+        return
+    with server.socket:
+        if tunnel:
+            await client.send_all(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        else:
+            await server.send_all(_for_the_server(request))
+        await server.send_all(read_ahead)
+        await _join(client, server)
+
+
+def _for_the_server(request: h11.Request) -> bytes:
+    url = urlsplit(request.target)
+    target = (url.path or b"/") + (b"?" + url.query if url.query else b"")
+    headers = [header for header in request.headers if header[0] not in _REPLACED_HEADERS]
+    # Closed after this request, since the client's next one may be for another host.
+    headers += [(b"host", url.netloc.rpartition(b"@")[2]), (b"connection", b"close")]
+    head = h11.Request(method=request.method, target=target, headers=headers)
+    return h11.Connection(h11.CLIENT).send(head)
+
+
+async def _refuse(client: trio.SocketStream, status: int, reason: str) -> None:
+    # Of a refused tunnel, most clients show only the status line.
+    head = f"HTTP/1.1 {status} {reason}\r\nConnection: close\r\nContent-Length: {len(reason)}"
+    await client.send_all(f"{head}\r\n\r\n{reason}".encode())
+
+
+async def _connect(host: Host, scheme: str = "http") -> trio.SocketStream:
+    """Connect to a host, through the user's own proxy if the environment names one."""
+    upstream = urllib.request.getproxies().get(scheme)
+    if not upstream or host.is_loopback or urllib.request.proxy_bypass(host.name):
+        return await trio.open_tcp_stream(host.name, host.port or 0)
+    url = urlsplit(upstream if "://" in upstream else f"//{upstream}")
+    target = f"[{host.name}]:{host.port}" if ":" in host.name else f"{host.name}:{host.port}"
+    headers = [("host", target)]
+    if login := unquote(url.netloc.rpartition("@")[0]):
+        headers.append(("proxy-authorization", f"Basic {b64encode(login.encode()).decode()}"))
+    stream = await trio.open_tcp_stream(url.hostname or "", url.port or 80)
+    with contextlib.ExitStack() as on_failure:
+        on_failure.enter_context(stream.socket)
+        talk = h11.Connection(h11.CLIENT)
+        request = h11.Request(method="CONNECT", target=target, headers=headers)
+        await stream.send_all(talk.send(request) + talk.send(h11.EndOfMessage()))
+        await _next_event(talk, stream)
+        if talk.their_state is not h11.SWITCHED_PROTOCOL:
+            raise OSError(f"the user's proxy refuses {target}")
+        on_failure.pop_all()
+    return stream
+
+
+async def _next_event(talk: h11.Connection, stream: trio.SocketStream) -> object:
+    while (event := talk.next_event()) is h11.NEED_DATA:
+        talk.receive_data(await stream.receive_some())
+    return event
+
+
+async def _forward(host: Host, client: trio.SocketStream) -> None:
+    server = await _connect(host)
+    with server.socket:
+        await _join(client, server)
+
+
+async def _join(client: trio.SocketStream, server: trio.SocketStream) -> None:
+    async def pump(source: trio.SocketStream, sink: trio.SocketStream) -> None:
+        try:
+            async for chunk in source:
+                await sink.send_all(chunk)
+            await sink.send_eof()
+        except trio.BrokenResourceError:
+            nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(pump, client, server)
+        nursery.start_soon(pump, server, client)
