@@ -18,6 +18,7 @@ from playcall.agents.launch import environment, program, why_missing
 from playcall.agents.spec import AgentSpec
 from playcall.ports.errors import SpawnError
 from playcall.ports.wire import JsonObject
+from playcall.supervision import clock
 from playcall.supervision.process import open_process
 
 LINGER_SECONDS = 1.0
@@ -36,6 +37,7 @@ class Child:
         self._lines = Lines()
         self._unread: collections.deque[bytes] = collections.deque()
         self._reading = trio.CancelScope()
+        self._idle: clock.Timer | None = None
         self._abandoned = False
         self._ended = False
         self._tail = b""
@@ -58,8 +60,13 @@ class Child:
         """Return the next piece of stdout, or nothing at its end."""
         stdout = cast(trio.lowlevel.FdStream, self._process.stdout)
         if not self._abandoned:
-            with trio.move_on_after(self._spec.idle_timeout) as self._reading:
-                return await stdout.receive_some()
+            with trio.CancelScope() as self._reading:
+                self._idle = clock.Timer(self._spec.idle_timeout, self._reading.cancel)
+                try:
+                    return await stdout.receive_some()
+                finally:
+                    self._idle.stop()
+                    self._idle = None
         if not self._abandoned:
             raise self._silence()
         if not self._ended:
@@ -80,7 +87,7 @@ class Child:
                 if line.strip():
                     self._remember(line + b"\n")
             if not more:
-                with trio.move_on_after(2 * LINGER_SECONDS):
+                with clock.move_on_after(2 * LINGER_SECONDS):
                     await self._process.wait()
                 raise await self.failure("before it finished its turn")
             with trio.CancelScope() as self._receiving:
@@ -88,21 +95,21 @@ class Child:
                 self._unread.extend(self._lines.feed(chunk))
 
     async def wait(self) -> int:
-        with trio.move_on_after(self._spec.idle_timeout):
+        with clock.move_on_after(self._spec.idle_timeout):
             return await self._process.wait()
         raise self._silence()
 
     async def dismiss(self) -> None:
         """Let an agent that has answered save its conversation and exit, if it does so soon."""
         self.close_input()
-        with trio.move_on_after(2 * LINGER_SECONDS), contextlib.suppress(Failure):
+        with clock.move_on_after(2 * LINGER_SECONDS), contextlib.suppress(Failure):
             while await self.read():
                 pass
             await self._process.wait()
 
     async def failure(self, when: str) -> Failure:
         """Describe the program's end, with the last that it said."""
-        with trio.move_on_after(LINGER_SECONDS):
+        with clock.move_on_after(LINGER_SECONDS):
             await self._stderr_closed.wait()
         match self._process.returncode:
             case None:
@@ -145,7 +152,8 @@ class Child:
             if self.on_stderr and (short := [it for it in lines if len(it) < _TAIL_BYTES]):
                 self._stderr_lines.extend(map(_plain, short))
                 self._receiving.cancel()
-            self._reading.deadline = trio.current_time() + self._spec.idle_timeout
+            if self._idle:
+                self._idle.restart(self._spec.idle_timeout)
         self._stderr_closed.set()
 
     async def _watch_exit(self) -> None:

@@ -23,6 +23,7 @@ from playcall.host.library import playbook_ids
 from playcall.host.sessions import default_store_path
 from playcall.ports.errors import StoreError
 from playcall.snapshot.sqlite import open_store
+from playcall.supervision import clock
 
 CALL_TIMEOUT = 90
 
@@ -90,7 +91,7 @@ async def _agent(name: str, spec: AgentSpec, *, call: bool) -> Finding:
         return Finding("fault", name, problem)
     if not call:
         return Finding("ok", name, f"{spec} is there (--call tests that it answers)")
-    with tempfile.TemporaryDirectory() as empty, trio.move_on_after(CALL_TIMEOUT):
+    with tempfile.TemporaryDirectory() as empty, clock.move_on_after(CALL_TIMEOUT):
         turn = Turn(prompt="Reply with the one word: ready", cwd=Path(empty), tools=False)
         reply = await make_agent(spec).run(turn)
         if reply.status == "ok":

@@ -8,6 +8,7 @@ import trio
 
 from playcall.host import Report, default_store_path, find_session, open_store, reopen_run
 from playcall.snapshot.sqlite import SqliteStore
+from playcall.supervision import clock
 
 OWNER_PATIENCE = 30
 
@@ -24,7 +25,7 @@ async def _end_owner(store: SqliteStore, session_id: str) -> None:
     """Only a ``playcall`` command is signalled: a program that embeds us has other work to do."""
     if not (pid := store.owner(session_id)):
         return
-    with contextlib.suppress(psutil.Error), trio.move_on_after(OWNER_PATIENCE):
+    with contextlib.suppress(psutil.Error), clock.move_on_after(OWNER_PATIENCE):
         owner = psutil.Process(pid)
         if "playcall" in (word.rpartition("/")[2] for word in owner.cmdline()[:3]):
             owner.send_signal(signal.SIGTERM)

@@ -29,6 +29,7 @@ from playcall.harness.rundir import decode_row
 from playcall.harness.shard import Shard, run_shard, scratch_prefix, see_through, until_aborted
 from playcall.harness.trace import encode
 from playcall.ports.errors import PlaycallError
+from playcall.supervision import clock
 from playcall.supervision.abort import Abort
 
 _Parcel: TypeAlias = tuple[bytes, dict[str, bytes]]
@@ -148,7 +149,7 @@ async def _launch(ledger: Ledger, signal: Abort, purse: Any, shard: Shard) -> st
             await until_aborted(signal, relay)
         finally:
             # One that still waits for a free CPU has nothing to wind up.
-            with trio.move_on_after(OVERTIME if started else _START_SECONDS, shield=True):
+            with clock.move_on_after(OVERTIME if started else _START_SECONDS, shield=True):
                 stop = True
                 await relay()
     except ray.exceptions.RayError as error:
@@ -171,7 +172,7 @@ async def _knock(address: str) -> None:
     host, _, port = address.rpartition(":")
     if port.isdecimal() and "/" not in host:
         try:
-            with trio.fail_after(_CONNECT_SECONDS):
+            with clock.fail_after(_CONNECT_SECONDS):
                 await (await trio.open_tcp_stream(host.strip("[]"), int(port))).aclose()
         except (OSError, OverflowError, trio.TooSlowError):
             raise HarnessError(f"nothing answers at {address}; is Ray running there?") from None

@@ -26,6 +26,7 @@ from playcall.harness.rundir import (
     RunDirectoryError,
 )
 from playcall.harness.trace import encode, now
+from playcall.supervision import clock
 
 _OWN_FILES = (LOCK_FILE, ".gitignore", f"{RUN_FILE}.new", RESULTS_FILE, PARTICIPANTS, ".DS_Store")
 _STRAGGLER_SECONDS = 60
@@ -158,7 +159,7 @@ def _claim(path: Path) -> None:
 
 
 async def _outwait_workers(path: Path) -> None:
-    with trio.move_on_after(_STRAGGLER_SECONDS):
+    with clock.move_on_after(_STRAGGLER_SECONDS):
         while True:
             with _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB) as held:
                 if held:

@@ -22,6 +22,7 @@ from playcall.harness.rows import Feedback, Row
 from playcall.harness.shared import Shared
 from playcall.harness.trace import Trace, exclusion_of, judged_status, verdict_of
 from playcall.supervision.abort import Abort
+from playcall.supervision.timeouts import time_limit
 
 OVERTIME = 60.0
 """Seconds after which an actor that ignores its deadline or an abort is cancelled."""
@@ -99,7 +100,7 @@ async def furnish(plan: Plan, case: Case, cwd: Path) -> Path | None:
 
 async def _act(participant: Participant, input: ActorInput) -> ActorResult:
     try:
-        with trio.move_on_after(input.timeout_ms / 1000 + OVERTIME):
+        with time_limit(input.timeout_ms / 1000 + OVERTIME, trio.CancelScope()):
             result = await participant.seat.actor.run(input)
             if not isinstance(result, ActorResult):
                 raise TypeError(f"the actor returned {type(result).__name__}, not an ActorResult")

@@ -27,6 +27,8 @@ from playcall.harness.outcomes import (
 from playcall.harness.personas import COMPILER_VERSION, directives
 from playcall.harness.trace import ItemKind, ScreenshotRef, Trace, TraceItem, now
 from playcall.ports.errors import SpawnError, TeardownError
+from playcall.supervision.clock import Timer, running_time
+from playcall.supervision.timeouts import time_limit
 
 _DECLINE = ApprovalPolicy()
 _OF_THE_HARNESS = (HarnessError, SpawnError, TeardownError)
@@ -50,6 +52,9 @@ class Recorder:
 
     The attributes from ``ids`` to ``notes`` are the actor's to set, and go into the trace.
     """
+
+    timer: Timer
+    """Counts down the time that the work has left."""
 
     def __init__(self, input: ActorInput, driver: Driver, scope: trio.CancelScope) -> None:
         self.input = input
@@ -197,7 +202,7 @@ class Recorder:
     def _interruption(self) -> Ending | None:
         if self.input.signal.aborted:
             return ABORTED
-        if not self._scope.cancel_called:
+        if self.timer.left and not self._scope.cancel_called:
             return None
         reason = f"Its time of {self.input.timeout_ms / 1000:g} s ran out."
         if self._driver.lane != "computer-use":
@@ -280,14 +285,14 @@ async def record(
     Args:
         prompt: All that the model is told at first. Only its digest is stored.
     """
-    started_at, began = now(), trio.current_time()
-    scope = trio.CancelScope(deadline=began + input.timeout_ms / 1000)
+    started_at, began = now(), running_time()
+    scope = trio.CancelScope()
     recorder = Recorder(input, driver, scope)
     stub = input.redaction.prompt_for_log(prompt)
     recorder.evidence.begin({"event": "started", "at": started_at, "prompt": stub.placeholder})
     input.signal.attach(scope)
     try:
-        with scope:
+        with time_limit(input.timeout_ms / 1000, scope) as recorder.timer:
             try:
                 await trio.lowlevel.checkpoint_if_cancelled()
                 recorder.conclude(await work(recorder))
@@ -295,5 +300,5 @@ async def record(
                 recorder.fail(error)
     finally:
         input.signal.detach(scope)
-        result = recorder._result(prompt, started_at, trio.current_time() - began)
+        result = recorder._result(prompt, started_at, running_time() - began)
     return result

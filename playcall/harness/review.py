@@ -28,6 +28,7 @@ from playcall.harness.trace import (
 from playcall.ports.errors import PlaycallError
 from playcall.ports.results import ScriptRequest
 from playcall.supervision.script import run_script
+from playcall.supervision.timeouts import time_limit
 
 
 class Review:
@@ -60,7 +61,7 @@ class Review:
     @contextlib.contextmanager
     def _in_time(self) -> Iterator[None]:
         """The check and the scorer each get as long as the actor had."""
-        with trio.move_on_after(self._input.timeout_ms / 1000) as scope:
+        with time_limit(self._input.timeout_ms / 1000, scope := trio.CancelScope()):
             self._input.signal.attach(scope)
             try:
                 yield

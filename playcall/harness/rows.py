@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 import msgspec
 
-from playcall.agents.cost import Spend
+from playcall.agents.cost import Spend, exact_usd
 from playcall.harness.outcomes import CompletionReason, Exclusion, Status, StopCause, Verdict
 from playcall.harness.trace import Record
 
@@ -45,8 +45,8 @@ class Spending(Record, kw_only=True, omit_defaults=False):
         usage.cached_input += tokens.cached_input
         usage.cache_write_input += tokens.cache_write_input
         usage.uncounted_calls += tokens.uncounted_calls
-        cost.charged_usd += money.charged_usd
-        cost.estimated_usd += money.estimated_usd
+        cost.charged_usd = exact_usd(cost.charged_usd + money.charged_usd)
+        cost.estimated_usd = exact_usd(cost.estimated_usd + money.estimated_usd)
         cost.unpriced_calls += money.unpriced_calls
 
 

@@ -26,6 +26,7 @@ from playcall.harness.plan import Plan, make_plan
 from playcall.harness.registry import register_actor
 from playcall.harness.rows import Row
 from playcall.harness.shared import open_shared
+from playcall.supervision import clock
 from playcall.supervision.abort import Abort
 
 MAX_LOSSES = 3
@@ -152,7 +153,8 @@ def clear_scratch(run_root: Path) -> None:
 
 async def _enforce(signal: Abort, scope: trio.CancelScope) -> None:
     await until_aborted(signal, trio.sleep_forever)
-    scope.deadline = trio.current_time() + OVERTIME
+    with clock.Timer(OVERTIME, scope.cancel):
+        await trio.sleep_forever()
 
 
 async def until_aborted(signal: Abort, work: Callable[[], Awaitable[object]]) -> None:

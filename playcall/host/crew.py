@@ -24,7 +24,7 @@ from playcall.host.waits import RateLimitWaits, step_key
 from playcall.ports.current import current_call
 from playcall.ports.errors import PortError
 from playcall.ports.values import Identity
-from playcall.supervision.clock import sleep_on_wall_clock
+from playcall.supervision import clock
 from playcall.supervision.lane import Lane
 from playcall.supervision.timeouts import timeout_paused
 
@@ -144,7 +144,7 @@ class Crew:
             wait = describe_wait(seconds)
             message = f"{player.id} hit a rate limit; waiting {wait} for it to reset."
             await self.observer.status(message, {"playerId": player.id, "retryAfter": seconds})
-            await sleep_on_wall_clock(seconds)
+            await clock.sleep_on_wall_clock(seconds)
 
     async def _make(
         self, call: AgentCall, agent: Agent, tools: bool, resume: str | None
@@ -182,7 +182,7 @@ class Crew:
         spend = self.meter.note(call, reply.usage, reply.status)
         if self.on_spend:
             self.on_spend()
-        with trio.move_on_after(_FAREWELL_GRACE, shield=True):
+        with clock.move_on_after(_FAREWELL_GRACE, shield=True):
             await self.observer.call_finished(call, reply, spend)
             if reply.status == "ok" and spend.unpriced_calls and self.meter.cap is not None:
                 warning = f"The cost of this call to {call.player_id} is unknown, despite the cap."

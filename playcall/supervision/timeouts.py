@@ -35,14 +35,21 @@ _timers: ContextVar[tuple[_Countdown, ...]] = ContextVar("timers", default=())
 
 
 @contextlib.contextmanager
-def step_timeout(seconds: float) -> Iterator[None]:
-    """Cancel the block after ``seconds`` and raise StepTimeout, even if it then ends well."""
-    with trio.CancelScope() as scope, Timer(seconds, scope.cancel) as timer:
+def time_limit(seconds: float, scope: trio.CancelScope) -> Iterator[Timer]:
+    """Enter ``scope``, and cancel it after ``seconds`` that were not `timeout_paused`."""
+    with scope, Timer(seconds, scope.cancel) as timer:
         token = _timers.set((*_timers.get(), _Countdown(timer)))
         try:
-            yield
+            yield timer
         finally:
             _timers.reset(token)
+
+
+@contextlib.contextmanager
+def step_timeout(seconds: float) -> Iterator[None]:
+    """Cancel the block after ``seconds`` and raise StepTimeout, even if it then ends well."""
+    with time_limit(seconds, scope := trio.CancelScope()):
+        yield
     if scope.cancel_called:
         raise StepTimeout(f"timed out after {seconds:g} s")
 

@@ -14,6 +14,7 @@ from playcall._extras import missing_extra
 from playcall.harness.browser.bridge import Bridge, open_bridge
 from playcall.harness.browser.urls import LOOPBACK
 from playcall.harness.outcomes import HarnessError
+from playcall.supervision import clock
 from playcall.supervision.marks import marked, new_mark
 from playcall.supervision.teardown import Teardown
 from playcall.supervision.watchdog import watchdog
@@ -130,7 +131,7 @@ async def open_chromium(public: bool) -> AsyncIterator[Chromium]:
         cleanup.push_async_callback(_attempt, bridge, driver.__aexit__, _DRIVER_SECONDS)
         try:
             # A driver that is given up on while it starts can no longer be told to stop.
-            with trio.fail_after(_DRIVER_SECONDS, shield=True):
+            with clock.fail_after(_DRIVER_SECONDS, shield=True):
                 playwright = await bridge.run(driver.start())
             browser, control, pid = await bridge.run(_launch(playwright, mark, public))
             teardown.group = os.getpgid(pid)
@@ -162,7 +163,7 @@ async def _launch(
 async def _attempt(
     bridge: Bridge, close: Callable[[], Coroutine[Any, Any, None]], seconds: float
 ) -> None:
-    with trio.move_on_after(seconds, shield=True), contextlib.suppress(Exception):
+    with clock.move_on_after(seconds, shield=True), contextlib.suppress(Exception):
         await bridge.run(close())
 
 

@@ -12,6 +12,7 @@ from playcall.harness.browser.chromium import GRACE, Chromium, PageError, open_c
 from playcall.harness.browser.urls import is_loopback, login_of, without_login
 from playcall.harness.outcomes import HarnessError
 from playcall.harness.shared import Shared
+from playcall.supervision import clock
 
 if TYPE_CHECKING:
     from playwright.async_api import BrowserContext, HttpCredentials, Page, Request
@@ -113,7 +114,7 @@ async def open_tab(
             try:
                 async with chromium.heavy:
                     # A context that is given up on while it is made could never be closed.
-                    with trio.fail_after(30, shield=True):
+                    with clock.fail_after(30, shield=True):
                         context = await _new_context(chromium, surface, app_url, public)
                     await tab.run(tab._open(context, public))
             except (PageError, trio.TooSlowError) as error:
@@ -121,9 +122,11 @@ async def open_tab(
             yield tab
         finally:
             if context:
-                with trio.move_on_after(GRACE, shield=True):
-                    with contextlib.suppress(PageError, HarnessError):
-                        await tab.run(context.close())
+                with (
+                    clock.move_on_after(GRACE, shield=True),
+                    contextlib.suppress(PageError, HarnessError),
+                ):
+                    await tab.run(context.close())
 
 
 async def _new_context(

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import ClassVar, TypeVar
 
 import attrs
-import trio
 
 from playcall._extras import missing_extra
 from playcall.agents.cost import rate_for
@@ -34,6 +33,7 @@ from playcall.harness.lab import DEVICES
 from playcall.harness.outcomes import Ending
 from playcall.harness.recorder import Driver, Recorder, record
 from playcall.harness.trace import Capabilities, Ids, ModelSettings
+from playcall.supervision import clock
 
 Port = TypeVar("Port", Executor, Provider)
 
@@ -125,7 +125,7 @@ async def _closing(port: Port) -> AsyncIterator[Port]:
         yield port
     finally:
         # The ending is settled by now, and a failure to tidy up must not take its place.
-        with trio.move_on_after(_SECONDS_TO_CLOSE, shield=True), contextlib.suppress(Exception):
+        with clock.move_on_after(_SECONDS_TO_CLOSE, shield=True), contextlib.suppress(Exception):
             await port.close()
 
 

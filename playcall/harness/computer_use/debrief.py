@@ -10,6 +10,7 @@ from playcall.harness.computer_use.journal import Journal
 from playcall.harness.computer_use.ports import Provider, Request, Turn, UnusableReply
 from playcall.harness.trace import ClosingReport, Debrief
 from playcall.ports.wire import JsonObject
+from playcall.supervision import clock
 
 SECONDS = 30
 QUESTION = (
@@ -53,7 +54,7 @@ async def debrief(journal: Journal, provider: Provider, request: Request) -> Non
     recorder.count("debriefCalls")
     turn = Turn()
     try:
-        with trio.fail_after(SECONDS):
+        with clock.fail_after(SECONDS):
             turn = await provider.debrief(request)
     except UnusableReply as error:
         turn = Turn(usage=error.usage)
@@ -79,7 +80,7 @@ def _excuse(journal: Journal, provider: Provider) -> str | None:
         return "The participant had taken no turn."
     if not provider.can_debrief:
         return "The provider cannot ask for a report."
-    if trio.current_effective_deadline() - trio.current_time() < 1:
+    if recorder.timer.left < 1:
         return "No time was left."
     spent = budget.max_usd is not None and recorder.account.usd >= budget.max_usd
     if spent or budget.exhausted():

@@ -25,6 +25,7 @@ from playcall.harness.computer_use.ports import (
 )
 from playcall.harness.lab import StopWhen
 from playcall.harness.outcomes import Ending, HarnessError, hold_to
+from playcall.supervision import clock
 
 PROVIDER_SECONDS = 180
 EXECUTOR_SECONDS = 60
@@ -75,7 +76,7 @@ class Loop:
     async def _checkpoint(self) -> Observation:
         self.journal.enter("observing")
         for _ in range(_ATTEMPTS):
-            with trio.move_on_after(EXECUTOR_SECONDS):
+            with clock.move_on_after(EXECUTOR_SECONDS):
                 seen = await self.executor.observe()
                 break
             self.journal.notice("Observation stalled")
@@ -100,7 +101,7 @@ class Loop:
         recorder = self.journal.recorder
         self.journal.enter("asking the model")
         for _ in range(_ATTEMPTS):
-            with trio.move_on_after(PROVIDER_SECONDS):
+            with clock.move_on_after(PROVIDER_SECONDS):
                 try:
                     turn = await self.provider.next_turn(request)
                 except AdapterLimit as limit:
@@ -163,7 +164,7 @@ class Loop:
         """A material action is never tried twice or timed out: it may have had its effect."""
         patience = EXECUTOR_SECONDS + (action.ms / 1000 if isinstance(action, Wait) else 0)
         try:
-            with trio.move_on_after(patience if is_idle(action) else math.inf) as stall:
+            with clock.move_on_after(patience if is_idle(action) else math.inf) as stall:
                 await self.executor.execute(action)
         except (ActionFailed, ActionRejected):
             raise
