@@ -17,8 +17,10 @@ from .ports.current import CallInfo, current_call
 from .ports.errors import (
     Aborted,
     AdjudicationError,
+    ChangesBreach,
     ControlError,
     EmissionTimeout,
+    GitError,
     InvalidField,
     MissingField,
     NotJsonError,
@@ -34,6 +36,7 @@ from .ports.errors import (
     TeardownError,
     UnknownGuard,
     WorkflowError,
+    WorktreeBusy,
 )
 from .ports.ports import Checkpoint, PlayerSessions, Ports, Store
 from .ports.results import (
@@ -76,12 +79,14 @@ __all__ = [
     "CallState",
     "CaptainResult",
     "CaptainState",
+    "ChangesBreach",
     "Checkpoint",
     "ControlError",
     "EmissionTimeout",
     "ErrorInfo",
     "Fault",
     "FinalState",
+    "GitError",
     "Identity",
     "InvalidField",
     "MissingField",
@@ -124,6 +129,7 @@ __all__ = [
     "ValidationError",
     "View",
     "WorkflowError",
+    "WorktreeBusy",
     "current_call",
     "load",
     "loads",

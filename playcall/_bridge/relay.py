@@ -11,6 +11,7 @@ import attrs
 from playcall._bridge.call import bridge_call
 from playcall._bridge.handles import StoreHandle
 from playcall.agents.spec import AgentSpec
+from playcall.git.runner import GitRunner
 from playcall.host import Config, Observer, Settings
 from playcall.machine.playbook import Playbook
 from playcall.ports.ports import PlayerSessions, Ports
@@ -35,6 +36,7 @@ class SessionOptions(TypedDict, total=False):
     identity: Identity | None
     role_bindings: Mapping[str, RoleBinding] | None
     player_sessions: PlayerSessions | None
+    git: GitRunner | None
 
 
 class ReopenOptions(TypedDict, total=False):

@@ -2,7 +2,7 @@
 
 from playcall.actors.scene import Stage
 from playcall.machine.position import Step
-from playcall.machine.states import PlayerState
+from playcall.machine.states import PlayerState, changes_of
 from playcall.ports.current import CallInfo, PortKind, active_call
 from playcall.ports.wire import JsonObject, to_json
 
@@ -43,6 +43,7 @@ class Calling:
             role=state.role if self._kind == "player" and type(state) is PlayerState else None,
             attempt=step.attempt if step else 1,
             cwd=stage.cwd,
+            changes=changes_of(state),
             call_id=self._call_id,
             reply_schema=to_json(self._schema),
         )

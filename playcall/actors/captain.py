@@ -9,6 +9,7 @@ from playcall.actors.agent import (
     take_result,
 )
 from playcall.actors.calling import Calling
+from playcall.actors.changes import NOTE, prepare_step
 from playcall.actors.scene import Scene
 from playcall.machine.position import Step
 from playcall.machine.states import CaptainState
@@ -17,9 +18,12 @@ from playcall.ports.wire import to_json
 
 
 async def call_captain(scene: Scene, step: Step, state: CaptainState) -> None:
-    prompt = compose_prompt(scene, step, state)
+    note = await prepare_step(scene, step, state) if state.changes else ""
+    prompt = compose_prompt(scene, step, state) + note
     for tries in (1, 2):
         finish = place(step, state) | {"prompt": prompt, "visibility": "visible", "resume": False}
+        if note:
+            finish[NOTE] = note
         if not state.tools:
             finish["allowedTools"] = []
         start = to_json(finish) | identities_named(scene, state)

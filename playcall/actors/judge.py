@@ -3,12 +3,20 @@
 from playcall.actors import marker
 from playcall.actors.agent import expect
 from playcall.actors.calling import Calling
+from playcall.actors.changes import accept_outcome
 from playcall.actors.recover import NoAnswerFound, recover_object
 from playcall.actors.scene import Scene
 from playcall.actors.verdict import menu, read_verdict, verdict_schema
 from playcall.machine.events import Asked, Chose
 from playcall.machine.position import Step
-from playcall.machine.states import NEEDS_REPLY, AskState, CaptainState, PlayerState, WorkingState
+from playcall.machine.states import (
+    NEEDS_REPLY,
+    AgentState,
+    AskState,
+    CaptainState,
+    PlayerState,
+    WorkingState,
+)
 from playcall.ports.errors import AdjudicationError, NoVerdict
 from playcall.ports.wire import JsonObject, checked_text
 
@@ -50,6 +58,14 @@ async def consult(scene: Scene, step: Step | None, prompt: str, schema: JsonObje
 
 
 async def adjudicate(scene: Scene, step: Step, state: WorkingState) -> None:
+    event = await _verdict(scene, step, state)
+    if type(event) is Chose and isinstance(state, AgentState) and state.changes:
+        await accept_outcome(scene, step, state, event)
+    else:
+        scene.send(event)
+
+
+async def _verdict(scene: Scene, step: Step, state: WorkingState) -> Chose | Asked:
     reply = step.reply
     assert reply is not None
     claim = None
@@ -60,8 +76,7 @@ async def adjudicate(scene: Scene, step: Step, state: WorkingState) -> None:
         if claim is not None and marker.is_echo(claim, scene.render(state.prompt), state.prompt):
             claim = None
     if claim is not None and (event := _accepted(step, state, claim, reply)):
-        scene.send(event)
-        return
+        return event
 
     schema = verdict_schema(state)
     # The reply comes last and has no closing delimiter, so nothing in it can pose as ours.
@@ -73,7 +88,7 @@ async def adjudicate(scene: Scene, step: Step, state: WorkingState) -> None:
         # Finished work is too dear to lose to one bad answer.
         answer = await consult(scene, step, f"{_REFUSED}{error}{_AGAIN}{prompt}", schema)
         event = None
-    scene.send(event or read_verdict(step, state, _verdict_in(answer, step, state), reply))
+    return event or read_verdict(step, state, _verdict_in(answer, step, state), reply)
 
 
 def without_reason(prompt: str) -> str:

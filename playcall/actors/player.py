@@ -10,6 +10,7 @@ from playcall.actors.agent import (
     take_result,
 )
 from playcall.actors.calling import Calling
+from playcall.actors.changes import NOTE, prepare_step
 from playcall.actors.scene import Scene
 from playcall.machine.position import Step
 from playcall.machine.states import PlayerState
@@ -19,7 +20,8 @@ from playcall.ports.results import PlayerResult
 async def call_player(scene: Scene, step: Step, state: PlayerState) -> None:
     stage, role = scene.stage, state.role
     conversations = stage.conversations
-    prompt = compose_prompt(scene, step, state)
+    note = await prepare_step(scene, step, state) if state.changes else ""
+    prompt = compose_prompt(scene, step, state) + note
     if marker.applies(stage.playbook, state):
         prompt += marker.instruction(state)
 
@@ -35,6 +37,8 @@ async def call_player(scene: Scene, step: Step, state: PlayerState) -> None:
                 finish["playerId"] = player
             finish["resume"] = resume or False
             finish["prompt"] = prompt
+            if note:
+                finish[NOTE] = note
             start = finish | identities_named(scene, state)
             async with scene.call("player", start, finish) as call_id:
                 with scene.cancellable(state.timeout), Calling(stage, "player", step, call_id):

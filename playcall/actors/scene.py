@@ -7,11 +7,13 @@ from typing import Literal, Protocol, TypeAlias
 import attrs
 
 from playcall.actors.conversations import Conversations
+from playcall.git.runner import GitRunner
+from playcall.git.worktree import Worktree
 from playcall.machine.events import Event
 from playcall.machine.playbook import Playbook
 from playcall.ports.ports import Ports, ScriptRunner
 from playcall.ports.values import Identity
-from playcall.ports.wire import JsonObject
+from playcall.ports.wire import Json, JsonObject
 from playcall.supervision.lane import Lane
 
 CallKind: TypeAlias = Literal["player", "captain", "judge", "playbook"]
@@ -29,6 +31,9 @@ class Stage:
     identities: Mapping[str, str]
     conversations: Conversations
     judge_lane: Lane = attrs.Factory(Lane)
+    git: GitRunner | None = None
+    worktree: Worktree | None = None
+    """Set while a boundary holds it. Without one, ``changes`` is not checked."""
 
 
 class Scene(Protocol):
@@ -41,6 +46,9 @@ class Scene(Protocol):
 
     @property
     def turn_id(self) -> int | None: ...
+
+    @property
+    def context(self) -> Mapping[str, Json]: ...
 
     def render(self, template: str) -> str:
         """Fill a template from the context as it is now."""

@@ -12,10 +12,10 @@ class Baseline(msgspec.Struct, frozen=True, omit_defaults=True):
     """The worktree before the step, with all that others have done since."""
     commits: list[str] = []
     """The step's own commits that lie below ``start.head``, the newest first."""
+    late: list[bytes] = []
+    """Those of ``start.files`` that others changed only after the step had begun."""
     left: State | None = None
     """How the step left the worktree when its run came to rest. ``None`` while it is at work."""
-    crashed: bool = False
-    """Whether ``left`` was only seen afterwards, so that it may hold others' changes too."""
 
 
 def differences(old: State, new: State) -> list[bytes]:
@@ -70,7 +70,8 @@ async def catch_up(worktree: Worktree, baseline: Baseline, now: State, *, adopt:
         elif path not in undone and (path in files or path not in uncommitted):
             files[path] = now.files[path]
     operation = start.operation if now.operation == left.operation else now.operation
-    return Baseline(State(branch, head, operation, files), commits)
+    late = [path for path in files if path not in start.files or path in baseline.late]
+    return Baseline(State(branch, head, operation, files), commits, late)
 
 
 async def _follows(worktree: Worktree, start: State, later: State) -> bool:

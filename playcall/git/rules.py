@@ -47,6 +47,9 @@ async def check(worktree: Worktree, baseline: Baseline, rule: Rule, request: str
         new, edited = ([it for it in paths if it not in logs] for paths in (new, edited))
 
     fates: dict[bytes, _Fate] = {it: "swept" for it in theirs if _is_within(it, touched)}
+    for path in fates.keys() & baseline.late & now.files.keys():
+        if now.files[path].committed == theirs[path].committed:
+            del fates[path]  # The step's commit of this file came before their change.
     fates |= dict.fromkeys(edited, "overwritten")
     if rule == "commit" and (shared := [path for path in edited if path in touched]):
         sides = [(theirs[path], current[path]) for path in shared]

@@ -93,6 +93,9 @@ class GitRunner:
         return found
 
 
+LOCAL_GIT = GitRunner()
+
+
 async def communicate(process: trio.Process, stdin: bytes) -> Output:
     """Feed a process that was opened with three pipes, read all that it prints, and await it."""
     assert process.stdin

@@ -79,8 +79,8 @@ def _tracked(records: list[bytes]) -> Iterator[tuple[Entry, bool]]:
         if record.startswith(b"1 "):
             _, letters, module, old_mode, _, new_mode, old, _, path = record.split(b" ", 8)
             staged = not letters.startswith(b".")
-            # A hook that rewrites a file under `git commit FILE` leaves only the index behind.
-            certain = b"." in letters or old_mode != new_mode
+            # A hook that writes a file under `git commit FILE` leaves only the index behind.
+            certain = letters != b"D." and (b"." in letters or old_mode != new_mode)
             committed = None if old_mode == _NO_MODE else old.decode()
             is_submodule = module.startswith(b"S") and module != b"S..." and new_mode == b"160000"
             yield Entry(path, committed, staged, certain), is_submodule

@@ -69,6 +69,7 @@ class Frame:
             player_sessions=RoleTokens(crew.ledger, entry.roles),
             store=crew.records if crew.records.store else None,
             run_script=wiring.run_script,
+            git=crew.settings.git,
         )
         frame.session = await frame._exit.enter_async_context(opening)
         frame._restored_finished = frame.result.outcome == "terminal"

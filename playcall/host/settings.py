@@ -10,6 +10,7 @@ from playcall.agents.contract import Agent, ApprovalRequest, Decision
 from playcall.agents.limits import MAX_WAIT
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
+from playcall.git.runner import LOCAL_GIT, GitRunner
 from playcall.host.observer import AgentCall, Observer
 from playcall.host.visits import MAX_VISITS
 from playcall.ports.ports import ScriptRunner
@@ -34,4 +35,6 @@ class Settings:
     max_wait: float = attrs.field(default=MAX_WAIT, validator=ge(0))
     """The most seconds that one call waits for rate limits to reset."""
     run_script: ScriptRunner = run_script
+    git: GitRunner | None = LOCAL_GIT
+    """Runs the checks of ``changes``. ``None`` skips them, for a test with canned agents."""
     make_agent: Callable[[AgentSpec], Agent] = make_agent

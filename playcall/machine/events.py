@@ -81,6 +81,24 @@ class Due(Record, frozen=True):
     state_id: str
 
 
+class Observed(Record, frozen=True):
+    """Git has said what a step is to be measured against."""
+
+    state_id: str
+    baseline: Json
+    moved: bool = False
+    """Others have changed the worktree, so a breach that was found before may be gone."""
+    redo: bool = False
+    """The step's reply is about files that are no longer as they were."""
+
+
+class Breached(Record, frozen=True):
+    """Git does not bear out a step's outcome, so its agent goes back to work."""
+
+    state_id: str
+    breach: str
+
+
 class ChildParked(Record, frozen=True):
     state_id: str
     child: Child
@@ -111,6 +129,8 @@ Event: TypeAlias = (
     | Failed
     | Postponed
     | Due
+    | Observed
+    | Breached
     | ChildParked
     | ChildEnded
     | Joined

@@ -16,9 +16,11 @@ from playcall.machine.states import (
     LAST_ERROR,
     VISITS,
     BaseState,
+    Changes,
     ParallelState,
     PassingState,
     WorkingState,
+    changes_of,
 )
 from playcall.machine.template import parse
 
@@ -49,6 +51,11 @@ class Playbook(Draft):
     def fields(self) -> frozenset[str]:
         """Every field that the context can hold."""
         return frozenset(field for _, field in self.declarations()) | {EXIT_STATUS, LAST_ERROR}
+
+    @functools.cached_property
+    def changes(self) -> frozenset[Changes]:
+        """The rules that its states have. With any, it runs only in a Git working tree."""
+        return frozenset(filter(None, map(changes_of, self.working.values())))
 
     @functools.cached_property
     def counted(self) -> frozenset[str]:

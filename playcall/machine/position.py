@@ -52,6 +52,10 @@ class Step(Record, frozen=True):
     """A finished branch's fields, which wait for the join."""
     not_before: float | None = None
     """Seconds since the epoch. While this is set the step only waits, with no work in flight."""
+    baseline: Json = None
+    """The worktree before work that Git has not accepted yet. The machine only carries it."""
+    breach: str | None = None
+    """What Git found wrong with the step's first reply."""
 
     @property
     def waiting(self) -> bool:

@@ -30,6 +30,7 @@ IDENTITY = "identity"
 VISITS = "visits"
 
 Adjudication: TypeAlias = Literal["judge", "marker"]
+Changes: TypeAlias = Literal["none", "commit"]
 FieldType: TypeAlias = str | Mapping[str, Json]
 Condition: TypeAlias = str | Callable[[Mapping[str, Json]], bool]
 
@@ -54,6 +55,8 @@ class Outcome:
     """Context fields to fill from the reply, each with a text's description or a JSON Schema."""
     verbatim: Sequence[str] = ()
     """Context fields that take the whole reply."""
+    changes: Literal["none"] | None = None
+    """An exception to the state's ``changes: commit``: this outcome says that nothing changed."""
     next: Next | None = None
 
 
@@ -135,9 +138,18 @@ class WorkingState(PassingState):
 class AgentState(WorkingState):
     prompt: str
     adjudicate: Adjudication | None = None
+    changes: Changes | None = None
+    """What the step must do to the repository. Git is asked, before any outcome is taken."""
+    commits: str | None = None
+    """The context field that collects the ids of the step's commits, the newest first."""
 
     def templates(self) -> Iterator[tuple[KeyPath, str]]:
         yield ("prompt",), self.prompt
+
+    def writes(self) -> Iterator[tuple[KeyPath, str]]:
+        yield from super().writes()
+        if self.commits is not None:
+            yield ("commits",), self.commits
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -214,6 +226,10 @@ KINDS: Mapping[str, tuple[type, str]] = {
     "parallel": (ParallelState, "a parallel state"),
     "final": (FinalState, "a final state"),
 }
+
+
+def changes_of(state: BaseState | None) -> Changes | None:
+    return state.changes if isinstance(state, AgentState) else None
 
 
 def _texts(value: Json, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:

@@ -29,9 +29,10 @@ from playcall.machine.states import (
     Next,
     ParallelState,
     PassingState,
+    changes_of,
 )
 from playcall.machine.template import render
-from playcall.ports.errors import VisitLimit, WorkflowError
+from playcall.ports.errors import ChangesBreach, VisitLimit, WorkflowError
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import Json, to_json
 
@@ -46,6 +47,8 @@ def transition(playbook: Playbook, position: Position, event: Event) -> Move:
 def _start(playbook: Playbook, position: Position, event: events.Start) -> Move:
     fresh = replace(initial(playbook, position.context[OPTIONS]), serial=position.serial)
     task = {playbook.input: event.text} if playbook.input else {}
+    if task.items() <= position.context.items():  # The same task again, so the same baselines.
+        fresh = replace(fresh, steps=position.steps)
     return _enter(playbook, _publish(fresh, task), playbook.start)
 
 
@@ -72,9 +75,10 @@ def _replied(playbook: Playbook, position: Position, event: events.Replied) -> M
 
 def _chose(playbook: Playbook, position: Position, event: events.Chose) -> Move:
     state_id, guard, fields = event.state_id, event.guard, event.fields
+    state = playbook.working[state_id]
     if state_id != position.at:
-        return _change(position, state_id, reply=None, staged=fields), None
-    return _follow(playbook, position, playbook.working[state_id].choices[guard].next, fields)
+        return _change(position, state_id, reply=None, baseline=None, staged=fields), None
+    return _follow(playbook, position, state.choices[guard].next, fields, bool(changes_of(state)))
 
 
 def _asked(playbook: Playbook, position: Position, event: events.Asked) -> Move:
@@ -87,6 +91,8 @@ def _failed(playbook: Playbook, position: Position, event: events.Failed) -> Mov
     attempt = position.steps[state_id].attempt + 1
     number = position.serial + 1
     position = _change(replace(position, serial=number), state_id, number=number, attempt=attempt)
+    if error.name == ChangesBreach.__name__:  # Each further attempt has its own chance to mend.
+        position = _change(position, state_id, breach=None)
     restart = playbook.working[state_id].restart
     if restart and attempt <= restart.attempts:
         return position, Retry(position.steps[state_id])
@@ -102,6 +108,20 @@ def _postponed(playbook: Playbook, position: Position, event: events.Postponed) 
 
 def _due(playbook: Playbook, position: Position, event: events.Due) -> Move:
     step = replace(position.steps[event.state_id], not_before=None)
+    return _put(position, step), Invoke(step)
+
+
+def _observed(playbook: Playbook, position: Position, event: events.Observed) -> Move:
+    step = replace(position.steps[event.state_id], baseline=event.baseline)
+    if event.moved or event.redo:
+        step = replace(step, breach=None)
+    if event.redo:
+        step = replace(step, reply=None)
+    return _put(position, step), None
+
+
+def _breached(playbook: Playbook, position: Position, event: events.Breached) -> Move:
+    step = replace(position.steps[event.state_id], reply=None, breach=event.breach)
     return _put(position, step), Invoke(step)
 
 
@@ -141,6 +161,8 @@ _RULES: Mapping[type, Callable[[Playbook, Position, Any], Move]] = {
     events.Failed: _failed,
     events.Postponed: _postponed,
     events.Due: _due,
+    events.Observed: _observed,
+    events.Breached: _breached,
     events.Joined: _joined,
     events.ChildParked: _child_parked,
     events.ChildEnded: _child_ended,
@@ -149,10 +171,16 @@ _RULES: Mapping[type, Callable[[Playbook, Position, Any], Move]] = {
 
 
 def _follow(
-    playbook: Playbook, position: Position, route: Next | None, fields: Mapping[str, Json]
+    playbook: Playbook,
+    position: Position,
+    route: Next | None,
+    fields: Mapping[str, Json],
+    git_agrees: bool = False,
 ) -> Move:
     assert route is not None
     published = _publish(position, fields) if fields else position
+    if git_agrees:  # No baseline is left to hand on.
+        published = replace(published, steps={})
     if not isinstance(route, str):
         visits = {**dict.fromkeys(playbook.counted, 0), **position.visits}
         scope = {**published.context, VISITS: visits}
@@ -194,11 +222,25 @@ def _enter(
     for leaf in state.parallel if isinstance(state, ParallelState) else (state_id,):
         serial += 1
         steps[leaf] = Step(leaf, serial, 1, directive, question)
+        if playbook.changes:
+            steps[leaf] = replace(steps[leaf], baseline=_inherited(playbook, position, leaf))
     position = Position(state_id, "busy", steps, context, visits, serial)
     if exhausted:
         limit = VisitLimit(f"{state_id} has had its {state.max_visits} visits (max_visits)")
         return _fail(position, ErrorInfo.of(limit))
     return _proceed(playbook, position)
+
+
+def _inherited(playbook: Playbook, position: Position, state_id: str) -> Json:
+    """The baseline of work that was left by ``on_error``, a jump or a restart of the task.
+
+    It is handed on from step to step, so that the next one that must commit answers for that work.
+    """
+    for step in position.steps.values():
+        rules = (changes_of(playbook.working[it]) for it in (step.state_id, state_id))
+        if step.baseline is not None and (step.state_id == state_id or "none" not in rules):
+            return step.baseline
+    return None
 
 
 def _proceed(playbook: Playbook, position: Position) -> Move:

@@ -30,6 +30,8 @@ class CallInfo:
     attempt: int
     """Counts from 1 under ``restart``, and from 1 again after a resume."""
     cwd: str
+    changes: Literal["none", "commit"] | None = None
+    """The state's rule. With ``none``, deny the agent writes if you can."""
     call_id: str | None
     """The call's id in the trace. A script has none."""
     reply_schema: JsonObject | None

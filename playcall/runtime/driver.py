@@ -1,5 +1,7 @@
 """What each kind of boundary does, from its first emission to its last."""
 
+import contextlib
+
 import outcome
 import trio
 
@@ -20,18 +22,20 @@ from playcall.runtime.control import offers, open_jumps, result_of
 from playcall.runtime.outbox import Outbox
 from playcall.runtime.payloads import error_ending, located, opening, settled_payload
 from playcall.runtime.strand import Strand
+from playcall.runtime.worktree import hold_worktree, note_departure
 
 
 class Driver:
     """Each public method is the body of one boundary. None raises: see ``Boundary.errors``."""
 
-    __slots__ = ("_admitted", "_boundary", "_delivered", "_engine", "_strand")
+    __slots__ = ("_admitted", "_boundary", "_delivered", "_engine", "_held", "_strand")
 
     def __init__(self, boundary: Boundary) -> None:
         self._boundary = boundary
         self._engine = boundary.engine
         self._strand = Strand(boundary)
         self._admitted = self._delivered = False
+        self._held: contextlib.ExitStack | None = None
 
     async def start(self) -> None:
         engine = self._engine
@@ -62,6 +66,8 @@ class Driver:
         try:
             await self._boundary.drain()
             self._strand.check()
+            if self._engine.stage.git:
+                await self._hold_worktree()
             if text.strip() and (event := await self._interpret(text, question_id)):
                 await self._deliver(event)
                 await self._strand.run()
@@ -81,6 +87,8 @@ class Driver:
         self._catch_up()
         try:
             self._strand.check()
+            if engine.stage.git:
+                await self._hold_worktree()
             event = conclude(at, state, result)
             self._admitted = self._delivered = True
             engine.outbox.turn_id = child.turn_id
@@ -109,7 +117,13 @@ class Driver:
         await boundary.drain()
 
         event = next((event for action, event in offers(engine) if action.id == action_id), None)
+        if event is not None and engine.stage.git:
+            try:
+                await self._hold_worktree()
+            except BaseException as failure:
+                boundary.absorb(failure)
         if stopped := self._strand.gate.stopped:
+            await self._release_worktree()
             receipt = Receipt("rejected", self._stop_cause().message)
         elif event is None:
             receipt = Receipt("rejected", f"the action {action_id} is not on offer now")
@@ -166,12 +180,26 @@ class Driver:
             self._engine.last_entry = event
         self._strand.send(event)
 
+    async def _hold_worktree(self) -> None:
+        self._held = contextlib.ExitStack()
+        with self._strand.gate:
+            await hold_worktree(self._engine, self._held)
+
+    async def _release_worktree(self) -> None:
+        with self._held or contextlib.nullcontext():
+            try:
+                await note_departure(self._engine)
+            except BaseException as failure:
+                self._boundary.absorb(failure)
+
     async def _settle(self) -> RunResult:
         """Bring the machine to rest, and decide what the boundary's outcome is."""
         engine = self._engine
         if engine.position.running:
             engine.send(events.Stopped(self._stop_cause()))
             await self._boundary.drain()
+        if self._held is not None:
+            await self._release_worktree()
         result = result_of(engine.stage.playbook, engine.position)
         if self._boundary.errors:
             return RunResult("failed", result.state, self._stop_cause())

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from playcall.actors.conversations import Conversations
 from playcall.actors.scene import Stage
+from playcall.git.runner import GitRunner
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import initial
 from playcall.machine.states import OPTIONS
@@ -34,6 +35,7 @@ class Opening:
     player_sessions: PlayerSessions | None
     store: Store | None
     run_script: ScriptRunner
+    git: GitRunner | None
 
     def __attrs_post_init__(self) -> None:
         playbook = self.playbook
@@ -92,4 +94,5 @@ class Opening:
             self.run_script,
             identities,
             conversations,
+            git=self.git if self.playbook.changes else None,
         )

@@ -8,6 +8,7 @@ from typing import Literal, Self, TypeVar, final
 import trio
 
 from playcall.actors.agent import expect
+from playcall.git.runner import LOCAL_GIT, GitRunner
 from playcall.machine.options import checked_options
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import pending_child, pending_questions
@@ -40,11 +41,12 @@ def open_session(
     player_sessions: PlayerSessions | None = None,
     store: Store | None = None,
     run_script: ScriptRunner = script.run_script,
+    git: GitRunner | None = LOCAL_GIT,
 ) -> "Session":
     """Return a session for ``async with``, which starts or restores it and then disposes of it.
 
     Args:
-        cwd: Where scripts run.
+        cwd: Where scripts run, and whose repository ``changes`` is checked in.
         options: Values for the playbook's declared options. A restore keeps the saved ones
             for those that are not given.
         snapshot: Restore from this, and take its identity unless ``identity`` is given.
@@ -53,6 +55,7 @@ def open_session(
         player_sessions: Keeps the resume tokens in place of the session.
         store: Takes a checkpoint at every step.
         run_script: Runs the script states, if something other than ``sh`` should.
+        git: Runs the checks of ``changes``. ``None`` skips them, for a test with canned agents.
 
     Raises:
         ValueError: An option, the identity or the bindings do not fit the playbook.
@@ -69,6 +72,7 @@ def open_session(
         player_sessions,
         store,
         run_script,
+        git,
     )
     return Session(opening)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -30,7 +30,7 @@ from playcall.machine.position import Step
 from playcall.machine.states import CallState, CaptainState, PlayerState, ScriptState
 from playcall.machine.template import render
 from playcall.ports.values import ErrorInfo
-from playcall.ports.wire import JsonObject
+from playcall.ports.wire import Json, JsonObject
 from playcall.runtime.boundary import Boundary
 from playcall.runtime.call import Call, is_workflow_failure
 from playcall.supervision.clock import sleep_on_wall_clock
@@ -141,6 +141,10 @@ class Strand:
     @property
     def turn_id(self) -> int | None:
         return self.engine.outbox.turn_id
+
+    @property
+    def context(self) -> Mapping[str, Json]:
+        return self.engine.position.context
 
     def render(self, template: str) -> str:
         return render(template, self.engine.position.context, self.stage.identities)

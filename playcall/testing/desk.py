@@ -71,6 +71,10 @@ class Desk(abc.ABC):
 
     # What follows is the Scene.
 
+    @property
+    def context(self) -> Mapping[str, Json]:
+        return self.position.context
+
     def render(self, template: str) -> str:
         return render(template, self.position.context, self.identities)
 

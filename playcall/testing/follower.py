@@ -1,7 +1,7 @@
 """One session of a trace, followed event by event by the playbook as it is now.
 
-The trace supplies all that came from outside: the Boss's words, replies, exit statuses, failures
-and aborts, in their order. The playbook supplies the rest, and each piece of that is compared.
+The trace supplies all that came from outside: the Boss's words, replies, exit statuses, what Git
+found, failures and aborts, in their order. The playbook supplies the rest, and that is compared.
 """
 
 import contextlib
@@ -13,14 +13,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from playcall.actors.changes import NOTE
 from playcall.actors.judge import without_reason
 from playcall.actors.script import digest_of
 from playcall.machine import events
 from playcall.machine.events import Asked, Chose, Event, Failed, Replied
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import descriptor, pending_questions
-from playcall.machine.states import EXIT_STATUS, NEEDS_REPLY, ScriptState
-from playcall.ports.errors import AdjudicationError, WorkflowError
+from playcall.machine.states import EXIT_STATUS, NEEDS_REPLY, AgentState, ScriptState
+from playcall.ports.errors import AdjudicationError, ChangesBreach, WorkflowError
 from playcall.ports.results import (
     CaptainResult,
     PlaybookResult,
@@ -89,6 +90,8 @@ class Follower(Desk):
         was, now = recorded.details[key], request.details[key]
         if request.kind == "judge":  # The reason for a refusal is worded anew in each release.
             was, now = without_reason(was), without_reason(now)
+        elif note := recorded.details.get(NOTE):
+            was = "".join(was.rsplit(note, 1))
         _compare(state_id, "prompt", what, was, now)
         return _result(recorded)
 
@@ -101,13 +104,12 @@ class Follower(Desk):
                 return
         else:
             self.identities |= call.details.get("identities", {})
+            step = self.position.steps.get(state_id)
+            if call.kind != "judge" and step and step.reply is not None:
+                # Git contradicted that reply, or it came just as another branch broke the run.
+                self.move(events.Breached(state_id, ""))
+                calls.clear()
             calls.append(call)
-            if call.kind != "judge" and state_id in self.position.steps:
-                # A reply that came just as another branch broke the run was not kept.
-                step = replace(self.position.steps[state_id], reply=None)
-                self.position = replace(
-                    self.position, steps={**self.position.steps, state_id: step}
-                )
         with contextlib.suppress(_Unfinished):
             if isinstance(event := self._attempt(state_id, None), Replied):
                 self.move(event)
@@ -149,6 +151,9 @@ class Follower(Desk):
             raise Divergence(
                 state_id, "route", "the outcome", _label(recorded), str(error)
             ) from None
+        state = self.playbook.working[state_id]
+        if isinstance(event, Chose) and isinstance(state, AgentState) and state.changes:
+            event = _as_git_found(event, recorded, state.commits)
         _compare(state_id, "route", "the outcome", _label(recorded), _label(event))
         self._calls.pop(state_id, None)
         self._digests.pop(state_id, None)
@@ -191,6 +196,14 @@ class Follower(Desk):
 def _compare(state_id: str, aspect: Aspect, what: str, recorded: str, replayed: str) -> None:
     if recorded != replayed:
         raise Divergence(state_id, aspect, what, recorded, replayed)
+
+
+def _as_git_found(event: Chose, recorded: Event, commits: str | None) -> Event:
+    if isinstance(recorded, Failed) and recorded.error.name == ChangesBreach.__name__:
+        return recorded
+    if isinstance(recorded, Chose) and commits and commits in recorded.fields:
+        return replace(event, fields={**event.fields, commits: recorded.fields[commits]})
+    return event
 
 
 def _result(call: Call) -> object:

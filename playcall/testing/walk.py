@@ -175,8 +175,13 @@ class Walk(Desk):
             status = int(guard != next(iter(state.choices)))
             return Chose(state_id, guard, self._script_fields(state, status))
         outcome = state.choices[guard]
-        fields = dict.fromkeys(whole_reply_fields(state, outcome), reply or step.reply or "")
+        said = reply or step.reply or ""
+        fields: JsonObject = dict.fromkeys(whole_reply_fields(state, outcome), said)
         fields |= {name: self._make_up(name) for name in asked_for(state, outcome)}
+        if isinstance(state, AgentState) and state.commits:
+            made = [] if outcome.changes else [self._make_up(f"commit of {state_id}")]
+            earlier = self.position.context.get(state.commits)
+            fields[state.commits] = made + (earlier if isinstance(earlier, list) else [])
         for name in fields.keys() & self._values.keys():
             fields[name] = self._values[name]
             if not isinstance(kind := outcome.fields.get(name, ""), str):

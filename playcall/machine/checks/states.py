@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from playcall.files import Fault, KeyPath
+from playcall.machine.checks.changes import check_changes
 from playcall.machine.draft import Draft
 from playcall.machine.graph import exits
 from playcall.machine.states import (
@@ -27,7 +28,7 @@ MAX_ATTEMPTS = 100
 
 def check_states(draft: Draft) -> Iterator[Fault]:
     for path, _, state in draft.walk():
-        faults = [*_blanks(state), *_own_kind(state, draft)]
+        faults = [*_blanks(state), *_own_kind(state, draft), *check_changes(state)]
         if isinstance(state, WorkingState):
             faults += _work(state)
         if isinstance(state, PassingState):

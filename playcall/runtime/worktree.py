@@ -1,0 +1,89 @@
+"""What a boundary does for a playbook with ``changes``.
+
+It holds the worktree from start to end. Between boundaries others may work there, so each
+unfinished step notes how it leaves the worktree, and later sets aside whatever has changed since.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from playcall.git import lock
+from playcall.git.baseline import Baseline, catch_up, differences, moved
+from playcall.git.rules import listed, shown
+from playcall.git.worktree import State, Worktree
+from playcall.machine.events import Observed
+from playcall.machine.position import Step
+from playcall.machine.states import changes_of
+from playcall.ports.errors import GitError
+from playcall.runtime.engine import Engine
+
+
+async def hold_worktree(engine: Engine, until: contextlib.ExitStack) -> None:
+    """Hold the worktree until the stack closes, and bring the steps' baselines up to date.
+
+    Raises:
+        GitError: There is no repository, another run holds it, or a crash has left a doubt.
+    """
+    stage, identity = engine.stage, engine.identity
+    assert stage.git is not None
+    worktree = await Worktree.find(stage.git, stage.cwd)
+    exclusive = "commit" in stage.playbook.changes
+    held = lock.hold(worktree, identity.root_session_id, identity.session_id, exclusive=exclusive)
+    await _catch_up(engine, worktree, until.enter_context(held))
+    stage.worktree = worktree
+    until.callback(setattr, stage, "worktree", None)
+
+
+async def note_departure(engine: Engine) -> None:
+    """Have each unfinished step remember how it leaves the worktree."""
+    if (worktree := engine.stage.worktree) is None:
+        return
+    # If Git cannot say, the step goes on as it would after a crash.
+    with contextlib.suppress(GitError):
+        for step, _, baseline in _unfinished(engine):
+            left = await worktree.look(first=baseline.start.files)
+            engine.send(Observed(step.state_id, msgspec.to_builtins(replace(baseline, left=left))))
+
+
+async def _catch_up(engine: Engine, worktree: Worktree, follows_another: bool) -> None:
+    updates, doubt = [], None
+    for step, read_only, baseline in _unfinished(engine):
+        start, now = baseline.start, await worktree.look(first=baseline.start.files)
+        if (left := baseline.left) is None:  # A crash: the step's work and others' look alike.
+            if read_only and moved(start, now):
+                updates.append(Observed(step.state_id, None, redo=True))
+                doubt = _doubt(step, start, now)
+                continue
+            left = replace(now, branch=start.branch, head=start.head) if follows_another else now
+        changed = moved(left, now)
+        baseline = await catch_up(worktree, replace(baseline, left=left), now, adopt=not read_only)
+        # A review of what has since changed says nothing about what is there now.
+        redo = changed and read_only
+        updates.append(Observed(step.state_id, msgspec.to_builtins(baseline), changed, redo))
+    for update in updates:
+        if doubt is None or update.baseline is None:
+            engine.send(update)
+    if doubt is not None:
+        raise doubt
+
+
+def _unfinished(engine: Engine) -> Iterator[tuple[Step, bool, Baseline]]:
+    """Yield each step that has a baseline, and whether it may change nothing."""
+    for step in engine.position.steps.values():
+        if step.baseline is not None:
+            rule = changes_of(engine.stage.playbook.working[step.state_id])
+            yield step, rule == "none", msgspec.convert(step.baseline, Baseline)
+
+
+def _doubt(step: Step, start: State, now: State) -> GitError:
+    names = [shown(path) for path in differences(start, now)]
+    if (now.branch, now.head) != (start.branch, start.head):
+        names.insert(0, f"HEAD (it was {(start.head or 'empty')[:12]})")
+    return GitError(
+        f"the repository has changed since a crash cut {step.state_id} short, and Git cannot say "
+        f"by whom: {listed(names) or 'the operation in progress'}. Undo whatever is not your own "
+        "work, and then resume again"
+    )
