@@ -62,15 +62,17 @@ def offers(engine: Engine) -> list[Offer]:
     found = []
     if position.phase == "failed":
         # Recovery must never depend on whether the author wrote a description.
-        label = playbook.states[position.at].description or "Go on from the step that stopped"
+        label = f"Resume: {playbook.states[position.at].description or position.at}"
         resume = Action(f"resume:{position.at}", label, _repeats(playbook, position))
         found.append(Offer(resume, Resume(position.at)))
         if entry := _entry(engine):
             target = entry.state_id if isinstance(entry, Jump) else playbook.start
-            if label := playbook.states[target].description or "":
-                found.append(Offer(Action(f"retry:{name_of(entry)}", label), entry))
-    for target, label in open_jumps(playbook, position).items():
-        found.append(Offer(Action(f"jump:{target}", label), Jump(target)))
+            if about := playbook.states[target].description:
+                found.append(
+                    Offer(Action(f"retry:{name_of(entry)}", f"Start over: {about}"), entry)
+                )
+    for target, about in open_jumps(playbook, position).items():
+        found.append(Offer(Action(f"jump:{target}", f"Jump to: {about}"), Jump(target)))
     return found
 
 

@@ -47,10 +47,10 @@ async def test_describe_shows_only_what_is_declared_and_emits_nothing():
         assert len(ports.telemetry) == emitted
     assert (view.context, view.last_error.message) == ({"notes": "the plan"}, "no luck")
     assert view.actions == (
-        Action("resume:check", "Checking"),
-        Action("retry:START", "Planning"),
-        Action("jump:plan", "Planning"),
-        Action("jump:check", "Checking"),
+        Action("resume:check", "Resume: Checking"),
+        Action("retry:START", "Start over: Planning"),
+        Action("jump:plan", "Jump to: Planning"),
+        Action("jump:check", "Jump to: Checking"),
     )
 
 
