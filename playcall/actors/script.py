@@ -14,6 +14,7 @@ from playcall.ports.ports import SCRIPT_TOPIC
 from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import JsonObject, checked_text
+from playcall.supervision.marks import owned_by
 
 
 async def run_script(scene: Scene, step: Step, state: ScriptState) -> None:
@@ -21,7 +22,8 @@ async def run_script(scene: Scene, step: Step, state: ScriptState) -> None:
     env = {name: scene.render(template) for name, template in state.env.items()}
     request = ScriptRequest(state_id, state.run, scene.stage.cwd, env)
     digest = digest_of(request)
-    with scene.cancellable(state.timeout), Calling(scene.stage, "script", step):
+    owner = owned_by(script_key(scene.stage.playbook.id, state_id))
+    with owner, scene.cancellable(state.timeout), Calling(scene.stage, "script", step):
         answer = await scene.stage.run_script(request)
     result = expect(ScriptResult, answer, "run_script")
     status = result.exit_status
@@ -41,6 +43,11 @@ async def run_script(scene: Scene, step: Step, state: ScriptState) -> None:
     else:
         error = WorkflowError(f"the script of {state_id} exited with status {status}")
         scene.send(Failed(state_id, ErrorInfo.of(error), fields))
+
+
+def script_key(playbook_id: str, state_id: str) -> str:
+    """What marks the processes of one script state, in whichever session."""
+    return f"script {playbook_id} {state_id}"
 
 
 def digest_of(request: ScriptRequest) -> str:

@@ -14,6 +14,7 @@ from playcall.host import (
     VisitLimitReached,
 )
 from playcall.machine.states import AskState, ScriptState
+from playcall.ports.errors import UnpassableValue
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import Json
 
@@ -70,6 +71,9 @@ def _how_to_reply(
 
 
 def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]:
+    if report.error and report.error.name == UnpassableValue.__name__:
+        yield "That step would fail the same way again. Change the playbook, and start a new run."
+        return
     if report.repeats:
         cut_short = ", ".join(report.repeats)
         yield f"{cut_short} may have had effects. Look at {plan.cwd}, then run it again with:"

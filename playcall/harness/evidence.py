@@ -12,9 +12,9 @@ from playcall._wording import shorten
 from playcall.agents.redaction import TARGET_CWD
 from playcall.harness.contract import EVENTS_FILE, TRACE_FILE, TRANSCRIPT_FILE, ActorInput
 from playcall.harness.trace import MAX_TITLE, CommandRef, ToolRef, Trace, TraceItem, encode, now
+from playcall.ports.cut_output import is_cut
 from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.ports.wire import Json
-from playcall.supervision.script import TAIL_BYTES
 
 T = TypeVar("T")
 
@@ -118,9 +118,9 @@ def script_item(
     item_id: str, title: str, request: ScriptRequest, result: ScriptResult
 ) -> TraceItem:
     output = result.output
-    if len(output.encode()) > TAIL_BYTES - 4:
+    if is_cut(output):
         # The tail may start inside a secret, which would then be out of shape.
-        output = re.sub(r"\A\S*", "", output)
+        output = re.sub(r"\n\S*", "\n", output, count=1)
     command = CommandRef(request.command, None, result.exit_status, output)
     status = "failed" if result.exit_status else "completed"
     return TraceItem(item_id, "command", "completed", title, status, command=command)

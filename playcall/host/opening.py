@@ -10,6 +10,7 @@ from playcall.host.config import Config
 from playcall.host.crew import Crew
 from playcall.host.errors import Refused
 from playcall.host.launch import recast
+from playcall.host.leftovers import finished_scripts, process_key
 from playcall.host.plan import Plan, Player
 from playcall.host.records import FORMAT, Records
 from playcall.host.run import Run
@@ -64,7 +65,7 @@ async def reopen_run(
     """Take over a stored session, by its id or a unique start of a generated one. Nothing runs.
 
     It has the playbooks, players and directory that it started with. Whatever an owner that died
-    left running is ended first.
+    left running is ended first, but for the servers that finished scripts detached.
 
     Args:
         config, players, captain: Agents to use from now on, as for `prepare`: for a key that was
@@ -88,14 +89,17 @@ async def reopen_run(
         cast = recast(plan, config, players=players, captain=captain, check_agents=check_agents)
         if cast != plan:
             put_plan(records, cast)
-        if (await store.find(session_id)).summary.get("status") == "running":
-            await end_leftovers(session_id)
+        crashed = (await store.find(session_id)).summary.get("status") == "running"
         crew = Crew(cast, records, settings or Settings())
         if config is not None or players or captain:
             crew.waits.cut_short()
         run = Run(crew, crew.ledger.hand_over(plan, cast, fresh=fresh))
         try:
             await run.restore()
+            if crashed:
+                await end_leftovers(
+                    process_key(records), sparing=finished_scripts(cast, run.report)
+                )
             yield run
         finally:
             await run.close()

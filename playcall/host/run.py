@@ -12,6 +12,7 @@ from playcall.host.brake import Brake
 from playcall.host.crew import Crew
 from playcall.host.errors import Refused, RetryNeeded
 from playcall.host.frame import Act, Frame
+from playcall.host.leftovers import process_key
 from playcall.host.plan import Plan
 from playcall.host.report import OVER, CallRecord, Report, Status, Summary
 from playcall.host.standing import report_on
@@ -19,7 +20,7 @@ from playcall.machine.states import AskState
 from playcall.ports.values import Identity
 from playcall.ports.wire import checked_text
 from playcall.supervision.abort import Abort
-from playcall.supervision.process import owned_by
+from playcall.supervision.process import end_leftovers, owned_by
 
 _TITLE_LENGTH = 100
 
@@ -104,9 +105,13 @@ class Run:
         return self.report
 
     async def stop(self) -> Report:
-        """End the run for good, calling no agent. One that is over stays as it is."""
+        """End the run for good, calling no agent, and end the servers that its scripts detached.
+
+        A run that is over keeps its status.
+        """
         async with self.turn(None, spending=False):
             await self.disengage()
+            await end_leftovers(process_key(self.crew.records))
         return self.report
 
     # The rest is what those four are made of. The Captain shell makes its turns of it too.
@@ -128,7 +133,7 @@ class Run:
             notices, self._notices = self._notices, ()
             for notice in filter(None, (*notices, caveat)):
                 await self.crew.observer.status(notice, None)
-            with owned_by(self.session_id):
+            with owned_by(process_key(self.crew.records)):
                 yield
             if spending and self.crew.meter.account.passed and not self.crew.brake.limit:
                 await self.crew.observer.status(self.crew.meter.overspent(), None)

@@ -37,6 +37,10 @@ class SpawnError(WorkflowError):
     """A program could not be started."""
 
 
+class UnpassableValue(SpawnError):
+    """The system cannot pass an argument or a variable to a program, however often it is tried."""
+
+
 class StepTimeout(WorkflowError):
     """A step ran past its state's ``timeout``."""
 

@@ -101,6 +101,9 @@ class ScriptRequest:
     command: str
     cwd: str
     env: dict[str, str]
+    stdin: str | None = None
+    whole_stdout: bool = False
+    """Whether the result's ``stdout`` is wanted."""
 
 
 @attrs.frozen
@@ -109,6 +112,8 @@ class ScriptResult:
 
     exit_status: int
     output: str = ""
+    stdout: str | None = None
+    """All of stdout, apart from stderr, if that was asked for. ``output`` stands in for it."""
 
     def __attrs_post_init__(self) -> None:
         if type(self.exit_status) is not int:

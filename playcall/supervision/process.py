@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import select
+import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 
 import trio
@@ -84,18 +86,48 @@ async def open_process(
             await end(tree=whole_tree)
         if is_cancelled():  # Perhaps only since that teardown began.
             await end(tree=True)
+        elif not whole_tree:
+            for pipe in (process.stdout, process.stderr):
+                await _discard_later_output(pipe)
     await trio.lowlevel.checkpoint_if_cancelled()
 
 
-async def end_leftovers(key: str, *, grace: float = GRACE) -> None:
+async def _discard_later_output(pipe: trio.abc.ReceiveStream | None) -> None:
+    """A server that was left running would die of SIGPIPE as it logs, once the pipe is closed.
+
+    So a ``cat`` takes the pipe over. That outlives us if need be, and ends with its last writer.
+    """
+    if not isinstance(pipe, trio.lowlevel.FdStream) or pipe.fileno() < 0:
+        return
+    poll = select.poll()
+    poll.register(pipe, select.POLLIN)
+    if any(events & select.POLLHUP for _, events in poll.poll(0)):
+        return
+    os.set_blocking(pipe.fileno(), True)
+    with trio.CancelScope(shield=True), contextlib.suppress(OSError):
+        await trio.run_process(
+            ["/bin/sh", "-c", "exec 3<&0; /bin/cat <&3 &"],
+            stdin=pipe.fileno(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env={},
+            start_new_session=True,
+            check=False,
+        )
+
+
+async def end_leftovers(key: str, *, sparing: Iterable[str] = (), grace: float = GRACE) -> None:
     """End every process that was started under ``owned_by(key)``, here or by a host that died.
 
-    Call it once you hold the session's lock, before a step that was cut short runs again.
+    Call it once you hold the session's lock, before a step that was cut short runs again. What
+    was also started under one of the keys in ``sparing`` stays.
 
     Raises:
         TeardownError: Their end could not be confirmed.
     """
-    await Teardown(f"what {key} left running", grace, mark=owner_mark(key)).run()
+    spared = [owner_mark(other) for other in sparing]
+    await Teardown(f"what {key} left running", grace, mark=owner_mark(key), spared=spared).run()
     await trio.lowlevel.checkpoint_if_cancelled()
 
 

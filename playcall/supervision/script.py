@@ -1,17 +1,21 @@
 """Run a shell command, keeping the tail of its output."""
 
 import contextlib
+import functools
 import os
+from collections.abc import Awaitable, Callable
 
 import trio
 
+from playcall.ports.errors import WorkflowError
 from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.supervision.environment import inherited_environment
+from playcall.supervision.output import OutputTail, watched_output
 from playcall.supervision.process import GRACE, open_process, read_during
+from playcall.supervision.shell import shell_argv
 
-TAIL_BYTES = 16 * 1024
+MAX_STDOUT = 16 * 1024 * 1024
 _PIPE_BYTES = 1024 * 1024
-_UTF8_CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
 async def run_script(
@@ -23,36 +27,70 @@ async def run_script(
 ) -> ScriptResult:
     """Run the command with ``sh -c`` until the shell exits, then end whatever it left behind.
 
-    Death by signal n gives the status 128+n. A cancellation is raised even if it comes after the
-    shell's exit. ``grace``, ``whole_tree`` and the errors are those of ``open_process``. Without
-    ``inherit_env``, the request's ``env`` is the whole environment.
-    """
-    tail = bytearray()
+    A command of several lines stops at the first that fails. Death by signal n gives the status
+    128+n. A cancellation is raised even if it comes after the shell's exit. ``grace``,
+    ``whole_tree`` and the errors are those of ``open_process``. Without ``inherit_env``, the
+    request's ``env`` is the whole environment.
 
-    def keep(chunk: bytes | bytearray) -> None:
-        tail.extend(chunk)
-        del tail[:-TAIL_BYTES]
+    Raises:
+        WorkflowError: All of stdout is wanted, and it is over ``MAX_STDOUT`` bytes.
+    """
+    tail, watched, stdout = OutputTail(), watched_output(), bytearray()
+
+    def keep_tail(chunk: bytes | bytearray) -> None:
+        tail.add(chunk)
+        if watched:
+            watched.add(chunk)
+
+    def keep_all(chunk: bytes | bytearray) -> None:
+        keep_tail(chunk)
+        stdout.extend(chunk)
+        if len(stdout) > MAX_STDOUT:
+            raise WorkflowError(f"the script printed over {MAX_STDOUT >> 20} MiB, too much to keep")
 
     async with open_process(
-        ["/bin/sh", "-c", request.command],
+        await shell_argv(request.command),
         cwd=request.cwd,
         env={**inherited_environment(), **request.env} if inherit_env else request.env,
-        merge_stderr=True,
+        stdin=request.stdin is not None,
+        merge_stderr=not request.whole_stdout,
         whole_tree=whole_tree,
         grace=grace,
     ) as shell:
-        assert isinstance(shell.stdout, trio.lowlevel.FdStream)
-        await read_during(shell.wait, [shell.stdout], keep)
-        # A background child may hold the pipe open for ever: take what is in it, and no more.
-        with contextlib.suppress(BlockingIOError):
-            keep(os.read(shell.stdout.fileno(), _PIPE_BYTES))
+        work = functools.partial(_wait, shell, request.stdin)
+        if request.whole_stdout:
+            await _read(lambda: _read(work, shell.stderr, keep_tail), shell.stdout, keep_all)
+        else:
+            await _read(work, shell.stdout, keep_tail)
     status = await shell.wait()
-    return ScriptResult(status if status >= 0 else 128 - status, _as_text(tail))
+    whole = stdout.decode(errors="surrogateescape") if request.whole_stdout else None
+    return ScriptResult(status if status >= 0 else 128 - status, tail.text, whole)
 
 
-def _as_text(tail: bytearray) -> str:
-    # A NUL would keep the text out of a later script's environment. Replacements are longer than
-    # the bytes that they stand for, so the text is cut once more.
-    whole = tail.lstrip(_UTF8_CONTINUATIONS) if len(tail) == TAIL_BYTES else tail
-    text = whole.decode(errors="replace").replace("\0", "\N{REPLACEMENT CHARACTER}")
-    return text.encode()[-TAIL_BYTES:].decode(errors="ignore")
+async def _read(
+    work: Callable[[], Awaitable[object]],
+    pipe: trio.abc.ReceiveStream | None,
+    take: Callable[[bytes | bytearray], object],
+) -> None:
+    assert isinstance(pipe, trio.lowlevel.FdStream)
+    await read_during(work, [pipe], take)
+    # A background child may hold the pipe open for ever: take what is in it, and no more.
+    with contextlib.suppress(BlockingIOError):
+        take(os.read(pipe.fileno(), _PIPE_BYTES))
+
+
+async def _wait(shell: trio.Process, stdin: str | None) -> None:
+    """Feed the shell until it exits. It need not read all, or any."""
+
+    async def feed(pipe: trio.abc.SendStream, text: str) -> None:
+        with contextlib.suppress(trio.BrokenResourceError):
+            await pipe.send_all(text.encode())
+            await pipe.aclose()
+
+    if shell.stdin is None or stdin is None:
+        await shell.wait()
+        return
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(feed, shell.stdin, stdin)
+        await shell.wait()
+        nursery.cancel_scope.cancel()

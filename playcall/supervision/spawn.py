@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import trio
 
-from playcall.ports.errors import SpawnError
+from playcall.ports.errors import SpawnError, UnpassableValue
 from playcall.supervision.confinement import Launch
 from playcall.supervision.marks import marked
 from playcall.supervision.watchdog import watchdog
@@ -31,7 +31,9 @@ async def spawn(
             pass_fds=launch.pass_fds,
         )
     except (OSError, ValueError) as error:
-        raise SpawnError(f"cannot start {name}: {_why_not(error, argv, cwd, env)}") from error
+        unpassable = not isinstance(error, OSError) or error.errno == errno.E2BIG
+        kind = UnpassableValue if unpassable else SpawnError
+        raise kind(f"cannot start {name}: {_why_not(error, argv, cwd, env)}") from error
     with contextlib.suppress(OSError):  # The mark is on the watchdog's list in any case.
         watchdog.watch(mark, process.pid)
     return process

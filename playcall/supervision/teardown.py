@@ -3,7 +3,7 @@
 import contextlib
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 import psutil
@@ -37,6 +37,7 @@ class Teardown:
     Attributes:
         group: A process group to end.
         mark: If given, end also all that carry it, and all that stem from them or the group.
+        spared: Marks whose carriers are not ended just for carrying ``mark``.
         await_reaping: Whether a zombie still counts as there.
         leader: Our own child among them, which we must reap.
     """
@@ -45,6 +46,7 @@ class Teardown:
     grace: float
     group: int | None = None
     mark: str | None = None
+    spared: Sequence[str] = ()
     await_reaping: bool = False
     leader: trio.Process | None = None
     _members: list[psutil.Process] = attrs.field(init=False, factory=list)
@@ -112,7 +114,9 @@ class Teardown:
         in_group = census.by_group[self.group] if self.group else []
         if self.mark is None:
             return set(in_group)
-        return census.with_descendants([*in_group, *census.by_mark[self.mark], *self._members])
+        marked = set(census.by_mark[self.mark])
+        marked.difference_update(*(census.by_mark[mark] for mark in self.spared))
+        return census.with_descendants([*in_group, *marked, *self._members])
 
     def _group_exists(self) -> bool:
         if self.group:

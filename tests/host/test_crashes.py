@@ -7,7 +7,15 @@ import psutil
 import pytest
 import trio
 
-from playcall.host import RetryNeeded, explain, list_sessions, open_store, reopen_run
+from playcall.host import (
+    RetryNeeded,
+    explain,
+    list_sessions,
+    open_run,
+    open_store,
+    prepare,
+    reopen_run,
+)
 from tests.host.support import write
 from tests.support.docs import ROOT
 from tests.support.processes import is_running, pids_in
@@ -81,3 +89,38 @@ async def test_what_a_dead_owner_left_is_ended_before_its_step_runs_again(tmp_pa
                 await run.resume()
             assert (await run.resume(retry=True)).status == "succeeded"
     assert not is_running(script)
+
+
+SERVING = """
+    start: serve
+    states:
+      serve:
+        run: |
+          setsid sh -c 'echo $$ > server; while echo logging; do sleep 0.1; done' &
+          until [ -s server ]; do sleep 0.02; done
+        next: work
+      work:
+        run: if [ ! -e pids ]; then echo $$ >> pids; exec sleep 300; fi
+        next: done
+      done: {final: success}
+"""
+
+
+async def test_a_detached_server_outlives_a_crash_and_the_run_until_its_own_stop(tmp_path):
+    playbook = write(tmp_path, job=SERVING)
+    host = await trio.lowlevel.open_process([sys.executable, "-c", HOST], cwd=tmp_path)
+    await pids_in(tmp_path / "pids")
+    (server,) = await pids_in(tmp_path / "server")
+    host.kill()
+    await host.wait()
+
+    async with (
+        open_store(tmp_path / "another.db") as store,
+        open_run(prepare(playbook), store=store, session_id="job-1") as namesake,
+    ):
+        await namesake.stop()
+    async with open_store(tmp_path / "sessions.db") as store, reopen_run(store, "job-1") as run:
+        assert (await run.resume(retry=True)).status == "succeeded"
+        survived = is_running(server)
+        assert (await run.stop()).status == "succeeded"
+    assert (survived, is_running(server)) == (True, False)

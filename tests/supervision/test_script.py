@@ -5,9 +5,10 @@ import psutil
 import pytest
 import trio
 
-from playcall.ports.errors import SpawnError
+from playcall.ports.errors import UnpassableValue
 from playcall.ports.results import ScriptResult
-from playcall.supervision.script import TAIL_BYTES, run_script
+from playcall.supervision.output import TAIL_BYTES
+from playcall.supervision.script import run_script
 from tests.supervision.hosts import AWAIT_PIDS, DAEMON, STUBBORN, request
 from tests.support.processes import eventually, is_running, pids_in, written_pids
 
@@ -31,14 +32,26 @@ async def test_values_arrive_as_text_on_top_of_the_hosts_environment(tmp_path, m
 
 async def test_keeps_the_tail_of_a_flood(tmp_path):
     result = await run_script(request("yes | head -c 50000000; printf end", tmp_path))
-    assert result == ScriptResult(0, ("y\n" * TAIL_BYTES + "end")[-TAIL_BYTES:])
+    notice, _, tail = result.output.partition("\n")
+    assert notice == f"[cut: the first {50_000_003 - len(tail):,} bytes are missing]"
+    assert ("y\n" * TAIL_BYTES + "end").endswith(tail)
+    assert TAIL_BYTES - 100 < len(result.output) <= TAIL_BYTES
 
 
 @pytest.mark.parametrize(
     ("written", "kept"),
     [
-        pytest.param("€".encode() * TAIL_BYTES, "€" * (TAIL_BYTES // 3), id="cut in a character"),
-        pytest.param(b"\xff" * TAIL_BYTES, "\ufffd" * (TAIL_BYTES // 3), id="binary"),
+        pytest.param(b"x" * TAIL_BYTES, "x" * TAIL_BYTES, id="just whole"),
+        pytest.param(
+            "€".encode() * TAIL_BYTES + b".",
+            "[cut: the first 32,835 bytes are missing]\n" + "€" * 5439 + ".",
+            id="cut in a character",
+        ),
+        pytest.param(
+            b"\xff" * TAIL_BYTES,
+            "[cut: the first 10,944 bytes are missing]\n" + "\ufffd" * 5440,
+            id="binary",
+        ),
         pytest.param(b"\x80a\0b", "\ufffda\ufffdb", id="NUL"),
     ],
 )
@@ -61,6 +74,32 @@ async def test_a_daemon_outlives_a_finished_script_unless_the_whole_tree_is_ours
     script = request(f"{DAEMON}; {AWAIT_PIDS}; echo up", tmp_path)
     assert await run_script(script, whole_tree=whole_tree) == ScriptResult(0, "up\n")
     assert is_running(*written_pids(tmp_path / "pids")) != whole_tree
+
+
+async def test_a_daemon_that_logs_after_the_script_has_ended_lives_on(tmp_path):
+    server = "touch up; until [ -e go ]; do sleep 0.02; done; seq 100000 && seq 9 >&2 && touch ok"
+    start = f"setsid sh -c '{server}' & until [ -e up ]; do sleep 0.02; done"
+    await run_script(request(start, tmp_path))
+    (tmp_path / "go").touch()
+    await eventually((tmp_path / "ok").exists)
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "output"),
+    [
+        ("echo a\n(exit 3)\necho b\n", 3, "a\n"),
+        ("(exit 3) && echo a\necho b", 3, ""),
+        ("true &&\n  # why\n  (exit 3) && \\\n  true\necho b", 3, ""),
+        ("! echo a\n\necho b", 1, "a\n"),
+        ("if true; then\n  false && true\nfi\necho b", 1, ""),
+        ("cat <<END\na && b\nEND\necho 'c &&\nd'\n# e && f\n", 0, "a && b\nc &&\nd\n"),
+        ("if false && true\nthen echo a\nfi\nfalse && true || echo b\necho c", 0, "b\nc\n"),
+        ("set +e\n(exit 3) && true\necho $?", 0, "3\n"),
+        ("false; echo a\n", 0, "a\n"),
+    ],
+)
+async def test_several_lines_stop_at_the_first_that_fails(tmp_path, script, status, output):
+    assert await run_script(request(script, tmp_path)) == ScriptResult(status, output)
 
 
 async def test_a_script_that_leaves_nothing_needs_no_timer_and_no_scan(
@@ -111,5 +150,5 @@ async def test_an_abort_raises_a_bare_cancelled_once_the_group_is_gone(tmp_path,
     ],
 )
 async def test_a_value_that_cannot_be_passed_is_named(tmp_path, env, cause):
-    with pytest.raises(SpawnError, match=cause):
+    with pytest.raises(UnpassableValue, match=cause):
         await run_script(request("true", tmp_path, **env))
