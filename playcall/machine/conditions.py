@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from playcall.machine.states import Condition
 from playcall.machine.template import Name
+from playcall.machine.worded import Worded
 from playcall.ports.errors import WorkflowError
 from playcall.ports.wire import Json, detach
 
@@ -27,7 +28,7 @@ class _Copies(Mapping[str, Json]):
         return len(self._scope)
 
 
-def holds(condition: Condition, scope: Mapping[str, Json]) -> bool:
+def holds(condition: Condition, scope: Mapping[str, Json], worded: Worded | None = None) -> bool:
     """Whether a condition is true of ``scope``: the context fields, ``options`` and ``visits``.
 
     A function gets copies, and what it raises is passed on.
@@ -40,7 +41,7 @@ def holds(condition: Condition, scope: Mapping[str, Json]) -> bool:
     from playcall.machine.expressions import compiled
 
     try:
-        return bool(compiled(condition)(scope))
+        return bool(compiled(condition, worded or Worded())(scope))
     except Exception as error:
         raise WorkflowError(f"the condition `{condition}` failed: {error}") from error
 
