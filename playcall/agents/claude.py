@@ -1,6 +1,7 @@
 """Claude Code, through its stream-json protocol."""
 
 import base64
+import contextlib
 import json
 from collections.abc import Iterator
 
@@ -9,13 +10,19 @@ import attrs
 from playcall.agents import claude_events as events
 from playcall.agents.base import Adapter, BadRequest, Failure, Progress, valid_text
 from playcall.agents.child import Child, open_child
-from playcall.agents.contract import Decision, Item, Turn, Usage
+from playcall.agents.claude_permissions import ToolPermissions
+from playcall.agents.claude_sandbox import Sandbox, why_unavailable
+from playcall.agents.contract import Item, Turn, Usage
 from playcall.agents.cost import add_usage
-from playcall.agents.gate import PROTECTED, Gate
+from playcall.agents.gate import Gate
+from playcall.agents.mcp import servers_for
 from playcall.agents.retries import Retries, seconds_until
+from playcall.agents.scratch import temporary_folder
 from playcall.agents.shapes import get, number, objects, text
+from playcall.agents.spec import AgentSpec, McpServer
 from playcall.agents.strict_schema import reply_token_limit
 from playcall.ports.wire import JsonObject
+from playcall.supervision.confinement import current_sandbox
 
 _STREAMING = (
     *("--print", "--verbose", "--include-partial-messages"),
@@ -35,22 +42,30 @@ class Claude(Adapter):
     async def work(self, progress: Progress) -> str:
         turn = progress.turn
         gate = await Gate.open(self.spec, progress)
-        arguments = [*_STREAMING, *self._settings(turn), *_permissions(gate)]
-        env = dict(_ENVIRONMENT)
-        if turn.reply_schema:
-            env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(reply_token_limit(self.spec.effort))
-        async with open_child(self.spec, turn.cwd, arguments, env) as child:
-            child.on_stderr = progress.warn
-            # These go over the pipe, since they may not fit on a command line.
-            given = {"appendSystemPrompt": self.spec.instruction, "jsonSchema": turn.reply_schema}
-            child.send(_control_request("initialize", given))
-            child.send(_user_message(turn))
-            exchange = _Exchange(child, gate)
-            while (event := await child.receive()).get("type") != "result":
-                await exchange.handle(event)
-            answer = await exchange.finish(event)
-            await child.dismiss()
+        with contextlib.ExitStack() as stack:
+            scratch = stack.enter_context(temporary_folder())
+            env, sandbox = dict(_ENVIRONMENT), None
+            if await self._can_sandbox(gate):
+                sandbox = Sandbox(gate, scratch)
+                stack.enter_context(sandbox.cleaned_up())
+                env |= await sandbox.prepare(self.spec)
+            if turn.reply_schema:
+                env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(reply_token_limit(self.spec.effort))
+            permissions = ToolPermissions(gate, sandbox)
+            arguments = [*_STREAMING, *self._settings(turn), *permissions.arguments()]
+            async with open_child(self.spec, turn.cwd, arguments, env) as child:
+                child.on_stderr = progress.warn
+                answer = await _Exchange(child, permissions, progress).run(self.spec)
+                await child.dismiss()
         return answer
+
+    async def _can_sandbox(self, gate: Gate) -> bool:
+        # Inside a lab's sandbox a second one could not start, and is not needed.
+        if not gate.confines_commands or current_sandbox():
+            return False
+        if fix := await why_unavailable(self.spec):
+            await gate.progress.warn(f"Claude Code runs without its sandbox; {fix}")
+        return fix is None
 
     def _settings(self, turn: Turn) -> Iterator[str]:
         if turn.resume:
@@ -63,31 +78,10 @@ class Claude(Adapter):
             yield "--system-prompt-snapshot=off"  # Else a resumed conversation keeps its first one.
 
 
-def _permissions(gate: Gate) -> list[str]:
-    if not gate.progress.turn.tools:
-        return ["--tools=", "--strict-mcp-config", "--permission-mode=default"]
-    if gate.bypassed:
-        return ["--permission-mode=bypassPermissions"]
-    # An `ask` rule outranks the user's own `allow` rules, so these requests reach the gate.
-    ask = [f"Edit(**/{name}{below})" for name in PROTECTED for below in ("", "/**")]
-    if gate.repository:
-        ask.append(f"Edit(/{gate.repository.hooks}/**)")
-    if not gate.may_edit:
-        ask += events.EDIT_TOOLS
-    if not gate.may_run:
-        ask += events.SHELL_TOOLS
-    if not gate.may_search:
-        ask += events.WEB_TOOLS
-    if gate.progress.turn.ask_always:
-        ask.append("mcp__*")
-    # Claude Code parses the shell itself, and holds each part of a line to these rules.
-    allow = ["Bash(git add:*)", "Bash(git commit:*)"] if gate.may_edit and gate.may_run else []
-    return [
-        f"--permission-mode={'acceptEdits' if gate.may_edit else 'default'}",
-        f"--settings={json.dumps({'permissions': {'allow': allow, 'ask': ask}})}",
-        "--disallowedTools=AskUserQuestion,EnterPlanMode,EnterWorktree",
-        *(f"--add-dir={root}" for root in gate.extra_roots if root.is_dir()),
-    ]
+def _mcp_server(server: McpServer) -> JsonObject:
+    if server.url:
+        return {"type": "http", "url": server.url, "headers": dict(server.headers)}
+    return {"command": server.command, "args": list(server.args), "env": dict(server.env)}
 
 
 def _control_request(subtype: str, members: JsonObject) -> JsonObject:
@@ -109,10 +103,10 @@ def _user_message(turn: Turn) -> JsonObject:
 
 
 class _Exchange:
-    def __init__(self, child: Child, gate: Gate) -> None:
-        self._child, self._gate, self._progress = child, gate, gate.progress
+    def __init__(self, child: Child, permissions: ToolPermissions, progress: Progress) -> None:
+        self._child, self._permissions, self._progress = child, permissions, progress
         self._retries = Retries(
-            gate.progress,
+            progress,
             "Claude Code",
             key_fix="run `claude auth login`, or set a valid ANTHROPIC_API_KEY",
             address_fix="check the network and ANTHROPIC_BASE_URL",
@@ -120,17 +114,28 @@ class _Exchange:
         self._running: dict[str, Item] = {}
         self._session: str | None = None
         self._answer_so_far = events.Answer()
-        self._earlier_usage = gate.progress.usage
+        self._earlier_usage = progress.usage
         self._billed = False
         self._api_error = ""
         self._limit_resets: float | None = None
 
-    async def handle(self, event: JsonObject) -> None:
+    async def run(self, spec: AgentSpec) -> str:
+        turn, send = self._progress.turn, self._child.send
+        # These go over the pipe, since a command line is short and anyone may read it.
+        given = {"appendSystemPrompt": spec.instruction, "jsonSchema": turn.reply_schema}
+        send(_control_request("initialize", given | {"hooks": self._permissions.hooks}))
+        if servers := {name: _mcp_server(it) for name, it in servers_for(spec, turn).items()}:
+            send(_control_request("mcp_set_servers", {"servers": servers}))
+        else:
+            send(_user_message(turn))
+        while (event := await self._child.receive()).get("type") != "result":
+            await self._handle(event)
+        return await self._finish(event)
+
+    async def _handle(self, event: JsonObject) -> None:
         match event:
-            case {"type": "control_response", "response": {"request_id": "initialize"} as response}:
-                if error := text(response, "error"):
-                    raise BadRequest(f"Claude Code refused its settings: {error}")
-                self._billed |= events.is_metered(get(dict, response, "response", "account"))
+            case {"type": "control_response", "response": dict(response)}:
+                await self._responded(response)
             case {"type": "system", "subtype": "init"}:
                 self._start(event)
                 for server in objects(event, "mcp_servers"):
@@ -171,6 +176,22 @@ class _Exchange:
                 response = {"request_id": request_id, **await self._answer(request)}
                 self._child.send({"type": "control_response", "response": response})
 
+    async def _responded(self, response: JsonObject) -> None:
+        error, content = text(response, "error"), response.get("response")
+        match response.get("request_id"):
+            case "initialize":
+                if error:
+                    raise BadRequest(f"Claude Code refused its settings: {error}")
+                self._billed |= events.is_metered(get(dict, content, "account"))
+            case "get_settings":
+                self._permissions.take_settings(get(dict, content, "effective"))
+            case "mcp_set_servers":
+                if error:
+                    raise Failure(f"Claude Code refused its MCP servers: {error}")
+                for name, why in (get(dict, content, "errors") or {}).items():
+                    await self._progress.warn(f"MCP server {name}: {why}")
+                self._child.send(_user_message(self._progress.turn))
+
     def _start(self, init: JsonObject) -> None:
         self._session = get(str, init, "session_id")
         if (wanted := self._progress.turn.resume) and self._session != wanted:
@@ -178,6 +199,8 @@ class _Exchange:
         if model := text(init, "model"):
             self._progress.runs_on(model)
         self._billed |= events.is_metered(init)
+        if self._permissions.sandbox:
+            self._child.send(_control_request("get_settings", {}))
 
     async def _said(self, block: JsonObject) -> None:
         match block:
@@ -190,27 +213,16 @@ class _Exchange:
                 await self._progress.emit(self._running[call])
 
     async def _answer(self, request: JsonObject) -> JsonObject:
-        if text(request, "subtype") != "can_use_tool":
-            return {"subtype": "error", "error": "Not supported"}
-        given = get(dict, request, "input") or {}
-        decision = await self._decide(text(request, "tool_name"), given)
-        allow = {"behavior": "allow", "updatedInput": given}
-        deny = {"behavior": "deny", "message": f"Declined: {decision.reason}"}
-        return {"subtype": "success", "response": allow if decision.decision == "accept" else deny}
+        match request.get("subtype"):
+            case "can_use_tool":
+                response = await self._permissions.answer(request)
+            case "hook_callback":
+                response = await self._permissions.before_tool(request.get("input"))
+            case _:
+                return {"subtype": "error", "error": "Not supported"}
+        return {"subtype": "success", "response": response}
 
-    async def _decide(self, tool: str, given: JsonObject) -> Decision:
-        subject = events.subject(tool, given)
-        if tool in events.SHELL_TOOLS:
-            return await self._gate.command(subject)
-        if tool in events.EDIT_TOOLS:
-            return await self._gate.write([subject])
-        if tool in events.READ_TOOLS:
-            return await self._gate.read(subject)
-        if tool in events.WEB_TOOLS:
-            return await self._gate.fetch(subject)
-        return await self._gate.other(tool)
-
-    async def finish(self, result: JsonObject) -> str:
+    async def _finish(self, result: JsonObject) -> str:
         usage: Usage = events.turn_usage(result, resumed=bool(self._progress.turn.resume))
         usage = attrs.evolve(usage, model=self._progress.usage.model)
         usage = usage if self._billed else attrs.evolve(usage, cost_usd=None)

@@ -12,6 +12,7 @@ from playcall.agents.child import Child, open_child
 from playcall.agents.contract import Decision
 from playcall.agents.cost import add_usage
 from playcall.agents.gate import Gate
+from playcall.agents.mcp import servers_for
 from playcall.agents.retries import Retries, stated_wait
 from playcall.agents.rpc import RpcClient
 from playcall.agents.scratch import temporary_folder
@@ -80,6 +81,7 @@ class _Exchange(RpcClient):
         turn = self._progress.turn
         if turn.tools:
             params = settings.permitted(self._gate, scratch)
+            params["config"] = params["config"] | settings.mcp_servers(servers_for(spec, turn))
         else:
             params = settings.without_tools(await self.call("config/read", cwd=str(self._gate.cwd)))
         # Codex forgets these between processes, so a resumed thread is given them all again.

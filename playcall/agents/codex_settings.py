@@ -2,11 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from playcall.agents.gate import Gate
 from playcall.agents.shapes import get
+from playcall.agents.spec import McpServer
 from playcall.ports.wire import JsonObject
 
 _SANDBOX_PROTECTS = (".agents", ".aws", ".codex", ".git", "config.worktree")
@@ -42,7 +43,22 @@ def permitted(gate: Gate, scratch: Path) -> JsonObject:
     config["shell_environment_policy.set.TMPDIR"] = str(scratch)
     if not gate.may_search:
         config["web_search"] = "disabled"
-    return {"approvalPolicy": "on-request" if gate.may_run else "untrusted", "config": config}
+    # It cannot be made to ask about just some commands, nor to keep an approved one in its sandbox.
+    asks_all = not gate.may_run or gate.screens("bash") or gate.screens("write")
+    return {"approvalPolicy": "untrusted" if asks_all else "on-request", "config": config}
+
+
+def mcp_servers(servers: Mapping[str, McpServer]) -> JsonObject:
+    """The config for these servers. Codex is to ask before it uses any of their tools."""
+    return {
+        f"mcp_servers.{name}": {"default_tools_approval_mode": "prompt"}
+        | (
+            {"url": it.url, "http_headers": dict(it.headers)}
+            if it.url
+            else {"command": it.command, "args": list(it.args), "env": dict(it.env)}
+        )
+        for name, it in servers.items()
+    }
 
 
 def _file_rules(gate: Gate, scratch: Path) -> dict[str, str]:

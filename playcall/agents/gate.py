@@ -1,5 +1,6 @@
 """The one place where an agent's request to use a tool is decided."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Self
 
 import attrs
 
+from playcall.agents import patterns
 from playcall.agents.base import Progress, title
 from playcall.agents.contract import ApprovalRequest, Decision, Item
 from playcall.agents.git import Repository, find_repository, only_commits, only_looks
@@ -76,14 +78,35 @@ class Gate:
     def extra_roots(self) -> list[Path]:
         return [self._resolve(os.path.expanduser(p)) for p in self.permissions.writable_paths]  # noqa: PTH111
 
+    @property
+    def confines_commands(self) -> bool:
+        """Whether commands run unasked, but only within the limits of the agent's sandbox."""
+        given = self.permissions
+        limited = not (self.may_edit and self.may_search)
+        return self.may_run and not self.bypassed and (given.shell_execute is None or limited)
+
+    def screens(self, tool: str) -> bool:
+        """Whether a ``deny`` pattern needs to see each use of a tool, or of any ``mcp`` tool."""
+        return patterns.concerns(self.permissions.deny, tool)
+
+    async def denial(self, tool: str, subject: str) -> Decision | None:
+        """Decline what a ``deny`` pattern matches. All else is left undecided."""
+        if not (pattern := patterns.denying(self.permissions.deny, tool, subject, self.cwd)):
+            return None
+        shown = self._show(self._resolve(subject)) if tool in ("read", "write") else subject
+        return await self._record(tool, shown, Decision("decline", f"denied by {pattern}"))
+
     async def command(self, line: str, *, leaves_sandbox: bool = False) -> Decision:
-        grant, setting = self.permissions.shell_execute, "shellExecute: allow"
-        if leaves_sandbox and self.read_only and not self.progress.turn.approve:
-            return await self._record("bash", line, _READ_ONLY)
+        if denial := await self.denial("bash", line):
+            return denial
+        grant, allow = self.permissions.shell_execute, self.permissions.allow
+        if leaves_sandbox and self.read_only:
+            if not self.progress.turn.approve:
+                return await self._record("bash", line, _READ_ONLY)
+            allow = ()
         if leaves_sandbox and grant == "allow":
-            limits = {self.permissions.file_write, self.permissions.network_access}
-            if limits & {"ask", "deny"} and not self.progress.turn.ask_always:
-                grant, setting = "ask", "fileWrite: allow, networkAccess: allow"
+            if self.confines_commands and not self.progress.turn.ask_always:
+                grant = "ask"
         elif grant is None and self.may_edit and not leaves_sandbox and only_commits(line):
             return await self._record("bash", line, Decision("accept", "a player may commit"))
         elif self.read_only and only_commits(line):
@@ -91,7 +114,7 @@ class Gate:
                 return await self._record("bash", line, _READ_ONLY)
             if grant is None and not leaves_sandbox:
                 return await self._record("bash", line, Decision("accept", "a player may look"))
-        return await self._decide("bash", line, grant, setting)
+        return await self._decide("bash", line, grant, allow)
 
     async def write(self, names: Sequence[str]) -> Decision:
         """Decide on a change file by file; one refusal refuses it all."""
@@ -99,48 +122,61 @@ class Gate:
             paths = (self._show(self._resolve(name)) for name in names)
             return await self._record("write", ", ".join(paths), _READ_ONLY)
         decision = None
-        for path in map(self._resolve, names):
-            grant, setting = self.permissions.file_write or "allow", "fileWrite: allow"
+        for name in names:
+            path, grant = self._resolve(name), self.permissions.file_write or "allow"
             if grant == "allow" and not self._is_writable(path):
-                grant, setting = "ask", f"writablePaths: [{self._show(path)!r}]"
-            decision = await self._decide("write", self._show(path), grant, setting)
+                grant = "ask"
+            allow: Sequence[str] = self.permissions.allow
+            if self._is_protected(path, self.cwd):
+                allow = patterns.literal(allow)
+            decision = await self.denial("write", name)
+            decision = decision or await self._decide("write", self._show(path), grant, allow)
             if decision.decision == "decline":
                 break
-        return decision or await self.other("write", "")
+        return decision or await self._decide("write", "", None, ())
 
     async def read(self, name: str) -> Decision:
         path = self._resolve(name)
         top = self.repository.top if self.repository else self.cwd
         inside = any(map(path.is_relative_to, (self.cwd, top, *self.extra_roots)))
         grant: Grant = "allow" if inside and not self.progress.turn.ask_always else "ask"
-        setting = f"writablePaths: [{self._show(path)!r}]"
-        return await self._decide("read", self._show(path), grant, setting)
+        denial = await self.denial("read", name)
+        return denial or await self._decide("read", self._show(path), grant, self.permissions.allow)
 
     async def fetch(self, address: str) -> Decision:
-        grant = self.permissions.network_access
-        return await self._decide("fetch", address, grant, "networkAccess: allow")
+        grant, allow = self.permissions.network_access, self.permissions.allow
+        denial = await self.denial("fetch", address)
+        return denial or await self._decide("fetch", address, grant, allow)
 
     async def other(self, tool: str, subject: str = "") -> Decision:
-        return await self._decide(tool, subject, None, "mode: bypass")
+        denial = await self.denial(tool, subject)
+        return denial or await self._decide(tool, subject, None, self.permissions.allow)
 
-    async def _decide(self, tool: str, subject: str, grant: Grant | None, setting: str) -> Decision:
+    async def _decide(
+        self, tool: str, subject: str, grant: Grant | None, allow: Sequence[str]
+    ) -> Decision:
         turn = self.progress.turn
-        fix = f"to allow it, give the agent `permissions: {{{setting}}}`"
         if not turn.tools:
             decision = Decision("decline", "this call may use no tools")
         elif grant == "allow" or self.bypassed:
             decision = Decision("accept", "the agent's permissions allow it")
-        elif grant == "deny":
-            decision = Decision("decline", f"the agent's permissions deny it; {fix}")
-        elif turn.approve:
+        elif found := patterns.allowing(allow, tool, subject, self.cwd):
+            decision = Decision("accept", f"allowed by {', '.join(found)}")
+        elif grant != "deny" and turn.approve:
             decision = await turn.approve(ApprovalRequest(self._next_id, tool, subject))
         else:
-            decision = Decision("decline", f"nobody is there to ask; {fix}")
+            why = "the agent's permissions deny it" if grant == "deny" else "nobody is there to ask"
+            if lacking := patterns.narrowest(allow, tool, subject, self.cwd):
+                line = f"permissions: {{allow: {json.dumps(lacking, ensure_ascii=False)}}}"
+                why += f"; to allow it, give the agent `{line}`"
+            decision = Decision("decline", why)
         return await self._record(tool, subject, decision)
 
     async def _record(self, tool: str, subject: str, decision: Decision) -> Decision:
         name = title(f"{tool}: {subject}" if subject else tool)
-        item = Item(self._next_id, "approval", "completed", name, *attrs.astuple(decision))
+        item = Item(
+            self._next_id, "approval", "completed", name, decision.decision, decision.reason
+        )
         self._decided += 1
         await self.progress.emit(item)
         return decision
@@ -150,13 +186,16 @@ class Gate:
         return f"approval-{self._decided + 1}"
 
     def _is_writable(self, path: Path) -> bool:
-        controls = self.repository.controls if self.repository else ()
         return any(
-            path.is_relative_to(root)
-            and _PROTECTED.isdisjoint(part.casefold() for part in path.relative_to(root).parts)
-            and (path == root or not any(map(path.is_relative_to, controls)))
+            path == root or (path.is_relative_to(root) and not self._is_protected(path, root))
             for root in (self.cwd, *self.extra_roots)
         )
+
+    def _is_protected(self, path: Path, root: Path) -> bool:
+        parts = (path.relative_to(root) if path.is_relative_to(root) else path).parts
+        controls = self.repository.controls if self.repository else ()
+        named = not _PROTECTED.isdisjoint(part.casefold() for part in parts)
+        return named or any(map(path.is_relative_to, controls))
 
     def _resolve(self, name: str) -> Path:
         return Path(os.path.realpath(self.cwd / name.replace("\0", "")))

@@ -12,6 +12,7 @@ import attrs
 
 from playcall.agents.base import Failure
 from playcall.agents.child import open_child
+from playcall.agents.launch import environment
 from playcall.agents.spec import AgentSpec
 
 _LOOKING = ("status", "diff", "log", "show", "rev-parse")
@@ -95,16 +96,29 @@ class Repository:
 
 
 async def find_repository(spec: AgentSpec, cwd: Path) -> Repository | None:
-    query = "git rev-parse --show-toplevel --git-dir --git-common-dir --git-path hooks"
-    git = attrs.evolve(spec, command=query)
+    query = "rev-parse --show-toplevel --git-dir --git-common-dir --git-path hooks"
+    paths = [(cwd / line).resolve() for line in await _ask_git(spec, cwd, query)]
+    return Repository(*paths) if len(paths) == 4 else None
+
+
+async def users_ignores(spec: AgentSpec, repository: Repository) -> bytes:
+    """The patterns of ``core.excludesFile``, or of the file that Git reads in its place."""
+    env = environment(spec)
+    config = Path(env.get("XDG_CONFIG_HOME") or Path(env.get("HOME", ""), ".config"))
+    named = await _ask_git(spec, repository.top, "config --path core.excludesFile")
+    try:
+        return (repository.top / (named[0] if named else config / "git/ignore")).read_bytes()
+    except OSError:
+        return b""
+
+
+async def _ask_git(spec: AgentSpec, cwd: Path, query: str) -> list[str]:
+    """The lines that Git prints in the agent's environment."""
     output = b""
     try:
-        async with open_child(git, cwd) as child:
+        async with open_child(attrs.evolve(spec, command=f"git {query}"), cwd) as child:
             while chunk := await child.read():
                 output += chunk
     except Failure:  # No Git, or no such folder, which the agent's own start will report.
-        return None
-    paths = [
-        (cwd / line).resolve() for line in output.decode(errors="surrogateescape").splitlines()
-    ]
-    return Repository(*paths) if len(paths) == 4 else None
+        return []
+    return output.decode(errors="surrogateescape").splitlines()

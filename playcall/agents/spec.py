@@ -1,6 +1,7 @@
 """The description of an agent, as a config file or a command line gives it."""
 
 import math
+import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping
 from typing import Literal, TypeAlias
@@ -8,6 +9,7 @@ from urllib.parse import urlsplit
 
 import attrs
 
+from playcall.agents.patterns import mistake_in
 from playcall.files import Fault, ValidationError, did_you_mean
 from playcall.ports.wire import camel_case
 
@@ -22,7 +24,7 @@ class _Adapter:
 
 
 _PROGRAM = ("command", "env", "clear_env", "idle_timeout")
-_CODER = _Adapter((*_PROGRAM, "permissions"))
+_CODER = _Adapter((*_PROGRAM, "permissions", "mcp_servers"))
 
 ADAPTERS: Mapping[str, _Adapter] = {
     "claude": attrs.evolve(_CODER, efforts=(*_CODER.efforts, "ultracode")),
@@ -53,6 +55,23 @@ class Permissions:
     shell_execute: Grant | None = None
     network_access: Grant | None = None
     writable_paths: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    """Patterns such as ``bash:pytest *`` or ``mcp__github__*``. They outrank the keys above."""
+    deny: tuple[str, ...] = ()
+    """Patterns that outrank all else."""
+
+
+@attrs.frozen(kw_only=True)
+class McpServer:
+    """A program that speaks MCP on its stdin and stdout, or the ``url`` of a server over HTTP."""
+
+    type: Literal["stdio", "http"] | None = None
+    """Never needed. Other tools' config files have it."""
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    url: str | None = None
+    headers: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
 
 
 @attrs.frozen
@@ -77,12 +96,13 @@ class AgentSpec:
     base_url: str | None = None
     api_key_env: str | None = None
     idle_timeout: float = 1800.0
+    mcp_servers: Mapping[str, McpServer] = attrs.field(factory=dict, hash=False)
 
     def __attrs_post_init__(self) -> None:
         if self.adapter not in ADAPTERS:
             raise AgentSpecError([_unknown("adapter", self.adapter, ADAPTERS)])
         bad_values = (Fault((key,), message) for key, message in self._bad_values())
-        if faults := (*self._misfits(), *bad_values):
+        if faults := (*self._misfits(), *bad_values, *self._bad_patterns(), *self._bad_servers()):
             raise AgentSpecError(faults)
 
     def __str__(self) -> str:
@@ -138,8 +158,32 @@ class AgentSpec:
             yield "apiKeyEnv", "is the name of an environment variable, not the key"
         granted = self.permissions
         limits = {granted.file_write, granted.shell_execute, granted.network_access}
-        if granted.mode == "bypass" and limits & {"ask", "deny"}:
+        if granted.mode == "bypass" and (granted.deny or limits & {"ask", "deny"}):
             yield "permissions", "`mode: bypass` allows everything, so nothing can be ask or deny"
+
+    def _bad_patterns(self) -> Iterator[Fault]:
+        for key, given in ("allow", self.permissions.allow), ("deny", self.permissions.deny):
+            for index, pattern in enumerate(given):
+                path, tool = ("permissions", key, index), pattern.partition(":")[0]
+                if mistake := mistake_in(pattern):
+                    yield Fault(path, f"{pattern!r} can match nothing", mistake)
+                elif (self.adapter, key) == ("codex", "deny") and tool in ("read", "fetch"):
+                    fix = "it reads and fetches with commands, so deny those, or `networkAccess`"
+                    yield Fault(path, f"Codex cannot be held to {pattern!r}", fix)
+
+    def _bad_servers(self) -> Iterator[Fault]:
+        for name, server in self.mcp_servers.items():
+            path = ("mcpServers", name)
+            if not re.fullmatch(r"[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*", name):
+                yield Fault(path, "name it with letters, digits, `-` and single `_` only")
+            if server.url is None:
+                fits = server.command and not server.headers and server.type != "http"
+            else:
+                fits = not (server.command or server.args or server.env or server.type == "stdio")
+            if not fits:
+                yield Fault(path, "needs `command` (with `args`, `env`) or `url` (with `headers`)")
+            elif server.url is not None and not _is_web_address(server.url):
+                yield Fault((*path, "url"), "must be an address such as http://localhost:8000/mcp")
 
 
 def parse_agent(text: str) -> AgentSpec:

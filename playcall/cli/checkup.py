@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +10,7 @@ import attrs
 import trio
 from rich.text import Text
 
+from playcall.agents.claude_sandbox import why_unavailable
 from playcall.agents.contract import Turn
 from playcall.agents.registry import make_agent, readiness
 from playcall.agents.spec import AgentSpec
@@ -56,7 +57,7 @@ async def examine(files: ConfigFlags, *, call: bool) -> list[Finding]:
     findings.append(Finding("ok", "config", str(path)))
     agents = {**({CAPTAIN: config.captain} if config.captain else {}), **config.players}
     findings += [await _agent(name, spec, call=call) for name, spec in agents.items()]
-    return [*findings, *_playbooks(config)]
+    return [*findings, *await _claude_sandbox(agents.values()), *_playbooks(config)]
 
 
 async def _git() -> Finding:
@@ -98,6 +99,16 @@ async def _agent(name: str, spec: AgentSpec, *, call: bool) -> Finding:
             return Finding("ok", name, f"{spec} answers")
         return Finding("fault", name, reply.error or f"{spec} gave no answer")
     return Finding("fault", name, f"{spec} gave no answer in {CALL_TIMEOUT} seconds")
+
+
+async def _claude_sandbox(agents: Iterable[AgentSpec]) -> list[Finding]:
+    claude = next((spec for spec in agents if spec.adapter == "claude"), None)
+    if claude is None:
+        return []
+    if fix := await why_unavailable(claude):
+        loss = "it cannot run, so tests and builds need your leave"
+        return [Finding("warning", "Claude Code's sandbox", f"{loss}; {fix}")]
+    return [Finding("ok", "Claude Code's sandbox", "tests and builds can run in it unasked")]
 
 
 def _playbooks(config: Config) -> Iterator[Finding]:

@@ -25,7 +25,7 @@ players:
 # A player may edit files and commit where it works. To let it run any command unasked:
 #  coder:
 #    adapter: {coder}
-#    permissions: {{shellExecute: allow}}
+#    permissions: {{allow: ["bash:npm install"], deny: ["bash:git push *"]}}
 """
 
 

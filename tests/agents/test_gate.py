@@ -7,6 +7,7 @@ from playcall.agents.contract import Turn, Usage
 from playcall.agents.gate import Gate
 from playcall.agents.git import only_commits
 from playcall.agents.spec import AgentSpec, Permissions
+from playcall.files import parse_yaml
 from tests.support.real_agents import git
 
 
@@ -87,8 +88,8 @@ async def test_a_player_may_write_only_ordinary_files_where_it_works(name, decis
 @pytest.mark.parametrize("name", ["../beside.txt", ".env"])
 async def test_the_line_in_a_refusal_does_allow_the_write(name, bench):
     refusal = await (await gate_for(bench.cwd)).write([name])
-    path = refusal.reason.split("writablePaths: ['")[1].split("'")[0]
-    gate = await gate_for(bench.cwd, writable_paths=(path,))
+    line = parse_yaml(refusal.reason.split("`")[1]).data["permissions"]
+    gate = await gate_for(bench.cwd, allow=tuple(line["allow"]))
     assert (await gate.write([name])).decision == "accept"
 
 
@@ -102,3 +103,10 @@ async def test_a_player_in_a_subfolder_may_read_the_rest_of_the_repository(bench
     gate = await gate_for(bench.cwd / "sub")
     assert (await gate.read("../README.md")).decision == "accept"
     assert (await gate.read("../../beside.txt")).decision == "decline"
+
+
+async def test_a_wildcard_does_not_open_the_files_that_choose_what_runs(bench):
+    gate = await gate_for(bench.cwd, file_write="deny", allow=("write", "write:*", "write:/*"))
+    assert (await gate.write(["a.txt", "../beside.txt"])).decision == "accept"
+    for name in (".git/hooks/pre-commit", "../other/.git/config"):
+        assert (await gate.write([name])).decision == "decline"

@@ -10,12 +10,12 @@ import pytest
 import trio
 
 from playcall.agents.spec import Permissions
+from playcall.files import parse_yaml
 from tests.support.fake_model import HttpError, Text, ToolCall
 from tests.support.processes import eventually, running_in
 from tests.support.real_agents import git, shell_call, write_call
 
 every_agent = pytest.mark.parametrize("adapter", ["claude", "codex", "gemini"])
-unsandboxed = pytest.mark.parametrize("adapter", ["claude", "gemini"])
 
 COMMIT = "git add -A && git commit -m 'Add a greeting'"
 PROGRAM = "python3 -c \"open('ran', 'w')\""
@@ -95,16 +95,15 @@ async def test_a_judge_gets_its_prompt_as_text_and_can_use_no_tool(adapter, benc
     assert files_in(bench.cwd) == [".git", "notes.txt"]
 
 
-@unsandboxed
-async def test_another_command_is_declined_with_the_line_that_allows_it(adapter, bench, fake, real):
-    fake.script += [shell_call(adapter, PROGRAM), Text("No luck."), shell_call(adapter, PROGRAM)]
-    assert (await bench.run(real(adapter))).text == "No luck."
+async def test_with_no_sandbox_a_refusal_gives_the_line_that_allows_it(bench, fake, real):
+    fake.script += [shell_call("gemini", PROGRAM), Text("No luck."), shell_call("gemini", PROGRAM)]
+    assert (await bench.run(real("gemini"))).text == "No luck."
     [approval] = bench.of_kind("approval")
     assert approval.status == "decline"
-    assert "permissions: {shellExecute: allow}" in approval.text
     assert not (bench.cwd / "ran").exists()
 
-    await bench.run(real(adapter, permissions=Permissions(shell_execute="allow")))
+    line = parse_yaml(approval.text.split("`")[1]).data["permissions"]
+    await bench.run(real("gemini", permissions=Permissions(allow=tuple(line["allow"]))))
     assert (bench.cwd / "ran").exists()
 
 

@@ -151,10 +151,10 @@ def test_a_spend_cap_stops_the_run_and_a_higher_one_continues_it(cli, models):
 
 
 def test_with_nobody_to_ask_a_denial_names_the_line_that_would_allow_it(cli, models):
-    [coding] = models(coder="claude")
-    coding.script += [shell_call("claude", 'python3 -c \'open("ran", "w")\''), Text(marked("No."))]
+    [coding] = models(coder="gemini")
+    coding.script += [shell_call("gemini", 'python3 -c \'open("ran", "w")\''), Text(marked("No."))]
     done = cli("run", one_player(cli), "Go.")
-    assert re.search(r"denied bash: python3 .*permissions: \{shellExecute: allow\}", done.err)
+    assert re.search(r"denied bash: python3 .*permissions: \{allow: \[.bash:python3 -c ", done.err)
     assert not (cli.work / "ran").exists()
 
 

@@ -10,7 +10,7 @@ ALLOW = ("read:*", "write:src/*", "bash:git diff *", "bash:a && b", "bash:ls [ab
     ("tool", "subject", "accepted"),
     [
         ("bash", "git diff HEAD", True),
-        ("bash", "git diff", False),
+        ("bash", "git diff", True),
         ("bash", "Git diff HEAD", False),
         ("bash", "echo git diff HEAD", False),
         *(("bash", f"git diff a{mark}b", False) for mark in (*";&|<>`\n", "$(")),

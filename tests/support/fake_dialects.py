@@ -30,6 +30,7 @@ class ToolCall:
 
     name: str
     arguments: Json | str
+    namespace: str | None = None
 
 
 Answer = Text | ToolCall
@@ -140,6 +141,7 @@ def _responses_stream(answer: Answer, model: str) -> Iterator[str]:
     else:
         item |= {"type": "function_call", "call_id": _id("call"), "name": answer.name}
         item["arguments"] = json.dumps(answer.arguments)
+        item |= {"namespace": answer.namespace} if answer.namespace else {}
         empty = {"arguments": ""}
     usage = {
         "input_tokens": INPUT_TOKENS,
