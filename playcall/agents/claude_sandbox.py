@@ -30,6 +30,9 @@ _PLACEHOLDERS = (
     *(f".claude/{name}" for name in _IN_CLAUDE.split()),
 )
 
+_STAGING = ".claude/.cc-writes"
+"""An empty folder that it makes wherever a command starts, and leaves."""
+
 _turns_in = collections.Counter[Path]()
 """Turns share the placeholders of a folder, so only the last to end may remove them."""
 
@@ -56,6 +59,8 @@ class Sandbox:
 
     def __init__(self, gate: Gate, scratch: Path) -> None:
         self._gate, self._scratch = gate, scratch
+        top = gate.repository.top if gate.repository else gate.cwd
+        self._top = top if gate.cwd.is_relative_to(top) else gate.cwd
         self._visited: set[Path] = set()
         self._users_ignores = b""
 
@@ -96,58 +101,70 @@ class Sandbox:
     async def prepare(self, spec: AgentSpec) -> dict[str, str]:
         """Return variables for a temporary folder, and for a list that Git is to ignore here."""
         (temporary := self._scratch / "t").mkdir()  # A socket's path has to be short.
-        env = {"CLAUDE_CODE_TMPDIR": str(temporary)}
-        if not (repository := self._gate.repository):
-            return env
-        given = environment(spec)
-        self._users_ignores = await users_ignores(spec, repository)
+        repository = self._gate.repository
+        git_folder = repository.own if repository else self._top / ".git"  # After a `git init`.
+        self._users_ignores = await users_ignores(spec, self._top)
         ignores = re.sub(r'["\\]', r"\\\g<0>", str(self._scratch / "ignores"))
         (config := self._scratch / "gitconfig").write_text(f'[core]\nexcludesFile = "{ignores}"\n')
         self.before_command(self._gate.cwd)
-        count = int(it) if (it := given.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
-        return env | {
+        given = environment(spec).get("GIT_CONFIG_COUNT", "")
+        count = int(given) if given.isdecimal() else 0
+        return {
+            "CLAUDE_CODE_TMPDIR": str(temporary),
             "GIT_CONFIG_COUNT": str(count + 1),
-            f"GIT_CONFIG_KEY_{count}": f"includeIf.gitdir:{_escaped(repository.own)}.path",
+            f"GIT_CONFIG_KEY_{count}": f"includeIf.gitdir:{_escaped(git_folder)}.path",
             f"GIT_CONFIG_VALUE_{count}": str(config),
         }
 
     def before_command(self, folder: Path) -> None:
         """Hide the placeholders from Git, where ``git add -A`` would fail on them."""
         self._visited.add(folder)
-        if repository := self._gate.repository:
-            paths = (self._gate.cwd / name for name in _PLACEHOLDERS)
-            lines = (
-                f"\n/{_escaped(path.relative_to(repository.top))}"
-                for path in paths
-                if path.is_relative_to(repository.top)
-                and (not os.path.lexists(path) or _is_placeholder(path))
-            )
-            (self._scratch / "ignores").write_bytes(
-                self._users_ignores + os.fsencode("".join(lines))
-            )
+        paths = (self._gate.cwd / name for name in _PLACEHOLDERS)
+        unused = (path for path in paths if not os.path.lexists(path) or _is_placeholder(path))
+        lines = [
+            "",
+            f"**/{_STAGING}",
+            *(f"/{_escaped(it.relative_to(self._top))}" for it in unused),
+        ]
+        (self._scratch / "ignores").write_bytes(self._users_ignores + os.fsencode("\n".join(lines)))
 
     @contextlib.contextmanager
     def cleaned_up(self) -> Iterator[None]:
-        """Remove the placeholders that a command leaves when it is cut short, or once did."""
+        """Leave nothing of the sandbox in the working directory, however the block ends."""
         cwd, repository = self._gate.cwd, self._gate.repository
-        _turns_in[cwd] += 1
-        try:
-            with repository.guarded() if repository else contextlib.nullcontext():
-                yield
-        finally:
-            _turns_in[cwd] -= 1
-            if not _turns_in[cwd]:
-                del _turns_in[cwd]
-                paths = [cwd / name for name in _PLACEHOLDERS]
-                # With this one left, Git could never change its config again.
-                paths += [repository.common / "config.lock"] if repository else []
-                for path in filter(_is_placeholder, paths):
+        with contextlib.ExitStack() as stack:
+            _turns_in[cwd] += 1
+            stack.callback(self._leave)
+            if repository and self._gate.may_edit and repository.hooks.is_relative_to(cwd):
+                # Only a folder that exists can be made read-only with no placeholder.
+                for folder in reversed((repository.hooks, *repository.hooks.parents)):
                     with contextlib.suppress(OSError):
-                        path.unlink()
-            for folder in (self._visited | {cwd}) - _turns_in.keys():
+                        folder.mkdir()
+                        stack.callback(_remove_if_empty, folder)
+            if repository:
+                stack.enter_context(repository.guarded())
+            yield
+
+    def _leave(self) -> None:
+        """Placeholders stay if a command is cut short, in this turn or in one that was killed."""
+        cwd, repository = self._gate.cwd, self._gate.repository
+        _turns_in[cwd] -= 1
+        if not _turns_in[cwd]:
+            del _turns_in[cwd]
+            paths = [cwd / name for name in _PLACEHOLDERS]
+            # With this one left, Git could never change its config again.
+            paths += [repository.common / "config.lock"] if repository else []
+            for path in filter(_is_placeholder, paths):
                 with contextlib.suppress(OSError):
-                    (folder / ".claude/.cc-writes").rmdir()
-                    (folder / ".claude").rmdir()
+                    path.unlink()
+        for folder in self._visited - _turns_in.keys():
+            _remove_if_empty(folder / _STAGING)
+            _remove_if_empty(folder / ".claude")
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
 
 
 def _is_placeholder(path: Path) -> bool:

@@ -81,18 +81,24 @@ class Repository:
     def guarded(self) -> Iterator[None]:
         """Undo a redirection of the repository to another's config and hooks.
 
-        A sandbox cannot forbid this one file: it would stand an empty one in its place, which
-        Git refuses.
+        A sandbox cannot forbid a new ``commondir``: it would stand an empty file in its place,
+        which Git refuses. Nor can it keep a symbolic link from being replaced.
         """
+        links = {path: path.readlink() for path in self.controls if path.is_symlink()}
         pointer = self.own / "commondir"
         existed = os.path.lexists(pointer)
         try:
             yield
         finally:
-            if planted := not existed and os.path.lexists(pointer):
-                pointer.replace(pointer.with_name(f"commondir.refused-{uuid.uuid4().hex}"))
-        if planted:
-            raise Failure(f"the agent created {pointer}, which redirects Git; it was renamed")
+            changed = [it for it in links if not it.is_symlink() or it.readlink() != links[it]]
+            changed += [pointer] * (not existed and os.path.lexists(pointer))
+            for path in changed:
+                with contextlib.suppress(FileNotFoundError):
+                    path.replace(path.with_name(f"{path.name}.refused-{uuid.uuid4().hex}"))
+                if path in links:
+                    path.symlink_to(links[path])
+        if changed:
+            raise Failure(f"the agent changed {changed[0]}, which redirects Git; that was undone")
 
 
 async def find_repository(spec: AgentSpec, cwd: Path) -> Repository | None:
@@ -101,13 +107,13 @@ async def find_repository(spec: AgentSpec, cwd: Path) -> Repository | None:
     return Repository(*paths) if len(paths) == 4 else None
 
 
-async def users_ignores(spec: AgentSpec, repository: Repository) -> bytes:
+async def users_ignores(spec: AgentSpec, top: Path) -> bytes:
     """The patterns of ``core.excludesFile``, or of the file that Git reads in its place."""
     env = environment(spec)
     config = Path(env.get("XDG_CONFIG_HOME") or Path(env.get("HOME", ""), ".config"))
-    named = await _ask_git(spec, repository.top, "config --path core.excludesFile")
+    named = await _ask_git(spec, top, "config --path core.excludesFile")
     try:
-        return (repository.top / (named[0] if named else config / "git/ignore")).read_bytes()
+        return (top / (named[0] if named else config / "git/ignore")).read_bytes()
     except OSError:
         return b""
 

@@ -3,9 +3,11 @@
 import json
 
 import pytest
+import trio
 
 from playcall.agents.spec import Permissions
 from tests.support.fake_model import ToolCall
+from tests.support.processes import eventually, running_in
 from tests.support.real_agents import git, shell_call
 
 
@@ -61,12 +63,42 @@ async def test_it_tests_and_commits_and_writes_nowhere_else(place, bench, fake, 
     assert declined(bench) == ["bash: git commit --allow-empty -m Out"]
 
 
-async def test_hooks_in_the_worktree_are_kept_from_commands_too(bench, fake, real):
+@pytest.mark.parametrize("folder", ["hooks", ".husky/_"])
+async def test_hooks_in_the_worktree_are_kept_from_commands_too(folder, bench, fake, real):
     (bench.cwd / "hooks").mkdir()
-    git(bench.cwd, "config", "core.hooksPath", "hooks")
-    fake.script += run("touch hooks/pre-commit")
+    git(bench.cwd, "config", "core.hooksPath", folder)
+    fake.script += run(f"mkdir -p {folder}; touch {folder}/pre-commit")
     await bench.run(real("claude"))
-    assert names_in(bench.cwd / "hooks") == []
+    assert (names_in(bench.cwd), names_in(bench.cwd / "hooks")) == ([".git", "hooks"], [])
+
+
+async def test_a_link_to_the_hooks_that_was_replaced_is_put_back(bench, fake, real):
+    (hooks := bench.cwd / ".git/hooks").rename(bench.cwd / "shared")
+    hooks.symlink_to("../shared")
+    fake.script += run("rm .git/hooks; mkdir .git/hooks; touch .git/hooks/pre-commit")
+    assert "that was undone" in (await bench.run(real("claude"))).error
+    assert hooks.resolve() == bench.cwd / "shared"
+
+
+async def test_it_can_begin_a_repository_and_stash(bench, fake, real, tmp_path):
+    (cwd := tmp_path / "new").mkdir()
+    begin = "git init -q && touch a && git add . && git commit -qm A"
+    fake.script += run(f"{begin} && touch b && git stash -u && git stash pop && git add .")
+    await bench.run(real("claude"), cwd=cwd)
+    assert git(cwd, "status", "--short", "--ignored") == "A  b"
+
+
+async def test_turns_share_a_folder_and_a_cancelled_one_leaves_nothing(bench, fake, real):
+    spec = real("claude")
+    fake.script += run("touch began; sleep 300", "git add -A && git commit -qm Beside")
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(bench.run, spec)
+        await eventually((bench.cwd / "began").exists)
+        await bench.run(spec)
+        nursery.cancel_scope.cancel()
+    assert git(bench.cwd, "ls-tree", "--name-only", "HEAD") == "began"
+    assert (names_in(bench.cwd), running_in(bench.cwd)) == ([".git", "began"], [])
+    git(bench.cwd, "config", "still.writable", "yes")
 
 
 async def test_only_placeholders_are_hidden_from_git_and_removed(bench, fake, real):
