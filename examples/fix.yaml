@@ -13,6 +13,7 @@ states:
       Make this change and commit it: {{ task }}
       Last test run: {{ test_log }}
       Review findings: {{ findings }}
+    changes: commit              # Git must show all of the work in new commits
     max_visits: 3
     on_limit: unsettled
     next: test
@@ -26,6 +27,7 @@ states:
     role: reviewer
     description: Reviewing the commit
     prompt: "Review the latest commit against the request: {{ task }}"
+    changes: none
     outcomes:
       approved: {description: The reviewer has no findings., next: done}
       changes:

@@ -19,7 +19,8 @@ class Team(playcall.Ports):
 
 
 async def main(path, task):
-    async with playcall.open_session(playcall.load(path), Team()) as session:
+    # Canned replies commit nothing. With real agents, leave `git` out, so that Git checks them.
+    async with playcall.open_session(playcall.load(path), Team(), git=None) as session:
         result = await session.handle_boss_input(task)
         print(result.outcome, result.output)
 

@@ -1,5 +1,6 @@
 """The README works as it is written, and no link in the manual is broken."""
 
+import json
 import re
 from urllib.parse import unquote, urlsplit
 
@@ -9,26 +10,33 @@ from markdown_it import MarkdownIt
 from tests.cli.conftest import cli  # noqa: F401 (a fixture)
 from tests.cli.plays import commits, marked
 from tests.support.docs import ROOT, blocks
-from tests.support.fake_model import Text
-from tests.support.real_agents import git, repository
+from tests.support.fake_model import FakeModel, Text
+from tests.support.real_agents import agent_block, git, repository, shell_call, write_call
 
 PAGES = ["README.md", *sorted(str(it.relative_to(ROOT)) for it in ROOT.glob("docs/**/*.md"))]
 
 
+FIXED = "def mean(xs): return sum(xs) / len(xs) if xs else None\n"
+
+
 @pytest.fixture
-def project(cli, fake):  # noqa: F811
-    """A repository with `fix.yaml` and a failing test, and real agents that will mend it."""
+def broken(cli):  # noqa: F811
+    """A repository with `fix.yaml`, a failing test and no `.gitignore`."""
     [playbook] = blocks("README.md", "yaml")
     (cli.work / "fix.yaml").write_text(playbook)
-    (cli.work / ".gitignore").write_text("__pycache__/\n")
     (cli.work / "test_mean.py").write_text(
         "from mean import mean\ndef test(): assert not mean([])\n"
     )
     repository(cli.work)
+    return cli
+
+
+@pytest.fixture
+def project(cli, broken, fake):  # noqa: F811
+    """That, and real agents that will mend it."""
     for adapter in ("claude", "codex"):
         cli.install_real(adapter, fake)
-    code = "def mean(xs): return sum(xs) / len(xs) if xs else None\n"
-    fake.script += commits("claude", cli.work / "mean.py", code, marked("Handled."))
+    fake.script += commits("claude", cli.work / "mean.py", FIXED, marked("Handled."))
     fake.script.append(Text(marked("Good.", "approved")))
     yield cli
     assert git(cli.work, "log", "--format=%s") == "Write mean.py\nStart"
@@ -49,6 +57,68 @@ def test_the_program_fixes_a_repository(project):
     done = project("-c", program, program=("python",))
     assert done.code == 0
     assert re.fullmatch(r"succeeded [\d,]+ tokens, \$.*\n", done.out)
+
+
+@pytest.fixture(params=[("claude", "codex"), ("codex", "claude")], ids="-".join)
+def team(request, broken, tmp_path):
+    """The coder and the reviewer, each as a real adapter with a fake model of its own."""
+    with FakeModel() as coding, FakeModel() as reviewing:
+        cast = dict(zip(request.param, (coding, reviewing), strict=True))
+        agents = [agent_block(adapter, fake, tmp_path / adapter) for adapter, fake in cast.items()]
+
+        def ready(**permissions):
+            coder = agents[0] | {"permissions": permissions}
+            broken.configure(players={"coder": coder, "reviewer": agents[1]})
+            return cast.items()
+
+        coding.default, reviewing.default = Text(marked("Done.")), Text(marked("Ok.", "approved"))
+        yield ready
+
+
+def test_a_fix_that_is_left_uncommitted_is_no_success_until_it_is_in_head(broken, team):
+    (coder, coding), (_, reviewing) = team()
+    coding.script += [
+        write_call(coder, broken.work / "mean.py", FIXED),
+        write_call(coder, broken.work / "NOTES.md", "Fixed.\n"),
+        shell_call(coder, "git add NOTES.md && git commit -m Notes"),
+    ]
+    failed = broken("run", "fix.yaml", "Handle empty input", "--json")
+    assert (failed.code, failed.json["uncommitted"]) == (2, ["mean.py"])
+    assert "! Uncommitted: mean.py\n✗ Failed in fix.implement" in failed.err
+    assert "left uncommitted: mean.py" in json.dumps(coding.model_requests[-1].body)
+    assert not reviewing.model_requests
+
+    coding.script.append(shell_call(coder, "git add mean.py && git commit -m Fix"))
+    done = broken("resume", failed.json["sessionId"], "--json")
+    assert (done.code, done.json["uncommitted"]) == (0, [])
+    assert git(broken.work, "show", "HEAD:mean.py") == FIXED.strip()
+
+
+def test_a_commit_that_is_declined_is_no_success(broken, team):
+    (coder, coding), _ = team(shellExecute="ask")
+    coding.script += commits(coder, broken.work / "mean.py", FIXED, marked("Committed."))
+    failed = broken("run", "fix.yaml", "Handle empty input")
+    assert (failed.code, git(broken.work, "log", "--format=%s")) == (2, "Start")
+    closing = failed.err.rpartition("\nsession ")[2]
+    assert re.search(r"! Declined for coder: bash: .*git commit.*\n! Uncommitted: mean.py", closing)
+    assert "has made no commit" in closing
+
+
+def test_a_reviewer_cannot_change_what_it_approves(broken, team):
+    (coder, coding), (reviewer, reviewing) = team()
+    coding.script += commits(coder, broken.work / "mean.py", FIXED, marked("Committed."))
+    reviewing.script += [
+        write_call(reviewer, broken.work / "better.py", "pass\n"),
+        shell_call(reviewer, "echo pass > mean.py"),
+        shell_call(reviewer, "git commit --allow-empty -am Better"),
+    ]
+    done = broken("run", "fix.yaml", "Handle empty input", "--json")
+    assert (done.code, done.json["uncommitted"]) == (0, [])
+    assert git(broken.work, "log", "--format=%s") == "Write mean.py\nStart"
+    assert done.json["declined"][0]["request"] == "write: better.py"
+    assert (
+        broken("show", done.json["sessionId"], "--json").json["declined"] == done.json["declined"]
+    )
 
 
 def tokens(path):

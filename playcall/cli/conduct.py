@@ -10,6 +10,7 @@ from typing import TypeAlias
 import attrs
 
 from playcall.cli import output, standing
+from playcall.cli.loose_ends import LooseEnds
 from playcall.cli.progress import Progress
 from playcall.cli.screen import duration
 from playcall.cli.signals import catch_signals
@@ -65,6 +66,7 @@ class Conductor:
                         await progress.trace.catch_up(store, run.session_id)
                     with progress.following(run):
                         report = await act(run, signals.abort)
+                    loose = await LooseEnds.find(report.declined, run.plan.cwd)
             except RetryNeeded as error:
                 assert run is not None
                 advice = standing.describe(run.report, run.plan, self._flags)
@@ -77,20 +79,22 @@ class Conductor:
             except (PlaycallError, OSError) as error:
                 if run is None or not progress.has_worked:
                     raise
+                (await LooseEnds.find(run.crew.declined.all, run.plan.cwd)).print()
                 self._broke(run, error)
                 return signals.exit_code(output.FAILED)
             progress.turn_ended(report, aborted=signals.abort.aborted)
             with signals.parting():
-                self._print(report, run, time.monotonic() - progress.screen.started)
+                self._print(report, loose, run, time.monotonic() - progress.screen.started)
             return signals.exit_code(standing.exit_code(report))
 
     @property
     def _flags(self) -> tuple[object, ...]:
         return ("--trace", self.trace.absolute()) if self.trace else ()
 
-    def _print(self, report: Report, run: Run, seconds: float) -> None:
+    def _print(self, report: Report, loose: LooseEnds, run: Run, seconds: float) -> None:
         facts = [f"session {output.short(report.session_id)}", duration(seconds)]
         output.note(" · ".join([*facts, str(report.spend)] if report.spend.calls else facts))
+        loose.print()
         config_flags = self.config_flags if report.status == "failed" else ()
         words = standing.describe(report, run.plan, (*config_flags, *self._flags))
         if self.as_json or report.status in RESUMABLE:
@@ -98,7 +102,7 @@ class Conductor:
         else:
             output.say(words)
         if self.as_json:
-            output.print_json(report.to_json())
+            output.print_json(report.to_json() | {"uncommitted": loose.uncommitted})
 
     def _broke(self, run: Run, error: Exception) -> None:
         """The store, say, failed in mid-run. Work was done, so this is no refusal."""

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from playcall.cli import output, standing
+from playcall.cli.loose_ends import LooseEnds
 from playcall.cli.progress import Progress
 from playcall.cli.signals import Signals
 from playcall.host import Refused
@@ -52,8 +53,12 @@ class Conversation:
         return signals.exit_code(output.OK)
 
     async def _take(self, text: str) -> ChatTurn:
-        with self._progress.following(self._chat.run):
+        run = self._chat.run
+        earlier = len(run.report.declined)
+        with self._progress.following(run):
             turn = await self._chat.say(text, abort=self._signals.abort)
+        if turn.action != "respond":
+            (await LooseEnds.find(run.report.declined[earlier:], run.plan.cwd)).print()
         self._progress.turn_ended(turn.report, aborted=turn.status == "aborted")
         return turn
 

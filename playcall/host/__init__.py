@@ -31,7 +31,7 @@ from playcall.host.library import Source, builtin_ids, find_playbook, playbook_i
 from playcall.host.observer import AgentCall, Observer
 from playcall.host.opening import open_run, reopen_run
 from playcall.host.plan import Entry, Plan, Player
-from playcall.host.report import CallRecord, Listing, Place, Report, Status
+from playcall.host.report import CallRecord, DeclinedRequest, Listing, Place, Report, Status
 from playcall.host.run import Run
 from playcall.host.sessions import (
     Explanation,
@@ -50,6 +50,7 @@ __all__ = [
     "Chat",
     "ChatTurn",
     "Config",
+    "DeclinedRequest",
     "Entry",
     "Explanation",
     "LimitReached",

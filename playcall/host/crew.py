@@ -11,6 +11,7 @@ from playcall.agents.limits import LimitWaits, describe_wait
 from playcall.host.brake import Brake
 from playcall.host.casting import NO_CAPTAIN_FIX
 from playcall.host.config import CAPTAIN
+from playcall.host.declined import DeclinedRequests
 from playcall.host.errors import LimitReached, RateLimited
 from playcall.host.ledger import Ledger
 from playcall.host.meter import Meter
@@ -41,6 +42,7 @@ class Purpose:
     role: str | None = None
     call_id: str | None = None
     step_id: int | None = None
+    read_only: bool = False
 
     @property
     def step(self) -> str:
@@ -56,6 +58,7 @@ class Crew:
         self.ledger = Ledger(records)
         self.meter = Meter(plan, records, settings.max_usd)
         self.waits = RateLimitWaits(records)
+        self.declined = DeclinedRequests(records)
         self.brake = Brake()
         self.on_spend: Callable[[], None] | None = None
         self._agents: dict[tuple[str, str | None, str | None], Agent] = {}
@@ -112,7 +115,7 @@ class Crew:
                 call_id=purpose.call_id,
             )
             self.waits.end(step)
-            reply, limit = await self._make(call, self.agent(player), tools, resume)
+            reply, limit = await self._make(call, self.agent(player), purpose, tools, resume)
             if not limit and reply.cause != "rate_limit":
                 return reply
             if reply.resume_token and (owner := _conversation_owner(player, purpose)):
@@ -147,15 +150,16 @@ class Crew:
             await clock.sleep_on_wall_clock(seconds)
 
     async def _make(
-        self, call: AgentCall, agent: Agent, tools: bool, resume: str | None
+        self, call: AgentCall, agent: Agent, purpose: Purpose, tools: bool, resume: str | None
     ) -> tuple[Reply, LimitReached | None]:
         """Return the agent's reply, and the limit that cut it short, if one did."""
-        monitor = CallMonitor(call, self.meter, self.records, self.settings)
+        monitor = CallMonitor(call, self.meter, self.records, self.settings, self.declined)
         turn = Turn(
             prompt=call.prompt,
             cwd=self.plan.cwd,
             resume=resume,
             tools=tools,
+            read_only=purpose.read_only,
             on_item=monitor.on_item,
             on_usage=monitor.on_usage,
             on_resume_token=monitor.on_resume_token,

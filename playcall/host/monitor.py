@@ -3,6 +3,7 @@
 import trio
 
 from playcall.agents.contract import ApprovalRequest, Decision, Item, Usage
+from playcall.host.declined import DeclinedRequests
 from playcall.host.errors import SpendCapReached
 from playcall.host.meter import Meter
 from playcall.host.observer import AgentCall
@@ -25,7 +26,14 @@ class CallMonitor:
     first report, or one that follows a message, a call is only kept from doing anything more.
     """
 
-    def __init__(self, call: AgentCall, meter: Meter, records: Records, settings: Settings) -> None:
+    def __init__(
+        self,
+        call: AgentCall,
+        meter: Meter,
+        records: Records,
+        settings: Settings,
+        declined: DeclinedRequests,
+    ) -> None:
         self.scope = trio.CancelScope()
         self.usage = Usage(model=call.agent.model)
         self.resume_token: str | None = None
@@ -35,6 +43,7 @@ class CallMonitor:
         self._meter = meter
         self._records = records
         self._settings = settings
+        self._declined = declined
         self._saved_at = 0.0
         self._under_way = False
         self._just_spoke = False
@@ -50,6 +59,7 @@ class CallMonitor:
         self.resume_token = token
 
     async def on_item(self, item: Item) -> None:
+        self._declined.note(self._call.player_id, item)
         await self._settings.observer.item(self._call, item)
         if item.kind == "message":
             goes_on, self._just_spoke = self._just_spoke, True

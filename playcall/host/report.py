@@ -58,6 +58,15 @@ class CallRecord:
     spend: Spend
 
 
+@attrs.frozen
+class DeclinedRequest:
+    """Something that an agent was not allowed to do. The text is the agent's, unredacted."""
+
+    player_id: str
+    request: str
+    reason: str | None = None
+
+
 @attrs.frozen(kw_only=True)
 class Report:
     session_id: str
@@ -71,6 +80,8 @@ class Report:
     """Why the work stopped, at whatever depth."""
     repeats: tuple[str, ...] = ()
     """Interrupted steps, as ``playbook.state``, that only ``resume(retry=True)`` runs again."""
+    declined: tuple[DeclinedRequest, ...] = ()
+    """All of the session's, oldest first."""
     spend: Spend = attrs.Factory(Spend)
     max_usd: float | None = None
     """The session's cap. A run can succeed above it, when its last reply is what passed it."""

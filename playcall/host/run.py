@@ -71,7 +71,8 @@ class Run:
     def report(self) -> Report:
         meter = self.crew.meter
         report = Report(session_id=self.session_id, status="running", spend=meter.spend)
-        return attrs.evolve(report if self._busy else self.standing(), max_usd=meter.cap)
+        report = report if self._busy else self.standing()
+        return attrs.evolve(report, max_usd=meter.cap, declined=tuple(self.crew.declined.all))
 
     async def start(self, text: str = "", *, abort: Abort | None = None) -> Report:
         """Give the playbook its task, which one without ``input`` does not need."""

@@ -97,4 +97,5 @@ class Wiring(Ports):
 
 def _purpose(kind: CallKind) -> Purpose:
     call = current_call()
-    return Purpose(kind, call.identity, call.state_id, call.role, call.call_id, call.step_id)
+    place = call.identity, call.state_id, call.role, call.call_id, call.step_id
+    return Purpose(kind, *place, read_only=call.changes == "none")

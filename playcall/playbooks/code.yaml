@@ -11,26 +11,9 @@ context:
   irTask: ""
   lastError: {name: WorkflowError, message: The review did not approve the work.}
 visible: [callerInput, irTask, commits]
-start: noteBase
+start: runFirstPhase
 
 states:
-  noteBase:
-    description: Noting the commit that the work starts from
-    # In a repository with no commit yet, the base is empty. Git's warnings must stay out of it.
-    run: &head |
-      git rev-parse --git-dir >/dev/null 2>&1 || exec git rev-parse --git-dir
-      printf %s "$(git rev-parse --quiet --verify HEAD 2>/dev/null)"
-    capture: baseCommit
-    idempotent: true
-    next: noteDirtyPaths
-
-  noteDirtyPaths:
-    description: Noting the changes that were there before
-    run: git --no-optional-locks -c color.status=never status --short --no-branch
-    capture: dirtyPaths
-    idempotent: true
-    next: runFirstPhase
-
   runFirstPhase:
     role: coder
     description: Making the change, or planning it
@@ -43,19 +26,17 @@ states:
       plans or else under docs/plans/, with a checklist of tasks that fit in one commit each.
 
       Add new commits only: never amend, rebase or push. Do not run a check again when nothing that
-      it reads has changed. The paths listed as already changed hold someone else's work: keep them
-      as they are and out of your commits, unless the request is about them.
+      it reads has changed.
 
       Finish with a short report for the reviewer: what you did, how you checked it, and any
       answer that the Boss gave you.
 
       Your model, if the project credits it in commits: {{ identity.coder }}
 
-      Already changed:
-      {{ dirtyPaths }}
-
       Request:
       {{ callerInput }}
+    changes: commit
+    commits: commits
     outcomes:
       directCommit:
         description: The whole request is carried out and committed.
@@ -66,6 +47,11 @@ states:
         fields: {irPath: The path of the plan file, irTask: The first task of the plan}
         verbatim: [coderOutput]
         next: runIrTask
+      alreadyDone:
+        description: An earlier commit already does all that was asked, and you changed nothing.
+        changes: none
+        verbatim: [coderOutput]
+        next: noteLatestCommit
 
   runIrTask:
     role: coder
@@ -75,22 +61,20 @@ states:
       the plan file, and commit both.
 
       Add new commits only: never amend, rebase or push. Do not run a check again when nothing that
-      it reads has changed. Leave alone the paths listed as already changed, unless the task is
-      about them.
+      it reads has changed.
 
       Finish with a short report. After the last task, make it a report on the whole plan for the
       reviewer, with any answer that the Boss gave you.
 
       Your model, if the project credits it in commits: {{ identity.coder }}
 
-      Already changed:
-      {{ dirtyPaths }}
-
       Request:
       {{ callerInput }}
 
       Plan file: {{ irPath }}
       Task: {{ irTask }}
+    changes: commit
+    commits: commits
     outcomes:
       moreTasks:
         description: The task is committed, and the plan has another open task.
@@ -106,44 +90,9 @@ states:
 
   noteLatestCommit:
     description: Asking Git for the latest commit
-    run: *head
+    # In a repository with no commit yet, this is empty. Git's warnings must stay out of it.
+    run: printf %s "$(git rev-parse --quiet --verify HEAD 2>/dev/null)"
     capture: latestCommit
-    idempotent: true
-    next:
-      - {when: latestCommit == baseCommit, to: commitWork}
-      - {to: listCommits}
-
-  commitWork:
-    role: coder
-    description: Accounting for the missing commit
-    prompt: |
-      You are the coder. You reported the request below as done, but Git shows no new commit.
-      If your work is uncommitted, commit it now, without amending. If the repository already did
-      all that was asked, change nothing, and say which commit did it.
-
-      Finish with your whole report for the reviewer.
-
-      Request:
-      {{ callerInput }}
-    max_visits: 1
-    on_limit: nothingCommitted
-    outcomes:
-      committed:
-        description: The work is now committed.
-        verbatim: [coderOutput]
-        next: noteLatestCommit
-      alreadyDone:
-        description: An earlier commit already does all that was asked.
-        verbatim: [coderOutput]
-        next: listCommits
-
-  listCommits:
-    description: Listing the new commits
-    run: |
-      if [ "$LATEST" = "$BASE" ]; then echo "None: the coder says that no change was needed."
-      else git rev-list --reverse --oneline --no-abbrev-commit "$LATEST" ${BASE:+"^$BASE"}; fi
-    env: {BASE: "{{ baseCommit }}", LATEST: "{{ latestCommit }}"}
-    capture: commits
     idempotent: true
     next: reviewWork
 
@@ -151,10 +100,11 @@ states:
     description: Having the work reviewed
     call: review
     text: |
-      Review these commits, taken together, against the request.
+      Review these commits, taken together, against the request. If there are none, the coder says
+      that an earlier commit already does it all: check that. Uncommitted files do not count.
 
-      Commits:
-      {{ commits }}
+      Commits, the newest first: {{ commits }}
+
       Request:
       {{ callerInput }}
 
@@ -184,11 +134,6 @@ states:
       lastCodeOutput: "{{ coderOutput }}"
       error: "{{ lastError }}"
       findings: "{{ review.findings }}"
-
-  nothingCommitted:
-    final: failure
-    description: The coder reported a commit twice, but Git shows none.
-    output: {status: not-committed, lastCodeOutput: "{{ coderOutput }}"}
 
   tooManyTasks:
     final: failure

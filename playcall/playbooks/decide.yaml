@@ -8,15 +8,9 @@ context:
   lastError: {name: WorkflowError, message: The review did not approve the decision.}
 visible: [callerTopic, commits]
 jumps: [independentProposals]
-start: checkRepository
+start: independentProposals
 
 states:
-  checkRepository:
-    description: Checking that this is a Git repository
-    run: git rev-parse --git-dir
-    idempotent: true
-    next: independentProposals
-
   independentProposals:
     description: Getting two independent proposals
     parallel:
@@ -31,6 +25,7 @@ states:
 
           Topic:
           {{ callerTopic }}
+        changes: none
         idempotent: true
         outcomes:
           proposed: {description: The reply is a proposal., verbatim: [coderProposal]}
@@ -38,19 +33,10 @@ states:
         role: reviewer
         description: Proposing a design
         prompt: *propose
+        changes: none
         idempotent: true
         outcomes:
           proposed: {description: The reply is a proposal., verbatim: [reviewerProposal]}
-    next: noteBase
-
-  noteBase:
-    description: Noting the commit that the work starts from
-    # In a repository with no commit yet, the base is empty. Git's warnings must stay out of it.
-    run: &head |
-      git rev-parse --git-dir >/dev/null 2>&1 || exec git rev-parse --git-dir
-      printf %s "$(git rev-parse --quiet --verify HEAD 2>/dev/null)"
-    capture: baseCommit
-    idempotent: true
     next: commitCoderProposal
 
   commitCoderProposal:
@@ -59,8 +45,7 @@ states:
     prompt: |
       You are the coder. Write your proposal below into the project's specs or decision records,
       in the form that the project uses, or else as a new file under docs/decisions/. Change no
-      code. Commit it as a new commit: never amend, rebase or push, and leave uncommitted changes
-      that are not yours as they are. If you have written it already, just commit it.
+      code. Commit it as a new commit: never amend, rebase or push.
 
       Finish with a short report for the reviewer, with any answer that the Boss gave you.
 
@@ -71,29 +56,13 @@ states:
 
       Your proposal:
       {{ coderProposal }}
+    changes: commit
+    commits: commits
     outcomes:
       committed:
         description: The decision is committed.
         verbatim: [coderOutput]
-        next: noteLatestCommit
-
-  noteLatestCommit:
-    description: Asking Git for the latest commit
-    run: *head
-    capture: latestCommit
-    idempotent: true
-    next:
-      - {when: latestCommit != baseCommit, to: listCommits}
-      - {when: visits.commitCoderProposal < 2, to: commitCoderProposal}
-      - {to: nothingCommitted}
-
-  listCommits:
-    description: Listing the new commits
-    run: git rev-list --reverse --oneline --no-abbrev-commit "$LATEST" ${BASE:+"^$BASE"}
-    env: {BASE: "{{ baseCommit }}", LATEST: "{{ latestCommit }}"}
-    capture: commits
-    idempotent: true
-    next: reviewCommit
+        next: reviewCommit
 
   reviewCommit:
     description: Having the decision reviewed
@@ -103,8 +72,8 @@ states:
       a finding of each point where that one is better in a way that matters. The fixes belong in
       the decision, not in code.
 
-      Commits:
-      {{ commits }}
+      Commits, the newest first: {{ commits }}
+
       Topic:
       {{ callerTopic }}
 
@@ -131,13 +100,8 @@ states:
     final: failure
     description: The decision is committed, but the review did not approve it.
     output:
-      lastDecideCommit: "{{ latestCommit }}"
+      lastDecideCommit: "{{ commits.0 }}"
       noUnsettledFindings: false
       reviewStatus: error
       error: "{{ lastError }}"
       findings: "{{ review.findings }}"
-
-  nothingCommitted:
-    final: failure
-    description: The coder reported a commit twice, but Git shows none.
-    output: {noUnsettledFindings: false, coderProposal: "{{ coderProposal }}"}

@@ -14,9 +14,7 @@ states:
   noteLatestCommit:
     description: Reviewing from the start
     # In a repository with no commit yet, this is empty. Git's warnings must stay out of it.
-    run: &head |
-      git rev-parse --git-dir >/dev/null 2>&1 || exec git rev-parse --git-dir
-      printf %s "$(git rev-parse --quiet --verify HEAD 2>/dev/null)"
+    run: &head printf %s "$(git rev-parse --quiet --verify HEAD 2>/dev/null)"
     capture: latestCommit
     idempotent: true
     next: reviewInitial
@@ -38,6 +36,7 @@ states:
 
       Request:
       {{ callerInput }}
+    changes: none
     idempotent: true
     outcomes: &verdicts
       hasFindings:
@@ -48,7 +47,7 @@ states:
           - {to: noteReviewedCommit}
       noFindings:
         description: No finding is open, so the work is approved.
-        next: done
+        next: confirmApproval
 
   noteReviewedCommit:
     description: Noting the commit that was reviewed
@@ -63,8 +62,7 @@ states:
     prompt: |
       You are the coder. Take each of the reviewer's findings below on its merits: fix it, or
       refute it with evidence. Check your fixes and put them in a new commit. Never amend, rebase
-      or push, and leave uncommitted changes that are not yours as they are. Do not run a check
-      again when nothing that it reads has changed.
+      or push. Do not run a check again when nothing that it reads has changed.
 
       Finish with your answer to each finding by its number, and any answer that the Boss gave you.
 
@@ -75,6 +73,7 @@ states:
 
       Findings:
       {{ reviewerOutput }}
+    changes: commit
     outcomes:
       committed:
         description: At least one finding is fixed, and the fix is committed.
@@ -82,6 +81,7 @@ states:
         next: noteFix
       rejectedAll:
         description: Every finding is refuted, and nothing was changed.
+        changes: none
         verbatim: [coderOutput]
         next: noteFix
 
@@ -115,6 +115,7 @@ states:
 
       The coder's answer:
       {{ coderOutput }}
+    changes: none
     idempotent: true
     outcomes: *verdicts
 
@@ -137,8 +138,20 @@ states:
 
       The coder's answer:
       {{ coderOutput }}
+    changes: none
     idempotent: true
     outcomes: *verdicts
+
+  confirmApproval:
+    # Someone may have committed while the run was parked.
+    description: Checking that HEAD is still the commit that was approved
+    run: *head
+    capture: headCommit
+    idempotent: true
+    max_visits: 3
+    next:
+      - {when: headCommit == latestCommit, to: done}
+      - {to: noteLatestCommit}
 
   done:
     final: success

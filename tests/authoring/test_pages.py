@@ -173,7 +173,7 @@ def test_no_words_of_a_picture_overlap_or_leave_their_box(tmp_path, visit, name)
     page = visit(tmp_path / "it.svg")
     frames = "all => all.map(it => it.getBoundingClientRect().toJSON())"
     texts = page.eval_on_selector_all(".box:not(.parallel), .label", frames)
-    assert len(texts) > 15
+    assert len(texts) >= 10
     for a, b in itertools.combinations(texts, 2):
         apart = max(a["left"], b["left"]) >= min(a["right"], b["right"])
         assert apart or max(a["top"], b["top"]) >= min(a["bottom"], b["bottom"])

@@ -3,7 +3,9 @@
 import shlex
 
 import pytest
+import trio
 
+from playcall import GitError, WorktreeBusy
 from playcall.agents.spec import AgentSpec
 from playcall.host import open_run, prepare
 from tests.host.support import asks, marked
@@ -71,7 +73,7 @@ async def test_code_has_all_its_commits_reviewed_and_its_findings_fixed(project)
         "approvedCommit": project.commit(),
     }
     first = project.prompt("reviewer", 0)
-    assert f"{project.commit('HEAD~2')} a\n{project.commit('HEAD~')} b\n" in first
+    assert f'["{project.commit("HEAD~")}","{project.commit("HEAD~2")}"]' in first
     assert base not in first
     assert "1. No test." in project.prompt("coder", 1)
     assert "with new commits" in project.prompt("reviewer", 1)
@@ -99,28 +101,85 @@ async def test_code_starts_from_an_empty_and_dirty_repository(project):
     (project.repo / "notes.txt").write_text("mine")
     coder = [step(marked("directCommit"), "a")]
     assert (await project.run("code", coder=coder, reviewer=[APPROVES])).status == "succeeded"
-    assert "Already changed:\n?? notes.txt" in project.prompt("coder", 0)
-    assert f"{project.commit()} a" in project.prompt("reviewer", 0)
+    assert "still in it.\nnotes.txt\n" in project.prompt("coder", 0)
+    assert f'["{project.commit()}"]' in project.prompt("reviewer", 0)
     assert git(project.repo, "status", "--short") == "?? notes.txt"
 
 
 @pytest.mark.parametrize(
     ("second", "reviewer", "status"),
     [
-        (step(marked("committed"), "a"), [APPROVES], "complete"),
-        (step(marked("alreadyDone")), [APPROVES], "complete"),
-        (step(marked("committed")), [], "not-committed"),
+        (step(marked("directCommit"), "a"), [APPROVES], "succeeded"),
+        (step(marked("alreadyDone")), [APPROVES], "succeeded"),
+        (step(marked("directCommit")), [], "failed"),
+        ("touch a\n" + step(marked("alreadyDone")), [], "failed"),
     ],
 )
 async def test_a_commit_is_what_git_shows_and_not_what_is_said(project, second, reviewer, status):
     coder = [step(marked("directCommit")), second]
     report = await project.run("code", coder=coder, reviewer=reviewer)
-    assert report.result.output["status"] == status
+    assert report.status == status
+
+
+@pytest.mark.parametrize(
+    ("work", "named"),
+    [
+        ("echo fix > a && echo x > NOTES.md && git add N* && git commit -qm N", "uncommitted: a"),
+        ("echo fix > a && git add a && git commit -q --amend -m Mine", "no longer in the history"),
+        ("git reset -q --hard HEAD~1", "no longer in the history"),
+        ("echo fix > a && git add -A && git commit -qm All", "was committed: scratch.txt"),
+    ],
+)
+@pytest.mark.parametrize("playbook", ["code", "review", "decide"])
+async def test_a_careless_coder_fails_the_run(project, playbook, work, named):
+    git(project.repo, "commit", "--allow-empty", "-m", "Earlier")
+    (project.repo / "scratch.txt").write_text("mine")
+    proposal = [step(marked("proposed"))] * (playbook == "decide")
+    claim = step(marked("directCommit" if playbook == "code" else "committed"))
+    coder = [*proposal, f"{work}\n{claim}", claim]
+    report = await project.run(playbook, coder=coder, reviewer=proposal or [OBJECTS])
+    assert (report.status, report.error.name) == ("failed", "ChangesBreach")
+    assert named in report.error.message
+
+
+@pytest.mark.parametrize(
+    ("first", "named"),
+    [(f"echo x >> a\n{APPROVES}", "changed: a"), (step(marked("noFindings"), "a"), "were made")],
+)
+async def test_a_reviewer_that_changes_the_work_approves_nothing(project, first, named):
+    coder = [step(marked("directCommit"), "a")]
+    report = await project.run("code", coder=coder, reviewer=[first, APPROVES])
+    assert (report.status, report.stack[-1].state_id) == ("failed", "reviewInitial")
+    assert named in report.error.message
+
+
+async def test_the_approved_commit_is_head_though_someone_commits_meanwhile(project):
+    reviewer = [step(asks("Why?")), APPROVES, APPROVES]
+    async with project.open("review", coder=[], reviewer=reviewer) as run:
+        await run.start("it")
+        git(project.repo, "commit", "--allow-empty", "-m", "Meanwhile")
+        report = await run.reply("Because")
+    assert report.result.output["approvedCommit"] == project.commit()
+    assert f"Latest commit: {project.commit()}" in project.prompt("reviewer", 2)
+
+
+async def test_a_second_run_is_refused_while_the_first_is_at_work(project):
+    waits = 'until [ -e "$0/go" ]; do sleep 0.05; done\n' + step(marked("directCommit"), "a")
+    first = project.open("code", coder=[waits], reviewer=[APPROVES])
+    async with first as run, trio.open_nursery() as nursery:
+        nursery.start_soon(run.start, "it")
+        while not (project.folder / "coder/prompt0").exists():  # noqa: ASYNC110
+            await trio.sleep(0.05)
+        async with open_run(run.plan) as second:
+            with pytest.raises(WorktreeBusy, match=run.session_id):
+                await second.start("it")
+        (project.folder / "coder/go").touch()
+    assert (run.report.status, second.calls) == ("succeeded", [])
 
 
 @pytest.mark.parametrize(("options", "rounds"), [(None, 3), ({"rounds": "1"}, 1)])
 async def test_review_ends_in_failure_with_the_open_findings(project, options, rounds):
-    coder = [step(marked("directCommit"), "a"), *[step(marked("committed"))] * (rounds - 1)]
+    coder = [step(marked("directCommit"), "a"), *[step(marked("rejectedAll"))] * (rounds - 1)]
     report = await project.run("code", options, coder=coder, reviewer=[OBJECTS] * rounds)
     output = report.result.output
     assert (report.status, output["status"]) == ("ended", "review-failed")
@@ -145,9 +204,9 @@ async def test_decide_keeps_the_proposals_apart_and_has_the_record_reviewed(proj
 async def test_outside_a_repository_no_agent_is_called(project, playbook):
     (project.repo / ".git").rename(project.folder / "elsewhere")
     async with project.open(playbook, coder=[], reviewer=[]) as run:
-        report = await run.start("it")
-    assert (report.status, run.calls) == ("failed", [])
-    assert "exited with status 128" in report.error.message
+        with pytest.raises(GitError, match="is not in a Git working tree"):
+            await run.start("it")
+    assert run.calls == []
 
 
 @pytest.mark.parametrize("playbook", ["code", "review", "decide"])

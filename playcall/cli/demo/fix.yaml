@@ -22,6 +22,7 @@ states:
       Change: {{ task }}
       Last test run: {{ test_log }}
       Review findings: {{ findings }}
+    changes: commit              # Git must show all of the work in new commits
     max_visits: 3
     on_limit: unsettled
     next: test
@@ -36,6 +37,7 @@ states:
     role: reviewer
     description: Reviewing the commit
     prompt: "Review the latest commit, and edit nothing. The request was: {{ task }}"
+    changes: none
     outcomes:
       approved: {description: The reviewer has no findings., next: done}
       changes:

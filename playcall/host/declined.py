@@ -1,0 +1,17 @@
+"""What a session's agents asked for and did not get. It may be why their work is incomplete."""
+
+from playcall.agents.contract import Item
+from playcall.host.records import Records
+from playcall.host.report import DeclinedRequest
+
+
+class DeclinedRequests:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self.all = [it for _, it in sorted(records.under("declined", DeclinedRequest))]
+
+    def note(self, player_id: str, item: Item) -> None:
+        """Keep the item, if it tells of a request that was declined."""
+        if item.kind == "approval" and item.status == "decline":
+            self.all.append(request := DeclinedRequest(player_id, item.title, item.text))
+            self._records.put(f"declined/{len(self.all):09}", request)
