@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import trio
 
 from playcall.ports.errors import Aborted, EmissionTimeout
+from playcall.ports.values import ErrorInfo
 from playcall.runtime.engine import Engine
 from playcall.supervision.abort import Abort
 from playcall.supervision.gate import Gate, Halted, is_cancelled
@@ -41,6 +42,7 @@ class Boundary:
         "gates",
         "interrupt",
         "sink_aborted",
+        "step_error",
     )
 
     def __init__(self, engine: Engine, abort: Abort | None = None) -> None:
@@ -52,6 +54,8 @@ class Boundary:
         """The main line's, and then one for each branch of a parallel state."""
         self.sink_aborted = False
         """Whether an emission was answered with the abort's own reason."""
+        self.step_error: ErrorInfo | None = None
+        """Why a step failed, if the boundary was stopped before the machine could be told."""
         self._abort = abort
         self._branches: trio.CancelScope | None = None
         self._reason: BaseException | None = None
@@ -174,6 +178,10 @@ class Boundary:
             self.errors.append(error)
         self.cancel_branches()
         self.gates[0].stop()
+
+    def note_step_error(self, error: ErrorInfo) -> None:
+        if self.gates[0].stopped and self.step_error is None:
+            self.step_error = error
 
     def raise_failure(self) -> None:
         try:

@@ -13,7 +13,7 @@ from playcall.machine.events import Answer, BossEvent, Jump, Start, name_of
 from playcall.machine.position import descriptor, pending_child, pending_questions
 from playcall.machine.states import AskState, CallState
 from playcall.machine.transition import transition
-from playcall.ports.errors import Aborted
+from playcall.ports.errors import Aborted, TeardownError
 from playcall.ports.results import PlaybookResult
 from playcall.ports.values import ErrorInfo, Receipt, RunResult
 from playcall.ports.wire import JsonObject, to_json
@@ -196,7 +196,7 @@ class Driver:
         """Bring the machine to rest, and decide what the boundary's outcome is."""
         engine = self._engine
         if engine.position.running:
-            engine.send(events.Stopped(self._stop_cause()))
+            engine.send(events.Stopped(self._last_error()))
             await self._boundary.drain()
         if self._held is not None:
             await self._release_worktree()
@@ -244,6 +244,13 @@ class Driver:
         for event in engine.unsent:
             engine.outbox.trace_in_turn(event.turn_id, event.type, event.payload, event.call_id)
         engine.unsent = ()
+
+    def _last_error(self) -> ErrorInfo:
+        """The caller learns of a stop anyway, so a step that failed before it keeps its error."""
+        earlier = self._engine.position.error or self._boundary.step_error
+        cause = self._stop_cause()
+        # Whoever resumes must know that processes may be left.
+        return earlier if earlier and cause.name != TeardownError.__name__ else cause
 
     def _stop_cause(self) -> ErrorInfo:
         boundary = self._boundary

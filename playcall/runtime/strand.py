@@ -157,6 +157,8 @@ class Strand:
     def send(self, event: Event) -> None:
         # Finished work counts even after an abort, but a failure must not be recovered from then.
         if self.boundary.errors or (type(event) is Failed and self.gate.stopped):
+            if type(event) is Failed:
+                self.boundary.note_step_error(event.error)
             raise Halted
         self._effect = self.engine.send(event)
         if type(self._effect) is CancelBranches:

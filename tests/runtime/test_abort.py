@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import signal
 
@@ -330,3 +331,22 @@ async def test_text_that_comes_already_aborted_is_aborted_even_with_a_child_pend
         await session.handle_boss_input("it")
         assert (await session.handle_boss_input("more", abort=abort)).outcome == "aborted"
         assert session.result.outcome == "suspended"
+
+
+@pytest.mark.parametrize("playbook", [ONE, PAIR])
+@pytest.mark.parametrize("event", ["player.call.finished", "fsm.transition"])
+@pytest.mark.parametrize("by_sink", [False, True])
+async def test_an_agents_error_outlasts_what_stops_the_run_next(playbook, event, by_sink):
+    abort = playcall.Abort()
+    ports = team(coder=[playcall.PlayerResult("error", error="no credit")], reviewer=[forever])
+    stop = raising(OSError("disk full")) if by_sink else aborting(abort)
+
+    async def stop_after_the_error():
+        if "player.call.finished" in types(ports):
+            await stop()
+
+    async with running(playbook, on_event(ports, event, stop_after_the_error, times=9)) as session:
+        with pytest.raises(OSError, match="disk full") if by_sink else contextlib.nullcontext():
+            result = await session.handle_boss_input("it", abort=abort)
+            assert result.outcome == "aborted"
+        assert session.describe().last_error.message == "no credit"
