@@ -3,28 +3,37 @@
 import hashlib
 import json
 
+import msgspec
+
 from playcall.actors.agent import expect, identities_named, place
 from playcall.actors.calling import Calling
 from playcall.actors.scene import Scene
+from playcall.files.faults import describe
 from playcall.machine.events import Chose, Failed
 from playcall.machine.position import Step
 from playcall.machine.states import EXIT_STATUS, ScriptState
-from playcall.ports.errors import WorkflowError
+from playcall.machine.template import key_of_text
+from playcall.ports.errors import UnpassableValue, WorkflowError
 from playcall.ports.ports import SCRIPT_TOPIC
 from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.ports.values import ErrorInfo
-from playcall.ports.wire import JsonObject, checked_text
+from playcall.ports.wire import Json, JsonObject, checked_text, detach
 from playcall.supervision.marks import owned_by
+from playcall.supervision.output import watching_output
 
 
 async def run_script(scene: Scene, step: Step, state: ScriptState) -> None:
-    state_id = step.state_id
-    env = {name: scene.render(template) for name, template in state.env.items()}
-    request = ScriptRequest(state_id, state.run, scene.stage.cwd, env)
-    digest = digest_of(request)
-    owner = owned_by(script_key(scene.stage.playbook.id, state_id))
-    with owner, scene.cancellable(state.timeout), Calling(scene.stage, "script", step):
-        answer = await scene.stage.run_script(request)
+    state_id, stage = step.state_id, scene.stage
+    with watching_output() as printed, owned_by(script_key(stage.playbook.id, state_id)):
+        try:
+            request = _request(scene, state_id, state)
+            digest = digest_of(request)
+            with scene.cancellable(state.timeout), Calling(stage, "script", step):
+                answer = await stage.run_script(request)
+        except WorkflowError as error:
+            # Each field is written, so that `on_error` never finds an earlier script's results.
+            scene.send(Failed(state_id, _with_advice(error), _fields(state, None, printed.text)))
+            return
     result = expect(ScriptResult, answer, "run_script")
     status = result.exit_status
 
@@ -34,15 +43,53 @@ async def run_script(scene: Scene, step: Step, state: ScriptState) -> None:
     await scene.emit_telemetry(SCRIPT_TOPIC, place(step, state) | {EXIT_STATUS: status})
     scene.check()
 
+    fields = _fields(state, status, result.output)
+    passed, *others = state.choices
+    fault = f"exited with status {status}" if status and not others else None
+    if state.capture_json:
+        stdout = result.output if result.stdout is None else result.stdout
+        try:
+            fields[state.capture_json] = _as_json(stdout)
+        except (ValueError, RecursionError) as error:
+            if not status:  # One that failed may well have had no JSON to give.
+                fault = f"printed {describe(stdout.strip() or None)} for capture_json: {error}"
+    if fault:
+        failure = WorkflowError(f"the script of {state_id} {fault}")
+        scene.send(Failed(state_id, ErrorInfo.of(failure), fields))
+    else:
+        scene.send(Chose(state_id, others[0] if status else passed, fields))
+
+
+def _request(scene: Scene, state_id: str, state: ScriptState) -> ScriptRequest:
+    for _, template in state.templates():
+        if name := key_of_text(template, scene.context):  # A script would take "" for an answer.
+            raise WorkflowError(f"{{{{ {'.'.join(name)} }}}} reads a key of a text, which has none")
+    env = {name: scene.render(template) for name, template in state.env.items()}
+    stdin = None if state.stdin is None else scene.render(state.stdin)
+    return ScriptRequest(state_id, state.run, scene.stage.cwd, env, stdin, bool(state.capture_json))
+
+
+def _fields(state: ScriptState, status: int | None, output: str) -> JsonObject:
     fields: JsonObject = {EXIT_STATUS: status}
     if state.capture:
-        fields[state.capture] = checked_text(result.output, "a script's output")
-    passed, *others = state.choices
-    if status == 0 or others:
-        scene.send(Chose(state_id, others[0] if status else passed, fields))
-    else:
-        error = WorkflowError(f"the script of {state_id} exited with status {status}")
-        scene.send(Failed(state_id, ErrorInfo.of(error), fields))
+        fields[state.capture] = checked_text(output, "a script's output").rstrip("\r\n")
+    if state.capture_json:
+        fields[state.capture_json] = None
+    return fields
+
+
+def _as_json(stdout: str) -> Json:
+    text = checked_text(stdout, "it").removeprefix("\N{BYTE ORDER MARK}")
+    try:
+        return detach(msgspec.json.decode(text), "it")
+    except msgspec.DecodeError as error:
+        raise ValueError(f"it is not one JSON value ({error})") from None
+
+
+def _with_advice(error: WorkflowError) -> ErrorInfo:
+    if isinstance(error, UnpassableValue):
+        error = UnpassableValue(f"{error}; `stdin` takes any text, of any size")
+    return ErrorInfo.of(error)
 
 
 def script_key(playbook_id: str, state_id: str) -> str:
@@ -51,6 +98,7 @@ def script_key(playbook_id: str, state_id: str) -> str:
 
 
 def digest_of(request: ScriptRequest) -> str:
-    """What a trace keeps of a command and its ``env``, either of which may hold a secret."""
-    text = json.dumps([request.command, request.env], sort_keys=True)
+    """What a trace keeps of a command, its ``env`` and its ``stdin``, which may hold secrets."""
+    stdin = [] if request.stdin is None else [request.stdin]
+    text = json.dumps([request.command, request.env, *stdin], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -152,6 +152,7 @@ class Compilation:
             facts |= {"file": str(self.target), "graph": mermaid(self._playbook)}
             commands = [
                 {"stateId": name, "run": it.run, "env": dict(it.env)}
+                | ({} if it.stdin is None else {"stdin": it.stdin})
                 for name, it in scripts.items()
             ]
             output.print_json(facts | {"playbookId": self._playbook.id, "commands": commands})
@@ -201,4 +202,5 @@ def _commands(scripts: dict[str, ScriptState]) -> Iterator[str]:
     for name, state in scripts.items():
         yield f"  {output.one_line(name)}"
         text = "".join(f"{key}={value}\n" for key, value in state.env.items()) + f"$ {state.run}"
+        text += "" if state.stdin is None else f"\nstdin: {state.stdin}"
         yield from (f"    │ {line}" for line in output.visible(text).rstrip().split("\n"))

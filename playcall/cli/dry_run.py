@@ -106,6 +106,8 @@ class _Guide:
             env = "".join(f"{name}={value}\n" for name, value in request.env.items())
             who, text = "script", f"{env}$ {request.command}"
             facts = {"command": request.command, "env": request.env}
+            if request.stdin is not None:
+                text, facts["stdin"] = f"{text}\nstdin: {request.stdin}", request.stdin
         else:
             details = request.details
             keys = {"roleId": "roleId", "prompt": "prompt", "playbookId": "call", "text": "text"}

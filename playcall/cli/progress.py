@@ -19,6 +19,7 @@ from playcall.host import AgentCall, Notifications, Observer, Plan, Report, Run,
 from playcall.ports.ports import TRACE_TOPIC
 from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.ports.wire import JsonObject
+from playcall.supervision.output import OutputTail, watched_output
 
 REPLY_LINES = 6
 OUTPUT_LINES = 12
@@ -42,6 +43,7 @@ class Progress(Observer):
         self._nested = False
         self._began: dict[str, float] = {}
         self._alone: str | None = None
+        self._unfinished: dict[str, OutputTail | None] = {}
         self._asking = trio.Lock()
 
     def settings(self, max_usd: float | None = None) -> Settings:
@@ -106,12 +108,13 @@ class Progress(Observer):
         name, command = self._name(request.state_id), one_line(request.command, 70)
         self.screen.activities[request.state_id] = Activity(name, "script", command)
         self._step_began(request.state_id, "script", command)
+        self._unfinished[request.state_id] = watched_output()
 
     async def script_finished(self, request: ScriptRequest, result: ScriptResult) -> None:
         self.screen.activities.pop(request.state_id, None)
+        self._unfinished.pop(request.state_id, None)
         if result.exit_status:
-            lines = [line for line in plain(result.output).splitlines() if line.strip(" \t-=_")]
-            self._quote(request.state_id, lines[-OUTPUT_LINES:], "dim")
+            self._quote_output(request.state_id, result.output)
             self._detail(request.state_id, (f"exit {result.exit_status}", "red"))
 
     def stopping(self) -> None:
@@ -144,6 +147,8 @@ class Progress(Observer):
             self.screen.activities.clear()
         if state_id is None or event["type"] not in ("outcome", "question", "failure"):
             return
+        if (printed := self._unfinished.pop(state_id, None)) and event["type"] == "failure":
+            self._quote_output(state_id, printed.text)
         if event["type"] == "outcome":
             ending = (f"→ {one_line(event['guard'])}", "bold")
         elif event["type"] == "question":
@@ -155,6 +160,10 @@ class Progress(Observer):
         took = "" if began is None else f"  {duration(time.monotonic() - began)}"
         self._detail(state_id, ending, (took, "dim"))
         self._began.pop(state_id, None)
+
+    def _quote_output(self, state_id: str, output: str) -> None:
+        lines = [line for line in plain(output).splitlines() if line.strip(" \t-=_")]
+        self._quote(state_id, lines[-OUTPUT_LINES:], "dim")
 
     def _quote(self, state_id: str | None, lines: list[str], style: str = "") -> None:
         for line in lines:

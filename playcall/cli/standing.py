@@ -13,8 +13,8 @@ from playcall.host import (
     SpendUnknown,
     VisitLimitReached,
 )
-from playcall.machine.states import AskState, ScriptState
-from playcall.ports.errors import UnpassableValue
+from playcall.machine.states import AskState, ScriptState, State
+from playcall.ports.errors import ConditionError, UnpassableValue
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import Json
 
@@ -71,7 +71,7 @@ def _how_to_reply(
 
 
 def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]:
-    if report.error and report.error.name == UnpassableValue.__name__:
+    if _would_fail_again(report, plan):
         yield "That step would fail the same way again. Change the playbook, and start a new run."
         return
     if report.repeats:
@@ -84,6 +84,9 @@ def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Itera
     elif report.error and report.error.name == SpendUnknown.__name__:
         yield "Continue without a cap:"
         flags = ("--max-usd", "inf", *flags)
+    elif report.error and report.error.name == ConditionError.__name__:
+        yield "If the condition is at fault, change the playbook and start a new run."
+        yield "If the script's output is, run the script again with:"
     elif report.status == "failed" and _an_agent_may_have_failed(report, plan):
         yield "Try that step again (add --reload if you have changed the config):"
     else:
@@ -91,9 +94,21 @@ def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Itera
     yield f"  {command_line('resume', report.session_id, *flags)}"
 
 
-def _an_agent_may_have_failed(report: Report, plan: Plan) -> bool:
+def _would_fail_again(report: Report, plan: Plan) -> bool:
+    """A resume has the same context, and the same reply. Only a script gives its values anew."""
+    name = report.error and report.error.name
+    if name == ConditionError.__name__:
+        return not isinstance(_stopped_state(report, plan), ScriptState)
+    return name == UnpassableValue.__name__
+
+
+def _stopped_state(report: Report, plan: Plan) -> State | None:
     leaf = report.stack[-1]
-    state = plan.entries[leaf.playbook_id].playbook.states.get(leaf.state_id or "")
+    return plan.entries[leaf.playbook_id].playbook.states.get(leaf.state_id or "")
+
+
+def _an_agent_may_have_failed(report: Report, plan: Plan) -> bool:
+    state = _stopped_state(report, plan)
     return bool(plan.players) and not isinstance(state, ScriptState) and not _limited(report)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from playcall.machine.states import Condition
 from playcall.machine.template import Name
 from playcall.machine.worded import Worded
-from playcall.ports.errors import WorkflowError
+from playcall.ports.errors import ConditionError
 from playcall.ports.wire import Json, detach
 
 
@@ -34,7 +34,7 @@ def holds(condition: Condition, scope: Mapping[str, Json], worded: Worded | None
     A function gets copies, and what it raises is passed on.
 
     Raises:
-        WorkflowError: An expression cannot be evaluated for these values.
+        ConditionError: An expression cannot be evaluated for these values.
     """
     if not isinstance(condition, str):
         return bool(condition(_Copies(scope)))
@@ -43,7 +43,7 @@ def holds(condition: Condition, scope: Mapping[str, Json], worded: Worded | None
     try:
         return bool(compiled(condition, worded or Worded())(scope))
     except Exception as error:
-        raise WorkflowError(f"the condition `{condition}` failed: {error}") from error
+        raise ConditionError(f"the condition `{condition}` failed: {error}") from error
 
 
 def names_read(expression: str) -> list[Name]:

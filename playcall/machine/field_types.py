@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from jsonschema import Draft202012Validator, ValidationError
+from jsonschema import Draft202012Validator, FormatChecker, ValidationError
 from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012
@@ -16,6 +16,9 @@ from playcall.files.document import follow
 from playcall.files.faults import describe
 from playcall.machine.literals import read_literal
 from playcall.ports.wire import Json, JsonObject, to_json
+
+# Those that need no further package, so that a verdict is read alike on every machine.
+_FORMATS = FormatChecker(["date", "email", "ipv4", "ipv6", "regex", "uuid"])
 
 KEYWORDS = (
     *(word for word in Draft202012Validator.VALIDATORS if word != "$dynamicRef"),
@@ -79,12 +82,12 @@ def schema_faults(schema: Mapping[str, Json]) -> Iterator[Fault]:
 @functools.lru_cache(maxsize=1024)
 def _validator(schema: str) -> Draft202012Validator:
     # The default registry would fetch a remote `$ref`.
-    return Draft202012Validator(json.loads(schema), registry=Registry())
+    return Draft202012Validator(json.loads(schema), registry=Registry(), format_checker=_FORMATS)
 
 
 @functools.cache
 def _meta_validator() -> Draft202012Validator:
-    checker = type(Draft202012Validator.FORMAT_CHECKER)(["regex"])
+    checker = FormatChecker(["regex"])
     return Draft202012Validator(Draft202012Validator.META_SCHEMA, format_checker=checker)
 
 

@@ -23,6 +23,7 @@ from playcall.machine.states import (
     changes_of,
 )
 from playcall.machine.template import parse
+from playcall.machine.worded import Worded, worded_fields
 
 _CONVERTER = Converter()
 
@@ -56,6 +57,10 @@ class Playbook(Draft):
     def changes(self) -> frozenset[Changes]:
         """The rules that its states have. With any, it runs only in a Git working tree."""
         return frozenset(filter(None, map(changes_of, self.working.values())))
+
+    @functools.cached_property
+    def worded(self) -> Worded:
+        return worded_fields(self)
 
     @functools.cached_property
     def counted(self) -> frozenset[str]:

@@ -168,16 +168,22 @@ class ScriptState(WorkingState):
     run: str
     """A command for ``sh -c``. It takes no placeholders: pass values through ``env``."""
     env: Mapping[str, str] = attrs.Factory(dict)
+    stdin: str | None = None
+    """Text to feed to the script, of any size. It takes placeholders."""
     capture: str | None = None
     """The context field for the end of the script's output."""
+    capture_json: str | None = None
+    """The context field for all of its stdout, parsed as JSON."""
 
     def templates(self) -> Iterator[tuple[KeyPath, str]]:
-        return _texts(self.env, ("env",))
+        return _texts({"env": dict(self.env), "stdin": self.stdin}, ())
 
     def writes(self) -> Iterator[tuple[KeyPath, str]]:
         yield from super().writes()
         if self.capture is not None:
             yield ("capture",), self.capture
+        if self.capture_json is not None:
+            yield ("capture_json",), self.capture_json
 
 
 @attrs.frozen(kw_only=True, slots=False)

@@ -55,6 +55,15 @@ def look_up(name: Name, scope: Mapping[str, Json]) -> Json:
     return value
 
 
+def key_of_text(source: str, scope: Mapping[str, Json]) -> Name | None:
+    """The first placeholder that reads a key of what is text, if there is one."""
+    for name in parse(source).names:
+        for length in range(1, len(name)):
+            if isinstance(value := look_up(name[:length], scope), str) and value:
+                return name
+    return None
+
+
 def as_text(value: Json) -> str:
     if isinstance(value, str):
         return value

@@ -19,6 +19,7 @@ from playcall.machine.events import CancelBranches, Effect, Event, Fork, Invoke,
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Phase, Position, Step, initial
 from playcall.machine.states import (
+    EXIT_STATUS,
     FAILED,
     LAST_ERROR,
     OPTIONS,
@@ -97,6 +98,8 @@ def _failed(playbook: Playbook, position: Position, event: events.Failed) -> Mov
     if restart and attempt <= restart.attempts:
         return position, Retry(position.steps[state_id])
     if position.forked:
+        if position.error is None and _on_error(playbook, position):
+            position = _publish(position, fields)  # The group's `on_error` will read them.
         return replace(position, error=position.error or error), CancelBranches(position.at)
     return _recover(playbook, position, error, fields)
 
@@ -134,8 +137,16 @@ def _joined(playbook: Playbook, position: Position, event: events.Joined) -> Mov
     assert isinstance(group, ParallelState)
     fields: dict[str, Json] = {}
     for branch in group.parallel:
-        fields |= position.steps[branch].staged or {}
+        fields = joined(fields, position.steps[branch].staged or {})
     return _follow(playbook, position, group.next, fields)
+
+
+def joined(earlier: Mapping[str, Json], later: Mapping[str, Json]) -> dict[str, Json]:
+    """The fields of branches together. One script's exit 0 must not hide another's failure."""
+    fields = {**earlier, **later}
+    if earlier.get(EXIT_STATUS) and not fields[EXIT_STATUS]:
+        fields[EXIT_STATUS] = earlier[EXIT_STATUS]
+    return fields
 
 
 def _child_parked(playbook: Playbook, position: Position, event: events.ChildParked) -> Move:
@@ -185,7 +196,11 @@ def _follow(
         visits = {**dict.fromkeys(playbook.counted, 0), **position.visits}
         scope = {**published.context, VISITS: visits}
         try:
-            route = next(rule.to for rule in route if rule.when is None or holds(rule.when, scope))
+            route = next(
+                rule.to
+                for rule in route
+                if rule.when is None or holds(rule.when, scope, playbook.worded)
+            )
         except WorkflowError as error:
             return _fail(position, ErrorInfo.of(error))
     return _enter(playbook, published, route)
@@ -194,11 +209,15 @@ def _follow(
 def _recover(
     playbook: Playbook, position: Position, error: ErrorInfo, fields: Mapping[str, Json]
 ) -> Move:
+    if (target := _on_error(playbook, position)) is None:
+        return _fail(position, error)
+    return _follow(playbook, position, target, {**fields, LAST_ERROR: to_json(error)})
+
+
+def _on_error(playbook: Playbook, position: Position) -> str | None:
     state = playbook.states[position.at]
     assert isinstance(state, PassingState)
-    if state.on_error in (None, FAILED):
-        return _fail(position, error)
-    return _follow(playbook, position, state.on_error, {**fields, LAST_ERROR: to_json(error)})
+    return None if state.on_error == FAILED else state.on_error
 
 
 def _enter(

@@ -99,8 +99,8 @@ class Turn:
     def _end_step(self, span: Span, cause: JsonObject) -> None:
         how = cause.get("guard") or cause.get("type", "stop")
         span.set_attribute("playcall.outcome", how)
-        if "exitStatus" in cause.get("fields", ()):
-            span.set_attribute("process.exit.code", cause["fields"]["exitStatus"])
+        if (status := cause.get("fields", {}).get("exitStatus")) is not None:
+            span.set_attribute("process.exit.code", status)
         if "error" in cause and not is_abort(cause["error"]):
             self._fail(span, cause["error"])
         span.end(self.time)

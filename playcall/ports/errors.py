@@ -41,6 +41,10 @@ class UnpassableValue(SpawnError):
     """The system cannot pass an argument or a variable to a program, however often it is tried."""
 
 
+class ConditionError(WorkflowError):
+    """A route's ``when`` cannot be evaluated for the values at hand."""
+
+
 class StepTimeout(WorkflowError):
     """A step ran past its state's ``timeout``."""
 

@@ -5,6 +5,7 @@ from playcall.machine import events
 from playcall.machine.events import Effect, Event, Fork, Invoke, Retry
 from playcall.machine.position import Position, descriptor, pending_questions
 from playcall.machine.states import FinalState, PlayerState
+from playcall.machine.template import render_value
 from playcall.machine.transition import transition
 from playcall.ports.ports import STATE_TOPIC
 from playcall.ports.values import Identity, PendingQuestion
@@ -70,6 +71,8 @@ class Engine:
             and type(final := self.stage.playbook.states[after.at]) is FinalState
         ):
             traced["success"] = told["success"] = final.final == "success"
+            if (output := render_value(final.output, after.context)) is not None:
+                traced["output"], told["output"] = to_json(output), to_json(output)
         self.outbox.trace("fsm.transition", traced)
         self.outbox.queue.append((STATE_TOPIC, told))
 

@@ -142,6 +142,8 @@ class Follower(Desk):
             success = result_of(self.playbook, self.position).success
             was, now = _ENDINGS[payload["success"]], _ENDINGS[success]
             _compare(self.position.at, "route", "the ending", was, now)
+            if "output" in payload:
+                self.check_output(payload["output"])
 
     def _end_step(self, recorded: Chose | Asked | Failed) -> Event:
         state_id = recorded.state_id
@@ -155,6 +157,9 @@ class Follower(Desk):
         if isinstance(event, Chose) and isinstance(state, AgentState) and state.changes:
             event = _as_git_found(event, recorded, state.commits)
         _compare(state_id, "route", "the outcome", _label(recorded), _label(event))
+        if isinstance(state, ScriptState) and isinstance(event, Chose | Failed):
+            # As they were recorded: an earlier release kept a capture's last newline.
+            event = replace(event, fields=_script_fields(state, recorded))
         self._calls.pop(state_id, None)
         self._digests.pop(state_id, None)
         if isinstance(event, Failed) and isinstance(recorded, Failed):
@@ -172,18 +177,26 @@ class Follower(Desk):
         return event
 
     def _script_result(self, request: ScriptRequest, ending: Event) -> ScriptResult:
-        state_id, fields = request.state_id, dict(getattr(ending, "fields", {}))
+        state_id = request.state_id
         if state_id not in self._digests:
             raise WorkflowError("the script did not end")
         if self._digests[state_id] != digest_of(request):
             script = [*(f"{name}={text}" for name, text in request.env.items()), request.command]
+            script += [] if request.stdin is None else [request.stdin]
             was = "(another; a trace keeps only its digest)"
             raise Divergence(state_id, "script", "the command or its env", was, "\n".join(script))
-        status, state = fields.pop(EXIT_STATUS), self.playbook.working[state_id]
-        if isinstance(state, ScriptState) and state.capture and not fields:
-            now = f"capture: {state.capture}"
-            raise Divergence(state_id, "script", "what is captured", "nothing", now)
-        return ScriptResult(status, "".join(fields.values()))
+        state = self.playbook.working[state_id]
+        assert isinstance(state, ScriptState)
+        fields = _script_fields(state, ending)
+        for (key, *_), name in state.writes():
+            if name not in fields:
+                raise Divergence(
+                    state_id, "script", "what is captured", "nothing", f"{key}: {name}"
+                )
+        # After exit 0, only a want of JSON fails a step.
+        return ScriptResult(
+            fields[EXIT_STATUS], stdout="" if isinstance(ending, Failed) else "null"
+        )
 
     def _check_possible(self, event: Event) -> None:
         at = self.position.at
@@ -196,6 +209,16 @@ class Follower(Desk):
 def _compare(state_id: str, aspect: Aspect, what: str, recorded: str, replayed: str) -> None:
     if recorded != replayed:
         raise Divergence(state_id, aspect, what, recorded, replayed)
+
+
+def _script_fields(state: ScriptState, recorded: Event) -> JsonObject:
+    """The fields that a script wrote, under the names that its state has for them now."""
+    fields = dict(getattr(recorded, "fields", {}))
+    kept = {EXIT_STATUS, state.capture, state.capture_json}
+    renamed = [value for name, value in fields.items() if name not in kept]
+    if state.capture and len(renamed) == 1 and isinstance(renamed[0], str):
+        fields.setdefault(state.capture, renamed[0])
+    return {name: value for name, value in fields.items() if name in kept}
 
 
 def _as_git_found(event: Chose, recorded: Event, commits: str | None) -> Event:

@@ -1,6 +1,7 @@
 """A dry run: a walk through a playbook in which outcomes are chosen and replies are made up."""
 
 import contextlib
+import functools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -27,6 +28,7 @@ from playcall.machine.states import (
     ScriptState,
 )
 from playcall.machine.template import as_text, look_up
+from playcall.machine.transition import joined
 from playcall.ports.errors import WorkflowError
 from playcall.ports.results import (
     CaptainResult,
@@ -107,10 +109,19 @@ class Walk(Desk):
                 self._join()
         return result_of(self.playbook, position)
 
+    @property
+    def context(self) -> Mapping[str, Json]:
+        """What an actor may inspect. A stand-in is text, whatever the real value would be."""
+        return {
+            name: value
+            for name, value in self.position.context.items()
+            if not (isinstance(value, str) and value in self._made_up)
+        }
+
     def answer(self, request: Request) -> Any:
         if isinstance(request, ScriptRequest):
             self._guide.show(self, request.state_id, request)
-            return ScriptResult(0)
+            return ScriptResult(0, stdout="null")
         state_id = request.details["stateId"]
         self._guide.show(self, state_id, request)
         if request.kind != "playbook":
@@ -164,7 +175,7 @@ class Walk(Desk):
         elif any(step.waiting for step in steps):
             self.move(events.Joined(at))
         else:
-            fields = {name: value for step in steps for name, value in (step.staged or {}).items()}
+            fields = functools.reduce(joined, (step.staged or {} for step in steps))
             way = self._choose(at, {DONE: (group.next, fields)}, [])
             self._take(at, way, events.Joined(at), fields)
 
@@ -193,6 +204,8 @@ class Walk(Desk):
         fields: JsonObject = {EXIT_STATUS: status}
         if name := state.capture:
             fields[name] = as_text(self._values.get(name, self._make_up(name)))
+        if name := state.capture_json:
+            fields[name] = self._values.get(name, self._make_up(name))
         return fields
 
     def _choose(
@@ -205,7 +218,9 @@ class Walk(Desk):
         ways: list[Way] = []
         for guard, (route, fields) in routes.items():
             scope = {**self.position.context, **fields, VISITS: visits}
-            ways += dict.fromkeys(ways_of(guard, route, scope, self._is_unknown))
+            ways += dict.fromkeys(
+                ways_of(guard, route, scope, self.playbook.worded, self._is_unknown)
+            )
         ways.sort(
             key=lambda way: (
                 self._taken[state_id, way] // _PATIENCE,

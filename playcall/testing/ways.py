@@ -8,6 +8,7 @@ from playcall.machine.conditions import holds
 from playcall.machine.graph import edges
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import Condition, FinalState, Next
+from playcall.machine.worded import Worded
 from playcall.ports.errors import WorkflowError
 from playcall.ports.wire import Json
 
@@ -30,6 +31,7 @@ def ways_of(
     outcome: str,
     route: Next | None,
     scope: Mapping[str, Json],
+    worded: Worded,
     unknown: Callable[[Condition, Mapping[str, Json]], bool],
 ) -> Iterator[Way]:
     """Yield the one way that an outcome takes, or several if a condition is ``unknown``."""
@@ -43,7 +45,7 @@ def ways_of(
             yield Way(outcome, rule.to, doubt)
             continue
         try:
-            taken = rule.when is None or holds(rule.when, scope)
+            taken = rule.when is None or holds(rule.when, scope, worded)
         except WorkflowError:
             if not doubt:
                 yield Way(outcome, "failed")

@@ -42,7 +42,7 @@ def ended_steps(trace):
     [
         ("fix", "Make this", "Do this", (1, "fix", "implement"), "prompt", ["-Make", "+Do this"]),
         ("fix", "{{ log }}", "", (3, "fix", "implement"), "prompt", ["-1 failed"]),
-        ("fix", "{{ findings }}", "", (6, "fix", "implement"), "prompt", ["-A file with"]),
+        ("fix", "{{ findings }}", "", (6, "fix", "implement"), "prompt", ["-42 passedA file"]),
         ("fix", "It has faults.", "No.", (5, "fix", "review"), "prompt", ["+  No."]),
         ("fix", "max_visits: 4", "max_visits: 2", (5, "fix", "review"), "route", ["+changes → u"]),
         ("fix", "broken: {next: implement}", "broken: {next: review}", (2, "fix", "test"), "route",
@@ -305,3 +305,24 @@ async def test_the_trace_has_what_replay_needs_and_a_snapshot_has_no_binding():
     [script] = [it["script"] for it in ports.payloads("status.emitted") if "script" in it]
     assert script.keys() == {"stateId", "digest"}
     assert "s3cret" not in json.dumps(ports.trace)
+
+
+async def test_an_output_is_compared_when_a_parked_childs_result_led_to_it(tmp_path):
+    head = "schema: 1\nstart: work\n"
+    (tmp_path / "child.yaml").write_text(
+        f"{head}id: child\nstates: {{work: {{ask: Go, next: end}}, end: {{final: success}}}}"
+    )
+    (root := tmp_path / "root.yaml").write_text(
+        f"{head}id: root\n"
+        "states: {work: {call: child, next: end}, end: {final: success, output: old}}"
+    )
+    ports = ScriptedPorts({}, playbooks={"child": [playcall.Suspended("kid")]})
+    async with playcall.open_session(playcall.load(root), ports) as session:
+        call = (await session.handle_boss_input("go")).pending_call
+        await session.resume_playbook_call(
+            call.call_id, playcall.PlaybookResult("ok", "child", "kid")
+        )
+    assert replay(root, ports.trace) == 1
+    edit(root, "output: old", "output: new")
+    with pytest.raises(Divergence, match="the output"):
+        replay(root, ports.trace)

@@ -46,3 +46,9 @@ async def test_the_routes_example_stops_at_a_good_score_or_the_last_round(
         result = await session.handle_boss_input("owls")
     assert (result.outcome, result.success) == ("terminal", success)
     assert calls == ["writer", "editor"] * drafts
+
+
+async def test_the_script_example_counts_its_input():
+    playbook = playcall.loads(next(text for text in EXAMPLES if "id: measure" in text))
+    async with playcall.open_session(playbook, playcall.Ports()) as session:
+        assert (await session.handle_boss_input("three short words")).output == 3

@@ -1,8 +1,10 @@
+import json
+
 import pytest
 import trio
 
 import playcall
-from playcall.testing import Recorder, check_trace
+from playcall.testing import Recorder, check_trace, replay
 from tests.runtime.kit import aborting, book, on_event, run, team, types
 from tests.support.processes import is_running, pids_in
 
@@ -25,12 +27,13 @@ async def for_real(playbook, text="it", **more):
     async with playcall.open_session(playbook, ports := Recorder(), **more) as session:
         result = await session.handle_boss_input(text)
     check_trace(ports.trace)
+    replay(playbook, ports.trace)
     return result, ports
 
 
 async def test_a_script_gets_context_only_as_environment_and_runs_in_cwd(tmp_path):
     result, _ = await for_real(CHECK, '"; $(touch hacked) `x`', cwd=tmp_path)
-    assert result.output == f'"; $(touch hacked) `x`\n{tmp_path}\n'
+    assert result.output == f'"; $(touch hacked) `x`\n{tmp_path}'
     assert list(tmp_path.iterdir()) == []
 
 
@@ -52,7 +55,7 @@ async def test_output_that_is_not_captured_is_in_no_emission():
 async def test_a_value_that_the_os_cannot_pass_fails_the_step_by_name():
     result, _ = await for_real(CHECK, "a\0b")
     assert result.outcome == "failed"
-    assert "SAID" in result.error.message
+    assert "SAID holds a NUL character; `stdin` takes any text" in result.error.message
 
 
 async def test_an_abort_ends_the_whole_group_before_the_boundary_returns(tmp_path):
@@ -102,3 +105,113 @@ async def test_unconfirmed_teardown_is_raised_in_place_of_a_clean_abort():
 
     with pytest.raises(playcall.TeardownError):
         await run(CHECK, team(scripts={"check": [stuck]}), abort=abort)
+
+
+def routed(when, **script):
+    state = script | {"next": [{"when": when, "to": "end"}, {"to": "bad"}]}
+    return book(f"a: {json.dumps(state)}\nend: {{final: success}}\nbad: {{final: failure}}")
+
+
+@pytest.mark.parametrize("command", ["echo failure", r"printf 'failure\r\n\n'"])
+async def test_a_capture_has_no_newline_at_its_end(command):
+    result, _ = await for_real(routed("ci == 'failure'", run=command, capture="ci"))
+    assert result.success
+
+
+async def test_a_trace_whose_capture_kept_its_newline_still_replays():
+    playbook = routed("ci == 'failure'", run="echo other", capture="ci")
+    _, ports = await for_real(playbook)
+    earlier = json.dumps(ports.trace).replace('"ci": "other"', r'"ci": "failure\n"')
+    assert replay(playbook, json.loads(earlier)) == 1
+
+
+async def test_a_cut_capture_cannot_say_that_something_is_not_in_it():
+    playbook = routed("'FAILED' not in log", run="echo FAILED; seq 10000", capture="log")
+    result, _ = await for_real(playbook)
+    assert result.outcome == "failed"
+    assert "was cut" in result.error.message
+
+
+async def test_stdin_takes_any_text_and_capture_json_all_of_stdout():
+    text = "a\0$(b) é" * 50_000
+    playbook = book("""
+        copy:
+          run: echo warning >&2; cat
+          stdin: '{{ options.value }}'
+          capture_json: value
+          next: ignore
+        ignore: {run: echo fine >&2, stdin: '{{ task }}', capture: log, next: end}
+        end: {final: success, output: ['{{ value.texts.0 }}', '{{ log }}']}
+    """, options={"value": None})  # fmt: skip
+    result, _ = await for_real(playbook, text, options={"value": {"texts": [text]}})
+    assert result.output == [text, "fine"]
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("true", "printed empty"),
+        ("echo 'done: {}'", "printed the text 'done: {}'"),
+        ("echo {}; echo {}", "not one JSON value"),
+        ("echo NaN", "not one JSON value"),
+        (r"""printf '"\377"'""", "not valid Unicode"),
+        ("yes [ | head -n 100000", "capture_json"),
+        ("yes", "over 16 MiB"),
+    ],
+)
+async def test_output_that_is_not_json_fails_the_step(command, cause):
+    result, _ = await for_real(routed("not report.bugs", run=command, capture_json="report"))
+    assert result.outcome == "failed"
+    assert cause in result.error.message
+
+
+@pytest.mark.parametrize(("printed", "kept"), [("[1]", [1]), ("crashed", None)])
+async def test_a_script_that_failed_need_not_have_printed_json(printed, kept):
+    playbook = book("""
+        a:
+          run: cat; exit 1
+          stdin: '{{ task }}'
+          capture_json: found
+          outcomes: {clean: {next: end}, faulty: {next: bad}}
+        bad: {final: failure, output: '{{ found }}'}
+    """, context={"found": "stale"})  # fmt: skip
+    result, _ = await for_real(playbook, printed)
+    assert (result.success, result.output) == (False, kept)
+
+
+async def test_a_key_of_a_text_is_not_passed_to_a_script_as_nothing():
+    playbook = book("""
+        a: {run: 'echo ''{"bugs": 3}''', capture: report, next: b}
+        b: {run: 'test -z "$BUGS"', env: {BUGS: "{{ report.bugs }}"}, next: end}
+    """)
+    result, _ = await for_real(playbook)
+    assert result.error.message == "{{ report.bugs }} reads a key of a text, which has none"
+
+
+async def test_a_later_branchs_exit_0_does_not_hide_a_failure():
+    lint = {"run": "exit 3", "outcomes": {"clean": {}, "dirty": {}}}
+    playbook = routed("exitStatus == 0", parallel={"lint": lint, "test": {"run": "true"}})
+    result, _ = await for_real(playbook)
+    assert result.success is False
+
+
+HANGS = "run: 'echo so far; sleep 0.3; echo $$ > pids; sleep 300', capture: log, timeout: 1000"
+
+
+@pytest.mark.parametrize("work", [HANGS, f"parallel: {{branch: {{{HANGS}}}}}"])
+async def test_a_script_that_timed_out_keeps_its_output(tmp_path, mock_clock, work):
+    playbook = book(f"""
+        first: {{run: echo earlier, capture: log, next: hang}}
+        hang: {{{work}, on_error: bad, next: end}}
+        bad: {{final: failure, output: ["{{{{ log }}}}", "{{{{ exitStatus }}}}"]}}
+    """)
+
+    async def let_time_run_out():
+        await pids_in(tmp_path / "pids")
+        mock_clock.jump(1000)
+        mock_clock.rate = 1
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(let_time_run_out)
+        result, _ = await for_real(playbook, cwd=tmp_path)
+    assert result.output == ["so far", None]

@@ -83,6 +83,7 @@ async def test_a_value_is_taken_as_its_type(schema, given, taken):
         ({"type": "string", "description": "Why"}, "<string: Why>", "unfilled"),
         ({"enum": ["low", "high"]}, "x" * 100_000, "is not one of ['low', 'high']"),
         ({"type": "object", "propertyNames": {"enum": [1]}}, {"1": 0, "1.0": 0}, "not one of"),
+        ({"type": "string", "format": "date"}, "tomorrow", "is not a 'date'"),
         (FINDINGS, [{"line": 1}, {}], "it[1]: 'line' is a required property"),
     ],
     ids=lambda it: str(it)[:30],

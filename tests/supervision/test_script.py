@@ -1,5 +1,8 @@
 import math
 import os
+import re
+import sys
+import urllib.request
 
 import psutil
 import pytest
@@ -8,8 +11,10 @@ import trio
 from playcall.ports.errors import UnpassableValue
 from playcall.ports.results import ScriptResult
 from playcall.supervision.output import TAIL_BYTES
+from playcall.supervision.process import end_leftovers, owned_by
 from playcall.supervision.script import run_script
 from tests.supervision.hosts import AWAIT_PIDS, DAEMON, STUBBORN, request
+from tests.support.docs import blocks
 from tests.support.processes import eventually, is_running, pids_in, written_pids
 
 
@@ -82,6 +87,20 @@ async def test_a_daemon_that_logs_after_the_script_has_ended_lives_on(tmp_path):
     await run_script(request(start, tmp_path))
     (tmp_path / "go").touch()
     await eventually((tmp_path / "ok").exists)
+
+
+async def test_the_manuals_server_answers_after_its_script_has_ended(tmp_path):
+    (recipe,) = blocks("docs/processes.md", "sh")
+    recipe = recipe.replace("8000", "0").replace("python3", sys.executable)
+    try:
+        with owned_by(str(tmp_path)):
+            assert (await run_script(request(recipe, tmp_path))).exit_status == 0
+        url = re.search(r"http://127.0.0.1:\d+/", (tmp_path / "server.log").read_text())[0]
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with await trio.to_thread.run_sync(direct.open, url) as page:
+            assert b"server.log" in page.read()
+    finally:
+        await end_leftovers(str(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from playcall.machine.states import (
 )
 from playcall.machine.template import Name, parse
 
-_TAKE_IDENTITY = ("prompt", "env")
+_TAKE_IDENTITY = ("prompt", "env", "stdin")
 _QUESTIONS = ("question", "pendingBossQuestion", "pendingBossQuestions")
 _UNSET_HINTS = {
     EXIT_STATUS: "only a script sets it",
@@ -115,7 +115,7 @@ class References:
     def _value(self, path: KeyPath, name: Name, noun: str) -> Iterator[Fault]:
         first, *rest = name
         if first == IDENTITY:
-            yield Fault(path, "`identity` is only for `prompt` and `env`")
+            yield Fault(path, "`identity` is only for `prompt`, `env` and `stdin`")
         elif first != OPTIONS:
             yield from self._field(path, first, noun)
         if first == OPTIONS and rest:

@@ -120,6 +120,8 @@ def _branch(state: PassingState) -> Iterator[Fault]:
 def _script(state: ScriptState) -> Iterator[Fault]:
     if "\0" in state.run:
         yield Fault(("run",), "holds a NUL character")
+    if state.capture_json is not None and state.capture_json == state.capture:
+        yield Fault(("capture_json",), "`capture` writes this field too", "give each its own field")
     for name in state.env:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             hint = "use A-Z, a-z, digits and _, and do not start with a digit"

@@ -145,8 +145,10 @@ context:
     Rules:
     - Use only the keys above. A state that is not final has `next` or `outcomes`, never both.
     - A placeholder is only a dotted name, of `options` or of a field that `input`, `fields`,
-      `verbatim`, `capture` or `into` fills. One that is not set yet is empty. There are no filters.
+      `verbatim`, `capture`, `capture_json` or `into` fills. One that is not set yet is empty.
+      There are no filters.
     - `run` takes no placeholders: pass values through `env`, and quote them in the command.
+      `stdin` feeds it a long text. `capture_json` names a field for its stdout, parsed as JSON.
     - `when` is a Jinja expression without braces. It also sees `visits.STATE`. The last route of a
       list has no `when`.
     - Every state must be reachable, and have a way to a final state.

@@ -1,0 +1,55 @@
+from tests.support.processes import is_running, written_pids
+
+
+def test_a_value_that_no_environment_holds_gets_advice_that_works(cli):
+    text, count = "x" * 140_000, {"capture": "size", "next": "done"}
+    done = {"final": "success", "output": "{{ size }}"}
+
+    def run(**script):
+        playbook = cli.playbook("count", {"count": script | count, "done": done}, input="task")
+        return cli("run", playbook, stdin=text)
+
+    failed = run(run='printf %s "$TEXT" | wc -c', env={"TEXT": "{{ task }}"})
+    assert failed.code == 2
+    assert "`stdin` takes any text" in failed.out + failed.err
+    assert "playcall resume" not in failed.out + failed.err
+    assert "140000" in run(run="wc -c", stdin="{{ task }}").out
+
+
+def test_a_resume_is_not_advised_where_it_would_judge_the_same_words_again(cli):
+    routes = [{"when": "said | int > 0", "to": "done"}, {"to": "ask"}]
+    ask = {"ask": "How many?", "outcomes": {"told": {"verbatim": ["said"], "next": routes}}}
+    session = cli("run", cli.playbook("ask", {"ask": ask}), "--json").json["sessionId"]
+    failed = cli("reply", session, "a few")
+    assert "'a few' is not a number" in failed.out + failed.err
+    assert "playcall resume" not in failed.out + failed.err
+
+
+def test_what_a_script_printed_before_its_timeout_is_shown(cli):
+    hang = {"run": "echo $((6 * 7)) so far; sleep 300", "timeout": 2, "next": "done"}
+    assert "│ 42 so far" in cli("run", cli.playbook("hang", {"hang": hang})).err
+
+
+def test_a_server_that_logs_outlives_the_command_until_stop(cli):
+    start = """setsid sh -c 'echo $$ > pids; while echo logging; do sleep 0.05; done' &
+        until [ -s pids ]; do sleep 0.02; done"""
+    states = {"serve": {"run": start, "next": "ask"}, "ask": {"ask": "Good?", "next": "done"}}
+    session = cli("run", cli.playbook("serve", states), "--json").json["sessionId"]
+    (server,) = written_pids(cli.work / "pids")
+    cli("show", session)
+    survived = is_running(server)
+    cli("stop", session)
+    assert (survived, is_running(server)) == (True, False)
+
+
+def test_a_dry_run_shows_stdin_and_routes_on_given_json(cli):
+    routes = [{"when": "report.bugs == 0", "to": "fix"}, {"to": "bad"}]
+    states = {
+        "scan": {"run": "scan", "stdin": "of {{ task }}", "capture_json": "report", "next": routes},
+        "fix": {"run": "fix", "env": {"BUGS": "{{ report.bugs }}"}, "next": "done"},
+        "bad": {"final": "failure"},
+    }
+    walk = ("run", cli.playbook("scan", states, input="task"), "it", "--dry-run", "--json")
+    assumed = cli(*walk).json
+    assert (assumed["success"], assumed["steps"][0]["stdin"]) == (True, "of it")
+    assert cli(*walk, "--field", "report={bugs: 3}").json["success"] is False

@@ -1,0 +1,43 @@
+"""A plain text field never takes the route that its words deny."""
+
+import json
+
+import pytest
+
+from tests.runtime.kit import book, run, team
+
+
+async def route_taken(when, about, said):
+    """True or False, or None if the run stopped."""
+    outcome = {"fields": {"answer": about}, "next": [{"when": when, "to": "end"}, {"to": "bad"}]}
+    playbook = book(f"""
+        audit: {{role: coder, prompt: Audit., outcomes: {{audited: {json.dumps(outcome)}}}}}
+        end: {{final: success}}
+        bad: {{final: failure}}
+    """)
+    result = await run(playbook, team(judge=[{"guard": "audited", "answer": said}]))
+    assert result.outcome == "terminal" or when in result.error.message
+    return result.success
+
+
+@pytest.mark.parametrize(
+    ("when", "about", "said", "taken"),
+    [
+        ("answer", "true or false", "true", True),
+        ("answer", "true or false", "false", False),
+        ("answer", "The verdict", "**No.**", False),
+        ("answer", "The verdict", "No, it leaks.", None),
+        ("answer", "The verdict", "unsafe", None),
+        ("answer", "Whether it is safe", "It leaks.", None),
+        ("answer", "Is it safe?", "maybe", None),
+        ("answer", "What must change", "Nothing checks the input.", True),
+        ("answer != ''", "What must change", "No test covers it.", True),
+        ("answer != 'false'", "true or false", "False", False),
+        ("answer | int == 0", "How many bugs", "3 critical bugs", None),
+        ("answer | int == 0", "How many bugs", "0", True),
+        ("answer >= '8'", "A score", "bad", None),
+        ("not answer.bugs", "A report", '{"bugs": 3}', None),
+    ],
+)
+async def test_a_route_is_taken_only_on_what_the_text_says(when, about, said, taken):
+    assert await route_taken(when, about, said) is taken
