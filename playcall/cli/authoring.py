@@ -49,7 +49,7 @@ def graph(
 
     if out and out.suffix.lower() not in (".svg", ".mmd"):
         raise PlaycallError(f"--out {out}: the name must end in .svg (a picture) or .mmd (Mermaid)")
-    found = find_playbook(playbook, files.load()).playbook
+    found = find_playbook(playbook, files.load(partly=True)).playbook
     if out is None:
         output.say(mermaid(found).rstrip())
         return
@@ -79,7 +79,7 @@ def replay(
     from playcall import testing
 
     try:
-        steps = testing.replay(playbook, trace, config=files.load())
+        steps = testing.replay(playbook, trace, config=files.load(partly=True))
     except testing.Divergence as divergence:
         if json:
             output.print_json({"matches": False, "difference": divergence.to_json()})

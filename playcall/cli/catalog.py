@@ -12,7 +12,7 @@ def check(
     from playcall.host.launch import survey
     from playcall.host.visits import loop_warnings
 
-    plan = survey(playbook, files.load())
+    plan = survey(playbook, files.load(partly=True))
     warnings = [str(warning) for warning in loop_warnings(plan)]
     for warning in warnings:
         output.warn(warning)
@@ -29,10 +29,19 @@ def check(
 
 def list_playbooks(*, files: ConfigFlags = DEFAULT_CONFIG, json: AsJson = False) -> None:
     """List the playbooks that can be run by id: those in the config, and the built-in ones."""
+    from playcall.files import ValidationError
     from playcall.host.library import find_playbook, playbook_ids
 
-    config = files.load()
-    sources = [find_playbook(name, config) for name in playbook_ids(config)]
+    config, sources, broken = files.load(partly=True), [], {}
+    for name in playbook_ids(config):
+        try:
+            sources.append(find_playbook(name, config))
+        except ValidationError as error:
+            broken[name] = error
+    if not sources:
+        raise next(iter(broken.values()))
+    for name, why in broken.items():
+        output.warn(f"{name} is left out: {why}")
     if json:
         playbooks = [
             {
@@ -45,7 +54,9 @@ def list_playbooks(*, files: ConfigFlags = DEFAULT_CONFIG, json: AsJson = False)
             }
             for it in sources
         ]
-        output.print_json({"playbooks": playbooks})
+        output.print_json(
+            {"playbooks": playbooks, "broken": {k: str(v) for k, v in broken.items()}}
+        )
         return
     rows = [
         (it.playbook.id, ", ".join(it.playbook.roles), it.playbook.description or "")

@@ -1,18 +1,16 @@
 """``chat``: the Captain shell."""
 
+import contextlib
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from playcall.cli import output
 from playcall.cli.flags import DEFAULT_AGENTS, AgentFlags, AsJson, MaxUsd, Options, Reload
-from playcall.cli.run import read_text
+from playcall.cli.run import complete_id, read_text
 from playcall.ports.errors import PlaycallError, StoreError
-
-if TYPE_CHECKING:
-    from playcall.snapshot.sqlite import SqliteStore
 
 
 def chat(
@@ -48,9 +46,16 @@ def chat(
         raise PlaycallError("--session names a chat, so it takes neither --continue nor --cwd")
     if option and (latest or session is not None):
         raise PlaycallError("--option is for a new chat; one that goes on keeps its options")
-    config, plan = agents.load(), None
-    if session is None and not latest:
+    is_new, plan, known = session is None and not latest, None, ""
+    config = agents.load(partly=not (is_new or agents.recasts(reload=reload)))
+    if is_new:
         plan = agents.plan(None, config, option, cwd or Path())
+        for name in filter(plan.unavailable.__contains__, config.playbooks):
+            output.warn(f"/{name} cannot run: {plan.unavailable[name]}")
+    elif session is None:
+        known = trio.run(_latest, cwd or Path())
+    else:
+        known = trio.run(complete_id, session)
     interactive = text is None and not json and sys.stdin.isatty() and sys.stderr.isatty()
     said = None if interactive else read_text(text, "message")
 
@@ -59,11 +64,14 @@ def chat(
     async def work() -> int:
         settings = progress.settings(max_usd)
         with catch_signals(progress.stopping) as signals:
-            async with open_store(default_store_path()) as store:
+            async with contextlib.AsyncExitStack() as stack:
+                with signals.cancelling() as waiting:  # Another process may hold the file.
+                    store = await stack.enter_async_context(open_store(default_store_path()))
+                if waiting.cancelled_caught:
+                    return signals.exit_code(output.REFUSED)
                 if plan:
                     opening = open_chat(plan, settings, store=store)
                 else:
-                    known = await _latest(store, cwd or Path()) if session is None else session
                     recasting = agents.recasting(config, reload=reload)
                     opening = reopen_chat(store, known, settings, **recasting)
                 async with opening as opened:
@@ -81,11 +89,18 @@ def chat(
         return output.FAILED
 
 
-async def _latest(store: "SqliteStore", cwd: Path) -> str:
+async def _latest(cwd: Path) -> str:
+    from playcall.host import default_store_path, open_store
     from playcall.host.shell import latest_chat
 
-    if (found := await latest_chat(store, cwd)) is None:
+    async with open_store(default_store_path()) as store:
+        found = await latest_chat(store, cwd)
+    if found is None:
         raise PlaycallError("there is no chat to continue; begin one with `playcall chat`")
     if Path(found.cwd) != cwd.resolve():  # noqa: ASYNC240 (nothing else is running yet)
-        output.warn(f"this directory has no chat, so the last one goes on; it works in {found.cwd}")
+        # Words that were meant for this repository must not set agents to work in another.
+        command = output.command_line("chat", "--session", found.session_id)
+        raise PlaycallError(
+            f"this directory has no chat; the last one works in {found.cwd}:\n  {command}"
+        )
     return found.session_id

@@ -55,7 +55,10 @@ class Conductor:
         with catch_signals(progress.stopping) as signals:
             try:
                 async with contextlib.AsyncExitStack() as stack:
-                    store = await stack.enter_async_context(open_store(default_store_path()))
+                    with signals.cancelling() as opening:  # Another process may hold the file.
+                        store = await stack.enter_async_context(open_store(default_store_path()))
+                    if opening.cancelled_caught:
+                        return signals.exit_code(output.REFUSED)
                     if self.trace:
                         known = self.session and await find_session(store, self.session)
                         trace = TraceFile(self.trace, known.session_id if known else None)

@@ -50,7 +50,7 @@ def dry_run(
         raise PlaycallError("a dry run has no trace; --json gives its steps")
     plan = survey(
         playbook,
-        agents.load(),
+        agents.load(partly=True),
         players=agents.players,
         captain=agents.captain,
         options=pairs("--option", "NAME=VALUE", option),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 import attrs
 from cyclopts import Parameter
 
+from playcall.cli.output import warn
 from playcall.ports.errors import PlaycallError
 
 if TYPE_CHECKING:
@@ -56,10 +57,15 @@ class ConfigFlags:
         named = [("--config", self.config), *(("--with", it) for it in self.overlays or ())]
         return [word for flag, path in named if path for word in (flag, path.absolute())]
 
-    def load(self) -> "Config":
-        from playcall.host.config import load_config
+    def load(self, *, partly: bool = False) -> "Config":
+        """With ``partly``, a fault is only a warning until something needs the part it is in."""
+        from playcall.host.config import load_config, load_sound_part
 
-        return load_config(self.config, self.overlays or ())
+        config = (load_sound_part if partly else load_config)(self.config, self.overlays or ())
+        for faults in config.left_out.values():
+            for fault in faults:
+                warn(str(fault))
+        return config
 
 
 @Parameter(name="*")
@@ -89,6 +95,9 @@ class AgentFlags(ConfigFlags):
         return prepare(
             playbook, config, players=self.players, captain=self.captain, options=options, cwd=cwd
         )
+
+    def recasts(self, *, reload: bool) -> bool:
+        return bool(reload or self.player or self.captain)
 
     def recasting(self, config: "Config", *, reload: bool) -> dict[str, Any]:
         """The keywords for reopening a session. It keeps each agent that no flag replaces."""

@@ -3,12 +3,13 @@
 import contextlib
 import io
 import json
+import logging
 import os
 import re
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO, cast
 
@@ -86,6 +87,20 @@ def complain(name: str, message: str, *, as_json: bool, **facts: object) -> None
 
 def warn(message: str) -> None:
     note(f"warning: {message}")
+
+
+class _Warnings(logging.Handler):
+    """Prints what the library logs. A live view sets ``show``, or it would paint over them."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.show: Callable[[str], None] = note
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.show(plain(f"warning: {record.getMessage()}"))
+
+
+WARNINGS = _Warnings()
 
 
 def print_json(value: object) -> None:

@@ -158,8 +158,16 @@ async def _show_question(session: str, question_id: str | None) -> None:
     from playcall.host import default_store_path, explain, open_store
 
     async with open_store(default_store_path()) as store:
-        report = (await explain(store, session)).report
+        report = (await explain(store, await store.complete_id(session))).report
     output.note(standing.asking(report.question(question_id)))
+
+
+async def complete_id(prefix: str) -> str:
+    """Call this before signals are caught, so that Ctrl-C ends a wait for the store."""
+    from playcall.host import default_store_path, open_store
+
+    async with open_store(default_store_path()) as store:
+        return await store.complete_id(prefix)
 
 
 def piped_text() -> str:
@@ -189,8 +197,9 @@ def _continue(
     from playcall.cli.conduct import Conductor
     from playcall.host import reopen_run
 
-    config = agents.load()
+    config = agents.load(partly=not agents.recasts(reload=reload))
     recasting = agents.recasting(config, reload=reload)
+    session = trio.run(complete_id, session)
     conductor = Conductor(
         notices=config.notifications,
         max_usd=max_usd,

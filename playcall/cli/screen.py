@@ -10,7 +10,7 @@ from typing import TypeAlias
 import attrs
 
 from playcall.agents.cost import Spend
-from playcall.cli.output import note
+from playcall.cli.output import WARNINGS, note
 
 Part: TypeAlias = str | tuple[str, str]
 """Text, or text and its rich style. Whoever makes one has put foreign text through ``plain``."""
@@ -70,9 +70,11 @@ class Screen:
     def working(self) -> Iterator[None]:
         self.started = time.monotonic()
         self.start()
+        WARNINGS.show = self.line
         try:
             yield
         finally:
+            WARNINGS.show = note
             self.stop()
             self.activities.clear()
 

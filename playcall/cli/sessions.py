@@ -70,7 +70,7 @@ def show(
 
     async def look() -> "Explanation":
         async with open_store(default_store_path()) as store:
-            found = await explain(store, session)
+            found = await explain(store, await store.complete_id(session))
             if trace:
                 with TraceFile(trace, None) as file:
                     await file.catch_up(store, *found.roots)

@@ -15,7 +15,7 @@ OWNER_PATIENCE = 30
 
 async def stop_session(prefix: str) -> Report:
     async with open_store(default_store_path()) as store:
-        session_id = (await find_session(store, prefix)).session_id
+        session_id = (await find_session(store, await store.complete_id(prefix))).session_id
         await _end_owner(store, session_id)
         async with reopen_run(store, session_id, check_agents=False) as run:
             return await run.stop()

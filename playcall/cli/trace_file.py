@@ -1,6 +1,8 @@
 """``--trace FILE``: a session's trace, an event a line, kept equal to the stored one."""
 
 import contextlib
+import os
+import stat
 from pathlib import Path
 from typing import Self
 
@@ -30,7 +32,7 @@ class TraceFile:
         if path.is_file():
             _check_contents(path, session_id)
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = path.open("ab" if is_stream else "a+b")
+        self._file = open(path, "ab" if is_stream else "a+b", opener=_privately)  # noqa: SIM115
         self._early: list[JsonObject] | None = []
         self._written: dict[str, int] = {}
 
@@ -93,6 +95,15 @@ class TraceFile:
     def _close(self) -> None:
         with contextlib.suppress(OSError):  # It flushes again what `_write` has warned of.
             self._file.close()
+
+
+def _privately(path: str, flags: int) -> int:
+    """A trace holds every prompt and reply, so even an existing file is made private."""
+    descriptor = os.open(path, flags, 0o600)
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        with contextlib.suppress(OSError):  # Some file systems have no modes.
+            os.fchmod(descriptor, 0o600)
+    return descriptor
 
 
 def _line(event: JsonObject) -> bytes:

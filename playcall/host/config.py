@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -12,6 +12,7 @@ import platformdirs
 from playcall.agents.cost import Rate
 from playcall.agents.spec import AgentSpec, AgentSpecError, parse_agent
 from playcall.files import REST, Converter, Document, Fault, ValidationError, merge, read_yaml
+from playcall.files.faults import KeyPath
 from playcall.ports.wire import Json, JsonObject
 
 CAPTAIN = "captain"
@@ -21,6 +22,7 @@ StrPath: TypeAlias = str | os.PathLike[str]
 
 _PLAYER_ID = re.compile(r"[a-z][a-z0-9_-]*+(\.[a-z][a-z0-9_-]*+)*+")
 _COMMAND = re.compile(r"[^\s/]+")
+_BY_NAME = ("players", "playbooks", "rates")
 IGNORED = ("layout", "theme")
 
 
@@ -61,6 +63,8 @@ class Config:
     rates: Mapping[str, Rate] = attrs.Factory(dict)
     document: Document = attrs.field(init=False, default=Document({}), eq=False, repr=False)
     """Where each value was written."""
+    left_out: Mapping[KeyPath, Sequence[Fault]] = attrs.field(init=False, factory=dict, eq=False)
+    """The parts that `load_sound_part` did without, and why."""
 
 
 def default_config_path() -> Path:
@@ -76,6 +80,35 @@ def load_config(path: StrPath | None = None, overlays: Iterable[StrPath] = ()) -
     Raises:
         ValidationError: A file that was named is missing, or the result has faults.
     """
+    return parse_config(_read(path, overlays))
+
+
+def load_sound_part(path: StrPath | None = None, overlays: Sequence[StrPath] = ()) -> Config:
+    """As `load_config`, for work that calls none of its agents: what has faults is left out."""
+    try:
+        document = _read(path, overlays)
+    except ValidationError as error:
+        if path or overlays:
+            raise
+        return _without(Document({}), {(): list(error.faults)})
+    return _without(document, {})
+
+
+def _without(document: Document, left_out: dict[KeyPath, list[Fault]]) -> Config:
+    try:
+        config = parse_config(document.without(left_out))
+    except ValidationError as error:
+        more: dict[KeyPath, list[Fault]] = {}
+        for fault in error.faults:
+            more.setdefault(fault.path[: 2 if fault.path[0] in _BY_NAME else 1], []).append(fault)
+        if more.keys() <= left_out.keys():
+            raise
+        return _without(document, left_out | more)
+    object.__setattr__(config, "left_out", left_out)
+    return config
+
+
+def _read(path: StrPath | None, overlays: Iterable[StrPath]) -> Document:
     if path is None and os.path.lexists(default_config_path()):
         path = default_config_path()
     layers: list[Document] = []
@@ -87,7 +120,7 @@ def load_config(path: StrPath | None = None, overlays: Iterable[StrPath] = ()) -
             faults += error.faults
     if faults:
         raise ValidationError(faults)
-    return parse_config(merge(*layers))
+    return merge(*layers)
 
 
 def parse_config(source: Document | Mapping[str, Json]) -> Config:

@@ -39,7 +39,7 @@ def prepare(
 
     Args:
         playbook: A path, an id or a playbook. ``None`` prepares a chat, which offers the
-            config's playbooks and those built-ins whose roles have players.
+            config's playbooks and the built-ins, but for those that cannot run.
         config: The default is the empty config; `load_config` reads the user's.
         players: Agents by role, for each playbook that has the role. Text is a player's id or
             ``adapter[:model][@effort]``.
@@ -161,9 +161,7 @@ class _Search:
                 self._offer(target, source, stack)
 
     def add_catalog(self) -> None:
-        for playbook_id in self._config.playbooks:
-            self._add_called(playbook_id, None, (), ("playbooks", playbook_id))
-        for playbook_id in library.builtin_ids():
+        for playbook_id in library.playbook_ids(self._config):
             self._offer(playbook_id, None, ())
         owners: dict[str, str] = {}
         for name, entry in self.entries.items():
@@ -202,7 +200,7 @@ class _Search:
         if target in self.entries or target in self.unavailable:
             return
         before, entries, sources = len(self._faults), dict(self.entries), dict(self._sources)
-        self._add_called(target, caller, stack, ())
+        self._add_called(target, caller, stack, () if caller else ("playbooks", target))
         if faults := self._faults[before:]:
             del self._faults[before:]
             self.entries, self._sources = entries, sources

@@ -41,7 +41,9 @@ def builtin_ids() -> list[str]:
 
 def playbook_ids(config: Config | None = None) -> list[str]:
     """The ids that `find_playbook` knows: those in the config, then the built-ins."""
-    return list(dict.fromkeys([*(config.playbooks if config else ()), *builtin_ids()]))
+    config = config or Config()
+    broken = [str(at[1]) for at in config.left_out if at[:-1] == ("playbooks",)]
+    return list(dict.fromkeys([*config.playbooks, *broken, *builtin_ids()]))
 
 
 def find_playbook(name: StrPath | Playbook, config: Config | None = None) -> Source:
@@ -62,6 +64,9 @@ def find_playbook(name: StrPath | Playbook, config: Config | None = None) -> Sou
 
 def find_by_id(playbook_id: str, config: Config, caller: Source | None = None) -> Source:
     """Take the config's ``from``, else ``<id>.yaml`` beside the caller, else the built-in."""
+    for part in ((), ("playbooks",), ("playbooks", playbook_id)):
+        if part in config.left_out:  # It may have said where the playbook is.
+            raise ValidationError(config.left_out[part])
     block = config.playbooks.get(playbook_id)
     if block and block.from_ is not None:
         return _configured(playbook_id, block.from_, config)

@@ -1,7 +1,6 @@
 """Opening a session as its one owner, for the first time or again."""
 
 import contextlib
-import re
 import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping
 
@@ -18,10 +17,8 @@ from playcall.host.sessions import find_session
 from playcall.host.settings import Settings
 from playcall.host.stored_plan import get_plan, put_plan
 from playcall.machine.playbook import Playbook
-from playcall.snapshot.sqlite import SqliteStore, UnknownSession
+from playcall.snapshot.sqlite import SqliteStore
 from playcall.supervision.process import end_leftovers
-
-_GENERATED = re.compile(r"[0-9a-f-]{36}")
 
 
 @contextlib.asynccontextmanager
@@ -62,7 +59,7 @@ async def reopen_run(
     playbooks: Iterable[Playbook] = (),
     check_agents: bool = True,
 ) -> AsyncIterator[Run]:
-    """Take over a stored session, by its id or a unique start of a generated one. Nothing runs.
+    """Take over a stored session, by its whole id. Nothing runs.
 
     It has the playbooks, players and directory that it started with. Whatever an owner that died
     left running is ended first, but for the servers that finished scripts detached.
@@ -78,10 +75,7 @@ async def reopen_run(
         StoreError: There is no such session, or it has a live owner (``SessionLocked``).
         ValidationError: Its agents or its directory are no longer there.
     """
-    given, session_id = session_id, (await find_session(store, session_id)).session_id
-    # Among ids that a program chose, the start of `job-10` is the name of another job.
-    if session_id != given and not _GENERATED.fullmatch(session_id):
-        raise UnknownSession(f"there is no session {given!r} (did you mean {session_id!r}?)")
+    session_id = (await find_session(store, session_id)).session_id
     async with store.lock(session_id):
         records = Records(session_id, store)
         await records.read()

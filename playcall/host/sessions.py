@@ -54,9 +54,9 @@ async def list_sessions(
     return [_listing(store, stored) for stored in found]
 
 
-async def find_session(store: SqliteStore, prefix: str) -> Listing:
-    """Find a session by its id or a unique prefix. A nested playbook's id leads to its root."""
-    stored = await store.find(prefix)
+async def find_session(store: SqliteStore, session_id: str) -> Listing:
+    """Find a session by its whole id. A nested playbook's id leads to its root."""
+    stored = await store.find(session_id)
     if stored.identity.depth:
         stored = await store.find(stored.identity.root_session_id)
     if stored.cwd is None:

@@ -14,7 +14,9 @@ from playcall.ports.errors import StoreError
 from playcall.ports.ports import Checkpoint
 from playcall.ports.wire import JsonObject, detach
 from playcall.snapshot import sqlite_lock, sqlite_reads
-from playcall.snapshot.sqlite_file import connect, explain
+from playcall.snapshot.sqlite_busy import when_free
+from playcall.snapshot.sqlite_errors import explain
+from playcall.snapshot.sqlite_file import connect
 from playcall.snapshot.sqlite_lock import SessionLocked
 from playcall.snapshot.sqlite_reads import StoredSession
 from playcall.snapshot.sqlite_worker import Worker
@@ -50,7 +52,7 @@ async def open_store(path: str | os.PathLike[str]) -> AsyncIterator["SqliteStore
     """
     file = Path(path)
     try:
-        file, db = await trio.to_thread.run_sync(_open, file)
+        file, db = await when_free(partial(trio.to_thread.run_sync, _open, file))
     except (OSError, ValueError, sqlite3.Error, StoreError) as error:
         raise explain(error, file) from error
     worker = Worker(db, file)
@@ -70,6 +72,9 @@ class SqliteStore:
 
     A read sees every write that was begun before it. A write whose caller is cancelled still
     happens whole, or not at all.
+
+    No write waits long for another process's lock: it is kept beside the store until it can be
+    applied. A read that needs it waits until then, or until cancelled, and logs who is in the way.
     """
 
     def __init__(self, path: Path, worker: Worker) -> None:
@@ -93,7 +98,7 @@ class SqliteStore:
     async def load(self, session_id: str, /) -> dict[str, bytes]:
         """Return a session's entries, or an empty map if it was never saved."""
         return await self._worker.read(
-            lambda db: sqlite_reads.values(db, "entries", session_id, "")
+            lambda db: sqlite_reads.values(db, "entries", session_id, ""), session_id
         )
 
     @contextlib.asynccontextmanager
@@ -137,10 +142,19 @@ class SqliteStore:
 
     async def family(self, root_id: str) -> list[StoredSession]:
         """List a root session and all that are nested in it, oldest first."""
-        return await self._worker.read(lambda db: sqlite_reads.family(db, root_id))
+        return await self._worker.read(lambda db: sqlite_reads.family(db, root_id), root_id)
 
-    async def find(self, prefix: str) -> StoredSession:
-        """Return the session, root or nested, with this id or the only id that starts with it.
+    async def find(self, session_id: str) -> StoredSession:
+        """Return the session, root or nested, with just this id. Raises ``UnknownSession``."""
+        text = session_id.encode(errors="replace").decode()
+        query = partial(sqlite_reads.starting_with, prefix=text, limit=1)
+        for found in await self._worker.read(query, session_id):
+            if found.session_id == session_id:
+                return found
+        raise UnknownSession(f"there is no session {session_id!r} in {self.path}")
+
+    async def complete_id(self, prefix: str) -> str:
+        """Return the id that a person means: this one, or the only one that starts with it.
 
         Raises:
             UnknownSession, AmbiguousSession: There is none, or more than one.
@@ -151,7 +165,7 @@ class SqliteStore:
             query = partial(sqlite_reads.starting_with, prefix=start, limit=_CANDIDATES_SHOWN + 1)
             if found := await self._worker.read(query):
                 if len(found) == 1 or found[0].session_id == start:
-                    return found[0]
+                    return found[0].session_id
                 names = [f"{each.session_id} ({each.playbook_id})" for each in found]
                 names[_CANDIDATES_SHOWN:] = ["and more"] if names[_CANDIDATES_SHOWN:] else []
                 raise AmbiguousSession(f"{prefix!r} fits several sessions: {', '.join(names)}")
@@ -167,10 +181,12 @@ class SqliteStore:
         self, session_id: str, *, nested: bool = False
     ) -> AsyncIterator[list[JsonObject]]:
         """Yield ``trace``, as it was at the start, a few hundred events at a time."""
-        rows = await self._worker.read(lambda db: sqlite_reads.trace_rows(db, session_id, nested))
+        rows = await self._worker.read(
+            lambda db: sqlite_reads.trace_rows(db, session_id, nested), session_id
+        )
         for start in range(0, len(rows), _CHECKPOINTS_PER_PAGE):
             page = rows[start : start + _CHECKPOINTS_PER_PAGE]
-            yield await self._worker.read(partial(sqlite_reads.events, rows=page))
+            yield await self._worker.read(partial(sqlite_reads.events, rows=page), session_id)
 
     def stage(self, session_id: str, records: Mapping[str, bytes | None]) -> None:
         """Have a host's records commit with the session's next checkpoint; ``None`` deletes one.
@@ -195,7 +211,7 @@ class SqliteStore:
     async def records(self, session_id: str, prefix: str = "") -> dict[str, bytes]:
         """Return the session's committed records whose keys start with ``prefix``, in key order."""
         return await self._worker.read(
-            lambda db: sqlite_reads.values(db, "records", session_id, prefix)
+            lambda db: sqlite_reads.values(db, "records", session_id, prefix), session_id
         )
 
     def _staging(self, session_id: str) -> HostChange:

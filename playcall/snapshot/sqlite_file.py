@@ -1,15 +1,22 @@
-"""The store's file: its schema, how it is opened, and what its errors mean."""
+"""The store's file: its schema, how it is opened, and how its log is kept short."""
 
+import contextlib
 import os
 import sqlite3
 import threading
-import time
 from pathlib import Path
 
+import psutil
+
 from playcall.ports.errors import StoreError
+from playcall.snapshot.sqlite_busy import raising_busy
+from playcall.snapshot.sqlite_writes import transaction
 
 APPLICATION_ID = int.from_bytes(b"plcl")
-BUSY_SECONDS = 60.0
+_BUSY_SECONDS = 0.1
+"""SQLite cannot be interrupted while it waits for a lock, so longer waits are made of these."""
+_LOG_BYTES = 4 << 20
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "afs", "ceph", "lustre", "gpfs", "beegfs")
 
 # A session's trace rows are a chain, from ``last_trace`` back through ``previous``. An index by
 # session would dirty one more page for each session in each commit, nearly doubling its cost.
@@ -63,54 +70,64 @@ MIGRATIONS = [
 SCHEMA_VERSION = len(MIGRATIONS)
 
 # A checkpoint's events are a few KB, which fill large pages with less waste and fewer writes.
-_SETTINGS = """
+# Without `fullfsync`, macOS leaves a commit in the drive's cache. Other systems ignore it.
+_SETTINGS = f"""
     PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
     PRAGMA page_size = 16384;
-    PRAGMA wal_autocheckpoint = 256;
+    PRAGMA wal_autocheckpoint = 0;
+    PRAGMA journal_size_limit = {_LOG_BYTES};
     PRAGMA temp_store = MEMORY;
 """
-
-_DAMAGED = "the file is damaged; restore it from a backup, or move it aside to start afresh"
-_CAUSES = {
-    sqlite3.SQLITE_BUSY: "another program has kept it locked for too long",
-    sqlite3.SQLITE_CORRUPT: _DAMAGED,
-    sqlite3.SQLITE_FULL: "the disk is full; free some space, and all that was saved is still there",
-    sqlite3.SQLITE_IOERR: "the disk is full, over a quota or size limit, or failing",
-    sqlite3.SQLITE_NOTADB: "it is not a playcall store, or its start is damaged",
-    sqlite3.SQLITE_CANTOPEN: "it must be a file that you may write, in a folder that you may write",
-    sqlite3.SQLITE_READONLY: "the file or its folder is read-only",
-}
 
 # Closing any descriptor of a file drops the locks that SQLite holds on it in this whole process.
 _creating = threading.Lock()
 
 
-def explain(error: Exception, path: Path) -> StoreError:
-    """Return a new StoreError that says what a failure means for the store at ``path``."""
-    cause = _CAUSES.get(_primary_code(error))
-    explained = StoreError(
-        f"cannot use the session store {path}: " + (f"{cause} ({error})" if cause else str(error))
-    )
-    explained.__cause__ = error
-    return explained
-
-
 def connect(path: Path) -> sqlite3.Connection:
     """Open the store, creating or upgrading it. A file that is not ours is left as it is."""
     _create(path)
-    db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    db = _connection(path)
     try:
-        version = _version(db)
-        if not version:
-            path.chmod(0o600)  # SQLite gives the same mode to the -wal and -shm files.
-        db.executescript(_SETTINGS)
-        _enter_wal_mode(db)
-        if version < SCHEMA_VERSION:
-            _migrate(db)
+        with raising_busy(path):
+            version = _version(db)
+            if not version:
+                path.chmod(0o600)  # SQLite gives the same mode to the -wal and -shm files.
+            db.executescript(_SETTINGS)
+            db.execute(f"PRAGMA journal_mode = {'TRUNCATE' if _is_remote(path) else 'WAL'}")
+            if version < SCHEMA_VERSION:
+                _migrate(db)
     except BaseException:
         db.close()
         raise
     return db
+
+
+def trim_log(db: sqlite3.Connection, path: Path) -> None:
+    """Move a long write-ahead log into the file, which SQLite calls a checkpoint.
+
+    Before 3.51.3, SQLite loses pages if a commit resets the log just as another connection begins
+    a checkpoint (its "WAL-reset bug"). So none is automatic, and ours runs while ``db`` keeps the
+    writers out. A FULL one would not do: if it cannot get that lock, it goes on without.
+    """
+    # What was committed is safe in the log, and the next commit tries again.
+    with contextlib.suppress(sqlite3.Error, OSError):
+        if Path(f"{path}-wal").stat().st_size > _LOG_BYTES:
+            with transaction(db), contextlib.closing(_connection(path)) as other:
+                other.executescript(f"{_SETTINGS} PRAGMA wal_checkpoint(PASSIVE);")
+
+
+def _connection(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(
+        path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    )
+
+
+def _is_remote(path: Path) -> bool:
+    """A write-ahead log needs shared memory, so two machines with one home would corrupt it."""
+    mounts = {Path(it.mountpoint): it.fstype for it in psutil.disk_partitions(all=True)}
+    kind = next((mounts[folder] for folder in path.parents if folder in mounts), "")
+    return kind.startswith(_NETWORK_FILE_SYSTEMS)
 
 
 def _create(path: Path) -> None:
@@ -137,29 +154,10 @@ def _version(db: sqlite3.Connection) -> int:
     return int(version)
 
 
-def _enter_wal_mode(db: sqlite3.Connection) -> None:
-    # When two processes do this at once, SQLite refuses one without waiting out its busy timeout.
-    deadline = time.monotonic() + BUSY_SECONDS
-    while True:
-        try:
-            db.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if _primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-        time.sleep(0.005)
-
-
 def _migrate(db: sqlite3.Connection) -> None:
-    with db:
-        db.execute("BEGIN IMMEDIATE")
+    with transaction(db):
         for migration in MIGRATIONS[_version(db) :]:  # Another process may have come first.
             for statement in migration.split(";"):
                 db.execute(statement)
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         db.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
-
-
-def _primary_code(error: Exception) -> int:
-    code: int = getattr(error, "sqlite_errorcode", 0)
-    return code & 0xFF

@@ -18,7 +18,7 @@ from pathlib import Path
 import attrs
 
 from playcall.ports.errors import StoreError
-from playcall.snapshot.sqlite_file import explain
+from playcall.snapshot.sqlite_errors import explain
 
 # The layout of C's struct flock.
 if sys.platform == "darwin":
@@ -70,6 +70,11 @@ def owner(store: Path, session_id: str) -> int | None:
         return os.getpid() if session_id in file.held else _other_owner(file, session_id)
 
 
+def writer_of(descriptor: int) -> int | None:
+    """Return the pid of another process that has a write lock on any part of a file."""
+    return _in_the_way(descriptor, type=fcntl.F_RDLCK)
+
+
 @contextlib.contextmanager
 def _opened(store: Path) -> Iterator[_LockFile]:
     try:
@@ -86,9 +91,12 @@ def _opened(store: Path) -> Iterator[_LockFile]:
 
 
 def _other_owner(file: _LockFile, session_id: str) -> int | None:
-    ask = {"type": fcntl.F_WRLCK, "start": _offset(session_id), "length": 1}
+    return _in_the_way(file.descriptor, type=fcntl.F_WRLCK, start=_offset(session_id), length=1)
+
+
+def _in_the_way(descriptor: int, **ask: int) -> int | None:
     question = _FLOCK.pack(*(ask.get(field, 0) for field in _FIELDS))
-    reply = fcntl.fcntl(file.descriptor, fcntl.F_GETLK, question)
+    reply = fcntl.fcntl(descriptor, fcntl.F_GETLK, question)
     lock = dict(zip(_FIELDS, _FLOCK.unpack(reply), strict=True))
     return None if lock["type"] == fcntl.F_UNLCK else int(lock["pid"])
 

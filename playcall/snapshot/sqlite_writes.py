@@ -1,10 +1,11 @@
 """Apply many sessions' changes in one transaction of a few statements."""
 
+import contextlib
 import itertools
 import operator
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
@@ -51,13 +52,19 @@ class HostChange:
 Change = Checkpoint | HostChange
 
 
-def commit(db: sqlite3.Connection, changes: Sequence[Change]) -> None:
-    """Apply the changes in order, all or none."""
+@contextlib.contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    """Hold the write lock for the block, and commit all that it did or nothing."""
     with db:
         db.execute("BEGIN IMMEDIATE")
-        now = time.time()
-        _apply_checkpoints(db, [each for each in changes if isinstance(each, Checkpoint)], now)
-        _apply_host_changes(db, [each for each in changes if isinstance(each, HostChange)], now)
+        yield
+
+
+def apply(db: sqlite3.Connection, changes: Sequence[Change]) -> None:
+    """Make the changes in order, inside a `transaction`."""
+    now = time.time()
+    _apply_checkpoints(db, [each for each in changes if isinstance(each, Checkpoint)], now)
+    _apply_host_changes(db, [each for each in changes if isinstance(each, HostChange)], now)
 
 
 def _apply_checkpoints(db: sqlite3.Connection, checkpoints: list[Checkpoint], now: float) -> None:

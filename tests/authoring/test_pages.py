@@ -154,7 +154,8 @@ def test_markup_stays_text(session):
 
 def test_a_thousand_steps_and_a_huge_reply_stay_usable(session):
     routes = [{"when": "visits.work < 1000", "to": "work"}, {"to": "done"}]
-    book = playbook({"work": {"role": "coder", "prompt": "Go", "next": routes}})
+    work = {"role": "coder", "prompt": "Go", "next": routes, "max_visits": 1000}
+    book = playbook({"work": work})
     team = StandIns({"coder": [marked("word " * 2_000_000 + "needle"), marked("More.")]})
     page = session(team, lambda run: run.start(), prepare(book, players={"coder": agent("coder")}))
     page.locator(".row[data-state=work]").last.click()

@@ -10,12 +10,12 @@ from playcall.snapshot import sqlite_worker
 
 if __name__ == "__main__":
     fatal, *arguments = sys.argv[1:]
-    commit, numbers = sqlite_worker.commit, itertools.count(1)
+    apply, numbers = sqlite_worker.apply, itertools.count(1)
 
-    def dying_commit(db, changes):
+    def dying_apply(db, changes):
         if next(numbers) == int(fatal):
             os.kill(os.getpid(), signal.SIGKILL)
-        commit(db, changes)
+        apply(db, changes)
 
-    sqlite_worker.commit = dying_commit
+    sqlite_worker.apply = dying_apply
     sys.exit(main(arguments))

@@ -150,7 +150,7 @@ def test_chat_takes_one_turn_when_given_text(cli, slow):
 
     (cli.work / "elsewhere").mkdir()
     far = cli("chat", "--continue", "--cwd", "elsewhere", "/stop")
-    assert f"it works in {cli.work}\n" in far.err
+    assert (far.code, f"the last one works in {cli.work}:\n" in far.err) == (1, True)
     assert cli.only_session()["kind"] == "chat"
 
 

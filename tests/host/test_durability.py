@@ -39,7 +39,7 @@ DONE = marked("done")
 
 
 def reopened(store, run, team, **keys):
-    return reopen_run(store, run.session_id[:8], team.settings(), check_agents=False, **keys)
+    return reopen_run(store, run.session_id, team.settings(), check_agents=False, **keys)
 
 
 async def test_a_child_continues_its_conversation_after_its_files_are_gone(tmp_path, store):
@@ -224,6 +224,8 @@ async def test_a_chosen_id_is_not_reopened_by_its_start(tmp_path, store):
     plan = team.plan(write(tmp_path, job=ONE_STEP), tmp_path)
     async with open_run(plan, team.settings(), store=store, session_id="job-10") as run:
         await run.start("task")
-    with pytest.raises(UnknownSession, match="did you mean 'job-10'"):
+    with pytest.raises(UnknownSession):
+        await explain(store, "job-1")
+    with pytest.raises(UnknownSession):
         async with reopen_run(store, "job-1", check_agents=False):
             pass

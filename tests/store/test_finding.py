@@ -45,17 +45,25 @@ async def test_summaries_give_the_latest_session_of_a_folder(store):
 async def test_an_id_is_found_by_a_unique_start(store, typed, found):
     for who in ("ab", "abc1", "abd2", child("kid", "ab")):
         await store.save(checkpoint(who))
-    assert (await store.find(typed)).session_id == found
+    assert await store.complete_id(typed) == found
 
 
 async def test_a_start_that_fits_none_or_several_says_so(store):
     for number in range(9):
         await store.save(checkpoint(f"a{number}"))
     with pytest.raises(AmbiguousSession, match=r"a0 \(fix\), .*a4 \(fix\), and more"):
-        await store.find("a")
+        await store.complete_id("a")
     for typed in ("b", "%", "a_", "*", " ", "\udce9"):
         with pytest.raises(UnknownSession):
-            await store.find(typed)
+            await store.complete_id(typed)
+
+
+async def test_a_program_finds_only_the_id_that_it_passes(store):
+    await store.save(checkpoint("order-12"))
+    for other in ("order-1", "ORDER-12", " order-12", "", "\udce9"):
+        with pytest.raises(UnknownSession):
+            await store.find(other)
+    assert (await store.find("order-12")).session_id == "order-12"
 
 
 async def test_a_nested_trace_is_merged_in_the_order_of_saving(store):

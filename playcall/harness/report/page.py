@@ -48,7 +48,10 @@ def write_page(directory: RunDirectory, summary: Summary, tally: Tally) -> Path:
         data=Embedding(directory, summary.run, tally),
     )
     page = directory.path / REPORT_FILE
-    with replacing(page) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with (
+        replacing(page, mode=0o600) as draft,
+        draft.open("w", encoding="utf-8", newline="") as file,
+    ):
         file.writelines(pieces)
     return page
 
