@@ -9,6 +9,8 @@ from pathlib import Path
 import hypothesis
 import platformdirs
 import pytest
+import trio
+import trio.testing
 
 from tests.support import network
 from tests.support.fake_model import FakeModel
@@ -90,6 +92,23 @@ def home(request, tmp_path_factory, monkeypatch):
 def fake():
     with FakeModel() as model:
         yield model
+
+
+@pytest.fixture
+async def skip_long_waits(mock_clock, nursery, caplog):
+    """Time passes as usual, but jumps by two hours once the harness says that it is waiting.
+
+    The test must take ``mock_clock`` too, or pytest-trio does not use it.
+    """
+
+    async def skip():
+        while "waiting" not in caplog.text:  # noqa: ASYNC110
+            await trio.sleep(0.05)
+        await trio.testing.wait_all_tasks_blocked()
+        mock_clock.jump(7200)
+
+    mock_clock.rate = 1
+    nursery.start_soon(skip)
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,9 @@
 """What ``playcall eval`` shows before and while it runs."""
 
 import datetime
+import logging
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -12,10 +14,19 @@ from rich.table import Table
 
 from playcall._wording import counted
 from playcall.cli import output
-from playcall.harness import Run, Watcher
+from playcall.harness import Run, Watcher, alerts
 from playcall.harness.plan import Plan
 
 _SECONDS_BETWEEN_LINES = 10.0
+
+
+class _Alerts(logging.Handler):
+    def __init__(self, show: Callable[[str], None]) -> None:
+        super().__init__()
+        self._show = show
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._show(record.getMessage())
 
 
 class Display(Watcher):
@@ -27,13 +38,22 @@ class Display(Watcher):
         self._live: Live | None = None
         self._earlier = 0
         self._began = self._printed = time.monotonic()
+        self._alerts = _Alerts(self._warn)
 
     def __enter__(self) -> Self:
+        alerts.log.addHandler(self._alerts)
         return self
 
     def __exit__(self, *_: object) -> None:
+        alerts.log.removeHandler(self._alerts)
         if self._live:
             self._live.stop()
+
+    def _warn(self, message: str) -> None:
+        if self._live:  # Above the bar, which would otherwise be drawn over it.
+            self._live.console.print(f"warning: {output.plain(message)}", soft_wrap=True)
+        else:
+            output.warn(message)
 
     def planned(self, plan: Plan, path: Path) -> None:
         for warning in plan.warnings:

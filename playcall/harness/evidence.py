@@ -9,8 +9,10 @@ from typing import TypeVar
 import msgspec
 
 from playcall._wording import shorten
-from playcall.agents.redaction import TARGET_CWD
+from playcall.agents.redaction import LOCAL_PATH, RUNTIME_PATH, TARGET_CWD
+from playcall.harness.alerts import alert
 from playcall.harness.contract import EVENTS_FILE, TRACE_FILE, TRANSCRIPT_FILE, ActorInput
+from playcall.harness.outcomes import Ending
 from playcall.harness.trace import MAX_TITLE, CommandRef, ToolRef, Trace, TraceItem, encode, now
 from playcall.ports.cut_output import is_cut
 from playcall.ports.results import ScriptRequest, ScriptResult
@@ -42,11 +44,16 @@ class Evidence:
 
     def clean(self, text: str) -> str:
         """Redact text, once rid of the control codes that could hide a secret or harm a reader."""
-        if not text.isprintable() and _CONTROL.search(text):
-            text = _CONTROL.sub("", _ESCAPE_CODE.sub("", re.sub("\r\n?", "\n", text)))
-        if self._cwd in text and self._cwd.count("/") > 1:
-            text = re.sub(rf"{re.escape(self._cwd)}(?![\w-])", TARGET_CWD, text)
-        return self._redaction.redact_text(text)
+        return self._redaction.redact_text(self._plain(text))
+
+    def reason(self, ending: Ending) -> str:
+        """An ending's words, to store. If an error loses a path here, the user is shown it."""
+        stored = shorten(self.clean(ending.reason), MAX_OUTPUT)
+        is_error = ending.completion_reason in ("actor_error", "harness_error")
+        if is_error and (LOCAL_PATH in stored or RUNTIME_PATH in stored):
+            local = self._redaction.redact_secrets(self._plain(ending.reason))
+            alert(shorten(local, TAIL), stored)
+        return stored
 
     def clean_all(self, value: T) -> T:
         """Return a copy of a record with every string in it redacted."""
@@ -85,6 +92,13 @@ class Evidence:
 
     def write(self, name: str, data: bytes, mode: int = os.O_TRUNC) -> None:
         write_file(self._prefix + name, data, mode)
+
+    def _plain(self, text: str) -> str:
+        if not text.isprintable() and _CONTROL.search(text):
+            text = _CONTROL.sub("", _ESCAPE_CODE.sub("", re.sub("\r\n?", "\n", text)))
+        if self._cwd in text and self._cwd.count("/") > 1:
+            text = re.sub(rf"{re.escape(self._cwd)}(?![\w-])", TARGET_CWD, text)
+        return text
 
     def _start_of(self, text: str) -> str:
         """Redacting all of a huge text would use up the time of the other participants."""

@@ -6,7 +6,6 @@ from typing import Literal
 import attrs
 import trio
 
-from playcall._wording import shorten
 from playcall.agents.contract import ApprovalRequest, Decision, Item, Usage
 from playcall.agents.cost import Estimate
 from playcall.agents.policy import ApprovalPolicy
@@ -14,7 +13,7 @@ from playcall.agents.redaction import digest
 from playcall.harness import trace as records
 from playcall.harness.budget import Account
 from playcall.harness.contract import ActorInput, ActorResult
-from playcall.harness.evidence import MAX_OUTPUT, TAIL, Evidence
+from playcall.harness.evidence import TAIL, Evidence
 from playcall.harness.outcomes import (
     ABORTED,
     STATUS,
@@ -27,11 +26,13 @@ from playcall.harness.outcomes import (
 from playcall.harness.personas import COMPILER_VERSION, directives
 from playcall.harness.trace import ItemKind, ScreenshotRef, Trace, TraceItem, now
 from playcall.ports.errors import SpawnError, TeardownError
-from playcall.supervision.clock import Timer, running_time
+from playcall.supervision.clock import Timer
 from playcall.supervision.timeouts import time_limit
 
 _DECLINE = ApprovalPolicy()
 _OF_THE_HARNESS = (HarnessError, SpawnError, TeardownError)
+_OUTAGE_SHARE = 0.1
+"""A deadline is not the agent's doing if it had been retrying for this share of its time."""
 _NOTES = "Known secrets, secret shapes and local paths were replaced; personal data was not."
 
 
@@ -81,6 +82,7 @@ class Recorder:
         self._driver = driver
         self._scope = scope
         self._frames = 0
+        self._retrying_since: float | None = None
 
     def add(
         self, kind: ItemKind, title: str, text: str | None = None, status: str | None = None
@@ -93,6 +95,10 @@ class Recorder:
 
     def put(self, item: TraceItem) -> TraceItem:
         """Record an item, in the place of an earlier one with its id. It is redacted in place."""
+        if (item.kind, item.status) != ("notice", "retrying"):
+            self._retrying_since = None
+        elif self._retrying_since is None:
+            self._retrying_since = self._seconds_used()
         if item.kind == "message" and item.text:
             self.final_message = item.text
         if item.kind == "approval" and item.id not in self.items:
@@ -205,12 +211,21 @@ class Recorder:
         if self.timer.left and not self._scope.cancel_called:
             return None
         reason = f"Its time of {self.input.timeout_ms / 1000:g} s ran out."
+        since = self._retrying_since
+        if since is not None and since <= (1 - _OUTAGE_SHARE) * self._seconds_used():
+            return excluded(
+                "outage", f"{reason} Its provider had been failing since {since:.0f} s."
+            )
         if self._driver.lane != "computer-use":
             return Ending("timed_out", reason)
         acted = self.counts.get("materialActions")
         return Ending("budget_reached" if acted else "timed_out", reason, "time_limit")
 
-    def _result(self, prompt: str, started_at: str, seconds: float) -> ActorResult:
+    def _seconds_used(self) -> float:
+        """By the participant's own clock, which stands still while it waits for a limit."""
+        return self.input.timeout_ms / 1000 - self.timer.left
+
+    def _result(self, prompt: str, started_at: str) -> ActorResult:
         driver, evidence, account = self._driver, self.evidence, self.account
         ending = self.ending or self._interruption() or ABORTED
         if ending.completion_reason == "turn_completed" and self.input.scenario.success_text:
@@ -233,12 +248,12 @@ class Recorder:
             ),
             started_at=started_at,
             completed_at=now(),
-            duration_ms=int(seconds * 1000 + 0.5),
+            duration_ms=int(self._seconds_used() * 1000 + 0.5),
             status=STATUS[ending.completion_reason],
             completion_reason=ending.completion_reason,
             stop_cause=ending.stop_cause,
             exclusion=ending.exclusion,
-            reason=shorten(evidence.clean(ending.reason), MAX_OUTPUT),
+            reason=evidence.reason(ending),
             ids=ids,
             counts=self.counts,
             items=list(self.items.values()),
@@ -285,7 +300,7 @@ async def record(
     Args:
         prompt: All that the model is told at first. Only its digest is stored.
     """
-    started_at, began = now(), running_time()
+    started_at = now()
     scope = trio.CancelScope()
     recorder = Recorder(input, driver, scope)
     stub = input.redaction.prompt_for_log(prompt)
@@ -300,5 +315,5 @@ async def record(
                 recorder.fail(error)
     finally:
         input.signal.detach(scope)
-        result = recorder._result(prompt, started_at, running_time() - began)
+        result = recorder._result(prompt, started_at)
     return result

@@ -100,7 +100,8 @@ def incomplete(reason):
 REFUSED = "actor_error", "provider_refused_prompt"
 BAD_REPLIES = [
     ("openai", incomplete("max_output_tokens"), ("budget_reached", "provider_output_limit")),
-    ("openai", incomplete("content_filter"), ("harness_error", "provider_incomplete")),
+    ("openai", incomplete("novel"), ("harness_error", "provider_incomplete")),
+    ("openai", incomplete("content_filter"), REFUSED),
     ("openai", response(status="queued"), ("harness_error", "provider_status")),
     ("openai", response(computer_call({"type": "teleport"})), ("actor_error", None)),
     ("openai", error(400, code="invalid_prompt"), REFUSED),
@@ -129,7 +130,16 @@ async def test_a_passing_error_gets_three_retries_and_retry_after_is_obeyed(tmp_
     trace, _, _ = await talk(tmp_path, vendor, script)
     pauses = [after.time - before.time for before, after in itertools.pairwise(vendor.requests)]
     assert all(pause >= least for pause, least in zip(pauses, (0.6, 0.4, 0.8), strict=True))
-    assert trace.reason == "OpenAI answered HTTP 503 (busy)."
+    assert (trace.reason, trace.exclusion) == ("OpenAI answered HTTP 503 (busy).", "outage")
+
+
+@pytest.mark.parametrize(("seconds", "exclusion"), [("3600", None), ("86400", "usage_limit")])
+async def test_a_limit_is_waited_out_unless_it_is_too_far_off(
+    tmp_path, vendor, mock_clock, skip_long_waits, seconds, exclusion
+):
+    script = [error(429, {"Retry-After": seconds}), response(output_text("REACHED THE GOAL."))]
+    trace, _, _ = await talk(tmp_path, vendor, script)
+    assert (trace.exclusion, trace.status) == (exclusion, "failed" if exclusion else "passed")
 
 
 async def test_an_account_that_keeps_nothing_is_sent_the_whole_conversation(tmp_path, vendor):

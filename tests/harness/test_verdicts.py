@@ -55,7 +55,7 @@ async def test_the_deadline_ends_the_processes(tmp_path, slow):
 
 
 async def test_no_participant_stops_another_or_uses_up_its_time(tmp_path, autojump_clock):
-    autojump_clock.autojump_threshold = 0.2
+    autojump_clock.autojump_threshold = 0.005
     cases = goals("hang", "crash", "escape", "ignore the deadline", "quit", "fine")
     directory = await run_lab(tmp_path, PUPPET, cases=cases, execution={"concurrency": 1})
     rows, run = list(directory.rows()), directory.run()

@@ -1,15 +1,18 @@
 """One turn of any agent that can be a playbook's player."""
 
 import functools
+import itertools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar
 
-from playcall.agents.contract import ApprovalRequest, Decision, Turn, Usage
+from playcall.agents.contract import Agent, ApprovalRequest, Decision, Reply, Turn, Usage
+from playcall.agents.limits import LimitWaits
 from playcall.agents.registry import make_agent
 from playcall.harness.actors import casting
 from playcall.harness.contract import Actor, ActorInput, ActorResult, Setup
 from playcall.harness.outcomes import Ending
+from playcall.harness.provider_failures import ending_of, wait_for_reset
 from playcall.harness.recorder import Driver, Recorder, record
 from playcall.harness.trace import Capabilities, Ids, ModelSettings, Protocol
 
@@ -47,38 +50,50 @@ class AgentActor(Actor):
         return await record(input, self._driver, work, prompt=prompt)
 
     async def _work(self, prompt: str, recorder: Recorder) -> Ending:
-        async def on_usage(usage: Usage) -> None:
-            if ending := recorder.use(usage, 1, final=False):
-                recorder.end(ending)
-
-        async def approve(request: ApprovalRequest) -> Decision:
-            return await recorder.approve(request, request.id)
-
-        input = recorder.input
-        spec = casting.overridden(self._spec, input)
+        spec = casting.overridden(self._spec, recorder.input)
         if spec.effort:
             recorder.model_settings = ModelSettings(spec.effort)
-        turn = Turn(
-            prompt=prompt,
-            cwd=input.cwd,
-            on_item=recorder.on_item,
-            on_usage=on_usage,
-            approve=approve,
-            ask_always=input.approval is not None,
-            hidden=input.hidden,
-        )
-        recorder.expect(1, spec.model)
-        agent = make_agent(spec)
-        reply = await agent.run(turn)
-        casting.settle(recorder, 1, reply)
-        if agent.conversational and (token := reply.resume_token) and spec.adapter != "openai":
+        agent, waits, token = make_agent(spec), LimitWaits(), None
+        for call in itertools.count(1):
+            recorder.expect(call, spec.model)
+            reply = await _call(agent, recorder, call, prompt, token)
+            # A limit may strike in mid-task, and the conversation knows how far it got.
+            token = reply.resume_token or token
+            if not await wait_for_reset(recorder, waits, reply):
+                break
+        if agent.conversational and token and spec.adapter != "openai":
             recorder.ids = Ids(thread_id=token) if spec.adapter == "codex" else Ids(token)
         if reply.status == "error":
-            return Ending("actor_error", reply.error or "The agent failed.")
+            return ending_of(reply)
         if reply.status == "aborted":
             return Ending("blocked_approval", reply.error or "The agent broke off its turn.")
         recorder.final_message = reply.text or ""
         return Ending("turn_completed", "The agent finished its turn.")
+
+
+async def _call(
+    agent: Agent, recorder: Recorder, call: int, prompt: str, resume: str | None
+) -> Reply:
+    async def on_usage(usage: Usage) -> None:
+        if ending := recorder.use(usage, call, final=False):
+            recorder.end(ending)
+
+    async def approve(request: ApprovalRequest) -> Decision:
+        return await recorder.approve(request, prefix + request.id)
+
+    input, prefix = recorder.input, f"{call}." if call > 1 else ""
+    turn = Turn(
+        prompt=prompt,
+        cwd=input.cwd,
+        resume=resume,
+        on_item=functools.partial(recorder.on_item, prefix=prefix),
+        on_usage=on_usage,
+        approve=approve,
+        ask_always=input.approval is not None,
+        hidden=input.hidden,
+    )
+    casting.settle(recorder, call, reply := await agent.run(turn))
+    return reply
 
 
 class CodexAppServer(AgentActor):

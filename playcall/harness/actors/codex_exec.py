@@ -1,5 +1,7 @@
 """The terminal route: Codex tries out a product from a shell, and says how that went."""
 
+import functools
+import itertools
 import json
 import os
 import re
@@ -10,8 +12,11 @@ from pathlib import Path
 import attrs
 
 from playcall.agents import codex_events
-from playcall.agents.base import Failure, valid_text
+from playcall.agents.base import Failure, Progress, valid_text
 from playcall.agents.child import Child, open_child
+from playcall.agents.contract import Reply, Turn, Usage
+from playcall.agents.limits import LimitWaits
+from playcall.agents.retries import Retries, stated_wait
 from playcall.agents.scratch import temporary_folder
 from playcall.agents.shapes import get, text
 from playcall.agents.spec import AgentSpec, Permissions
@@ -19,6 +24,7 @@ from playcall.files import Fault, ValidationError
 from playcall.harness.actors import casting
 from playcall.harness.contract import Actor, ActorInput, ActorResult, Setup
 from playcall.harness.outcomes import CompletionReason, Ending, HarnessError
+from playcall.harness.provider_failures import ending_of, wait_for_reset
 from playcall.harness.recorder import Driver, Recorder, record
 from playcall.harness.trace import ACTIONS, Capabilities, Ids, ModelSettings
 from playcall.ports.wire import JsonObject, camel_case
@@ -82,14 +88,12 @@ class CodexExec(Actor):
         async def work(recorder: Recorder) -> Ending:
             with temporary_folder(input.cwd.parent) as home:
                 spec = self._confined(casting.overridden(self._spec, input), home)
-                try:
-                    async with open_child(spec, input.cwd, _arguments(spec)) as child:
-                        child.write(valid_text(prompt).encode())
-                        child.close_input()
-                        await _follow(child, spec, recorder)
-                except Failure as failure:
-                    return Ending("actor_error", str(failure))
-            return _verdict(recorder.final_message, nonce)
+                waits = LimitWaits()
+                for call in itertools.count(1):
+                    reply = await _call(spec, recorder, call, prompt)
+                    if not await wait_for_reset(recorder, waits, reply):
+                        break
+            return ending_of(reply) if reply.error else _verdict(recorder.final_message, nonce)
 
         driver = Driver("codex", "terminal-exec", "terminal", self.capabilities(), _COUNTS)
         return await record(input, driver, work, prompt=prompt)
@@ -101,14 +105,14 @@ class CodexExec(Actor):
     def _confined(self, spec: AgentSpec, home: Path) -> AgentSpec:
         """The agent with a new home, and with no credential of this machine but the one key."""
         if (key := self._key()) is None:
-            raise HarnessError(f"there is no key in {' or '.join(_KEYS)}")
+            raise HarnessError(f"there is no key in {' or '.join(_KEYS)}", "login")
         given = {name: value for name, value in spec.env.items() if name not in _KEYS}
         (scratch := home / "tmp").mkdir()
         own = {"HOME": str(home), "CODEX_HOME": str(home), "TMPDIR": str(scratch), KEY: key}
         return attrs.evolve(spec, clear_env=True, env=given | own)
 
 
-def _arguments(spec: AgentSpec) -> list[str]:
+def _arguments(spec: AgentSpec, thread: str | None) -> list[str]:
     settings = {
         "approval_policy": "never",
         "model": spec.model,
@@ -122,12 +126,30 @@ def _arguments(spec: AgentSpec) -> list[str]:
     words = ["exec", "--json", "--skip-git-repo-check", "--sandbox", "workspace-write"]
     for name, value in settings.items():
         words += [] if value is None else ["-c", f"{name}={json.dumps(value, ensure_ascii=False)}"]
-    return [*words, "-"]
+    return [*words, *(["resume", thread] if thread else []), "-"]
 
 
-async def _follow(child: Child, spec: AgentSpec, recorder: Recorder) -> None:
+async def _call(spec: AgentSpec, recorder: Recorder, call: int, prompt: str) -> Reply:
+    """Run Codex once. A later call goes on with the thread that a limit cut short."""
+    cwd, thread = recorder.input.cwd, recorder.ids.thread_id if recorder.ids else None
+    on_item = functools.partial(recorder.on_item, prefix=f"{call}." if call > 1 else "")
+    progress = Progress(Turn(prompt=prompt, cwd=cwd, on_item=on_item), Usage())
+    try:
+        async with open_child(spec, cwd, _arguments(spec, thread)) as child:
+            child.write(valid_text(prompt).encode())
+            child.close_input()
+            await _follow(child, spec, recorder, progress)
+    except Failure as failure:
+        return Reply(
+            "error", error=str(failure), cause=failure.cause, retry_after=failure.retry_after
+        )
+    return Reply("ok")
+
+
+async def _follow(child: Child, spec: AgentSpec, recorder: Recorder, progress: Progress) -> None:
     recorder.model_settings = ModelSettings(spec.effort) if spec.effort else None
-    recorder.expect(1, spec.model)
+    recorder.expect(1, spec.model)  # All tries are one call, since Codex gives a thread's total.
+    retries = Retries(progress, "Codex", f"check {KEY}", "check the network")
     while True:
         event = await child.receive()
         recorder.count("terminalEvents")
@@ -136,9 +158,15 @@ async def _follow(child: Child, spec: AgentSpec, recorder: Recorder) -> None:
                 recorder.ids = Ids(thread_id=get(str, event, "thread_id"))
             case "item.started" | "item.completed":
                 raw = _as_app_server(get(dict, event, "item"))
-                await _take(raw, recorder, done=event["type"] == "item.completed")
+                if raw["type"] != "error":  # That is a warning of Codex's own.
+                    retries.succeeded()
+                await _take(raw, recorder, progress, done=event["type"] == "item.completed")
+            case "error" if (message := text(event, "message")).startswith("Reconnecting"):
+                await retries.retrying_after(message)
             case "turn.failed":
-                raise Failure(text(event, "error", "message") or "Codex's turn failed")
+                message = text(event, "error", "message") or "its turn failed"
+                status = codex_events.final_status(event.get("error"))
+                raise retries.failure(status, message, stated_wait(message))
             case "turn.completed":
                 usage = codex_events.usage(_as_app_server(get(dict, event, "usage")))
                 if ending := recorder.use(attrs.evolve(usage, model=spec.model), 1):
@@ -146,11 +174,11 @@ async def _follow(child: Child, spec: AgentSpec, recorder: Recorder) -> None:
                 return await child.dismiss()
 
 
-async def _take(raw: JsonObject, recorder: Recorder, *, done: bool) -> None:
+async def _take(raw: JsonObject, recorder: Recorder, progress: Progress, *, done: bool) -> None:
     if raw.get("type") == "reasoning":
         raw["summary"] = [text(raw, "text")]
     if item := codex_events.item(raw, done=done):
-        await recorder.on_item(item)
+        await progress.emit(item)
         recorder.count("actions", done and item.kind in ACTIONS)
         recorder.count("commands", done and item.kind == "command")
         recorder.count("messages", item.kind == "message")

@@ -1,6 +1,7 @@
 """A whole playbook as one participant. Its players' items and usage make up the trace."""
 
 import functools
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -16,10 +17,12 @@ from playcall.harness.actors import casting
 from playcall.harness.contract import Actor, ActorInput, ActorResult, Setup
 from playcall.harness.evidence import script_item
 from playcall.harness.outcomes import Ending
+from playcall.harness.provider_failures import ending_of, is_excused, note_wait
 from playcall.harness.recorder import Driver, Recorder, record
 from playcall.harness.trace import Capabilities
 from playcall.machine.states import ScriptState
 from playcall.ports.results import ScriptRequest, ScriptResult
+from playcall.ports.wire import JsonObject
 
 
 class PlaybookActor(Actor):
@@ -77,6 +80,9 @@ class PlaybookActor(Actor):
         async with host.open_run(plan, settings, session_id=input.folder) as run:
             report = await run.start(prompt)
         recorder.final_message = scribe.last_reply
+        # Where `on_error` leads, a failure final or a question, was not the agents' doing either.
+        if report.status != "succeeded" and scribe.unanswered:
+            return ending_of(scribe.unanswered.popitem()[1])
         return _ending(report)
 
 
@@ -94,7 +100,13 @@ class _Blinkered:
 class _Scribe(host.Observer):
     def __init__(self, recorder: Recorder) -> None:
         self.last_reply = ""
+        self.unanswered: dict[object, Reply] = {}
+        """By step, the calls that a provider failed, unless a later try got through."""
         self._recorder = recorder
+
+    async def status(self, message: str, data: JsonObject | None) -> None:
+        if data and isinstance(seconds := data.get("retryAfter"), float):
+            note_wait(self._recorder, seconds)
 
     async def call_started(self, call: host.AgentCall) -> None:
         if ending := self._recorder.account.refusal():
@@ -111,6 +123,12 @@ class _Scribe(host.Observer):
 
     async def call_finished(self, call: host.AgentCall, reply: Reply, spend: Spend) -> None:
         casting.settle(self._recorder, call.number, reply)
+        step = call.kind, call.identity and call.identity.playbook_id, call.state_id
+        # No agent can start in a workspace that an earlier step has removed or locked.
+        if is_excused(reply) and os.access(self._recorder.input.cwd, os.X_OK):
+            self.unanswered[step] = reply
+        elif reply.status != "aborted":
+            self.unanswered.pop(step, None)
         if call.kind != "judge":
             self.last_reply = reply.text or ""
 

@@ -85,7 +85,7 @@ class Chromium:
         except Exception as error:
             message = _first_line(error)
             if not await self._answers() or re.search("(Page|Target) crashed", message):
-                raise HarnessError("The browser crashed.") from None
+                raise HarnessError("The browser crashed.", "browser") from None
             if not isinstance(error, PlaywrightTimeout):
                 raise PageError(message) from None
             if "waiting for scheduled navigations" in str(error):  # The action itself was done.
@@ -119,7 +119,7 @@ async def open_chromium(public: bool) -> AsyncIterator[Chromium]:
         TeardownError: Its end could not be confirmed.
     """
     for obstacle in browser_obstacles():
-        raise HarnessError(f"The browser cannot start: {obstacle}")
+        raise HarnessError(f"The browser cannot start: {obstacle}", "browser")
     from playwright.async_api import async_playwright
 
     mark, driver = new_mark(), async_playwright()
@@ -136,7 +136,7 @@ async def open_chromium(public: bool) -> AsyncIterator[Chromium]:
             browser, control, pid = await bridge.run(_launch(playwright, mark, public))
             teardown.group = os.getpgid(pid)
         except Exception as error:
-            raise HarnessError(f"The browser cannot start: {_why_not(error)}") from error
+            raise HarnessError(f"The browser cannot start: {_why_not(error)}", "browser") from error
         watchdog.watch(mark, teardown.group)
         cleanup.push_async_callback(teardown.run)
         cleanup.push_async_callback(_attempt, bridge, browser.close, GRACE)

@@ -118,7 +118,7 @@ async def open_tab(
                         context = await _new_context(chromium, surface, app_url, public)
                     await tab.run(tab._open(context, public))
             except (PageError, trio.TooSlowError) as error:
-                raise HarnessError(f"The browser opened no page. {error}") from None
+                raise HarnessError(f"The browser opened no page. {error}", "browser") from None
             yield tab
         finally:
             if context:

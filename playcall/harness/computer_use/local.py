@@ -13,7 +13,7 @@ from playcall.harness.computer_use import debrief
 from playcall.harness.computer_use.actions import parse_action
 from playcall.harness.computer_use.endings import declared_outcome
 from playcall.harness.computer_use.ports import Provider, Request, Turn, UnusableReply
-from playcall.harness.outcomes import HarnessError
+from playcall.harness.provider_failures import ProviderError, is_excused
 from playcall.harness.trace import Capabilities, DeclaredOutcome, ModelSettings
 from playcall.ports.wire import JsonObject
 
@@ -91,8 +91,10 @@ class LocalProvider(Provider):
             images=(request.observation.screenshot or b"",),
         )
         reply = await self._agent.run(turn)
+        if reply.cause and is_excused(reply):
+            raise ProviderError(reply.error or reply.cause, reply.cause, reply.retry_after)
         if reply.status != "ok":
-            raise HarnessError(reply.error or "The agent did not answer.")
+            raise UnusableReply(reply.error or "the agent did not answer", reply.usage)
         self._conversation, self.version = reply.resume_token, reply.usage.model or self.version
         try:
             return recover_object(reply.text or ""), reply.usage

@@ -7,6 +7,7 @@ import attrs
 import trio
 
 from playcall.agents.contract import ApprovalRequest, Usage
+from playcall.agents.limits import LimitWaits
 from playcall.harness.computer_use.actions import Action, Wait, is_idle, title
 from playcall.harness.computer_use.backstop import Backstop, Limits
 from playcall.harness.computer_use.debrief import debrief
@@ -25,7 +26,9 @@ from playcall.harness.computer_use.ports import (
 )
 from playcall.harness.lab import StopWhen
 from playcall.harness.outcomes import Ending, HarnessError, hold_to
+from playcall.harness.provider_failures import ProviderError, wait_for_reset
 from playcall.supervision import clock
+from playcall.supervision.timeouts import time_limit
 
 PROVIDER_SECONDS = 180
 EXECUTOR_SECONDS = 60
@@ -101,9 +104,9 @@ class Loop:
         recorder = self.journal.recorder
         self.journal.enter("asking the model")
         for _ in range(_ATTEMPTS):
-            with clock.move_on_after(PROVIDER_SECONDS):
+            with time_limit(PROVIDER_SECONDS, trio.CancelScope()):
                 try:
-                    turn = await self.provider.next_turn(request)
+                    turn = await self._next_turn(request)
                 except AdapterLimit as limit:
                     reason = self.journal.censor.diagnostic(f"The provider stopped: {limit}")
                     return Ending("budget_reached", reason, "adapter_limit")
@@ -119,10 +122,19 @@ class Loop:
             if unaccounted:
                 return unaccounted
         else:
-            raise HarnessError(f"The model twice gave no answer in {PROVIDER_SECONDS} s.")
+            raise HarnessError(f"The model twice gave no answer in {PROVIDER_SECONDS} s.", "outage")
         recorder.count("turns")
         over_cap = recorder.use(turn.usage or Usage())
         return INTERRUPTED[turn.interruption] if turn.interruption else over_cap or turn
+
+    async def _next_turn(self, request: Request) -> Turn:
+        waits = LimitWaits()
+        while True:
+            try:
+                return await self.provider.next_turn(request)
+            except ProviderError as error:
+                if not await wait_for_reset(self.journal.recorder, waits, error.reply):
+                    raise
 
     async def _unsafe(self, turn: Turn) -> Ending | None:
         for check in turn.pending_safety_checks:

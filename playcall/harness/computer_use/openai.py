@@ -172,6 +172,8 @@ def _interruption(reply: JsonObject, parts: list[JsonObject]) -> Interruption | 
             return None
         case "incomplete", "max_output_tokens":
             return "output_limit"
+        case "incomplete", "content_filter":
+            return "refused_prompt"
         case "incomplete", _:
             return "incomplete"
     return "unexpected_status"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import httpx
 import trio
 
+from playcall.agents.contract import FailureCause
 from playcall.agents.framing import parse_object
 from playcall.agents.http import (
     NETWORK_ERRORS,
@@ -18,12 +19,14 @@ from playcall.agents.http import (
 )
 from playcall.agents.shapes import text
 from playcall.harness.browser.urls import web_address
-from playcall.harness.outcomes import HarnessError
+from playcall.harness.provider_failures import ProviderError
 from playcall.ports.wire import JsonObject
+from playcall.supervision.timeouts import timeout_paused
 
 _BACKOFF = (0.2, 0.4, 0.8)
 _LONGEST_WAIT = 60.0
 _CONNECT_SECONDS = 10.0
+_CAUSES: dict[int, FailureCause] = {401: "login", 403: "login", 408: "outage", 429: "rate_limit"}
 
 
 class Vendor(NamedTuple):
@@ -59,7 +62,7 @@ class Vendor(NamedTuple):
             yield problem
 
 
-class Refusal(HarnessError):
+class Refusal(ProviderError):
     """An HTTP error. ``complaint`` is the vendor's own words: to be searched, never stored."""
 
     def __init__(self, vendor: Vendor, response: httpx.Response) -> None:
@@ -69,7 +72,11 @@ class Refusal(HarnessError):
         self.code = code if re.fullmatch(r"[a-z_.]{1,64}", code) else "no code"
         self.complaint = f"{text(body, 'error', 'message')} {text(body, 'error', 'param')}".lower()
         fix = f"; check {vendor.key_variable}" if self.status in (401, 403) else ""
-        super().__init__(f"{vendor.name} answered HTTP {self.status} ({self.code}){fix}.")
+        super().__init__(
+            f"{vendor.name} answered HTTP {self.status} ({self.code}){fix}.",
+            _CAUSES.get(self.status, "outage" if self.status >= 500 else "other"),
+            retry_after(response.headers),
+        )
 
 
 class Endpoint:
@@ -79,27 +86,32 @@ class Endpoint:
         self._client = open_client(self._url, headers, timeout)
 
     async def post(self, body: JsonObject, *, retry: bool = True) -> JsonObject:
-        """Return the reply, or raise `Refusal` or another `HarnessError`."""
+        """Return the reply, or raise `Refusal` or another `ProviderError`."""
         vendor, pauses = self._vendor, list(_BACKOFF if retry else ())
         while True:
-            failure: HarnessError
+            failure: ProviderError
             try:
                 response = await self._client.post(self._url, json=body)
             except NETWORK_ERRORS as error:
                 fix = f"check the network and {vendor.url_variable}"
                 cause = f"{vendor.name} cannot be reached ({type(error).__name__})"
-                failure, asked = HarnessError(f"{cause}; {fix}."), 0.0
+                failure = ProviderError(f"{cause}; {fix}.", "outage")
             else:
                 if response.is_success:
                     if (reply := parse_object(response.content)) is None:
-                        raise HarnessError(f"{vendor.name}'s reply is not a JSON object.")
+                        raise ProviderError(
+                            f"{vendor.name}'s reply is not a JSON object.", "outage"
+                        )
                     return reply
-                failure, asked = Refusal(vendor, response), retry_after(response.headers) or 0.0
+                failure = Refusal(vendor, response)
                 if not is_transient(response.status_code, response.content):
                     raise failure
-            if not pauses:
+            asked = failure.reply.retry_after or 0.0
+            # The loop waits out a long limit, and says so in the trace.
+            if not pauses or (failure.reply.cause == "rate_limit" and asked > _LONGEST_WAIT):
                 raise failure
-            await trio.sleep(max(pauses.pop(0), min(asked, _LONGEST_WAIT)))
+            with timeout_paused():
+                await trio.sleep(max(pauses.pop(0), min(asked, _LONGEST_WAIT)))
 
     async def aclose(self) -> None:
         await self._client.aclose()
