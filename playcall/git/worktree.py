@@ -95,7 +95,8 @@ class Worktree:
         for entry in entries:
             file = files[entry.path]
             unchanged = not entry.certain and file.blob == entry.committed is not None
-            if unchanged or (entry.hidden and file.kind == "gone"):
+            untracked = entry.committed is None and not entry.staged
+            if unchanged or (file.kind == "gone" and (entry.hidden or untracked)):
                 del files[entry.path]
         marks = await self.runner.stat(self.git_dir, list(_OPERATIONS))
         operation = next((_OPERATIONS[name] for name in marks), None)
@@ -186,7 +187,8 @@ def _within_limits(stats: dict[bytes, Stat]) -> list[bytes]:
 
 
 def _describe(it: Stat | None) -> tuple[str, str]:
-    if it is None:
+    # An agent's sandbox mounts over empty read-only files, which a kill leaves behind.
+    if it is None or (stat.S_ISREG(it.mode) and not it.size and not it.mode & 0o222):
         return "gone", ""
     if stat.S_ISDIR(it.mode):
         return "folder", ""

@@ -86,6 +86,7 @@ class Observed(Record, frozen=True):
 
     state_id: str
     baseline: Json
+    """``None`` if a crash has left in doubt whose changes are there."""
     moved: bool = False
     """Others have changed the worktree, so a breach that was found before may be gone."""
     redo: bool = False

@@ -56,6 +56,8 @@ class Step(Record, frozen=True):
     """The worktree before work that Git has not accepted yet. The machine only carries it."""
     breach: str | None = None
     """What Git found wrong with the step's first reply."""
+    disputed: bool = False
+    """Files changed around a crash in a step that may change none, so it is not safe to repeat."""
 
     @property
     def waiting(self) -> bool:

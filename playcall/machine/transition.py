@@ -115,7 +115,8 @@ def _due(playbook: Playbook, position: Position, event: events.Due) -> Move:
 
 
 def _observed(playbook: Playbook, position: Position, event: events.Observed) -> Move:
-    step = replace(position.steps[event.state_id], baseline=event.baseline)
+    step = position.steps[event.state_id]
+    step = replace(step, baseline=event.baseline, disputed=event.baseline is None)
     if event.moved or event.redo:
         step = replace(step, breach=None)
     if event.redo:

@@ -94,15 +94,18 @@ def _entry(engine: Engine) -> Start | Jump | None:
 
 
 def _repeats(playbook: Playbook, position: Position) -> tuple[str, ...] | None:
-    if position.error is None or position.error.name != Interrupted.__name__:
-        return None
+    crashed = position.error is not None and position.error.name == Interrupted.__name__
     cut_short = tuple(
         state_id
         for state_id, step in position.steps.items()
-        if step.runnable
-        and step.reply is None
-        and step.not_before is None
-        and not (state := playbook.working[state_id]).idempotent
-        and not isinstance(state, CallState | AskState)
+        if step.disputed
+        or (
+            crashed
+            and step.runnable
+            and step.reply is None
+            and step.not_before is None
+            and not (state := playbook.working[state_id]).idempotent
+            and not isinstance(state, CallState | AskState)
+        )
     )
     return cut_short or None

@@ -85,5 +85,5 @@ def _doubt(step: Step, start: State, now: State) -> GitError:
     return GitError(
         f"the repository has changed since a crash cut {step.state_id} short, and Git cannot say "
         f"by whom: {listed(names) or 'the operation in progress'}. Undo whatever is not your own "
-        "work, and then resume again"
+        "work, and then resume with --retry"
     )

@@ -144,6 +144,7 @@ async def test_a_step_that_may_change_nothing(repo, before, work, pattern):
         ("git checkout -q --detach", COMMITS_FIX),
         ("rm -rf .git && git init -q", NOTES),
         (DIRTY, COMMITS_FIX),
+        ("touch .bashrc && chmod 444 .bashrc", f"rm -f .bashrc && {COMMITS_FIX}"),
         (f"{DIRTY} && git add -A", COMMITS_FIX),
         (DIRTY, f"git stash -qu && {FIX} && git commit -qam Fix && git stash pop -q"),
         (DIRTY, "echo scratch.txt > .gitignore && git add .gitignore && git commit -qm Ignore"),

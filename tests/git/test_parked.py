@@ -10,6 +10,7 @@ import playcall
 from playcall.testing import MemoryStore, check_trace, replay
 from tests.git.support import ASKS, COMMIT, COMMITS_FIX, FIX, NONE
 from tests.git.test_changes import DIRTY, NOTES
+from tests.runtime.kit import book
 
 THEIRS = "echo theirs > theirs.txt && git add theirs.txt && git commit -qm Theirs theirs.txt"
 SWEEPS = f"{FIX} && git add -A && git commit -qm All"
@@ -172,11 +173,17 @@ async def test_a_crashed_run_takes_no_credit_for_a_later_one(repo):
         assert "has made no commit" in (await go_on(session)).error.message
 
 
-async def test_what_changed_around_a_crashed_review_is_shown_once(repo):
-    reopen = await crashed(repo, NONE, FIX)
+async def test_what_changed_around_a_crashed_review_makes_it_unsafe_to_repeat(repo):
+    playbook = book(
+        "work: {role: coder, prompt: Look, changes: none, idempotent: true, next: end}",
+        adjudicate="marker",
+    )
+    reopen = await crashed(repo, playbook, FIX)
     async with reopen() as session:
+        assert session.describe().actions[0].repeats is None
         with pytest.raises(playcall.GitError, match=r"by whom: app\.py"):
             await go_on(session)
         session.park()
     async with reopen() as session:
+        assert session.describe().actions[0].repeats == ("work",)
         assert (await go_on(session)).success

@@ -88,6 +88,7 @@ context:
           Make this change and commit it: {{ task }}
           Last test run: {{ log }}
           Findings: {{ findings }}
+        changes: commit        # Git must show the work committed; only for a step that commits
         max_visits: 3
         on_limit: gaveUp
         next: test
@@ -101,6 +102,7 @@ context:
       grade:
         role: reviewer
         prompt: "Review the latest commit against this request: {{ task }}"
+        changes: none          # it may change nothing; only for work in a Git repository
         outcomes:
           graded:
             description: The review is done.
