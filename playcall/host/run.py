@@ -19,6 +19,7 @@ from playcall.host.standing import report_on
 from playcall.machine.states import AskState
 from playcall.ports.values import Identity
 from playcall.ports.wire import checked_text
+from playcall.runtime.worktree import require_worktree
 from playcall.supervision.abort import Abort
 from playcall.supervision.process import end_leftovers, owned_by
 
@@ -80,6 +81,8 @@ class Run:
             raise Refused(f"session {self.session_id} has already begun")
         if self.plan.playbook.input and not checked_text(text, "the task").strip():
             raise Refused(f"{self.plan.root} needs a task, and the text is blank")
+        if self.plan.playbook.changes and (git := self.crew.settings.git):
+            await require_worktree(git, str(self.plan.cwd), self.plan.playbook, self.session_id)
         async with self.turn(abort, text):
             await self.engage(self.plan.root, text)
         return self.report

@@ -86,11 +86,17 @@ class Observed(Record, frozen=True):
 
     state_id: str
     baseline: Json
-    """``None`` if a crash has left in doubt whose changes are there."""
     moved: bool = False
     """Others have changed the worktree, so a breach that was found before may be gone."""
     redo: bool = False
     """The step's reply is about files that are no longer as they were."""
+
+
+class Disputed(Record, frozen=True):
+    """Files changed around a crash in a step that may change none, and Git cannot say by whom."""
+
+    state_id: str
+    error: ErrorInfo
 
 
 class Breached(Record, frozen=True):
@@ -131,6 +137,7 @@ Event: TypeAlias = (
     | Postponed
     | Due
     | Observed
+    | Disputed
     | Breached
     | ChildParked
     | ChildEnded

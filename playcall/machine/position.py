@@ -57,7 +57,7 @@ class Step(Record, frozen=True):
     breach: str | None = None
     """What Git found wrong with the step's first reply."""
     disputed: bool = False
-    """Files changed around a crash in a step that may change none, so it is not safe to repeat."""
+    """Whether the Boss must look before it runs again, even if it is ``idempotent``."""
 
     @property
     def waiting(self) -> bool:

@@ -115,13 +115,19 @@ def _due(playbook: Playbook, position: Position, event: events.Due) -> Move:
 
 
 def _observed(playbook: Playbook, position: Position, event: events.Observed) -> Move:
-    step = position.steps[event.state_id]
-    step = replace(step, baseline=event.baseline, disputed=event.baseline is None)
+    step = replace(position.steps[event.state_id], baseline=event.baseline, disputed=False)
     if event.moved or event.redo:
         step = replace(step, breach=None)
     if event.redo:
         step = replace(step, reply=None)
     return _put(position, step), None
+
+
+def _disputed(playbook: Playbook, position: Position, event: events.Disputed) -> Move:
+    if position.phase == "failed":
+        position = replace(position, error=event.error)
+    changes = {"baseline": None, "breach": None, "reply": None, "disputed": True}
+    return _change(position, event.state_id, **changes), None
 
 
 def _breached(playbook: Playbook, position: Position, event: events.Breached) -> Move:
@@ -174,6 +180,7 @@ _RULES: Mapping[type, Callable[[Playbook, Position, Any], Move]] = {
     events.Postponed: _postponed,
     events.Due: _due,
     events.Observed: _observed,
+    events.Disputed: _disputed,
     events.Breached: _breached,
     events.Joined: _joined,
     events.ChildParked: _child_parked,

@@ -13,11 +13,14 @@ from msgspec.structs import replace
 from playcall.git import lock
 from playcall.git.baseline import Baseline, catch_up, differences, moved
 from playcall.git.rules import listed, shown
+from playcall.git.runner import GitRunner
 from playcall.git.worktree import State, Worktree
-from playcall.machine.events import Observed
+from playcall.machine.events import Disputed, Observed
+from playcall.machine.playbook import Playbook
 from playcall.machine.position import Step
 from playcall.machine.states import changes_of
 from playcall.ports.errors import GitError
+from playcall.ports.values import ErrorInfo
 from playcall.runtime.engine import Engine
 
 
@@ -37,6 +40,13 @@ async def hold_worktree(engine: Engine, until: contextlib.ExitStack) -> None:
     until.callback(setattr, stage, "worktree", None)
 
 
+async def require_worktree(git: GitRunner, cwd: str, playbook: Playbook, run_id: str) -> None:
+    """Raise the `GitError` that would refuse a new run, before a host has stored any of it."""
+    worktree = await Worktree.find(git, cwd)
+    with lock.hold(worktree, run_id, run_id, exclusive="commit" in playbook.changes):
+        pass
+
+
 async def note_departure(engine: Engine) -> None:
     """Have each unfinished step remember how it leaves the worktree."""
     if (worktree := engine.stage.worktree) is None:
@@ -54,8 +64,8 @@ async def _catch_up(engine: Engine, worktree: Worktree, follows_another: bool) -
         start, now = baseline.start, await worktree.look(first=baseline.start.files)
         if (left := baseline.left) is None:  # A crash: the step's work and others' look alike.
             if read_only and moved(start, now):
-                updates.append(Observed(step.state_id, None, redo=True))
                 doubt = _doubt(step, start, now)
+                engine.send(Disputed(step.state_id, ErrorInfo.of(doubt)))
                 continue
             left = replace(now, branch=start.branch, head=start.head) if follows_another else now
         changed = moved(left, now)
@@ -63,11 +73,10 @@ async def _catch_up(engine: Engine, worktree: Worktree, follows_another: bool) -
         # A review of what has since changed says nothing about what is there now.
         redo = changed and read_only
         updates.append(Observed(step.state_id, msgspec.to_builtins(baseline), changed, redo))
-    for update in updates:
-        if doubt is None or update.baseline is None:
-            engine.send(update)
     if doubt is not None:
         raise doubt
+    for update in updates:
+        engine.send(update)
 
 
 def _unfinished(engine: Engine) -> Iterator[tuple[Step, bool, Baseline]]:

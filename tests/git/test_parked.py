@@ -186,4 +186,5 @@ async def test_what_changed_around_a_crashed_review_makes_it_unsafe_to_repeat(re
         session.park()
     async with reopen() as session:
         assert session.describe().actions[0].repeats == ("work",)
+        assert "by whom: app.py" in session.result.error.message
         assert (await go_on(session)).success

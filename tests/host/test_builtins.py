@@ -206,7 +206,7 @@ async def test_outside_a_repository_no_agent_is_called(project, playbook):
     async with project.open(playbook, coder=[], reviewer=[]) as run:
         with pytest.raises(GitError, match="is not in a Git working tree"):
             await run.start("it")
-    assert run.calls == []
+    assert (run.report.status, run.calls) == ("idle", [])
 
 
 @pytest.mark.parametrize("playbook", ["code", "review", "decide"])
