@@ -119,7 +119,7 @@ def test_tokens_stay_with_their_call_after_a_rate_limit(tmp_path):
     (tmp_path / "loop.yaml").write_text(f"{HEAD}id: loop\nroles: [a]\n{states}")
     replies = [
         Reply("error", error="busy", usage=Usage(1, 0), cause="rate_limit", retry_after=0),
-        Reply("error", error="busy", usage=Usage(10, 0), cause="rate_limit"),
+        Reply("error", error="busy", usage=Usage(10, 0), cause="rate_limit", retry_after=1e6),
         Reply("ok", "x", usage=Usage(100, 0)),
         Reply("ok", "x", usage=Usage(1000, 0)),
     ]

@@ -120,7 +120,7 @@ async def test_a_stated_reset_is_waited_for_outside_the_timeout(tmp_path, autoju
     assert "coder hit a rate limit; waiting 60 min for it to reset." in team.seen.statuses
 
 
-@pytest.mark.parametrize(("seconds", "calls"), [(None, 1), (86400, 1), (0, 21), (10000, 3)])
+@pytest.mark.parametrize(("seconds", "calls"), [(None, 4), (86400, 1), (0, 21), (10000, 3)])
 async def test_another_rate_limit_stops_resumably(tmp_path, autojump_clock, seconds, calls):
     team = Team(coder=Actor(DONE, *[limited(seconds)] * calls, DONE))
     async with open_run(team.plan(write(tmp_path, job=GUARDED), tmp_path), team.settings()) as run:
