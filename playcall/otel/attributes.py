@@ -67,7 +67,7 @@ def of_spend(spend: Spend) -> Attributes:
     if spend.cached_input:
         attributes["gen_ai.usage.cache_read.input_tokens"] = spend.cached_input
     if spend.cache_write_input:
-        attributes["gen_ai.usage.cache_creation.input_tokens"] = spend.cache_write_input
+        attributes["gen_ai.usage.cache_write.input_tokens"] = spend.cache_write_input
     if spend.usd or spend.unpriced_calls < spend.calls:
         attributes["playcall.cost.usd"] = spend.usd
     return attributes
