@@ -1,18 +1,13 @@
 """The Agent Client Protocol's tool calls, options and token counts, in our terms."""
 
-import re
 import shlex
 from typing import Literal
 
 from playcall.agents.base import title
 from playcall.agents.contract import Command, Item, Tool, Usage
+from playcall.agents.retries import implied_status
 from playcall.agents.shapes import get, objects, tail, text
 from playcall.ports.wire import JsonObject
-
-_SIGNS = {
-    429: re.compile(r"\b429\b|rate.?limit|usage limit|quota", re.IGNORECASE),
-    401: re.compile(r"\b40[13]\b|api.?key|unauthori[sz]ed|unauthenticated", re.IGNORECASE),
-}
 
 
 def item(call: JsonObject) -> Item:
@@ -79,4 +74,4 @@ def http_status(code: int | None, message: str) -> int | None:
     """The protocol has no place for one: some agents use the error's code, others its words."""
     if code and 400 <= code < 600:
         return code
-    return next((status for status, sign in _SIGNS.items() if sign.search(message)), None)
+    return implied_status(message)

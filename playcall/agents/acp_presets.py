@@ -53,29 +53,11 @@ class Gemini(Acp):
         ]
         return f'toolName = {json.dumps(tools)}\ndecision = "ask_user"' if tools else None
 
-    def usage(self, counts: JsonObject, *, used_tools: bool) -> Usage:
+    def usage(self, counts: JsonObject) -> Usage:
         # Its total leaves out the thoughts, though they are charged as output.
         usage, thoughts = events.usage(counts), get(int, counts, "thoughtTokens")
         output = get(int, counts, "outputTokens")
         return attrs.evolve(usage, output=output + thoughts) if output and thoughts else usage
-
-
-class OpenCode(Acp):
-    name = "OpenCode"
-    key_fix = "run `opencode auth login`"
-
-    @contextlib.contextmanager
-    def launch(self, gate: Gate) -> Iterator[Launch]:
-        # Left alone, it runs any command without asking.
-        rules = dict.fromkeys(("bash", "edit", "webfetch", "external_directory"), "ask")
-        if not gate.progress.turn.tools:
-            rules = {"*": "deny"}
-        env = {"OPENCODE_PERMISSION": json.dumps(rules)}
-        yield Launch(["acp"], env, self.spec.model, self.spec.effort)
-
-    def usage(self, counts: JsonObject, *, used_tools: bool) -> Usage:
-        # It counts only the last model request, which is the whole turn only without tool calls.
-        return Usage() if used_tools else events.usage(counts)
 
 
 class Kimi(Acp):

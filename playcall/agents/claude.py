@@ -13,7 +13,7 @@ from playcall.agents.child import Child, open_child
 from playcall.agents.claude_permissions import ToolPermissions
 from playcall.agents.claude_sandbox import Sandbox, why_unavailable
 from playcall.agents.contract import Item, Turn, Usage
-from playcall.agents.cost import add_usage
+from playcall.agents.cost import add_usage, in_requests_of, long_requests
 from playcall.agents.gate import Gate
 from playcall.agents.mcp import servers_for
 from playcall.agents.retries import Retries, seconds_until
@@ -115,6 +115,7 @@ class _Exchange:
         self._session: str | None = None
         self._answer_so_far = events.Answer()
         self._earlier_usage = progress.usage
+        self._request_sizes: dict[str, int] = {}
         self._billed = False
         self._api_error = ""
         self._limit_resets: float | None = None
@@ -156,7 +157,7 @@ class _Exchange:
                 if not event.get("parent_tool_use_id"):  # That would be a subagent's.
                     self._answer_so_far.stopped(text(event, "event", "delta", "stop_reason"))
                 if usage := events.streamed_usage(event):
-                    await self._progress.used(add_usage(self._progress.usage, usage))
+                    await self._count(text(event, "parent_tool_use_id"), usage)
             case {"type": "assistant", "error": str(error)}:
                 self._api_error = error
             case {"type": "assistant"}:
@@ -175,6 +176,10 @@ class _Exchange:
             case {"type": "control_request", "request_id": request_id, "request": request}:
                 response = {"request_id": request_id, **await self._answer(request)}
                 self._child.send({"type": "control_response", "response": response})
+
+    async def _count(self, agent: str, usage: Usage) -> None:
+        size = self._request_sizes[agent] = usage.input or self._request_sizes.get(agent, 0)
+        await self._progress.used(add_usage(self._progress.usage, in_requests_of([size], usage)))
 
     async def _responded(self, response: JsonObject) -> None:
         error, content = text(response, "error"), response.get("response")
@@ -226,7 +231,8 @@ class _Exchange:
         usage: Usage = events.turn_usage(result, resumed=bool(self._progress.turn.resume))
         usage = attrs.evolve(usage, model=self._progress.usage.model)
         usage = usage if self._billed else attrs.evolve(usage, cost_usd=None)
-        await self._progress.used(add_usage(self._earlier_usage, usage))
+        total, streamed = add_usage(self._earlier_usage, usage), long_requests(self._progress.usage)
+        await self._progress.used(attrs.evolve(total, by_request_size=streamed))
         answer = text(result, "result")
         # An API error, too, comes with the subtype "success".
         if result.get("is_error") or result.get("subtype") != "success":

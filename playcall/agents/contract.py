@@ -1,6 +1,6 @@
 """What every adapter takes and gives, whether it plays a role or is being evaluated."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Literal, Protocol, TypeAlias
 
@@ -68,6 +68,15 @@ class Usage:
     cache_write_input: int | None = None
     cost_usd: float | None = None
     model: str | None = None
+    endpoint: str | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+    """The address of the model's server, if the adapter knows it. The price depends on it."""
+    by_request_size: "Mapping[int, Usage] | None" = attrs.field(
+        default=None, kw_only=True, eq=False, repr=False
+    )
+    """The tokens of the requests that were long enough to cost more, by their size.
+
+    ``None`` means that this is one request. ``cost.add_usage`` keeps this for a total.
+    """
 
 
 @attrs.frozen

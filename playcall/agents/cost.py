@@ -1,31 +1,27 @@
 """What calls cost. A vendor's charge, our estimate and the unknown are never mixed up."""
 
-import datetime
-import functools
-from collections.abc import Mapping
-from typing import Literal, Self, TypeAlias
+import bisect
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self, TypeAlias
 
 import attrs
-from attrs.validators import ge, optional
 
 from playcall.agents.contract import Usage
+from playcall.agents.prices import Rate as Rate
+from playcall.agents.prices import listed_rate
 from playcall.agents.spec import AgentSpec
 from playcall.ports.wire import JsonObject, to_json
 
 ESTIMATE_SCHEMA = "humanish.actor-estimated-cost.v1"
 
+REQUEST_SIZES = (
+    *(32_000, 100_000, 128_000, 199_999, 200_000, 256_000, 272_000, 512_000, 524_288),
+    sys.maxsize,
+)
+"""The input tokens above which some model's request costs more. Sizes are rounded up to these."""
 
-@attrs.frozen(kw_only=True)
-class Rate:
-    """A model's prices. Cached tokens with no price of their own cost as much as other input."""
-
-    input_usd_per_token: float = attrs.field(validator=ge(0))
-    output_usd_per_token: float = attrs.field(validator=ge(0))
-    cached_input_usd_per_token: float | None = attrs.field(default=None, validator=optional(ge(0)))
-    cache_write_usd_per_token: float | None = attrs.field(default=None, validator=optional(ge(0)))
-    as_of: str
-    source: str
-    placeholder: bool | None = None
+_TOKENS = ("input", "output", "cached_input", "cache_write_input")
 
 
 Rates: TypeAlias = Mapping[str, Rate]
@@ -143,30 +139,54 @@ def add_usage(first: Usage, second: Usage) -> Usage:
 
     Use ``Spend`` across calls, since it also keeps count of what is unknown.
     """
-    figures = {
+    long = dict(long_requests(first))
+    for size, part in long_requests(second).items():
+        long[size] = _sum(long[size], part) if size in long else part
+    model, endpoint = second.model or first.model, second.endpoint or first.endpoint
+    return attrs.evolve(_sum(first, second), model=model, endpoint=endpoint, by_request_size=long)
+
+
+def _sum(first: Usage, second: Usage) -> Usage:
+    figures: dict[str, Any] = {
         name: (getattr(first, name) or 0) + (getattr(second, name) or 0)
-        for name in ("input", "output", "cached_input", "cache_write_input", "cost_usd")
+        for name in (*_TOKENS, "cost_usd")
         if getattr(first, name) is not None or getattr(second, name) is not None
     }
-    return attrs.evolve(first, model=second.model or first.model, **figures)
+    return Usage(**figures)
+
+
+def long_requests(usage: Usage) -> Mapping[int, Usage]:
+    """The tokens that may cost more than the base rate, by the size of their requests."""
+    if usage.by_request_size is not None:
+        return usage.by_request_size
+    band = bisect.bisect_left(REQUEST_SIZES, usage.input or 0, hi=len(REQUEST_SIZES) - 1)
+    return {REQUEST_SIZES[band]: usage} if band else {}
+
+
+def in_requests_of(sizes: Sequence[int], usage: Usage) -> Usage:
+    """Share tokens out, in proportion, among requests that had these numbers of input tokens."""
+    total, whole = Usage(), sum(sizes)
+    for size in sizes:
+        share: dict[str, Any] = {
+            name: (getattr(usage, name) or 0) * size // (whole or 1) for name in _TOKENS
+        }
+        band = dict.fromkeys(long_requests(Usage(size)), Usage(**share))
+        total = add_usage(total, Usage(by_request_size=band))
+    return attrs.evolve(usage, by_request_size=long_requests(total))
 
 
 def estimate(usage: Usage, rates: Rates | None = None) -> Estimate:
     """Price the tokens of ``usage`` at the rate of its model. Nothing is guessed."""
     if usage.input is None or usage.output is None:
         return Estimate(reason="no_token_usage", model_id=usage.model)
-    if (rate := rate_for(usage.model, rates)) is None:
+    if (rate := rate_for(usage.model, rates, usage.endpoint)) is None:
         return Estimate(reason="no_rate_for_model", model_id=usage.model)
-    plain, input_usd = usage.input, 0.0
-    for tokens, price in (
-        (usage.cached_input, rate.cached_input_usd_per_token),
-        (usage.cache_write_input, rate.cache_write_usd_per_token),
-    ):
-        if tokens and price is not None:
-            input_usd += min(tokens, plain) * price
-            plain -= min(tokens, plain)
-    input_usd = round(input_usd + plain * rate.input_usd_per_token, 6)
-    output_usd = round(usage.output * rate.output_usd_per_token, 6)
+    input_usd, output_usd = _input_usd(usage, rate), usage.output * rate.output_usd_per_token
+    for size, part in long_requests(usage).items():
+        dearer = rate_for(usage.model, rates, usage.endpoint, size) or rate
+        input_usd += _input_usd(part, dearer) - _input_usd(part, rate)
+        output_usd += (part.output or 0) * (dearer.output_usd_per_token - rate.output_usd_per_token)
+    input_usd, output_usd = round(input_usd, 6), round(output_usd, 6)
     tokens_used = usage.input, usage.output, usage.cached_input, usage.cache_write_input
     return Estimate(
         estimated_cost_usd=round(input_usd + output_usd, 6),
@@ -178,11 +198,25 @@ def estimate(usage: Usage, rates: Rates | None = None) -> Estimate:
     )
 
 
-def rate_for(model: str | None, rates: Rates | None = None) -> Rate | None:
-    """Look a model up in ``rates``, then in the data that comes with genai-prices (offline)."""
+def _input_usd(usage: Usage, rate: Rate) -> float:
+    plain, usd = usage.input or 0, 0.0
+    for tokens, price in (
+        (usage.cached_input, rate.cached_input_usd_per_token),
+        (usage.cache_write_input, rate.cache_write_usd_per_token),
+    ):
+        if tokens and price is not None:
+            usd += min(tokens, plain) * price
+            plain -= min(tokens, plain)
+    return usd + plain * rate.input_usd_per_token
+
+
+def rate_for(
+    model: str | None, rates: Rates | None = None, endpoint: str | None = None, size: int = 0
+) -> Rate | None:
+    """Look a model up in ``rates``, then among the list prices for a request of ``size``."""
     if not (wanted := (model or "").strip().lower()):
         return None
-    return own_rate(wanted, rates) or _listed_rate(wanted)
+    return own_rate(wanted, rates) or listed_rate(wanted, endpoint, size)
 
 
 def own_rate(model: str | None, rates: Rates | None) -> Rate | None:
@@ -201,35 +235,8 @@ def unpriceable(agent: AgentSpec, rates: Rates) -> str | None:
     """Say why the cost of this agent's calls is sure to be unknown, if it is."""
     if agent.adapter == "command" and not is_free(agent.model, rates):
         return "a `command` agent reports no cost or tokens, so only a price of 0 will do"
-    reports_charges = agent.adapter in ("claude", "scripted")
-    if not reports_charges and agent.model and not rate_for(agent.model, rates):
+    reports_charges = agent.adapter in ("claude", "opencode", "acp", "scripted")
+    endpoint = agent.endpoint if agent.adapter == "openai" else None
+    if not reports_charges and agent.model and not rate_for(agent.model, rates, endpoint):
         return f"the model {agent.model} has no known price"
     return None
-
-
-@functools.lru_cache(maxsize=1024)
-def _listed_rate(model: str) -> Rate | None:
-    import genai_prices
-
-    provider, _, name = model.rpartition("/")
-    try:
-        listed = genai_prices.calc_price(genai_prices.Usage(), name, provider_id=provider or None)
-    except LookupError:
-        return None
-
-    def per_token(key: str) -> float | None:
-        # Tiers go by the size of one request, which a turn's total does not reveal.
-        price = getattr(listed.model_price, key)
-        return None if price is None else float(getattr(price, "base", price) / 1_000_000)
-
-    input_price, output_price = per_token("input_mtok"), per_token("output_mtok")
-    if input_price is None or output_price is None:
-        return None
-    return Rate(
-        input_usd_per_token=input_price,
-        output_usd_per_token=output_price,
-        cached_input_usd_per_token=per_token("cache_read_mtok"),
-        cache_write_usd_per_token=per_token("cache_write_mtok"),
-        as_of=datetime.date.today().isoformat(),
-        source=f"genai-prices {genai_prices.__version__}",
-    )

@@ -5,6 +5,7 @@ import os
 import random
 import re
 
+import attrs
 import httpx
 import trio
 
@@ -52,6 +53,7 @@ class OpenAi(Adapter):
             raise Failure(problem, "login")
         variable = self.spec.key_variable
         headers = {"Authorization": f"Bearer {os.environ[variable].strip()}"} if variable else {}
+        progress.usage = attrs.evolve(progress.usage, endpoint=self.spec.endpoint)
         base = httpx.URL(self.spec.endpoint)
         path = base.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
         key_fix = f"put a valid key in {variable}" if variable else "set `apiKeyEnv`"

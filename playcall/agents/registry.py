@@ -14,7 +14,7 @@ _CLASSES = {
     "codex": "codex:Codex",
     "gemini": "acp_presets:Gemini",
     "kimi": "acp_presets:Kimi",
-    "opencode": "acp_presets:OpenCode",
+    "opencode": "opencode:OpenCode",
     "acp": "acp:Acp",
     "openai": "openai:OpenAi",
     "command": "command:CommandAgent",

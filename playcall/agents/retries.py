@@ -62,10 +62,10 @@ class Retries:
     async def announce(self, message: str) -> None:
         await self.progress.note("notice", f"Retrying: {message}", status="retrying")
 
-    async def retrying_after(self, message: str) -> None:
+    async def retrying_after(self, message: str, delay: float = 0.0) -> None:
         """Note a retry of which the agent gives only the error's words."""
         status = None if _NO_CONNECTION.search(message) else implied_status(message) or 500
-        await self.retrying(status, message, stated_wait(message) or 0.0)
+        await self.retrying(status, message, stated_wait(message) or delay)
 
     def failure(self, status: int | None, message: str, wait: float | None = None) -> Failure:
         if status is None and _NO_CONNECTION.search(message):

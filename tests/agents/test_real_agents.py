@@ -1,4 +1,4 @@
-"""The real Claude Code, Codex and Gemini CLI, against the fake model."""
+"""The real Claude Code, Codex, Gemini CLI and OpenCode, against the fake model."""
 
 import base64
 import contextlib
@@ -15,7 +15,7 @@ from tests.support.fake_model import HttpError, Text, ToolCall
 from tests.support.processes import eventually, running_in
 from tests.support.real_agents import git, shell_call, write_call
 
-every_agent = pytest.mark.parametrize("adapter", ["claude", "codex", "gemini"])
+every_agent = pytest.mark.parametrize("adapter", ["claude", "codex", "gemini", "opencode"])
 
 COMMIT = "git add -A && git commit -m 'Add a greeting'"
 PROGRAM = "python3 -c \"open('ran', 'w')\""
@@ -240,7 +240,8 @@ async def test_cancelling_during_a_tool_call_leaves_nothing(adapter, bench, fake
         nursery.cancel_scope.cancel()
     assert running_in(bench.cwd) == []
     assert files_in(bench.cwd) == [".git"]
-    assert set(files_in(bench.cwd / ".git")) - {"index"} == git_files - {"index"}
+    usual = {"index", "opencode"}  # OpenCode keeps the project's id there.
+    assert set(files_in(bench.cwd / ".git")) - usual == git_files - usual
     if adapter == "claude":
         assert (bench.usages[-1].input, bench.usages[-1].output) == (100, 20)
     [token] = tokens

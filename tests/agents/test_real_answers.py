@@ -29,7 +29,7 @@ async def test_claudes_answer_is_whole_when_it_goes_on_after_the_token_limit(ben
     assert (await bench.run(real("claude"))).text == "1. A bug. 2. Another. 3. More."
 
 
-@pytest.mark.parametrize("adapter", ["claude", "codex"])
+@pytest.mark.parametrize("adapter", ["claude", "codex", "opencode"])
 async def test_an_answer_that_stays_cut_is_an_error(adapter, bench, fake, real):
     fake.default = Text("Half an ans", cut=True)
     reply = await bench.run(real(adapter))
@@ -102,7 +102,7 @@ async def test_claudes_guess_at_the_cost_of_a_local_model_is_not_a_charge(bench,
     assert (reply.usage.input, reply.usage.cost_usd) == (100, None)
 
 
-@pytest.mark.parametrize("adapter", ["claude", "codex", "gemini"])
+@pytest.mark.parametrize("adapter", ["claude", "codex", "gemini", "opencode"])
 async def test_an_instruction_may_be_longer_than_a_command_line(adapter, bench, fake, real):
     instruction = "Be thorough. " * 12_000
     assert (await bench.run(real(adapter, instruction=instruction))).status == "ok"
@@ -127,3 +127,10 @@ async def test_claude_names_an_overloaded_provider(bench, fake, real):
     spec.env["CLAUDE_CODE_MAX_RETRIES"] = "0"
     fake.default = HttpError(503)
     assert (await bench.run(spec)).cause == "outage"
+
+
+async def test_half_an_answer_from_geminis_broken_stream_is_an_error(bench, fake, real):
+    half = {"index": 0, "content": {"role": "model", "parts": [{"text": "Half an ans"}]}}
+    fake.default = Stream([{"candidates": [half]}])
+    reply = await bench.run(real("gemini"))
+    assert (reply.status, reply.cause) == ("error", "outage")

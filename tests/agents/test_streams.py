@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playcall.agents import framing
-from playcall.agents.contract import Decision
+from playcall.agents.contract import Decision, Turn
+from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
 from tests.support.processes import running_in
 
@@ -222,15 +223,38 @@ async def test_an_acp_agent_is_given_its_model_and_effort_and_asks_before_a_comm
     ask = {"toolCall": {"toolCallId": "c"}, "options": choices}
     say(id=prompt["id"], method="session/request_permission", params=ask)
     chosen.append(hear()["result"]["outcome"]["optionId"])
-    chosen.append(json.loads(os.environ["OPENCODE_PERMISSION"])["bash"])
     update("agent_message_chunk", content={"text": " ".join(chosen)})
     usage = {"inputTokens": 60, "outputTokens": 15}
     say(id=prompt["id"], result={"stopReason": "end_turn", "usage": usage})
     """
-    spec = stand_in("opencode", code, model="a/b", effort="high")
+    spec = stand_in("acp", code, model="a/b", effort="high")
     reply = await bench.run(spec, approve=bench.approver("make"))
-    assert reply.text == "a/b high allow_once ask"
-    assert reply.usage.input is None, "OpenCode counts only its last request"
+    assert reply.text == "a/b high allow_once"
+    assert (reply.usage.input, reply.usage.output) == (60, 15)
+
+
+async def test_an_acp_agents_cost_is_this_turns_share_of_its_total(bench):
+    code = """
+    respond(protocolVersion=1, agentCapabilities={"loadSession": True}); respond(sessionId="s")
+    prompt = hear()
+    amount, currency = prompt["params"]["prompt"][0]["text"].split()
+    update("usage_update", used=1, size=9, cost={"amount": float(amount), "currency": currency})
+    say(id=prompt["id"], result={"stopReason": "end_turn"})
+    """
+    spec = stand_in("acp", code)
+    agent, costs = make_agent(spec), []
+    for total, resume in ("0.25 USD", None), ("1 USD", "s"), ("0.5 USD", "s"), ("9 JPY", None):
+        costs.append((await agent.run(Turn(prompt=total, cwd=bench.cwd, resume=resume))).usage)
+    assert [usage.cost_usd for usage in costs] == [0.25, 0.75, 0.5, None]
+    assert (await bench.run(spec, "2 USD", resume="s")).usage.cost_usd is None, "no earlier total"
+
+
+async def test_an_acp_answer_is_whole_across_a_thought(bench):
+    before = """update("agent_message_chunk", content={"text": "Let me look."})
+update("tool_call", toolCallId="c", status="completed")
+update("agent_message_chunk", content={"text": "1. A bug. "})
+update("agent_thought_chunk", content={"text": "Hm."})"""
+    assert (await bench.run(answering("acp", "'2. More.'", before))).text == "1. A bug. 2. More."
 
 
 async def test_an_acp_agent_that_cannot_resume_says_so(bench):

@@ -1,0 +1,77 @@
+"""List prices, from the data that comes with genai-prices. Nothing is fetched."""
+
+import datetime
+import functools
+import re
+import time
+
+import attrs
+from attrs.validators import ge, optional
+
+# Nobody can run these on a machine of their own, so they cost their price under any address.
+_HOSTED_ONLY = re.compile(r"(claude|gemini|grok|gpt-\d|gpt-chat|o\d)[^:]*")
+
+
+@attrs.frozen(kw_only=True)
+class Rate:
+    """A model's prices. Cached tokens with no price of their own cost as much as other input."""
+
+    input_usd_per_token: float = attrs.field(validator=ge(0))
+    output_usd_per_token: float = attrs.field(validator=ge(0))
+    cached_input_usd_per_token: float | None = attrs.field(default=None, validator=optional(ge(0)))
+    cache_write_usd_per_token: float | None = attrs.field(default=None, validator=optional(ge(0)))
+    as_of: str
+    source: str
+    placeholder: bool | None = None
+
+
+def listed_rate(model: str, endpoint: str | None, request_size: int) -> Rate | None:
+    """Return the price for a request of that many input tokens, if it is known who charges it.
+
+    A model with open weights costs what its host asks, or nothing at all. So it has a price only
+    at a provider's own ``endpoint`` or, where the address is unknown, as ``provider/model``.
+    """
+    # Some prices go by the time of day, and change on the half hour.
+    return _listed_rate(model, endpoint, request_size, int(time.time() // 1800))
+
+
+@functools.lru_cache(maxsize=1024)
+def _listed_rate(model: str, endpoint: str | None, size: int, _period: int) -> Rate | None:
+    import genai_prices
+
+    provider, slash, rest = model.partition("/")
+    name = model.rpartition("/")[2]
+    lookups = []
+    if endpoint:
+        lookups.append((model, {"provider_api_url": endpoint}))
+    elif slash:
+        lookups.append((rest, {"provider_id": provider}))
+    if _HOSTED_ONLY.fullmatch(name):
+        lookups.append((name, {}))
+    for reference, where in lookups:
+        try:
+            prices = genai_prices.calc_price(genai_prices.Usage(), reference, **where).model_price  # type: ignore[call-overload]
+        except LookupError:
+            continue
+        return _rate(prices, size, f"genai-prices {genai_prices.__version__}")
+    return None
+
+
+def _rate(prices: object, size: int, source: str) -> Rate | None:
+    def per_token(key: str) -> float | None:
+        if (price := getattr(prices, key)) is None:
+            return None
+        passed = [tier.price for tier in getattr(price, "tiers", ()) if size > tier.start]
+        return float((passed[-1] if passed else getattr(price, "base", price)) / 1_000_000)
+
+    input_price, output_price = per_token("input_mtok"), per_token("output_mtok")
+    if input_price is None or output_price is None:
+        return None
+    return Rate(
+        input_usd_per_token=input_price,
+        output_usd_per_token=output_price,
+        cached_input_usd_per_token=per_token("cache_read_mtok"),
+        cache_write_usd_per_token=per_token("cache_write_mtok"),
+        as_of=datetime.date.today().isoformat(),
+        source=source,
+    )
