@@ -188,6 +188,7 @@ async def test_a_provider_that_needs_frames_is_not_run_without_them(tmp_path):
 async def test_items_name_actions_and_hold_no_typed_text_or_app_state(tmp_path):
     typing = actions.Type("my pass phrase")
     batch = CLICK, actions.Keypress(("ctrl", "a")), typing, actions.Speak("hello")
+    batch += actions.Keypress(("7",)), actions.Keypress(("shift", "q"))
     turns = [
         do(WAIT, reasoning='Soon I type "my pass phrase".'),
         do(*batch, message="Typing my pass phrase"),
@@ -195,9 +196,10 @@ async def test_items_name_actions_and_hold_no_typed_text_or_app_state(tmp_path):
     ]
     trace = await run_loop(tmp_path, turns)
     titles = ["wait", "click (10, 20)", "keypress CTRL+A", "type [14 chars]", "speak [5 chars]"]
+    titles += ["keypress [typed-text]"] * 2
     assert [item.title for item in items(trace, "ui_action")] == titles
     assert [item.id for item in trace.items[:2]] == ["reasoning-001", "ui_action-002"]
-    assert (items(trace, "ui_action")[1].coord.x, trace.counts["materialActions"]) == (10, 4)
+    assert (items(trace, "ui_action")[1].coord.x, trace.counts["materialActions"]) == (10, 6)
     assert trace.reason == "I typed [typed-text] at http://localhost/in?[redacted-query]."
     assert (trace.redaction.screenshots, "App state" in trace.redaction.notes) == ("n/a", True)
     text = stored_text(tmp_path / "run")

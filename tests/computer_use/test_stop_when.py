@@ -55,6 +55,11 @@ async def test_a_rule_can_hold_before_the_first_turn(tmp_path, rule, holds):
         assert "Order" not in stored_text(tmp_path / "run")
 
 
+async def test_a_claim_that_no_rule_bears_out_is_no_pass(tmp_path):
+    trace = await run_loop(tmp_path, [do(CLICK), say("REACHED THE GOAL.")], actor=after_clicks(2))
+    assert (trace.completion_reason, trace.status) == ("step_failed", "failed")
+
+
 async def test_the_closing_report_is_paid_for_and_kept_but_is_no_turn(tmp_path):
     twice = REPORT | {"frictionReports": REPORT["frictionReports"] * 2}
     provider = Talkative([do(CLICK), Turn(closing_report=twice, usage=USAGE)])

@@ -1,16 +1,40 @@
+"""Run directories as each format's release wrote them. Never write these files again."""
+
 import json
 from pathlib import Path
 
-from playcall.harness import RunDirectory, verify_run, write_report
+from playcall.harness import RunDirectory, evaluate, summarize, verify_run, write_report
+
+
+def unpack(fixture, folder):
+    files = json.loads(Path(__file__).with_name(fixture).read_text())
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def verdicts(run):
+    return {row.case: row.verdict for row in run.rows() if row.actor == "writer"}
 
 
 def test_a_run_directory_of_the_first_format_still_opens_whole(tmp_path):
-    files = json.loads(Path(__file__).with_name("run-format-1.json").read_text())
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
+    unpack("run-format-1.json", tmp_path)
     run = RunDirectory(tmp_path)
     endings = {row.actor: (row.verdict, run.trace(row).completion_reason) for row in run.rows()}
     assert endings == {"writer": ("pass", "goal_satisfied"), "talker": ("fail", "step_failed")}
     assert verify_run(tmp_path).ok
     assert "All done" in write_report(tmp_path).read_text()
+
+
+async def test_a_run_of_the_first_format_goes_on_by_todays_rules(tmp_path, monkeypatch):
+    unpack("run-format-1-scored.json", tmp_path)
+    out = tmp_path / "out"
+    assert verdicts(RunDirectory(out)) == {"pass": "pass", "partial": "pass", "raise": "fail"}
+    assert verify_run(out).ok
+    assert any("playcall.run.v1" in note for note in summarize(out).notes)
+
+    monkeypatch.setenv("MENDED", "1")
+    run = await evaluate(tmp_path / "lab/lab.yaml", out)
+    assert verdicts(run) == {"pass": "pass", "partial": "fail", "raise": "pass"}
+    assert (run.run().repeated, run.run().totals.participants) == ({"writer": {"scorer": 1}}, 6)
+    assert verify_run(out).ok

@@ -1,5 +1,6 @@
 """What a participant can do. Positions are pixels of the frame, from its top left corner."""
 
+import re
 from collections.abc import Hashable
 from typing import Annotated, Literal, TypeAlias
 
@@ -7,6 +8,7 @@ import msgspec
 
 from playcall.ports.wire import Json
 
+_TYPES_A_CHARACTER = re.compile(r"(?:SHIFT\w*\+)?.(?:\+.)*")  # A password can be typed key by key.
 _BUCKET = 24
 
 Pixels: TypeAlias = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
@@ -107,7 +109,12 @@ def title(action: Action) -> str:
         case Type(text) | Speak(text):
             return f"{action.kind} [{len(text)} chars]"
         case Keypress(keys):
-            return f"keypress {'+'.join(keys).upper()}"
+            chord = "+".join(keys).upper()
+            return (
+                "keypress [typed-text]"
+                if _TYPES_A_CHARACTER.fullmatch(chord)
+                else f"keypress {chord}"
+            )
         case Wait() | Screenshot():
             return action.kind
 
@@ -119,5 +126,7 @@ def fingerprint(action: Action) -> Hashable:
             return "scroll", x // _BUCKET, y // _BUCKET, (dx > 0) - (dx < 0), (dy > 0) - (dy < 0)
         case Click(x, y) | DoubleClick(x, y) | Move(x, y):
             return action.kind, x // _BUCKET, y // _BUCKET
+        case Keypress(keys):
+            return "+".join(keys).upper()
         case _:
             return title(action)

@@ -153,6 +153,8 @@ class Loop:
         if (wanted := recorder.input.scenario.success_text) and outcome in (None, "reached"):
             return hold_to(wanted, turn.message or "")
         reason = self.journal.censor(turn.message or "") or "It stopped without a word."
+        if self.stop_when and outcome in (None, "reached"):
+            return Ending("step_failed", f"It finished, but no stopWhen rule held. {reason}")
         return Ending("gave_up" if outcome == "not_reached" else "goal_satisfied", reason)
 
     async def _act(self, batch: Sequence[Action]) -> str | None:
