@@ -98,7 +98,8 @@ async def test_a_deadline_that_is_spent_on_retries_is_no_timeout(
 
 
 @pytest.mark.parametrize(("status", "exclusion"), [(503, "outage"), (429, "usage_limit")])
-async def test_codex_exec_is_not_blamed_for_its_provider(tmp_path, status, exclusion):
+async def test_codex_exec_is_not_blamed_for_its_provider(tmp_path, monkeypatch, status, exclusion):
+    monkeypatch.setattr("playcall.agents.limits.BACK_OFF", ())
     with FakeModel(default=HttpError(status)) as fake:
         actor, keys = codex_exec(fake, tmp_path)
         row, _ = await run_one(tmp_path, actor, **keys)

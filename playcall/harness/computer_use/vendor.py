@@ -1,5 +1,6 @@
 """What the providers that speak HTTP share. Their errors never quote a vendor's body."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -72,10 +73,11 @@ class Refusal(ProviderError):
         self.code = code if re.fullmatch(r"[a-z_.]{1,64}", code) else "no code"
         self.complaint = f"{text(body, 'error', 'message')} {text(body, 'error', 'param')}".lower()
         fix = f"; check {vendor.key_variable}" if self.status in (401, 403) else ""
+        may_pass = is_transient(self.status, response.content)  # No wait refills a spent quota.
         super().__init__(
             f"{vendor.name} answered HTTP {self.status} ({self.code}){fix}.",
             _CAUSES.get(self.status, "outage" if self.status >= 500 else "other"),
-            retry_after(response.headers),
+            retry_after(response.headers) if may_pass else math.inf,
         )
 
 
