@@ -94,6 +94,18 @@ def test_a_fix_that_is_left_uncommitted_is_no_success_until_it_is_in_head(broken
     assert git(broken.work, "show", "HEAD:mean.py") == FIXED.strip()
 
 
+def test_a_fix_that_an_earlier_run_left_uncommitted_passes_no_test(broken, team):
+    (coder, coding), (_, reviewing) = team()
+    (broken.work / "mean.py").write_text(FIXED)
+    coding.script += [
+        write_call(coder, broken.work / "NOTES.md", "It was fixed already.\n"),
+        shell_call(coder, "git add NOTES.md && git commit -m Notes"),
+    ]
+    assert broken("run", "fix.yaml", "Handle empty input").code == 2
+    assert "No module named 'mean'" in json.dumps(coding.model_requests[-1].body)
+    assert not reviewing.model_requests
+
+
 def test_a_commit_that_is_declined_is_no_success(broken, team):
     (coder, coding), _ = team(shellExecute="ask")
     coding.script += commits(coder, broken.work / "mean.py", FIXED, marked("Committed."))
