@@ -57,7 +57,7 @@ def show(
     html: Annotated[Path | None, Parameter(metavar="FILE")] = None,
     json: AsJson = False,
 ) -> None:
-    """Explain where a session stands, what it has cost, and how to go on.
+    """Explain where a session stands, what its agents did and cost, and how to go on.
 
     Args:
         html: Write a page with the path taken, a timeline, and every prompt and reply.
@@ -83,8 +83,11 @@ def show(
 
     found = trio.run(look)
     if json:
-        calls = {"calls": to_json(found.calls)}
-        output.print_json(found.listing.to_json() | found.report.to_json() | calls)
+        calls = [
+            to_json(call) | {"actions": to_json(found.actions.get(call.number, []))}
+            for call in found.calls
+        ]
+        output.print_json(found.listing.to_json() | found.report.to_json() | {"calls": calls})
     else:
         _print_explanation(found)
 
@@ -106,6 +109,7 @@ def stop(session: SessionId, /, *, json: AsJson = False) -> None:
 
 def _print_explanation(found: "Explanation") -> None:
     from playcall.cli import standing
+    from playcall.cli.actions import latest_actions
 
     listing, report, plan = found.listing, found.report, found.plan
     facts = {
@@ -136,6 +140,8 @@ def _print_explanation(found: "Explanation") -> None:
             for call in found.calls
         ]
         output.print_table(("CALL", "STATE", "AGENT", "ENDED", "USED"), rows)
+    if found.actions:
+        output.say("\n".join(["", *latest_actions(found)]))
     output.say()
     if listing.playbook_id:
         output.say(standing.describe(report, plan))

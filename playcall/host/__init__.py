@@ -10,6 +10,7 @@
             report = await run.reply("yes")                         # or resume(), or stop()
 """
 
+from playcall.host.actions import Action
 from playcall.host.config import (
     Config,
     Notifications,
@@ -45,6 +46,7 @@ from playcall.host.shell import Chat, ChatTurn, Settlement, latest_chat, open_ch
 from playcall.snapshot.sqlite import open_store
 
 __all__ = [
+    "Action",
     "AgentCall",
     "CallRecord",
     "Chat",

@@ -8,6 +8,7 @@ import trio
 
 from playcall.agents.contract import Agent, Reply, Turn
 from playcall.agents.limits import LimitWaits, describe_wait
+from playcall.host.actions import ActionLog
 from playcall.host.brake import Brake
 from playcall.host.casting import NO_CAPTAIN_FIX
 from playcall.host.config import CAPTAIN
@@ -153,7 +154,8 @@ class Crew:
         self, call: AgentCall, agent: Agent, purpose: Purpose, tools: bool, resume: str | None
     ) -> tuple[Reply, LimitReached | None]:
         """Return the agent's reply, and the limit that cut it short, if one did."""
-        monitor = CallMonitor(call, self.meter, self.records, self.settings, self.declined)
+        actions = ActionLog(self.records, call, self.plan.cwd)
+        monitor = CallMonitor(call, self.meter, self.records, self.settings, self.declined, actions)
         turn = Turn(
             prompt=call.prompt,
             cwd=self.plan.cwd,

@@ -3,6 +3,7 @@
 import trio
 
 from playcall.agents.contract import ApprovalRequest, Decision, Item, Usage
+from playcall.host.actions import ActionLog
 from playcall.host.declined import DeclinedRequests
 from playcall.host.errors import SpendCapReached
 from playcall.host.meter import Meter
@@ -33,6 +34,7 @@ class CallMonitor:
         records: Records,
         settings: Settings,
         declined: DeclinedRequests,
+        actions: ActionLog,
     ) -> None:
         self.scope = trio.CancelScope()
         self.usage = Usage(model=call.agent.model)
@@ -44,6 +46,7 @@ class CallMonitor:
         self._records = records
         self._settings = settings
         self._declined = declined
+        self._actions = actions
         self._saved_at = 0.0
         self._under_way = False
         self._just_spoke = False
@@ -59,7 +62,9 @@ class CallMonitor:
         self.resume_token = token
 
     async def on_item(self, item: Item) -> None:
-        self._declined.note(self._call.player_id, item)
+        self._declined.note(self._call, item)
+        if self._actions.note(item) and item.lifecycle == "started":
+            await self._records.flush()  # It may be the last thing that this process sees.
         await self._settings.observer.item(self._call, item)
         if item.kind == "message":
             goes_on, self._just_spoke = self._just_spoke, True

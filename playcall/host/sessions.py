@@ -6,6 +6,7 @@ from pathlib import Path
 import attrs
 import platformdirs
 
+from playcall.host.actions import Action, stored_actions
 from playcall.host.config import StrPath
 from playcall.host.crew import Crew
 from playcall.host.plan import Plan
@@ -31,6 +32,8 @@ class Explanation:
     calls: list[CallRecord]
     roots: list[str]
     """The ids to give ``store.trace(id, nested=True)``: a run's own, or those that a chat began."""
+    actions: dict[int, list[Action]] = attrs.Factory(dict)
+    """What the agents did, by the number of the call."""
 
 
 def default_store_path() -> Path:
@@ -83,9 +86,8 @@ async def explain(store: SqliteStore, session_id: str) -> Explanation:
     elif (listing.status, report.status) == ("aborted", "failed"):
         report = attrs.evolve(report, status="aborted")
     roots = [root_id for _, root_id in records.under("root", str)]
-    return Explanation(
-        attrs.evolve(listing, status=report.status), report, run.plan, run.calls, roots
-    )
+    listing = attrs.evolve(listing, status=report.status)
+    return Explanation(listing, report, run.plan, run.calls, roots, stored_actions(records))
 
 
 def _listing(store: SqliteStore, stored: StoredSession) -> Listing:

@@ -43,7 +43,7 @@ async def write_session_page(
     """
     events = [event for root in session.roots for event in await store.trace(root, nested=True)]
     playbooks = {name: entry.playbook for name, entry in session.plan.entries.items()}
-    _write(Path(file), session, Timeline(events, playbooks, session.calls))
+    _write(Path(file), session, Timeline(events, playbooks, session.calls, session.actions))
 
 
 def _write(file: Path, session: Explanation, timeline: Timeline) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from playcall.agents.cost import Spend
-from playcall.host import CallRecord
+from playcall.host import Action, CallRecord
 from playcall.machine.graph import kind_of
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import FAILED, BaseState, FinalState
@@ -25,6 +25,7 @@ class Call:
     start: int
     end: int | None = None
     records: Sequence[CallRecord] = ()
+    actions: Sequence[Action] = ()
 
     @property
     def spend(self) -> Spend:
@@ -63,11 +64,13 @@ class Timeline:
         events: Sequence[JsonObject],
         playbooks: Mapping[str, Playbook],
         records: Sequence[CallRecord],
+        actions: Mapping[int, Sequence[Action]],
     ) -> None:
         self.rows: list[Row] = []
         self.paths: dict[str, Path] = {}
         self.now = self.steps = 0
         self._playbooks = playbooks
+        self._actions = actions
         self._records = defaultdict(list)
         for record in records:
             self._records[record.session_id, record.call_id].append(record)
@@ -136,7 +139,9 @@ class Timeline:
 
     def _call_started(self, event: JsonObject, kind: str) -> None:
         key, payload = (event["sessionId"], event["callId"]), event["payload"]
-        call = self._calls[key] = Call(kind, payload, self.now, None, self._records[key])
+        records = self._records[key]
+        actions = [it for record in records for it in self._actions.get(record.number, ())]
+        call = self._calls[key] = Call(kind, payload, self.now, None, records, actions)
         self._begin(event, payload.get("stateId", "")).calls.append(call)
 
     def _begin(self, event: JsonObject, state_id: str, indent: int = 0) -> Row:

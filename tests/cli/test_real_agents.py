@@ -166,3 +166,21 @@ def test_a_lost_conversation_fails_the_step_until_a_fresh_one_is_asked_for(cli, 
     assert (cli("reply", session, "Quite sure.").code, len(coding.model_requests)) == (2, 1)
     assert cli("resume", session, "--fresh").code == 0
     assert "Quite sure." in last_request(coding)
+
+
+@pytest.mark.parametrize("adapter", ["claude", "codex", "gemini"])
+def test_what_an_agent_did_is_shown_later(cli, models, adapter):
+    repository(cli.work)
+    [coding] = models(coder=adapter)
+    token = "ghp_" + "a1B2" * 9
+    coding.script.append(shell_call(adapter, f"git log --format=%s:{token}"))
+    coding.script += commits(adapter, cli.work / "a.txt", "a\n", marked("Done."))
+    session = cli("run", one_player(cli), "Go.", "--json").json["sessionId"]
+    shown = cli("show", session, "--html", "../page.html").out
+    assert "  ± a.txt\n" in shown
+    assert "  $ git add -A && git commit -m 'Write a.txt'\n" in shown
+    [call] = cli("show", session, "--json").json["calls"]
+    assert "100644 a.txt" in [it for it in call["actions"] if it["kind"] == "command"][-1]["detail"]
+    page = (cli.work.parent / "page.html").read_text()
+    assert "100644 a.txt" in page
+    assert token not in shown + page + json.dumps(call)
