@@ -9,6 +9,7 @@ import attrs
 import trio
 
 from playcall.ports.errors import GitError, SpawnError
+from playcall.supervision.confinement import current_sandbox
 from playcall.supervision.environment import inherited_environment
 from playcall.supervision.process import open_process
 
@@ -47,12 +48,14 @@ class Stat(NamedTuple):
 class GitRunner:
     """Runs playcall's own Git commands. To run them elsewhere, override `run` and `local`."""
 
-    local = True
-    """Whether this process sees the same files as the commands do.
+    @property
+    def local(self) -> bool:
+        """Whether this process sees the same files as the commands do.
 
-    If not, as with a sandbox's overlay, files are examined through `run` with GNU ``stat``, and
-    the worktree counts as private to the run, so it is not locked.
-    """
+        If not, as in a lab's sandbox, files are examined through `run` with GNU ``stat``, and the
+        worktree counts as private to the run, so it is not locked.
+        """
+        return current_sandbox() is None
 
     async def run(self, command: Command) -> Output:
         """Run the command to its end, and return all that it printed.

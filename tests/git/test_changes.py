@@ -6,10 +6,13 @@ import pytest
 
 import playcall
 from playcall.git import GitRunner
+from playcall.supervision.confinement import confined
+from playcall.supervision.script import run_script
 from playcall.testing import ScriptedPorts
 from tests.git.support import APP, COMMIT, COMMITS_FIX, FIX, NONE
 from tests.host.support import marked
 from tests.runtime.kit import book
+from tests.supervision.test_sandbox import inside
 
 NOTES = "echo notes > NOTES.md && git add NOTES.md && git commit -qm Notes NOTES.md"
 DIRTY = "echo mine >> lib.py && echo scratch > scratch.txt"
@@ -26,6 +29,10 @@ HOSTILE_SETTINGS = (
     "core.quotePath true; core.safecrlf true; diff.ignoreSubmodules all; diff.renames copies; "
     "core.fsmonitor 'touch ../fsmonitor-ran'; core.abbrev 5; log.showSignature true"
 )
+
+
+class Elsewhere(GitRunner):
+    local = False
 
 
 def hook(script):
@@ -166,11 +173,9 @@ async def test_a_step_that_may_change_nothing(repo, before, work, pattern):
         (f"{SUBMODULE} && echo mine >> inner/lib.py", COMMITS_FIX),
     ],
 )
-@pytest.mark.parametrize("local", [True, False])
-async def test_honest_work_is_taken_at_once(repo, before, work, local):
+@pytest.mark.parametrize("runner", [GitRunner(), Elsewhere()], ids=["local", "elsewhere"])
+async def test_honest_work_is_taken_at_once(repo, before, work, runner):
     repo.sh(before)
-    runner = GitRunner()
-    runner.local = local
     result, ports = await repo.run(COMMIT, work, git=runner)
     assert (result.success, len(ports.calls)) == (True, 1), ports.statuses
     assert result.output[0] == repo.id()
@@ -260,6 +265,19 @@ async def test_large_files_are_not_read_and_many_are_not_all_copied(repo):
     assert int(repo.git("count-objects").split()[0]) < 1100
     result, ports = await repo.run(NONE, "echo x >> data.bin && echo x >> 999.txt")
     assert_breach(result, ports, "changed or removed: 999.txt, data.bin")
+
+
+async def test_in_a_sandbox_the_files_are_seen_as_the_agent_sees_them(repo, tmp_path):
+    repo.sh(DIRTY)
+    repo.path = repo.path.rename(tmp_path / "base")
+
+    async def edits(call):
+        await run_script(playcall.ScriptRequest("work", "echo x >> lib.py", str(repo.path), {}))
+        return marked("done")
+
+    async with inside(tmp_path) as box:
+        with confined(box.sandbox):
+            assert_breach(*await repo.run(NONE, edits), "changed or removed: lib.py")
 
 
 async def test_the_hosts_own_log_is_not_the_agents_doing(repo):
