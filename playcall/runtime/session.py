@@ -22,6 +22,7 @@ from playcall.runtime.control import result_of, view_of
 from playcall.runtime.driver import Driver
 from playcall.runtime.engine import Engine
 from playcall.runtime.opening import Opening
+from playcall.runtime.ownership import LockingStore, Ownership
 from playcall.snapshot.codec import decode_snapshot, encode_snapshot
 from playcall.supervision import script
 from playcall.supervision.abort import Abort
@@ -60,6 +61,7 @@ def open_session(
     Raises:
         ValueError: An option, the identity or the bindings do not fit the playbook.
         SnapshotError: The snapshot is damaged, or does not fit the playbook.
+        StoreError: On entering, if the session of that identity is open elsewhere.
     """
     opening = Opening(
         playbook,
@@ -86,7 +88,15 @@ class Session:
     the caller is an abort like any other, after which the cancellation goes on its way.
     """
 
-    __slots__ = ("__weakref__", "_boundary", "_engine", "_life", "_opening", "_receipts")
+    __slots__ = (
+        "__weakref__",
+        "_boundary",
+        "_engine",
+        "_life",
+        "_opening",
+        "_ownership",
+        "_receipts",
+    )
 
     _engine: Engine
 
@@ -94,6 +104,7 @@ class Session:
         self._opening: Opening | None = opening
         self._life: Literal["not started", "starting", "live", "closed"] = "not started"
         self._boundary: Boundary | None = None
+        self._ownership: Ownership | None = None
         self._receipts: dict[str, Receipt] = {}
 
     @property
@@ -175,6 +186,8 @@ class Session:
         snapshot = self.export_snapshot()
         self._life = "closed"
         engine.stage.conversations.forget()
+        if self._ownership:
+            self._ownership.share()
         return snapshot
 
     async def dispose(self) -> None:
@@ -182,18 +195,26 @@ class Session:
         if self._life == "live":
             self._idle()
         await self._close()
+        if self._ownership:
+            self._ownership.share()
 
     async def __aenter__(self) -> Self:
         if self._opening is None or self._life != "not started":
             raise SessionStateError("a session can be started only once")
         self._life = "starting"
+        store, identity = self._opening.store, self._opening.identity
         try:
+            if store is not None and identity and isinstance(store, LockingStore):
+                self._ownership = Ownership(store, identity.session_id)
+                await self._ownership.acquire()
             self._engine, is_new = await self._opening.build()
             if is_new:
                 await self._start()
         except BaseException:
             if self._life == "starting":
                 self._life = "not started"
+            if self._ownership:
+                await self._ownership.release()
             raise
         self._life, self._opening = "live", None
         return self
@@ -201,7 +222,11 @@ class Session:
     async def __aexit__(self, *exc_info: object) -> None:
         if self._life == "live" and self._boundary:
             self._boundary.abort(Aborted("the session was closed"))
-        await self._close()
+        try:
+            await self._close()
+        finally:
+            if self._ownership:
+                await self._ownership.release()
 
     async def _start(self) -> None:
         boundary = Boundary(self._engine)

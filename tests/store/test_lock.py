@@ -3,7 +3,9 @@ import signal
 
 import pytest
 
+import playcall
 from playcall.snapshot.sqlite import SessionLocked, open_store
+from tests.runtime.kit import ONE, team
 from tests.store.sessions import start_user
 
 TRY = """
@@ -75,3 +77,23 @@ async def test_locks_leave_one_empty_file_and_nothing_staged(store):
     assert await store.records("../7") == {}
     suffixes = {file.name.removeprefix("sessions.db") for file in store.path.parent.iterdir()}
     assert suffixes == {"", "-wal", "-shm", "-lock"}
+
+
+async def test_a_session_takes_the_lock_that_its_host_forgot(store):
+    def session():
+        return playcall.open_session(
+            ONE, team(), store=store, identity=playcall.Identity("a", "book")
+        )
+
+    async with session() as first:
+        assert another_process_gets(store.path) == "refused"
+        with pytest.raises(SessionLocked):
+            async with session():
+                pass
+        assert store.owner("a") == os.getpid()
+        first.park()
+        async with session() as second:
+            assert (await second.handle_boss_input("it")).success
+    assert store.owner("a") is None
+    async with store.lock("a"), session() as third:
+        assert third.result.success

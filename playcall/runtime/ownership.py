@@ -1,0 +1,41 @@
+"""Keeps a stored session to one owner, even when its host has not taken the store's lock."""
+
+import contextlib
+import os
+from typing import Protocol, runtime_checkable
+
+
+@runtime_checkable
+class LockingStore(Protocol):
+    @property
+    def path(self) -> object: ...
+
+    def lock(self, session_id: str, /) -> contextlib.AbstractAsyncContextManager[None]: ...
+
+    def owner(self, session_id: str, /) -> int | None: ...
+
+
+# A lock of this process is the host's, to share as it likes, unless a session has taken it.
+_taken: dict[tuple[object, str], "Ownership"] = {}
+
+
+class Ownership:
+    def __init__(self, store: LockingStore, session_id: str) -> None:
+        self._store, self._session_id = store, session_id
+        self._key = store.path, session_id
+        self._lock = contextlib.AsyncExitStack()
+
+    async def acquire(self) -> None:
+        """Take the lock unless the host holds it. The store refuses a second owner."""
+        if self._key in _taken or self._store.owner(self._session_id) != os.getpid():
+            await self._lock.enter_async_context(self._store.lock(self._session_id))
+            _taken[self._key] = self
+
+    def share(self) -> None:
+        """Let this process open the session again, as it may once that is parked."""
+        if _taken.get(self._key) is self:
+            del _taken[self._key]
+
+    async def release(self) -> None:
+        self.share()
+        await self._lock.aclose()
