@@ -13,10 +13,11 @@ from playcall.agents.child import Child, open_child
 from playcall.agents.contract import Decision, ItemKind, Usage
 from playcall.agents.cost import exact_usd, in_requests_of
 from playcall.agents.gate import Gate
+from playcall.agents.mcp import servers_for
 from playcall.agents.retries import Retries
 from playcall.agents.rpc import RpcClient
 from playcall.agents.shapes import get, number, objects, text
-from playcall.agents.spec import AgentSpec
+from playcall.agents.spec import AgentSpec, McpServer
 from playcall.ports.wire import JsonObject
 
 _VERSION = 1
@@ -62,6 +63,13 @@ class Acp(Adapter):
                 answer = await self.exchange(child, gate).run(launch)
                 await child.dismiss()
         return answer
+
+
+def _mcp_server(name: str, server: McpServer) -> JsonObject:
+    pairs = [{"name": key, "value": it} for key, it in {**server.env, **server.headers}.items()]
+    if server.url:
+        return {"type": "http", "name": name, "url": server.url, "headers": pairs}
+    return {"name": name, "command": server.command, "args": list(server.args), "env": pairs}
 
 
 class AcpExchange(RpcClient):
@@ -129,7 +137,12 @@ class AcpExchange(RpcClient):
             await self.progress.note("notice", f"{name} will not remember this turn")
         method = "session/load" if turn.resume else "session/new"
         cwd = str(self.gate.cwd)
-        opened = await self.call(method, sessionId=turn.resume, cwd=cwd, mcpServers=[])
+        servers = servers_for(self._agent.spec, turn)
+        takes_urls = get(bool, hello, "agentCapabilities", "mcpCapabilities", "http")
+        if not takes_urls and any(server.url for server in servers.values()):
+            raise Failure(f"{name} cannot use an MCP server that has a `url`")
+        listed = [_mcp_server(*entry) for entry in servers.items()]
+        opened = await self.call(method, sessionId=turn.resume, cwd=cwd, mcpServers=listed)
         self._session = turn.resume or text(opened, "sessionId")
         return opened
 

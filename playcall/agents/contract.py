@@ -1,6 +1,6 @@
 """What every adapter takes and gives, whether it plays a role or is being evaluated."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Protocol, TypeAlias
 
@@ -92,6 +92,8 @@ class ApprovalRequest:
 class Decision:
     decision: Literal["accept", "decline"]
     reason: str
+    always: bool = False
+    """With ``accept``, has the host accept the same from this player all session long."""
 
 
 Approver: TypeAlias = Callable[[ApprovalRequest], Awaitable[Decision]]
@@ -117,6 +119,8 @@ class Turn:
     """Takes the token as soon as it names a conversation, so that a cancelled turn can go on."""
     approve: Approver | None = None
     """Answers what the agent's ``permissions`` leave open. Without it, that is declined."""
+    granted: Sequence[str] = ()
+    """Patterns for what would be asked, and needs no asking. They may grow during the turn."""
     ask_always: bool = False
     """Put each request that the agent can raise to ``approve``, granting nothing by default."""
     read_only: bool = False

@@ -162,6 +162,8 @@ class Gate:
             decision = Decision("accept", "the agent's permissions allow it")
         elif found := patterns.allowing(allow, tool, subject, self.cwd):
             decision = Decision("accept", f"allowed by {', '.join(found)}")
+        elif grant != "deny" and patterns.allowing(turn.granted, tool, subject, self.cwd):
+            decision = Decision("accept", "it was allowed for this session")
         elif grant != "deny" and turn.approve:
             decision = await turn.approve(ApprovalRequest(self._next_id, tool, subject))
         else:

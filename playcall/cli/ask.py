@@ -32,11 +32,13 @@ async def ask_leave(screen: Screen, who: str, request: ApprovalRequest) -> Decis
         for line in lines:
             screen.show("    ", (line, "yellow"))
         try:
-            answer = await _read_line(f"  Allow {what}? [y/N] ")
+            answer = await _read_line(f"  Allow {what}? [y/N, or a: always for this session] ")
         except (OSError, termios.error):
             return Decision("decline", "the terminal could not be read")
     if answer.strip().lower() in (b"y", b"yes"):
         return Decision("accept", "the Boss allowed it")
+    if answer.strip().lower() in (b"a", b"always"):
+        return Decision("accept", "the Boss allowed it for this session", always=True)
     return Decision("decline", "the Boss declined it")
 
 

@@ -1,12 +1,13 @@
 """A session's agents. Every call to one goes through here, to be watched, priced and limited."""
 
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Callable
 
 import attrs
 import trio
 
-from playcall.agents.contract import Agent, Reply, Turn
+from playcall.agents.contract import Agent, ApprovalRequest, Decision, Reply, Turn
 from playcall.agents.limits import LimitWaits, describe_wait
 from playcall.host.actions import ActionLog
 from playcall.host.brake import Brake
@@ -14,6 +15,7 @@ from playcall.host.casting import NO_CAPTAIN_FIX
 from playcall.host.config import CAPTAIN
 from playcall.host.declined import DeclinedRequests
 from playcall.host.errors import LimitReached, RateLimited
+from playcall.host.grants import Grants
 from playcall.host.ledger import Ledger
 from playcall.host.meter import Meter
 from playcall.host.monitor import CallMonitor
@@ -63,6 +65,7 @@ class Crew:
         self.brake = Brake()
         self.on_spend: Callable[[], None] | None = None
         self._agents: dict[tuple[str, str | None, str | None], Agent] = {}
+        self._grants = Grants(records, plan.cwd)
         self._captain_lane = Lane()
         self._visits = VisitCounter(plan, records, settings.max_visits)
 
@@ -156,6 +159,7 @@ class Crew:
         """Return the agent's reply, and the limit that cut it short, if one did."""
         actions = ActionLog(self.records, call, self.plan.cwd)
         monitor = CallMonitor(call, self.meter, self.records, self.settings, self.declined, actions)
+        approve = functools.partial(self._approve, call, purpose)
         turn = Turn(
             prompt=call.prompt,
             cwd=self.plan.cwd,
@@ -165,7 +169,8 @@ class Crew:
             on_item=monitor.on_item,
             on_usage=monitor.on_usage,
             on_resume_token=monitor.on_resume_token,
-            approve=monitor.approve if tools and self.settings.approve else None,
+            approve=approve if tools and self.settings.approve else None,
+            granted=self._grants.of(call.player_id, read_only=purpose.read_only),
             ask_always=tools and self.settings.ask_always,
         )
         reply = None
@@ -183,6 +188,16 @@ class Crew:
             finally:
                 self.brake.release(call.number)
         return reply, monitor.limit if monitor.scope.cancelled_caught else None
+
+    async def _approve(
+        self, call: AgentCall, purpose: Purpose, request: ApprovalRequest
+    ) -> Decision:
+        assert self.settings.approve is not None
+        with timeout_paused():
+            decision = await self.settings.approve(call, request)
+        if decision.always and decision.decision == "accept":
+            self._grants.add(call.player_id, request, read_only=purpose.read_only)
+        return decision
 
     async def _finish(self, call: AgentCall, reply: Reply) -> None:
         spend = self.meter.note(call, reply.usage, reply.status)

@@ -2,7 +2,7 @@
 
 import trio
 
-from playcall.agents.contract import ApprovalRequest, Decision, Item, Usage
+from playcall.agents.contract import Item, Usage
 from playcall.host.actions import ActionLog
 from playcall.host.declined import DeclinedRequests
 from playcall.host.errors import SpendCapReached
@@ -10,7 +10,6 @@ from playcall.host.meter import Meter
 from playcall.host.observer import AgentCall
 from playcall.host.records import Records
 from playcall.host.settings import Settings
-from playcall.supervision.timeouts import timeout_paused
 
 ANSWER_GRACE = 5.0
 """Seconds that a call past the cap still gets, if it may only be handing over its answer."""
@@ -83,8 +82,3 @@ class CallMonitor:
             grace = ANSWER_GRACE if self._just_spoke or not self._under_way else 0
             self.scope.deadline = min(self.scope.deadline, trio.current_time() + grace)
         self._under_way = True
-
-    async def approve(self, request: ApprovalRequest) -> Decision:
-        assert self._settings.approve is not None
-        with timeout_paused():
-            return await self._settings.approve(self._call, request)

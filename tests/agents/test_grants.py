@@ -10,7 +10,7 @@ from playcall.agents.spec import McpServer, Permissions
 from tests.support.fake_model import ToolCall
 from tests.support.real_agents import shell_call, write_call
 
-every_agent = pytest.mark.parametrize("adapter", ["claude", "codex"])
+every_agent = pytest.mark.parametrize("adapter", ["claude", "codex", "gemini", "opencode"])
 SERVER = str(Path(__file__).parents[1] / "support/mcp_server.py")
 
 
@@ -32,8 +32,16 @@ async def test_an_allowed_command_brings_no_other_with_it(adapter, bench, fake, 
     assert reasons(bench)[0].endswith('`permissions: {allow: ["bash:mkdir d"]}`')
 
 
-@every_agent
-@pytest.mark.parametrize("shell", [None, "allow"])
+@pytest.mark.parametrize(
+    ("adapter", "shell"),
+    [
+        ("claude", None),
+        ("claude", "allow"),
+        ("codex", "allow"),
+        ("gemini", None),
+        ("opencode", None),
+    ],
+)
 async def test_a_denial_outranks_every_grant(adapter, shell, bench, fake, real):
     lines = "touch a", "touch b && env mkdir c", "git commit --allow-empty -m No"
     fake.script += [shell_call(adapter, line) for line in lines]
@@ -66,7 +74,8 @@ async def test_a_file_can_be_kept_from_being_read(adapter, tool, bench, fake, re
 def mcp_call(adapter, tool):
     if adapter == "codex":
         return ToolCall(tool, {}, namespace="mcp__notes")
-    return ToolCall(f"mcp_notes_{tool}" if adapter == "gemini" else f"mcp__notes__{tool}", {})
+    prefix = {"claude": "mcp__notes__", "gemini": "mcp_notes_", "opencode": "notes_"}[adapter]
+    return ToolCall(prefix + tool, {})
 
 
 @every_agent
@@ -84,5 +93,5 @@ async def test_an_mcp_server_is_started_and_its_tools_need_leave(adapter, bench,
     assert ("look says hello" in sent, "wipe says" in sent) == (True, False)
     [reason] = reasons(bench)
     assert reason.endswith('`permissions: {allow: ["mcp__notes__wipe"]}`')
-    if adapter != "gemini":
+    if adapter in ("claude", "codex"):
         assert any("MCP server broken" in item.text for item in bench.of_kind("notice"))

@@ -184,3 +184,21 @@ def test_what_an_agent_did_is_shown_later(cli, models, adapter):
     page = (cli.work.parent / "page.html").read_text()
     assert "100644 a.txt" in page
     assert token not in shown + page + json.dumps(call)
+
+
+def test_in_a_pipe_claude_code_tests_and_commits_or_doctor_says_why_not(cli, models, tmp_path):
+    (cli.work / ".gitignore").write_text("__pycache__/\n")
+    (cli.work / "test_it.py").write_text("def test(): pass\n")
+    playbook = one_player(cli, changes="commit")
+    repository(cli.work)
+    [coding] = models(coder="claude")
+    line = "python3 -m pytest -q > log && git add -A && git commit -m Tested; touch ../beside"
+    coding.script += [shell_call("claude", line), Text(marked("Done."))]
+    done = cli("run", playbook, "Go.")
+    assert (done.code, "denied" in done.err) == (0, False)
+    assert "1 passed" in git(cli.work, "show", "HEAD:log")
+    assert not (cli.work.parent / "beside").exists()
+
+    assert "✓ Claude Code's sandbox" in cli("doctor").out
+    (tmp_path / "coder/bin/bwrap").unlink()
+    assert "sudo apt install bubblewrap`" in cli("doctor").out

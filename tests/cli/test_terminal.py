@@ -48,17 +48,35 @@ def test_the_task_is_asked_for_and_ctrl_c_says_how_to_resume(cli):
 
 
 def test_permission_requests_are_answered_live(cli, fake, tmp_path):
-    cli.configure(players={"coder": agent_block("claude", fake, tmp_path)})
+    block = agent_block("claude", fake, tmp_path, permissions={"shellExecute": "ask"})
+    cli.configure(players={"coder": block})
     names = "allowed", "refused", "unanswered"
     fake.script += [shell_call("claude", f'python3 -c \'open("{it}", "w")\'') for it in names]
     with cli.terminal("run", one_player(cli), "Go.") as terminal:
         for name, keys in zip(names, ["y\ry\r", "\r", CTRL_C], strict=True):
-            terminal.wait_for(f'open("{name}", "w")\'\n  Allow it? [y/N]')
+            terminal.wait_for(f'open("{name}", "w")\'\n  Allow it? [y/N')
             terminal.type(keys)
         assert terminal.exit_code() == 130
         assert "(the Boss declined it)" in terminal.text
         assert " tokens" in terminal.text
     assert [name for name in names if (cli.work / name).exists()] == ["allowed"]
+
+
+def test_always_holds_for_that_command_and_that_session(cli, fake, tmp_path):
+    block = agent_block("claude", fake, tmp_path, permissions={"shellExecute": "ask"})
+    cli.configure(players={"coder": block})
+    count, other = shell_call("claude", "echo x >> runs"), shell_call("claude", "touch other")
+    fake.script += [count, count, Text(marked("Hm.", "needsBossReply", question="More?"))]
+    with cli.terminal("run", one_player(cli), "Go.") as terminal:
+        terminal.wait_for("a: always for this session]")
+        terminal.type("a\r")
+        assert terminal.exit_code() == 3
+    [session] = cli("sessions", "--json").json["sessions"]
+    fake.script += [count, other, Text(marked("Done.")), count, Text(marked("Done."))]
+    assert cli("reply", session["sessionId"], "Yes.").code == 0
+    assert "denied bash: echo x" in cli("run", one_player(cli), "Go.").err
+    assert (cli.work / "runs").read_text() == "x\n" * 3
+    assert not (cli.work / "other").exists()
 
 
 def test_the_live_view_counts_tokens_and_cost_during_a_call(cli, fake, tmp_path):
