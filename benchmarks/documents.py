@@ -41,6 +41,7 @@ def write_lab(folder: Path, actor: Document, cases: int, concurrency: int) -> Pa
         "subject": {"source": "workspace"},
         "actors": [actor],
         "scenario": {"mode": "live", "cases": "cases.jsonl"},
-        "execution": {"concurrency": concurrency},
+        # The stress test's agents note each of their runs in a file outside.
+        "execution": {"concurrency": concurrency, "sandbox": "none"},
     }
     return write(folder / "lab.yaml", lab)

@@ -11,5 +11,6 @@ scenario:
   checkFiles: checks
   check: python3 -I check.py "$PLAYCALL_CASE"   # -I: it imports nothing that an agent wrote
 execution:
+  sandbox: auto   # needs bubblewrap; `none` runs the agents and the check with your own rights
   concurrency: 4
   timeoutMs: 300000

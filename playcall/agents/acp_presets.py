@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from playcall.agents.acp import Acp, Launch
 from playcall.agents.base import Progress
 from playcall.agents.contract import Usage
 from playcall.agents.gate import Gate
+from playcall.agents.scratch import temporary_folder
 from playcall.agents.shapes import get
 from playcall.ports.wire import JsonObject
 
@@ -28,7 +28,7 @@ class Gemini(Acp):
         arguments += [f"--include-directories={root}" for root in gate.extra_roots if root.is_dir()]
         if self.spec.model:
             arguments.append(f"--model={self.spec.model}")
-        with tempfile.TemporaryDirectory(prefix="playcall-") as folder:
+        with temporary_folder() as folder:
             if rule := self._rule(gate):
                 policy = Path(folder, "policy.toml")
                 policy.write_text(f"[[rule]]\n{rule}\npriority = 999\n")

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from playcall.agents import codex_events as events
@@ -20,18 +21,29 @@ from playcall.agents.shapes import get, text
 from playcall.agents.spec import AgentSpec
 from playcall.agents.strict_schema import strict_form
 from playcall.ports.wire import Json, JsonObject
+from playcall.supervision.confinement import current_sandbox
 
 
 class Codex(Adapter):
     async def work(self, progress: Progress) -> str:
         gate = await Gate.open(self.spec, progress)
         arguments = ("app-server", "--listen", "stdio://")
-        guard = gate.repository.guarded() if gate.repository else contextlib.nullcontext()
-        with guard, settings.mount_points_removed(gate), temporary_folder() as scratch:
+        with _surroundings(gate) as scratch:
             async with open_child(self.spec, progress.turn.cwd, arguments) as child:
                 answer = await _Exchange(child, gate).run(self.spec, scratch)
                 await child.dismiss()
         return answer
+
+
+@contextlib.contextmanager
+def _surroundings(gate: Gate) -> Iterator[Path]:
+    """Yield a temporary folder for its commands, and mend what they leave in the repository."""
+    if current_sandbox():  # All there is its own, and is thrown away.
+        yield Path("/tmp")
+        return
+    guard = gate.repository.guarded() if gate.repository else contextlib.nullcontext()
+    with guard, settings.mount_points_removed(gate), temporary_folder() as scratch:
+        yield scratch
 
 
 class _Exchange(RpcClient):

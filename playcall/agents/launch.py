@@ -34,7 +34,8 @@ def program(spec: AgentSpec) -> list[str]:
 
 def environment(spec: AgentSpec) -> dict[str, str]:
     if spec.clear_env:
-        kept = {name: os.environ[name] for name in _KEPT_WHEN_CLEARED if name in os.environ}
+        names = *_KEPT_WHEN_CLEARED, *spec.pass_env
+        kept = {name: os.environ[name] for name in names if name in os.environ}
         return {**kept, **spec.env}
     return {**inherited_environment(), **spec.env}
 

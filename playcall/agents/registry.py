@@ -5,9 +5,11 @@ import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 
+from playcall.agents.confined import ConfinedAgent
 from playcall.agents.contract import Agent
 from playcall.agents.launch import why_keyless, why_missing
 from playcall.agents.spec import AgentSpec
+from playcall.supervision.confinement import current_sandbox
 
 _CLASSES = {
     "claude": "claude:Claude",
@@ -24,6 +26,8 @@ _CLASSES = {
 
 def make_agent(spec: AgentSpec) -> Agent:
     """Return a new agent. Make one for each player of each session; nothing starts until a turn."""
+    if (sandbox := current_sandbox()) and spec.takes("command"):
+        return ConfinedAgent(spec, sandbox, _adapter(spec.adapter))
     return _adapter(spec.adapter)(spec)
 
 

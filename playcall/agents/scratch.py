@@ -7,9 +7,14 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from playcall.supervision.confinement import current_sandbox
+
 
 @contextlib.contextmanager
 def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
+    """In a sandbox, its programs can read the folder but not write it."""
+    if sandbox := current_sandbox():
+        parent = sandbox.inbox
     folder = Path(tempfile.mkdtemp(prefix="playcall-", dir=parent)).resolve()
     try:
         yield folder

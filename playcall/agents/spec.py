@@ -23,7 +23,7 @@ class _Adapter:
     efforts: tuple[str, ...] = ("minimal", "low", "medium", "high", "xhigh", "max")
 
 
-_PROGRAM = ("command", "env", "clear_env", "idle_timeout")
+_PROGRAM = ("command", "env", "pass_env", "clear_env", "idle_timeout")
 _CODER = _Adapter((*_PROGRAM, "permissions", "mcp_servers"))
 
 ADAPTERS: Mapping[str, _Adapter] = {
@@ -90,6 +90,8 @@ class AgentSpec:
     command: str | tuple[str, ...] = ()
     """The program and its first arguments. A string is split into words as a shell would."""
     env: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    pass_env: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    """The names of our variables that it gets in a sandbox too, or with ``clear_env``."""
     clear_env: bool = False
     """Give the program only ``env``, the search path and the locale."""
     replies: tuple[str, ...] = ()
@@ -124,6 +126,10 @@ class AgentSpec:
         """Where ``openai`` finds its key. OpenAI's own is not sent to another server unasked."""
         return self.api_key_env or (None if self.base_url else "OPENAI_API_KEY")
 
+    def takes(self, key: str) -> bool:
+        """Whether its adapter has this setting. Those that start a program have ``command``."""
+        return key in ADAPTERS[self.adapter].keys
+
     def _misfits(self) -> Iterator[Fault]:
         adapter = ADAPTERS[self.adapter]
         for field in attrs.fields(AgentSpec):
@@ -154,6 +160,8 @@ class AgentSpec:
             yield "env", "has a value of over 128 KB, which no program can be given; name a file"
         if self.base_url is not None and not _is_web_address(self.base_url):
             yield "baseUrl", "must be an address such as http://localhost:11434/v1"
+        if not all(map(str.isidentifier, self.pass_env)):
+            yield "passEnv", "lists the names of environment variables, not their values"
         if self.api_key_env is not None and not self.api_key_env.isidentifier():
             yield "apiKeyEnv", "is the name of an environment variable, not the key"
         granted = self.permissions

@@ -1,5 +1,6 @@
 """Holds an actor to the contract, by running it to its end and then cutting it short."""
 
+import functools
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -21,11 +22,13 @@ from playcall.harness.outcomes import HarnessError
 from playcall.harness.participant import Stage, furnish, input_for
 from playcall.harness.personas import Persona, Traits, directives
 from playcall.harness.plan import Participant, make_plan
+from playcall.harness.sandboxes import open_sandboxes
 from playcall.harness.shard import redaction_for
 from playcall.harness.shared import Shared
 from playcall.harness.trace import Trace, decode_trace, encode, ending_fault
 from playcall.ports.results import ScriptRequest
 from playcall.supervision.abort import Abort
+from playcall.supervision.sandboxes.workspace import Workspace
 from playcall.supervision.script import run_script
 
 PATIENCE = 20.0
@@ -70,7 +73,8 @@ async def check_conformance(
         # This starts the watchdog, which would otherwise pass for a process left behind.
         await run_script(ScriptRequest("watchdog", ":", folder, {}))
         caps = lab.caps
-        stage = Stage(
+        stage = functools.partial(
+            Stage,
             plan=plan,
             run_root=root / "run",
             scratch=root,
@@ -79,10 +83,11 @@ async def check_conformance(
             signal=Abort(),
             shared=Shared(),
         )
-        for number in range(len(plan.seats)):
-            examiner = _Examiner(stage, plan[number], patience)
-            await examiner.examine()
-            breaches += examiner.breaches
+        async with open_sandboxes(plan, root, root / "run") as sandboxes:
+            for number in range(len(plan.seats)):
+                examiner = _Examiner(stage(sandboxes=sandboxes), plan[number], patience)
+                await examiner.examine()
+                breaches += examiner.breaches
     return breaches
 
 
@@ -112,6 +117,18 @@ class _Examiner:
         cancelled: bool = False,
     ) -> None:
         input = await self._input(f"{self._who.number}-{how.replace(' ', '-')}", timeout_ms)
+        place = Workspace(base=input.cwd, folder=input.cwd, path=input.cwd)
+        async with self._stage.sandboxes.for_actor(self._who.seat, place):
+            found = await self._run(input, endings, abort_after, cancelled)
+        self.breaches += [f"{self._who.seat.arm.actor}, {how}: {fault}" for fault in found]
+
+    async def _run(
+        self,
+        input: ActorInput,
+        endings: tuple[str, ...],
+        abort_after: float | None,
+        cancelled: bool,
+    ) -> list[str]:
         before, found, result = _children(), list[str](), None
         try:
             async with trio.open_nursery() as nursery:
@@ -128,8 +145,7 @@ class _Examiner:
         else:
             late = limit.cancel_called
             found += ["it did not stop"] if late else self._faults(input, result, endings)
-        found += [f"it left the process {it.pid} running" for it in _children() - before]
-        self.breaches += [f"{self._who.seat.arm.actor}, {how}: {fault}" for fault in found]
+        return found + [f"it left the process {it.pid} running" for it in _children() - before]
 
     async def _input(self, name: str, timeout_ms: int | None) -> ActorInput:
         stage, cwd = self._stage, Path(tempfile.mkdtemp(dir=self._stage.scratch))

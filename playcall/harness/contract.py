@@ -10,6 +10,7 @@ import attrs
 from playcall.agents.cost import Spend
 from playcall.agents.policy import ApprovalPolicy
 from playcall.agents.redaction import Redaction
+from playcall.agents.spec import AgentSpec
 from playcall.files import Fault, ValidationError
 from playcall.harness.budget import Budget
 from playcall.harness.lab import ActorEntry, Lab, Lane
@@ -53,7 +54,7 @@ class ActorInput:
     approval: ApprovalPolicy | None = None
     """Without one an agent keeps its own permissions, and whatever it asks is declined."""
     hidden: tuple[Path, ...] = ()
-    """What an actor with a sandbox keeps its agent from reading: checks, and others' work."""
+    """What an agent's own sandbox is to hide where the lab has none: checks, and others' work."""
     redaction: Redaction = attrs.field(factory=Redaction)
     blur_frames: bool = False
     model: str | None = None
@@ -142,7 +143,9 @@ class Actor(abc.ABC):
     uses_model: ClassVar[bool] = True
     """Whether it needs a goal, and its persona, to work from."""
     uses_workspace: bool = True
-    """If not, it may be given a folder that others have too."""
+    """If not, it gets no sandbox, and may be given a folder that others have too."""
+    works_through_programs: ClassVar[bool] = False
+    """Whether only its programs touch the workspace, so that an overlay will do for a copy."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -162,6 +165,10 @@ class Actor(abc.ABC):
     def lanes(cls, entry: ActorEntry) -> tuple[Lane, ...]:
         """The lanes that an entry stands for."""
         return entry.lanes or (Lane(),) * (entry.count or 1)
+
+    def agents(self) -> Iterable[AgentSpec]:
+        """Those that it runs. Its sandbox lets through their programs and their models' hosts."""
+        return ()
 
     def obstacles(self) -> Iterable[str]:
         """What keeps a live run from starting: a missing program or key, a cap with no price."""

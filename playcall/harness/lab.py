@@ -13,6 +13,7 @@ from playcall.agents.cost import Rate
 from playcall.agents.policy import ApprovalPolicy
 from playcall.agents.spec import AgentSpec
 from playcall.files import REQUIRED, Document, Fault, KeyPath, read_yaml
+from playcall.supervision.sandboxes.hosts import Host
 
 DEVICES = {
     "desktop": (1440, 950),
@@ -28,6 +29,13 @@ NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 def _a_name(_: object, __: object, value: Any) -> None:
     if value is not None and not NAME.fullmatch(value):
         raise ValueError(f"the id {value!r} must be up to 64 letters, digits, '.', '_' and '-'")
+
+
+def _hosts(_: object, __: object, value: Any) -> None:
+    for host in () if value == "open" else value:
+        if host == "open":
+            raise ValueError("to open the network, write `network: open`, with no list")
+        Host.parse(host)
 
 
 @attrs.frozen
@@ -128,6 +136,7 @@ class Caps:
 @attrs.frozen(kw_only=True)
 class Execution:
     target: str = "local"
+    sandbox: Literal["auto", "bubblewrap", "none"] = "auto"
     timeout_ms: int | None = attrs.field(default=None, validator=optional(gt(0)))
     concurrency: int = attrs.field(default=4, validator=[ge(1), le(100_000)])
     repeats: int = attrs.field(default=1, validator=ge(1))
@@ -157,6 +166,10 @@ class Policies:
     approval: ApprovalPolicy | None = None
     redact_screenshots: bool = False
     allow_public_targets: bool = False
+    network: Literal["open"] | tuple[str, ...] = attrs.field(default=(), validator=_hosts)
+    """What a sandbox may reach besides the agent's model."""
+    readable: tuple[Path, ...] = ()
+    """What a sandbox may read besides its workspace and the machine's tools."""
 
 
 @attrs.frozen

@@ -90,6 +90,8 @@ class Ledger:
                 f"{'; '.join(parts)}); undo the change, or choose another --out"
             )
         run.started_at, run.discarded = earlier.started_at, earlier.discarded
+        if run.sandbox:  # A run that names none was begun before there were sandboxes.
+            run.sandbox = earlier.sandbox or "none"
         directory, repeated = RunDirectory(self.path), earlier.repeated or {}
         with _rewriting(self.path / RESULTS_FILE) as write:
             for row, line in directory.lines():

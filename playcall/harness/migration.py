@@ -11,7 +11,7 @@ from playcall.harness.trace import Trace, judged_status, verdict_of
 FIRST_SCHEMA = "playcall.run.v1"
 FIRST_SCHEMA_NOTE = (
     f"This run has the format {FIRST_SCHEMA}, whose rows count a broken scorer, a missing program "
-    "or an outage as a failure, and a partial score as a pass."
+    "or an outage as a failure, and a partial score as a pass. Its programs had no sandbox."
 )
 
 

@@ -1,7 +1,8 @@
 """One participant from start to row: its workspace, its actor, the check and the scorer."""
 
+import functools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import attrs
@@ -19,14 +20,18 @@ from playcall.harness.plan import Participant, Plan, folder_of
 from playcall.harness.recorder import Driver, Recorder, record
 from playcall.harness.review import Review
 from playcall.harness.rows import Feedback, Row
+from playcall.harness.sandboxes import Sandboxes
 from playcall.harness.shared import Shared
 from playcall.harness.trace import Trace, exclusion_of, judged_status, verdict_of
+from playcall.ports.errors import TeardownError
 from playcall.supervision.abort import Abort
+from playcall.supervision.sandboxes.workspace import Workspace
 from playcall.supervision.timeouts import time_limit
 
 OVERTIME = 60.0
 """Seconds after which an actor that ignores its deadline or an abort is cancelled."""
 MAX_ROW_TEXT = 300
+MAX_ROW_ENTRIES = 10
 
 
 @attrs.frozen(kw_only=True)
@@ -40,6 +45,7 @@ class Stage:
     budget: Budget
     signal: Abort
     shared: Shared
+    sandboxes: Sandboxes
 
 
 async def play(stage: Stage, participant: Participant) -> Row:
@@ -53,16 +59,19 @@ async def play(stage: Stage, participant: Participant) -> Row:
     if not (reviewed or participant.seat.actor.uses_workspace):
         input = input_for(stage, participant, stage.scratch, folder)
         return _row(participant, label, input, await _act(participant, input), [])
-    cwd = Path(tempfile.mkdtemp(dir=stage.scratch))
+    own, refused = Path(tempfile.mkdtemp(dir=stage.scratch)), list[str]()
+    (cwd := own / "workspace").mkdir()
     input = input_for(stage, participant, cwd, folder, (stage.run_root, *plan.answers(case)))
     try:
-        result, findings = await _in_workspace(plan, participant, input)
+        result, findings = await _in_workspace(stage, participant, input, refused)
         if plan.stamps:
             await trio.to_thread.run_sync(plan.confirm_unchanged, case)
-        return _row(participant, label, input, result, findings)
+        row = _row(participant, label, input, result, findings)
+        row.refused_hosts = _first_few(map(stage.redaction.redact_text, refused))
+        return row
     finally:
         with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(remove, input.cwd)
+            await trio.to_thread.run_sync(remove, own)
 
 
 def input_for(
@@ -124,8 +133,9 @@ async def _failure(
 
 
 async def _in_workspace(
-    plan: Plan, participant: Participant, input: ActorInput
+    stage: Stage, participant: Participant, input: ActorInput, refused: list[str]
 ) -> tuple[ActorResult, list[Feedback]]:
+    plan = stage.plan
     try:
         source = await furnish(plan, participant.case, input.cwd)
     except OSError as error:
@@ -133,9 +143,14 @@ async def _in_workspace(
             f"the workspace cannot be copied: {error}", shortage_behind(error) or "setup"
         )
         return await _failure(participant, input, problem), []
-    result = await _act(participant, input)
+    place = Workspace(base=input.cwd, folder=input.cwd, path=input.cwd, alias=source)
+    try:
+        async with stage.sandboxes.for_actor(participant.seat, place, refused=refused):
+            result = await _act(participant, input)
+    except (HarnessError, TeardownError) as error:
+        return await _failure(participant, input, error), []
     review = Review(plan, participant, input, result.trace)
-    await review.run(source)
+    await review.run(source, functools.partial(stage.sandboxes.for_script, place, refused=refused))
     return result, review.feedback
 
 
@@ -168,12 +183,20 @@ def _row(
         trace_path=trace_path,
         score=score.score if score else None,
     )
+    if trace.counts.get("approvals"):
+        asked = (item for item in trace.items if item.kind == "approval")
+        row.declined = _first_few(item.title for item in asked if item.status == "decline")
     row.add_spend(result.spend, result.spend)
     if candidates := [*_frictions(trace), *findings]:
         for candidate in candidates:
             candidate.evidence = (trace_path,)
         row.feedback = tuple(candidates)
     return row
+
+
+def _first_few(texts: Iterable[str]) -> tuple[str, ...]:
+    different = list(dict.fromkeys(texts))[:MAX_ROW_ENTRIES]
+    return tuple(shorten(text, MAX_ROW_TEXT) for text in different)
 
 
 def _frictions(trace: Trace) -> Iterator[Feedback]:

@@ -2,12 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import attrs
 
+from playcall.agents.confined import model_hosts
 from playcall.agents.redaction import digest
 from playcall.files import Converter, Fault, KeyPath, ValidationError, read_yaml
 from playcall.harness.cases import Case, Cases, read_cases
@@ -20,7 +21,7 @@ from playcall.harness.routing import lane_of, routing_faults
 from playcall.harness.rundir import PARTICIPANTS, Arm
 from playcall.harness.scoring import load_scorer
 from playcall.harness.workspace import stamp, tree_digest
-from playcall.ports.errors import PlaycallError
+from playcall.ports.errors import PlaycallError, SpawnError
 
 MAX_PARTICIPANTS = 10_000_000
 
@@ -61,6 +62,8 @@ class Plan:
     check_files: frozenset[Path]
     stamps: Mapping[Path, int]
     """Of the workspaces and check files, when the plan was made."""
+    sandbox: Literal["bubblewrap", "none"] | None
+    """What confines the programs that the lab starts, or ``None`` if it starts none."""
     warnings: tuple[str, ...]
 
     def __len__(self) -> int:
@@ -131,6 +134,7 @@ def make_plan(
     """Check a lab and all that it names, or raise `ValidationError`. No program is started."""
     lab.document.refuse(routing_faults(lab))
     planner = _Planner(lab)
+    planner.check_policies()
     scenario = planner.scenario()
     seats = tuple(planner.seats(scenario, supplied or {}))
     cases = Cases(planner.cases(scenario, scored=bool(lab.review.scorer) or scorer is not None))
@@ -155,6 +159,7 @@ def make_plan(
         own_files=own_files,
         hidden=hidden,
         stamps={path: stamp(path, hidden) for path in planner.workspaces | planner.check_files},
+        sandbox=planner.sandbox(seats),
         warnings=tuple(dict.fromkeys([*lab.warnings, *planner.warnings])),
     )
 
@@ -176,6 +181,7 @@ class _Planner:
         self.warnings: list[str] = []
         self.workspaces: set[Path] = set()
         self.check_files: set[Path] = set()
+        self._has_scripts = False
 
     @contextlib.contextmanager
     def at(self, *path: str | int) -> Iterator[None]:
@@ -223,6 +229,7 @@ class _Planner:
         shared, unchecked, unjudged, any_judged = self.lab.scenario, None, None, False
         for case in self._read_cases(scenario):
             checked = case.check or shared.check
+            self._has_scripts |= bool(checked)
             if not checked and (case.check_files or shared.check_files):
                 unchecked = unchecked or case.id
             if checked or case.success_text or scored:
@@ -236,6 +243,20 @@ class _Planner:
         elif unjudged and any_judged:
             message = f"unlike others, the case {unjudged!r} has no check, so any answer passes"
             self._hinder([Fault(("scenario", "cases"), message)], refuse=False)
+
+    def sandbox(self, seats: Iterable[Seat]) -> Literal["bubblewrap", "none"] | None:
+        if not (self._has_scripts or any(seat.actor.uses_workspace for seat in seats)):
+            return None
+        return "none" if self.lab.execution.sandbox == "none" else "bubblewrap"
+
+    def check_policies(self) -> None:
+        lab = self.lab
+        for index, path in enumerate(lab.policies.readable):
+            if not lab.path(path).exists():
+                self.faults.append(Fault(("policies", "readable", index), f"there is no {path}"))
+        if lab.execution.sandbox == "none" and lab.policies.network not in ((), "open"):
+            message = "cannot be held with `sandbox: none`"
+            self.faults.append(Fault(("policies", "network"), message, "remove one of the two"))
 
     def _read_cases(self, scenario: _ScenarioFile) -> Iterator[Case]:
         lab = self.lab
@@ -260,6 +281,11 @@ class _Planner:
         lab, entry = self.lab, actor.setup.entry
         for obstacle in (Fault(at, message) for message in actor.obstacles()):
             self._hinder([obstacle], lab.live)
+        try:
+            for spec in actor.agents() if lab.execution.sandbox != "none" else ():
+                model_hosts(spec)
+        except (SpawnError, ValueError) as error:
+            self._hinder([Fault(at, f"its model cannot be found: {error}")], lab.live)
         persona = None
         try:
             if lane.persona:

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import trio
@@ -30,6 +30,8 @@ from playcall.ports.results import ScriptRequest
 from playcall.supervision.script import run_script
 from playcall.supervision.timeouts import time_limit
 
+Confinement = Callable[[], contextlib.AbstractAsyncContextManager[object]]
+
 
 class Review:
     """Amends a trace in place, and stores it again."""
@@ -42,13 +44,13 @@ class Review:
         self._input = input
         self._evidence = Evidence(input)
 
-    async def run(self, source: Path | None) -> None:
+    async def run(self, source: Path | None, sandbox: Confinement) -> None:
         await self._keep_diff(source)
         check = self._case.check or self._plan.lab.scenario.check
         if check and self.trace.status == "passed" and not is_hollow(self.trace):
             ending = Ending("timed_out", "The check ran out of time.")
             with self._in_time():
-                ending = await self._check(check)
+                ending = await self._check(check, sandbox)
             self._end(ending)
         if self._plan.scorer is not None and not exclusion_of(self.trace):
             problem: str | None = "it ran out of time"
@@ -82,7 +84,7 @@ class Review:
         if diff:
             self._evidence.write(DIFF_FILE, diff.encode())
 
-    async def _check(self, command: str) -> Ending:
+    async def _check(self, command: str, sandbox: Confinement) -> Ending:
         lab, cwd = self._plan.lab, self._input.cwd
         try:
             if files := self._case.check_files or lab.scenario.check_files:
@@ -90,7 +92,8 @@ class Review:
             # Or only the last line would count, and failing tests above a linter would pass.
             script = f"set -e; {command}" if "\n" in command.strip() else command
             request = ScriptRequest(CHECK_ID, script, str(cwd), {"PLAYCALL_CASE": self._case.id})
-            result = await run_script(request, whole_tree=True)
+            async with sandbox():
+                result = await run_script(request, whole_tree=True)
         except (OSError, PlaycallError) as error:
             return excluded("check", f"The check cannot run: {error}")
         self._add(item := script_item(CHECK_ID, f"Check: {command}", request, result))

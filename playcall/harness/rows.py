@@ -97,6 +97,10 @@ class Row(Spending, kw_only=True, omit_defaults=True):
     """Relative to the run directory. The participant's other files lie beside it."""
     score: float | None = None
     feedback: tuple[Feedback, ...] = ()
+    declined: tuple[str, ...] = ()
+    """The first few different requests that it made in vain, such as ``bash: pytest``."""
+    refused_hosts: tuple[str, ...] = ()
+    """The first few hosts that its sandboxes kept it or its check from."""
 
 
 class Totals(Spending, kw_only=True):

@@ -57,6 +57,8 @@ class Run(Record, kw_only=True):
     digests: dict[str, str] | None = None
     """Of each part of the lab, so that a refusal can say which one has changed."""
     mode: Literal["dry-run", "live"]
+    sandbox: str | None = None
+    """What confined its programs: ``bubblewrap`` or ``none``. It is absent if there were none."""
     state: Literal["running", "stopped", "finished"]
     """``stopped`` is by an abort or the total spend cap. A crashed run stays ``running``."""
     verdict: Verdict

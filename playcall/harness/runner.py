@@ -9,6 +9,7 @@ import trio
 
 from playcall._extras import missing_extra
 from playcall.agents.redaction import digest
+from playcall.agents.scratch import temporary_folder
 from playcall.harness.budget import Purse
 from playcall.harness.lab import Lab, load_lab
 from playcall.harness.ledger import Ledger, open_ledger
@@ -18,6 +19,7 @@ from playcall.harness.registry import registered_actors
 from playcall.harness.report import write_report
 from playcall.harness.rows import Totals
 from playcall.harness.rundir import RUN_SCHEMA, Run, RunDirectory
+from playcall.harness.sandboxes import open_sandboxes
 from playcall.harness.scoring import checked_scorer
 from playcall.harness.shard import Shard, clear_scratch, redaction_for, run_shard
 from playcall.harness.trace import now
@@ -73,6 +75,10 @@ async def evaluate(
         plan = make_plan(lab, scorer=scorer, supplied=supplied)
         run = _new_run(plan)
         path = _place(out, run)
+        if lab.live and plan.sandbox == "bubblewrap":
+            with temporary_folder() as scratch:  # A refusal is to leave no run directory.
+                async with open_sandboxes(plan, scratch, path):
+                    pass
         watcher.planned(plan, path)
         async with open_ledger(path, run, watcher.progressed) as ledger:
             shard = Shard(
@@ -121,6 +127,7 @@ def _new_run(plan: Plan) -> Run:
         lab_digest=lab_digest,
         digests=digests,
         mode=lab.scenario.mode,
+        sandbox=plan.sandbox,
         state="running",
         verdict="fail",
         started_at=now(),

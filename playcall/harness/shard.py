@@ -25,6 +25,7 @@ from playcall.harness.participant import OVERTIME, Stage, play
 from playcall.harness.plan import Plan, make_plan
 from playcall.harness.registry import register_actor
 from playcall.harness.rows import Row
+from playcall.harness.sandboxes import open_sandboxes
 from playcall.harness.shared import open_shared
 from playcall.supervision import clock
 from playcall.supervision.abort import Abort
@@ -32,7 +33,7 @@ from playcall.supervision.abort import Abort
 MAX_LOSSES = 3
 """How often in a row a worker may die without finishing anyone."""
 
-_FILES_EACH, _FILES_SPARE = 8, 200
+_FILES_EACH, _FILES_SPARE = 32, 200
 
 
 @attrs.frozen(kw_only=True)
@@ -109,7 +110,11 @@ async def run_shard(
     _allow_open_files(_FILES_EACH * shard.concurrency + _FILES_SPARE)
     scratch = _new_scratch(plan, shard.run_root)
     try:
-        async with open_shared() as shared, trio.open_nursery() as outer:
+        async with (
+            open_sandboxes(plan, scratch, shard.run_root) as sandboxes,
+            open_shared() as shared,
+            trio.open_nursery() as outer,
+        ):
             stage = Stage(
                 plan=plan,
                 run_root=evidence_root or shard.run_root,
@@ -118,6 +123,7 @@ async def run_shard(
                 budget=budget,
                 signal=signal,
                 shared=shared,
+                sandboxes=sandboxes,
             )
             outer.start_soon(_enforce, signal, outer.cancel_scope)
             async with trio.open_nursery() as nursery:

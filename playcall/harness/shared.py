@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import trio
 
+from playcall.supervision.confinement import confined
+
 T = TypeVar("T")
 
 
@@ -50,7 +52,8 @@ class Shared:
             held = None
         if held is None:
             held = self._held[key] = _Held()
-            self._nursery.start_soon(_hold, held, opener(*arguments))
+            with confined(None):  # It outlives the sandbox of whoever came first.
+                self._nursery.start_soon(_hold, held, opener(*arguments))
         await held.ready.wait()
         if held.error:
             raise held.error

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import attrs
 
+HOME = Path("/sandbox/home")
+"""Where a confined program finds its home folder."""
+
 
 @attrs.define
 class Launch:
@@ -30,6 +33,7 @@ class Sandbox(abc.ABC):
     """A folder that this process writes and the programs can read, by the same path."""
     refused_hosts: Sequence[str]
     """The hosts that its programs have asked for in vain, so far."""
+    has_open_network: bool
 
     @abc.abstractmethod
     def launch(self, program: Launch) -> contextlib.AbstractContextManager[Launch]:
@@ -40,8 +44,12 @@ class Sandbox(abc.ABC):
         """
 
     @abc.abstractmethod
-    def with_home(self, files: Mapping[str, bytes]) -> "Sandbox":
-        """Return the same sandbox with a new home folder, which no other program can see."""
+    def with_home(self, owner: str, files: Mapping[str, str]) -> "Sandbox":
+        """Return the same sandbox with a home folder that only this owner's programs can see.
+
+        Args:
+            files: What the home starts with, if this is the owner's first.
+        """
 
 
 # Programs are started on the far side of ports, whose signatures have no place for a sandbox. Nor

@@ -13,6 +13,8 @@ from tests.support.docs import ROOT
 from tests.support.real_agents import PLAYCALL, clean_env
 
 KEY = "sk-" + "a1b2c3d4" * 4
+UNCONFINED = {"sandbox": "none"}
+"""The `execution` of a lab whose programs share files or pids with the test."""
 
 
 def scripted(*replies, **entry):

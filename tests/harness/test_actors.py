@@ -11,7 +11,7 @@ from playcall import harness
 from playcall.agents.redaction import Redaction
 from playcall.harness.personas import PATIENCE
 from playcall.harness.shared import open_shared
-from tests.harness.labs import PUPPET, Puppet, all_text, run_one, shell, write_lab
+from tests.harness.labs import PUPPET, UNCONFINED, Puppet, all_text, run_one, shell, write_lab
 from tests.support.fake_model import FakeModel, Hang, HttpError, Text
 from tests.support.real_agents import CODEX_CONFIG, KEY, agent_block, shell_call
 
@@ -138,13 +138,14 @@ async def test_codex_exec_goes_by_the_verdict_with_its_nonce(tmp_path, verdict, 
     assert trace.estimated_cost["estimatedCostUsd"] > 0
 
 
-async def test_codex_exec_is_sandboxed_and_gets_one_key(tmp_path, monkeypatch):
+@pytest.mark.parametrize("sandbox", ["auto", "none"])
+async def test_codex_exec_is_sandboxed_and_gets_one_key(tmp_path, monkeypatch, sandbox):
     monkeypatch.setenv("OTHER_TOKEN", "another-credential")
     command = f"touch inside {tmp_path}/outside; ls; echo keys: $(env | grep -c -e _KEY -e _TOKEN)"
     command = f'touch "$TMPDIR/own" && {command}'
     with FakeModel([shell_call("codex", command), HttpError(400)]) as fake:
         actor, keys = codex_exec(fake, tmp_path)
-        row, trace = await run_one(tmp_path, actor, **keys)
+        row, trace = await run_one(tmp_path, actor, **keys, execution={"sandbox": sandbox})
     assert trace.items[0].command.output_tail.endswith("inside\nkeys: 0\n")
     assert not (tmp_path / "outside").exists()
     assert fake.model_requests[0].headers["authorization"] == f"Bearer {KEY}"
@@ -229,18 +230,18 @@ async def test_a_shared_resource_is_opened_once_and_replaced_when_dead():
 
 @pytest.mark.parametrize("permissions", [{}, {"fileWrite": "deny"}])
 @pytest.mark.parametrize("in_playbook", [False, True])
-async def test_codex_reaches_neither_the_answers_nor_its_neighbours(
+async def test_unconfined_codex_reaches_neither_the_answers_nor_its_neighbours(
     tmp_path, in_playbook, permissions
 ):
     places = f"{tmp_path}/lab/test.sh {tmp_path}/lab/cases.jsonl {tmp_path}/out/run.json"
-    command = f"cat {places}; ls ..; touch ../planted {tmp_path}/planted"
+    command = f"cat {places}; ls ../..; touch ../planted {tmp_path}/planted"
     with FakeModel([shell_call("codex", command)], default=Text(MARKER)) as fake:
         agent = agent_block("codex", fake, tmp_path, permissions=permissions)
         playbook = as_playbook(tmp_path / "lab", agent)
         (tmp_path / "lab/test.sh").write_text("test ! -e ../planted  # the-answer")
         scenario = {"check": "sh test.sh", "checkFiles": "test.sh"}
         actor = playbook if in_playbook else {"type": "agent", "agent": agent}
-        row, _ = await run_one(tmp_path, actor, cases=1, scenario=scenario)
+        row, _ = await run_one(tmp_path, actor, cases=1, scenario=scenario, execution=UNCONFINED)
     seen = fake.model_requests[1].body["input"][-1]["output"]
     assert len(re.findall("^(?:cat|ls|touch): ", seen, re.MULTILINE)) == 6, seen
     assert (row.verdict, (tmp_path / "planted").exists()) == ("pass", False)

@@ -7,6 +7,7 @@ from playcall.harness.registry import RegistryError
 from playcall.harness.rundir import RunDirectoryError
 from tests.harness.labs import (
     PUPPET,
+    UNCONFINED,
     Puppet,
     environment,
     playcall_eval,
@@ -112,7 +113,7 @@ async def test_participants_are_actors_by_lanes_by_cases_by_repeats(tmp_path):
 
 async def test_nothing_runs_until_the_lab_is_live(tmp_path):
     actor = shell(f"touch {tmp_path}/ran; echo ok")
-    dry = await run_lab(tmp_path, actor, scenario={"mode": None})
+    dry = await run_lab(tmp_path, actor, scenario={"mode": None}, execution=UNCONFINED)
     assert (dry.run().verdict, list(dry.rows())) == ("contract_proof_only", [])
     assert not (tmp_path / "ran").exists()
     assert (await run_lab(tmp_path, actor)).run().verdict == "pass"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from playcall.agents.redaction import SECRET, Redaction, secrets_in
 from playcall.harness import Score, verify_run
-from tests.harness.labs import KEY, all_text, run_lab, run_one, scripted, shell
+from tests.harness.labs import KEY, UNCONFINED, all_text, run_lab, run_one, scripted, shell
 
 redact, leak_in = Redaction().redact_text, Redaction().leak_in
 DASHES = "-" * 5
@@ -308,6 +308,7 @@ async def test_planted_secrets_reach_no_file_even_when_split(tmp_path, monkeypat
         shell(f"({spill}) >&2; exit 1", id="fails", agent=agent),
         cases=[{"id": KEY, "goal": f"Use {KEY}", "check": f"sh {lab}/spill.sh"}],
         title=KEY,
+        execution=UNCONFINED,
         review={"scorer": {"ref": "score.py"}},
     )
     stored = all_text(directory.path)
@@ -334,5 +335,7 @@ async def test_text_is_redacted_before_it_is_cut(tmp_path):
 )
 async def test_no_secret_shows_where_a_huge_text_is_cut(tmp_path, filler, kept):
     (tmp_path / "reply").write_text(f"{filler * 199_998}  {KEY} end")
-    _, trace = await run_one(tmp_path, shell(f"cat {tmp_path}/reply"))
+    _, trace = await run_one(
+        tmp_path, shell(f"cat {tmp_path}/reply"), policies={"readable": ["../reply"]}
+    )
     assert trace.items[0].text == kept

@@ -11,6 +11,7 @@ from playcall.harness import RunDirectory
 from playcall.harness.rundir import RunDirectoryError
 from tests.harness.labs import (
     PUPPET,
+    UNCONFINED,
     all_text,
     environment,
     goals,
@@ -34,7 +35,8 @@ def row_count(out):
 def test_the_same_command_runs_only_what_is_unrecorded(tmp_path, stop, workers):
     hold = f"test -e {tmp_path}/go || {{ echo $$ >> {tmp_path}/pids; sleep 600; }}"
     script = f"read goal; echo $goal >> {tmp_path}/ran; case $goal in *[45]) {hold};; esac; echo ok"
-    lab = write_lab(tmp_path / "lab", shell(script), cases=8, execution={"concurrency": 2})
+    execution = {"concurrency": 2, **UNCONFINED}
+    lab = write_lab(tmp_path / "lab", shell(script), cases=8, execution=execution)
     command, out = (lab, "--out", "out", "--workers", workers, "--json"), tmp_path / "out"
     with start_eval(tmp_path, *command, start_new_session=True) as first:
         try:
@@ -153,7 +155,8 @@ if "--multiprocessing-fork" in sys.orig_argv:
 def test_a_worker_that_starts_after_its_driver_died_writes_nothing(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(SLOW_START)
     hold = f"test -e {tmp_path}/go || {{ echo $$ >> {tmp_path}/pids; sleep 600; }}; echo ok"
-    command = write_lab(tmp_path / "lab", shell(hold), cases=8), "--out", "out", "--workers", 2
+    lab = write_lab(tmp_path / "lab", shell(hold), cases=8, execution=UNCONFINED)
+    command = lab, "--out", "out", "--workers", 2
     env = environment(tmp_path, PYTHONPATH=str(tmp_path))
     with start_eval(tmp_path, *command, env=env) as first:
         try:

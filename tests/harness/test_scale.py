@@ -1,5 +1,6 @@
 """Workers and Ray give the answer that one process gives."""
 
+import contextlib
 import json
 import os
 import resource
@@ -30,7 +31,7 @@ from tests.harness.labs import (
     write_lab,
 )
 from tests.support.fake_model import FakeModel, Text
-from tests.support.processes import wait_for_pids, wait_until, wait_until_gone
+from tests.support.processes import wait_until, wait_until_gone
 
 WAYS = {"processes": ("--workers", 2), "ray": ("--ray", "local", "--workers", 2)}
 
@@ -43,21 +44,40 @@ def env(tmp_path):
         yield environment(tmp_path, RAY_TMPDIR=short, **quiet)
 
 
+def gated(folder):
+    """A command that waits for the file `go`, and the policies that let a sandbox see it come."""
+    (folder / "gate").mkdir()
+    wait = f"until test -e {folder}/gate/go; do sleep 0.2; done"
+    return f"sh -c '{wait}' waiting", {"readable": [f"{folder}/gate"]}
+
+
+def waiting(driver, count):
+    """The workers of the participants that wait, once there are ``count``."""
+    with contextlib.suppress(psutil.Error):
+        family = psutil.Process(driver.pid).children(recursive=True)
+        shells = [it for it in family if it.cmdline()[-1:] == ["waiting"]]
+        shells = [it for it in shells if it.parent() not in shells]
+        if len(shells) == count:
+            return [
+                next(up for up in it.parents() if up.name() not in ("sh", "bwrap")) for it in shells
+            ]
+    return []
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_a_killed_worker_changes_no_row(tmp_path, env, way):
-    wait = f"until test -e {tmp_path}/go; do sleep 0.1; done"
-    hold = f"test -e {tmp_path}/go || {{ echo $PPID $$ >> {tmp_path}/pids; {wait}; }}"
+    hold, policies = gated(tmp_path)
     script = f"read goal; case $goal in task-[6-9]) {hold};; esac; echo $goal | tee made"
-    check = {"check": "grep -q '[02468]$' made"}
-    lab = write_lab(tmp_path / "lab", shell(script), cases=12, scenario=check)
+    check = {"check": "grep -q '[02468]$' made && test $HOME = /sandbox/home"}
+    lab = write_lab(tmp_path / "lab", shell(script), cases=12, scenario=check, policies=policies)
     with start_eval(tmp_path, lab, "--out", "many", "--json", *WAYS[way], env=env) as driver:
         try:
-            parents = wait_for_pids(tmp_path / "pids", 4)[::2]
-            worker = next(pid for pid in parents if pid != driver.pid)
+            workers = wait_until(lambda: waiting(driver, 4))
+            worker = next(it.pid for it in workers if it.pid != driver.pid)
             family = psutil.Process(driver.pid).children(recursive=True)
             assert psutil.Process(worker) in family
             os.kill(worker, signal.SIGKILL)
-            (tmp_path / "go").touch()
+            (tmp_path / "gate/go").touch()
             _, said = driver.communicate()
         finally:
             driver.terminate()
@@ -133,20 +153,18 @@ async def test_a_worker_that_keeps_dying_ends_the_run():
 
 
 def test_many_agents_at_once_outgrow_the_usual_limit_on_open_files(tmp_path):
-    actor = shell(
-        f"echo >> {tmp_path}/here; until test -e {tmp_path}/go; do sleep 0.5; done; echo ok"
-    )
-    lab = write_lab(tmp_path / "lab", actor, cases=40, execution={"concurrency": 40})
+    hold, policies = gated(tmp_path)
+    keys = {"cases": 40, "execution": {"concurrency": 40}, "policies": policies}
+    lab = write_lab(tmp_path / "lab", shell(f"{hold}; echo ok"), **keys)
 
     def lower_limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 1024))
 
     with start_eval(tmp_path, lab, preexec_fn=lower_limit) as driver:
         try:
-            here = tmp_path / "here"
-            wait_until(lambda: here.exists() and len(here.read_text()) == 40)
+            wait_until(lambda: waiting(driver, 40))
         finally:
-            (tmp_path / "go").touch()
+            (tmp_path / "gate/go").touch()
         driver.communicate()
     assert driver.returncode == 0
 

@@ -10,7 +10,7 @@ from playcall.agents.contract import ApprovalRequest, Usage
 from playcall.agents.policy import ApprovalPolicy
 from playcall.harness import ActorInput, Capabilities, Driver, Ending, Scenario, Score
 from playcall.ports.errors import TeardownError
-from tests.harness.labs import PUPPET, goals, run_lab, run_one, scripted, shell
+from tests.harness.labs import PUPPET, UNCONFINED, goals, run_lab, run_one, scripted, shell
 from tests.support.fake_model import FakeModel, Text
 from tests.support.processes import wait_for_pids, wait_until_gone
 
@@ -48,7 +48,7 @@ async def test_endings(tmp_path, actor, case, reason, verdict):
 async def test_the_deadline_ends_the_processes(tmp_path, slow):
     hang = f"sleep 600 & echo $! >> {tmp_path}/pids; wait"
     actor, check = (shell(hang), "true") if slow == "actor" else (scripted("ok"), hang)
-    keys = {"scenario": {"check": check}, "execution": {"timeoutMs": 2000}}
+    keys = {"scenario": {"check": check}, "execution": {"timeoutMs": 2000, **UNCONFINED}}
     row, _ = await run_one(tmp_path, actor, **keys)
     assert (row.status, row.verdict) == ("timed_out", "timed_out")
     wait_until_gone(*wait_for_pids(tmp_path / "pids"))

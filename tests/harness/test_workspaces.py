@@ -6,7 +6,7 @@ import pytest
 
 from playcall import harness
 from playcall.harness import HarnessError
-from tests.harness.labs import run_lab, run_one, shell, write_lab
+from tests.harness.labs import UNCONFINED, run_lab, run_one, shell, write_lab
 from tests.support.docs import ROOT
 from tests.support.real_agents import repository
 
@@ -26,7 +26,7 @@ async def test_each_works_in_a_copy_that_leaves_only_its_diff(tmp_path):
     actor = shell(
         f"cat >> link; rm gone.txt; printf '\\0' > blob; pwd >> {tmp_path}/cwds; cat a.txt"
     )
-    directory = await run_lab(tmp_path, actor, cases=2, subject=REPO)
+    directory = await run_lab(tmp_path, actor, cases=2, subject=REPO, execution=UNCONFINED)
     for row in directory.rows():
         goal = f"task-{row.index}"
         assert directory.trace(row).items[0].text == f"one\n{goal}"
@@ -79,7 +79,7 @@ async def test_workspaces_never_lie_in_a_repository(tmp_path, monkeypatch):
 async def test_a_runaway_folder_stops_nothing_and_is_removed(tmp_path):
     nest = "import os\nfor _ in range(1500): os.mkdir('a'); os.chdir('a')"
     actor = shell(f'pwd > {tmp_path}/cwd; "{sys.executable}" -c "{nest}"; echo done')
-    row, _ = await run_one(tmp_path, actor)
+    row, _ = await run_one(tmp_path, actor, execution=UNCONFINED)
     assert row.verdict == "pass"
     assert not Path((tmp_path / "cwd").read_text().strip()).parent.exists()
 
@@ -98,7 +98,12 @@ async def test_an_edit_during_the_run_stops_it_until_it_is_undone(tmp_path, edit
     edit = f"mkdir {tmp_path}/once && echo true > {tmp_path}/lab/{edited}"
     actor = shell(f"grep -q task-1 && {edit}; echo done")
     scenario = {"check": "sh test.sh", "checkFiles": "checks"}
-    keys = {"cases": 3, "subject": REPO, "scenario": scenario, "execution": {"concurrency": 1}}
+    keys = {
+        "cases": 3,
+        "subject": REPO,
+        "scenario": scenario,
+    }
+    keys["execution"] = {"concurrency": 1, **UNCONFINED}
     with pytest.raises(HarnessError, match="changed during the run"):
         await run_lab(tmp_path, actor, **keys)
     assert [row.case for row in harness.RunDirectory(tmp_path / "out").rows()] == ["c0"]

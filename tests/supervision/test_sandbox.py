@@ -188,7 +188,7 @@ async def test_tools_work_without_the_keys_beside_them(tmp_path, home, monkeypat
 
 async def test_programs_at_once_share_the_workspace_but_not_a_home(tmp_path):
     async with inside(tmp_path) as box, trio.open_nursery() as nursery:
-        own = box.sandbox.with_home({".login/key": b"mine"})
+        own = box.sandbox.with_home("agent", {".login/key": "mine"})
         script = "touch /tmp/here; until test -e go; do sleep 0.01; done; cat ~/.login/key > got"
         nursery.start_soon(lambda: box.run(script, own, KEY="mine"))
         said = await box.run(

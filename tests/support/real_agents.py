@@ -36,7 +36,7 @@ GIT_CONFIG = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefault
 # The search path has these and nothing else, so no agent of the machine's own can be found.
 UTILITIES = """awk basename bash bwrap cat chmod cp cut date diff dirname echo env false find git
 grep head id kill ln ls mkdir mktemp mv node nohup pgrep printf ps pwd readlink rm sed setsid sh
-sleep socat sort stty tail tee test touch tr true uname wc which xargs"""
+sleep socat sort stat stty tail tee test touch tr true uname wc which xargs"""
 
 
 def clean_env(folder):

@@ -9,6 +9,7 @@ from typing import ClassVar
 from playcall.agents.contract import Agent, ApprovalRequest, Decision, Reply, Turn, Usage
 from playcall.agents.limits import LimitWaits
 from playcall.agents.registry import make_agent
+from playcall.agents.spec import AgentSpec
 from playcall.harness.actors import casting
 from playcall.harness.contract import Actor, ActorInput, ActorResult, Setup
 from playcall.harness.outcomes import Ending
@@ -22,6 +23,7 @@ _STREAMING = ("claude", "openai", "command", "scripted")
 class AgentActor(Actor):
     id = "agent"
     adapter: ClassVar[str | None] = None
+    works_through_programs = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -34,6 +36,9 @@ class AgentActor(Actor):
     @staticmethod
     def capabilities() -> Capabilities:
         return Capabilities(lanes=("code",), byo_model=True, pre_grantable_approvals=True)
+
+    def agents(self) -> Iterable[AgentSpec]:
+        return [self._spec]
 
     def obstacles(self) -> Iterable[str]:
         return casting.obstacles_of([self._spec], self.setup.lab, self.setup.lab.rates)

@@ -1,19 +1,20 @@
 """The terminal route: Codex tries out a product from a shell, and says how that went."""
 
+import contextlib
 import functools
 import itertools
 import json
 import os
 import re
 import secrets
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 
 from playcall.agents import codex_events
 from playcall.agents.base import Failure, Progress, valid_text
 from playcall.agents.child import Child, open_child
+from playcall.agents.confined import logged_in
 from playcall.agents.contract import Reply, Turn, Usage
 from playcall.agents.limits import LimitWaits
 from playcall.agents.retries import Retries, stated_wait
@@ -28,6 +29,7 @@ from playcall.harness.provider_failures import ending_of, wait_for_reset
 from playcall.harness.recorder import Driver, Recorder, record
 from playcall.harness.trace import ACTIONS, Capabilities, Ids, ModelSettings
 from playcall.ports.wire import JsonObject, camel_case
+from playcall.supervision.confinement import current_sandbox
 
 KEY = "CODEX_API_KEY"
 
@@ -51,6 +53,7 @@ _CLOSING = (
 
 class CodexExec(Actor):
     id = "codex-exec"
+    works_through_programs = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -58,12 +61,15 @@ class CodexExec(Actor):
         if self._spec.permissions != Permissions(
             network_access=self._spec.permissions.network_access
         ):
-            message = "codex-exec always runs in Codex's sandbox; only networkAccess can be set"
+            message = "codex-exec always runs in a sandbox; only networkAccess can be set"
             raise ValidationError([Fault(("agent", "permissions"), message)])
 
     @staticmethod
     def capabilities() -> Capabilities:
         return Capabilities(lanes=("terminal",), key_placement="in-sandbox-command-scoped")
+
+    def agents(self) -> Iterable[AgentSpec]:
+        return [self._with_key(self._spec)]
 
     def obstacles(self) -> Iterable[str]:
         lab = self.setup.lab
@@ -86,8 +92,9 @@ class CodexExec(Actor):
         prompt = input.prompt(setting, closing=_CLOSING.format(nonce=nonce))
 
         async def work(recorder: Recorder) -> Ending:
-            with temporary_folder(input.cwd.parent) as home:
-                spec = self._confined(casting.overridden(self._spec, input), home)
+            if self._key() is None:
+                raise HarnessError(f"there is no key in {' or '.join(_KEYS)}", "login")
+            with _new_home(self._with_key(casting.overridden(self._spec, input)), input) as spec:
                 waits = LimitWaits()
                 for call in itertools.count(1):
                     reply = await _call(spec, recorder, call, prompt)
@@ -102,14 +109,23 @@ class CodexExec(Actor):
         places = self._spec.env, os.environ
         return next(filter(None, (it.get(name) for it in places for name in _KEYS)), None)
 
-    def _confined(self, spec: AgentSpec, home: Path) -> AgentSpec:
-        """The agent with a new home, and with no credential of this machine but the one key."""
-        if (key := self._key()) is None:
-            raise HarnessError(f"there is no key in {' or '.join(_KEYS)}", "login")
-        given = {name: value for name, value in spec.env.items() if name not in _KEYS}
+    def _with_key(self, spec: AgentSpec) -> AgentSpec:
+        """The agent with no credential of this machine but the one key."""
+        dropped = (*_KEYS, "HOME", "CODEX_HOME")
+        given = {name: value for name, value in spec.env.items() if name not in dropped}
+        return attrs.evolve(spec, clear_env=True, env=given | {KEY: self._key() or ""})
+
+
+@contextlib.contextmanager
+def _new_home(spec: AgentSpec, input: ActorInput) -> Iterator[AgentSpec]:
+    if sandbox := current_sandbox():
+        with logged_in(spec, sandbox) as inside:
+            yield inside
+        return
+    with temporary_folder(input.cwd.parent) as home:
         (scratch := home / "tmp").mkdir()
-        own = {"HOME": str(home), "CODEX_HOME": str(home), "TMPDIR": str(scratch), KEY: key}
-        return attrs.evolve(spec, clear_env=True, env=given | own)
+        own = {"HOME": str(home), "CODEX_HOME": str(home), "TMPDIR": str(scratch)}
+        yield attrs.evolve(spec, env={**spec.env, **own})
 
 
 def _arguments(spec: AgentSpec, thread: str | None) -> list[str]:
@@ -123,7 +139,8 @@ def _arguments(spec: AgentSpec, thread: str | None) -> list[str]:
         # The other participants' workspaces are there.
         "sandbox_workspace_write.exclude_slash_tmp": True,
     }
-    words = ["exec", "--json", "--skip-git-repo-check", "--sandbox", "workspace-write"]
+    rights = "danger-full-access" if current_sandbox() else "workspace-write"
+    words = ["exec", "--json", "--skip-git-repo-check", "--sandbox", rights]
     for name, value in settings.items():
         words += [] if value is None else ["-c", f"{name}={json.dumps(value, ensure_ascii=False)}"]
     return [*words, *(["resume", thread] if thread else []), "-"]

@@ -27,6 +27,7 @@ from playcall.ports.wire import JsonObject
 
 class PlaybookActor(Actor):
     id = "playbook"
+    works_through_programs = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -43,6 +44,9 @@ class PlaybookActor(Actor):
     @staticmethod
     def capabilities() -> Capabilities:
         return Capabilities(lanes=("code",), byo_model=True, pre_grantable_approvals=True)
+
+    def agents(self) -> Iterable[AgentSpec]:
+        return self._agents
 
     def obstacles(self) -> Iterable[str]:
         return casting.obstacles_of(self._agents, self.setup.lab, self._plan.rates)

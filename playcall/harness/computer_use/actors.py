@@ -13,6 +13,7 @@ from playcall._extras import missing_extra
 from playcall.agents.cost import rate_for
 from playcall.agents.launch import environment
 from playcall.agents.registry import readiness
+from playcall.agents.spec import AgentSpec
 from playcall.files import Fault, ValidationError, did_you_mean
 from playcall.harness.actors import casting
 from playcall.harness.browser.censor import Censor
@@ -170,6 +171,7 @@ class AnthropicComputerUse(_VendorActor):
 
 class LocalAgent(ComputerUse):
     id = "local-agent"
+    uses_workspace = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -187,8 +189,11 @@ class LocalAgent(ComputerUse):
     def capabilities() -> Capabilities:
         return LocalProvider.capabilities
 
+    def agents(self) -> Iterable[AgentSpec]:
+        return [self._spec]
+
     def provider(self, input: ActorInput) -> Provider:
-        return LocalProvider(casting.overridden(self._spec, input))
+        return LocalProvider(casting.overridden(self._spec, input), input.cwd)
 
     def provider_obstacles(self, capped: bool) -> Iterator[str]:
         spec = self._spec

@@ -1,7 +1,6 @@
 """A signed-in Claude Code or Codex that chooses the actions. It has no tools to perform any."""
 
 import re
-import tempfile
 from pathlib import Path
 
 from playcall.actors.recover import NoAnswerFound, recover_object
@@ -44,11 +43,11 @@ class LocalProvider(Provider):
     requires_frame = True
     billing_unknown = True
 
-    def __init__(self, spec: AgentSpec) -> None:
+    def __init__(self, spec: AgentSpec, cwd: Path) -> None:
         self.id, self.version = f"local-agent-{spec.adapter}", spec.model
         self.model_settings = ModelSettings(spec.effort) if spec.effort else None
         self._agent = make_agent(spec)
-        self._scratch = tempfile.TemporaryDirectory(prefix="playcall-local-agent-")
+        self._cwd = cwd
         self._conversation: str | None = None
 
     async def next_turn(self, request: Request) -> Turn:
@@ -79,13 +78,10 @@ class LocalProvider(Provider):
         answer, usage = await self._ask(f"{debrief.QUESTION} {form}", request)
         return Turn(closing_report=answer, usage=usage)
 
-    async def close(self) -> None:
-        self._scratch.cleanup()
-
     async def _ask(self, prompt: str, request: Request) -> tuple[JsonObject, contract.Usage]:
         turn = contract.Turn(
             prompt=prompt,
-            cwd=Path(self._scratch.name),
+            cwd=self._cwd,
             resume=self._conversation,
             tools=False,
             images=(request.observation.screenshot or b"",),

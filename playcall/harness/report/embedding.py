@@ -104,6 +104,8 @@ class Embedding:
                 "Driver": trace.provider,
                 "Model": trace.ids.model,
                 "Persona": row.persona,
+                "Declined": "; ".join(row.declined) or None,
+                "Hosts refused": ", ".join(row.refused_hosts) or None,
                 "Usage": str(row.spend) if row.usage.calls else None,
                 "Score": (it := trace.adapter_score)
                 and shorten(f"{it.score:g}, {it.status}: {it.summary}", MAX_TEXT),

@@ -182,6 +182,8 @@ def _warnings(run: Run) -> Iterator[str]:
         share = f"{sum(causes.values()):,} of {counted(ran, 'participant')}"
         yield f"Excluded from every rate and comparison: {share} ({wording.causes(causes)})."
         yield "Running the lab again repeats them."
+    if run.sandbox == "none" and run.mode == "live":
+        yield "Unconfined: its programs had no sandbox, so they could read the answers."
 
 
 def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
@@ -192,6 +194,14 @@ def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
             least, most = map(wording.percent, it.pass_rate_bounds)
             missing = counted(it.excluded, "excluded participant")
             yield f"A result for its {missing} would put {it.name} between {least} and {most}."
+    for arm in tally.arms:
+        for what, refusals in (
+            ("Requests were declined", arm.declined),
+            ("Hosts outside `policies.network` were refused", arm.refused_hosts),
+        ):
+            if count := refusals.participants:
+                among = f"{counted(count, 'participant')} of {arm.name}"
+                yield f"{what} to {among}, such as: {'; '.join(refusals.examples)}"
     if any(len(set(arm.tries) - {0}) > 1 for arm in tally.arms):
         yield "Cases have unequal numbers of results. Each case weighs the same in a rate."
     if len(tally.case_numbers) == 1:

@@ -10,6 +10,7 @@ from playcall.harness.trace import Record
 MAX_ARMS = 12
 """With more, the lanes of each actor are pooled: they are then a crowd, not alternatives."""
 MAX_FINDINGS = 200
+MAX_EXAMPLES = 5
 
 
 class Finding(Record):
@@ -34,6 +35,19 @@ class Outcome(Record):
     reason: str
 
 
+class Refusals:
+    """How many participants were refused something, and the first few such things."""
+
+    def __init__(self) -> None:
+        self.participants = 0
+        self.examples: list[str] = []
+
+    def add(self, refused: tuple[str, ...]) -> None:
+        if refused:
+            self.participants += 1
+            self.examples = list(dict.fromkeys([*self.examples, *refused]))[:MAX_EXAMPLES]
+
+
 class ArmTally:
     """The lists from ``tries`` to ``ms`` have an entry for each case, by its number.
 
@@ -44,12 +58,15 @@ class ArmTally:
         self.name = name
         self.totals, self.counted = Totals(), Spending()
         self.outcomes = dict[tuple[str, str | None, str, str | None], Outcome]()
+        self.declined, self.refused_hosts = Refusals(), Refusals()
         self.tries, self.passes, self.excluded = array("I"), array("I"), array("I")
         self.usd, self.ms = array("d"), array("d")
         self.durations, self.costs, self.scores = array("d"), array("d"), array("d")
 
     def add(self, row: Row, case: int) -> None:
         self.totals.add(row)
+        self.declined.add(row.declined)
+        self.refused_hosts.add(row.refused_hosts)
         key = row.completion_reason, row.stop_cause, row.verdict, row.exclusion
         if key not in self.outcomes:
             self.outcomes[key] = Outcome(*key, 0, row.id, row.index, row.reason)

@@ -28,7 +28,7 @@ class Access:
     hosts: frozenset[Host] | None = frozenset()
     """``None`` opens the network."""
     env: Mapping[str, str] = attrs.field(factory=dict)
-    home: Mapping[str, bytes] = attrs.field(factory=dict)
+    home: Mapping[str, str] = attrs.field(factory=dict)
     """The files that each home folder starts with."""
 
 

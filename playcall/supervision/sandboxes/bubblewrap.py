@@ -26,7 +26,7 @@ import attrs
 import trio
 
 from playcall.ports.errors import SpawnError, TeardownError
-from playcall.supervision.confinement import Launch, Sandbox, confined
+from playcall.supervision.confinement import HOME, Launch, Sandbox, confined
 from playcall.supervision.process import open_process
 from playcall.supervision.sandboxes.backend import Access, Backend, SandboxError
 from playcall.supervision.sandboxes.hosts import Host
@@ -34,8 +34,6 @@ from playcall.supervision.sandboxes.listeners import Listeners
 from playcall.supervision.sandboxes.proxy import Proxy
 from playcall.supervision.sandboxes.view import View
 from playcall.supervision.sandboxes.workspace import Change, Workspace
-
-HOME = Path("/sandbox/home")
 
 _NOBODY = 65534
 _END_SECONDS = 30.0
@@ -103,7 +101,8 @@ class Bubblewrap(Backend):
     ) -> AsyncIterator[Sandbox]:
         for name in "root", "tmp", "work", "inbox":
             (folder / name).mkdir()
-        argv = [self.bwrap, *_holder_options(workspace, access, self._view_for(access), folder)]
+        view = self._view_for(access.readable, access.hidden)
+        argv = [self.bwrap, *_holder_options(workspace, access, view, folder)]
         proxy, error = Proxy(access.hosts or ()), None
         async with _open_holder(argv) as holder, trio.open_nursery() as nursery:
             try:
@@ -220,11 +219,11 @@ async def _open_holder(argv: Sequence[str]) -> AsyncIterator[_Holder]:
             raise TeardownError(f"could not confirm the end of the sandbox of {process.pid}")
 
 
-def _new_home(folder: Path, files: Mapping[str, bytes]) -> Path:
+def _new_home(folder: Path, files: Mapping[str, str]) -> Path:
     home = Path(tempfile.mkdtemp(prefix="home-", dir=folder))
     for name, data in files.items():
         (home / name).parent.mkdir(parents=True, exist_ok=True)
-        (home / name).write_bytes(data)
+        (home / name).write_text(data, "utf-8")
     return home
 
 
@@ -237,12 +236,16 @@ class _Sandbox(Sandbox):
     _home: Path
     env: Mapping[str, str]
     refused_hosts: Sequence[str]
+    _homes: dict[str, Path] = attrs.Factory(dict)
 
     def __attrs_post_init__(self) -> None:
         self.inbox = self._folder / "inbox"
+        self.has_open_network = self._access.hosts is None
 
-    def with_home(self, files: Mapping[str, bytes]) -> Sandbox:
-        return attrs.evolve(self, home=_new_home(self._folder, {**self._access.home, **files}))
+    def with_home(self, owner: str, files: Mapping[str, str]) -> Sandbox:
+        if owner not in self._homes:
+            self._homes[owner] = _new_home(self._folder, {**self._access.home, **files})
+        return attrs.evolve(self, home=self._homes[owner])
 
     @contextlib.contextmanager
     def launch(self, program: Launch) -> Iterator[Launch]:

@@ -15,6 +15,10 @@ SYSTEM = tuple(
     Path("/", name)
     for name in ("usr", "bin", "sbin", "lib", "lib32", "lib64", "etc", "opt", "nix/store")
 )
+CERTIFICATES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
+    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CODEX_CA_CERTIFICATE"),
+)
 
 _SYSTEM_PREFIXES = tuple(f"{folder}/" for folder in SYSTEM)
 _SETTINGS = re.compile(r"PATH|LANG|LANGUAGE|LC_\w+|TZ|SHELL|LD_LIBRARY_PATH")
@@ -26,8 +30,7 @@ _LOCATIONS = {
     "MISE_DATA_DIR": ".local/share/mise",
     "VOLTA_HOME": ".volta",
     **dict.fromkeys(("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "JAVA_HOME", "GOROOT"), ""),
-    **dict.fromkeys(("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"), ""),
-    **dict.fromkeys(("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CODEX_CA_CERTIFICATE"), ""),
+    **dict.fromkeys(CERTIFICATES, ""),
 }
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
 _PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")

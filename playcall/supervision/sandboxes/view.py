@@ -6,7 +6,6 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from playcall.supervision.sandboxes.backend import Access
 from playcall.supervision.sandboxes.tools import SYSTEM
 
 _ALWAYS_SHOWN = (*SYSTEM, Path("/etc/resolv.conf"), Path("/sys/devices/system/cpu"))
@@ -17,12 +16,12 @@ _MAX_LINKS = 40
 class View:
     """Making one reads the disk, so keep it for all sandboxes with the same access."""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, readable: frozenset[Path], hidden: frozenset[Path]) -> None:
         self._links: dict[Path, Path] = {}
-        shown = (path for path in (*_ALWAYS_SHOWN, *access.readable) if os.path.exists(path))  # noqa: PTH110 (Path may raise)
+        shown = (path for path in (*_ALWAYS_SHOWN, *readable) if os.path.exists(path))  # noqa: PTH110 (Path may raise)
         self._rules = {self._resolve(path): True for path in shown}
-        hidden = (path.resolve() for path in access.hidden if path.exists())
-        self._rules |= dict.fromkeys((*hidden, *_NEVER_SHOWN, *_own_secrets("/etc")), False)
+        covered = (path.resolve() for path in hidden if path.exists())
+        self._rules |= dict.fromkeys((*covered, *_NEVER_SHOWN, *_own_secrets("/etc")), False)
         self.mounts = {
             path: is_shown
             for path, is_shown in sorted(self._rules.items())
