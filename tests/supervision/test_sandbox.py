@@ -147,6 +147,12 @@ async def test_only_the_workspace_and_the_private_folders_can_be_written(tmp_pat
     assert not (tmp_path / "made").exists()
 
 
+async def test_a_workspace_may_lie_in_shared_memory():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        async with inside(Path(folder)) as box:
+            assert await box.run("touch a /dev/shm/own && ls") == "a"
+
+
 async def test_nothing_of_ours_shows_through_proc_or_the_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("DUMMY_TOKEN", "dummy-value")
     fill(tmp_path, {"secret": "dummy-value"})

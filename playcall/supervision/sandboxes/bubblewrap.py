@@ -257,6 +257,9 @@ class _Sandbox(Sandbox):
         words += ["--net"] * (self._access.hosts is not None)
         words += [self._backend.bwrap, "--unshare-user", "--bind", self._folder / "root", "/"]
         words += ["--dev", "/dev", "--bind", self._home, HOME, "--chdir", cwd]
+        if self._folder.is_relative_to("/dev/shm"):  # The new /dev has covered the workspace.
+            top = Path(*self._folder.parts[:4])
+            words += ["--bind", f"{self._folder}/root{top}", top]
         # The two programs above are not yet confined, and must load nothing from the workspace.
         outer = {name: it for name, it in env.items() if not name.startswith(_LOADER_VARIABLES)}
         for name in env.keys() - outer.keys():
