@@ -90,6 +90,8 @@ class Ledger:
                 f"{'; '.join(parts)}); undo the change, or choose another --out"
             )
         run.started_at, run.discarded = earlier.started_at, earlier.discarded
+        if FIRST_SCHEMA in (earlier.schema, earlier.begun_as):
+            run.begun_as = FIRST_SCHEMA
         if run.sandbox:  # A run that names none was begun before there were sandboxes.
             run.sandbox = earlier.sandbox or "none"
         directory, repeated = RunDirectory(self.path), earlier.repeated or {}
@@ -97,6 +99,8 @@ class Ledger:
             for row, line in directory.lines():
                 if not _has(self.unfinished, row.index):
                     raise RunDirectoryError(f"{self._results} has a stray row for {row.id}")
+                if _is_lost(self.path / row.trace_path, crashed=earlier.state == "running"):
+                    continue
                 outdated = earlier.schema == FIRST_SCHEMA and row.score is not None
                 if outdated:
                     judge_again(row, directory.trace(row))
@@ -190,6 +194,14 @@ def _rewriting(path: Path) -> Iterator[Callable[[bytes], object]]:
         yield file.write
         file.flush()
         os.fsync(file.fileno())
+
+
+def _is_lost(trace: Path, *, crashed: bool) -> bool:
+    """Whether a power cut took a trace, which is not synced. Without a crash, a user removed it."""
+    try:
+        return not trace.stat().st_size
+    except FileNotFoundError:
+        return crashed
 
 
 def _has(mask: bytes | bytearray, index: int) -> bool:

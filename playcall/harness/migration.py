@@ -13,6 +13,10 @@ FIRST_SCHEMA_NOTE = (
     f"This run has the format {FIRST_SCHEMA}, whose rows count a broken scorer, a missing program "
     "or an outage as a failure, and a partial score as a pass. Its programs had no sandbox."
 )
+BEGUN_IN_FIRST_SCHEMA_NOTE = (
+    f"This run began in the format {FIRST_SCHEMA}, whose rows count a missing program or an outage "
+    "as a failure."
+)
 
 
 def upgrade_totals(totals: Totals, failures: Mapping[str, int], rows: Iterable[Row]) -> None:
@@ -52,3 +56,5 @@ def judge_again(row: Row, trace: Trace) -> None:
         row.verdict, row.exclusion = "excluded", "scorer"
     else:
         row.verdict = verdict_of(trace)
+        if score.status == "partial":
+            row.reason = f"The score is partial. {row.reason}"

@@ -50,6 +50,8 @@ class Run(Record, kw_only=True):
     """``run.json``. After a crash its totals are behind the rows, until the run is resumed."""
 
     schema: str
+    begun_as: str | None = None
+    """The format of its first part, if that was an earlier one."""
     run_id: str
     lab_id: str
     title: str | None = None

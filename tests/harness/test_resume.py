@@ -142,6 +142,15 @@ async def test_a_damaged_run_is_refused_and_kept(tmp_path, file, old, new, messa
     assert path.read_text() == damaged
 
 
+async def test_a_participant_whose_trace_a_power_cut_emptied_runs_again(tmp_path):
+    directory = await run_lab(tmp_path, scripted("ok"), cases=2)
+    lost, kept = directory.rows()
+    (directory.path / lost.trace_path).write_text("")
+    first, second = (await run_lab(tmp_path, scripted("ok"), cases=2)).rows()
+    assert (first, second.id, second.verdict) == (kept, lost.id, "pass")
+    assert "Passed only by finishing" in " ".join(harness.summarize(directory.path).notes)
+
+
 SLOW_START = """\
 import os, sys, time
 if "--multiprocessing-fork" in sys.orig_argv:

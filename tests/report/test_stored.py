@@ -38,3 +38,4 @@ async def test_a_run_of_the_first_format_goes_on_by_todays_rules(tmp_path, monke
     assert verdicts(run) == {"pass": "pass", "partial": "fail", "raise": "pass"}
     assert (run.run().repeated, run.run().totals.participants) == ({"writer": {"scorer": 1}}, 6)
     assert verify_run(out).ok
+    assert any("began in the format" in note for note in summarize(out).notes)

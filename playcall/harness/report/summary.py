@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from playcall._wording import counted
-from playcall.harness.migration import FIRST_SCHEMA, FIRST_SCHEMA_NOTE
+from playcall.harness.migration import BEGUN_IN_FIRST_SCHEMA_NOTE, FIRST_SCHEMA, FIRST_SCHEMA_NOTE
 from playcall.harness.report import wording
 from playcall.harness.report.comparison import Comparison, compare
 from playcall.harness.report.estimates import CONFIDENCE, Estimate, estimate, pass_at
@@ -182,8 +182,14 @@ def _warnings(run: Run) -> Iterator[str]:
         share = f"{sum(causes.values()):,} of {counted(ran, 'participant')}"
         yield f"Excluded from every rate and comparison: {share} ({wording.causes(causes)})."
         yield "Running the lab again repeats them."
+        if causes.keys() & {"scorer", "check", "setup"}:
+            yield "If you edit the lab's files to mend this, that is a new run."
     if run.sandbox == "none" and run.mode == "live":
         yield "Unconfined: its programs had no sandbox, so they could read the answers."
+
+
+def _only_finished(outcome: Outcome) -> bool:
+    return (outcome.completion_reason, outcome.verdict) == ("turn_completed", "pass")
 
 
 def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
@@ -202,6 +208,10 @@ def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
             if count := refusals.participants:
                 among = f"{counted(count, 'participant')} of {arm.name}"
                 yield f"{what} to {among}, such as: {'; '.join(refusals.examples)}"
+    unscored = (way for it in actors if not it.score for way in it.outcomes)
+    if unchecked := sum(it.count for it in unscored if _only_finished(it)):
+        who = counted(unchecked, "participant")
+        yield f"Passed only by finishing, with no check, success text or score: {who}."
     if any(len(set(arm.tries) - {0}) > 1 for arm in tally.arms):
         yield "Cases have unequal numbers of results. Each case weighs the same in a rate."
     if len(tally.case_numbers) == 1:
@@ -219,3 +229,5 @@ def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
         yield f"Also spent, on attempts that were run again: {run.discarded.spend}."
     if run.schema == FIRST_SCHEMA and run.totals.participants:
         yield FIRST_SCHEMA_NOTE
+    if run.begun_as == FIRST_SCHEMA:
+        yield BEGUN_IN_FIRST_SCHEMA_NOTE
