@@ -44,7 +44,7 @@ _OPENCODE_PROVIDERS = {
 }
 # Gemini CLI and OpenCode allow comments in their JSON. The group keeps a string as it is.
 _COMMENT = re.compile(r"""("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/""", re.DOTALL)
-_ADDRESS_VARIABLE = re.compile(r"(\w+_)?(BASE_URL|API_BASE)")
+_ADDRESS_VARIABLE = re.compile(r"(\w+_)?(BASE_URL|API_BASE)=https?://")
 _ADDRESS_OPTION = re.compile(r"""base[_-]url[= ]["']?(https?://[^\s"']+)""")
 
 
@@ -69,7 +69,7 @@ def find_login(spec: AgentSpec, env: Mapping[str, str], *, may_search: bool = Fa
     reader = _READERS.get(spec.adapter)
     login = reader(spec, env, may_search) if reader else Login()
     own = {name: env[name] for name in (*spec.pass_env, *spec.env) if name in env}
-    named = [value for name, value in own.items() if value and _ADDRESS_VARIABLE.fullmatch(name)]
+    named = [url for name, url in own.items() if _ADDRESS_VARIABLE.match(f"{name}={url}")]
     named += _ADDRESS_OPTION.findall(" ".join(spec.argv))
     return Login({**login.env, **own}, login.files, (*login.hosts, *named))
 
@@ -98,6 +98,7 @@ def _claude(spec: AgentSpec, env: Mapping[str, str], may_search: bool) -> Login:
 def _codex(spec: AgentSpec, env: Mapping[str, str], may_search: bool) -> Login:
     folder = _folder(env, "CODEX_HOME", ".codex")
     config = _read(folder, "config.toml")
+    config |= get(dict, config, "profiles", text(config, "profile")) or {}
     name = text(config, "model_provider")
     provider = get(dict, config, "model_providers", name) or {}
     keys = [*(get(dict, provider, "env_http_headers") or {}).values()]

@@ -101,9 +101,11 @@ def _script_access(plan: Plan, hidden: frozenset[Path]) -> Access:
     lab, settings = plan.lab, tool_settings(os.environ)
     network = lab.policies.network
     originals = (it for place in (lab.folder, *plan.workspaces) for it in _repository_of(place))
+    readable = frozenset(map(lab.path, lab.policies.readable))
+    private = {path.resolve() for path in (*_homes(), *originals)} - readable
     return Access(
-        readable=frozenset({*tool_paths(settings), *map(lab.path, lab.policies.readable)}),
-        hidden=hidden | {*_homes(), *originals, *plan.hidden},
+        readable=readable | tool_paths(settings),
+        hidden=hidden | private | plan.hidden | {lab.folder / ".playcall"},
         hosts=None if network == "open" else frozenset(map(Host.parse, network)),
         env=settings,
         home={".gitconfig": _GIT_CONFIG},

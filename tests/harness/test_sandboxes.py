@@ -275,7 +275,8 @@ async def test_a_stored_login_is_lent_and_left_as_it_was(tmp_path, fake, adapter
     if adapter == "codex":
         config = tmp_path / "home/.codex/config.toml"
         text = config.read_text().replace('env_key = "FAKE_KEY"', "requires_openai_auth = true")
-        config.write_text(text)
+        profile = 'profile = "p"\nprofiles.p.model_provider'
+        config.write_text(text.replace("model_provider", profile, 1))
     (tmp_path / "home" / file).write_text(json.dumps(login))
     fake.script += [shell_call(adapter, f"cat ~/{file}; echo >> ~/{file}"), Text("Done.")]
     row, _ = await run_one(tmp_path, {"type": "agent", "agent": agent})
@@ -290,12 +291,10 @@ async def test_a_lab_lets_through_what_it_names(tmp_path, desks, monkeypatch):
     (tmp_path / "lab/data").mkdir(parents=True)
     (tmp_path / "lab/data/a").write_text("readable")
     fetch = "import os, urllib.request as r; print(r.urlopen(os.environ['MY_BASE_URL']).status)"
-    script = (
-        f'cat {tmp_path}/lab/data/a; touch {tmp_path}/lab/data/b; {sys.executable} -c "{fetch}"'
-    )
-    actor = shell(script, agent={"passEnv": ["MY_BASE_URL"]})
+    script = f'cd {tmp_path}/lab/data; cat a ../lab.yaml; touch b; {sys.executable} -c "{fetch}"'
+    actor = shell(script, agent={"passEnv": ["MY_BASE_URL"], "env": {"API_BASE": "/v1"}})
     scenario = {"check": 'test -z "$MY_BASE_URL"'}
-    row, trace = await run_one(tmp_path, actor, scenario=scenario, policies={"readable": ["data"]})
+    row, trace = await run_one(tmp_path, actor, scenario=scenario, policies={"readable": ["."]})
     assert (row.verdict, trace.items[0].text) == ("pass", "readable200")
     assert not (tmp_path / "lab/data/b").exists()
 
