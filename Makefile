@@ -25,6 +25,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 include benchmarks/bench.mk
+include tests/real_model/real_model.mk
 
 .venv/.product: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
