@@ -33,6 +33,9 @@ class ToolPermissions:
         if gate.bypassed:
             return ["--permission-mode=bypassPermissions"]
         settings: JsonObject = {"permissions": {"allow": [], "ask": self._asked()}}
+        if not (gate.may_run and gate.may_edit):
+            # A sandbox that the user has turned on would run commands in spite of an `ask` rule.
+            settings["sandbox"] = {"autoAllowBashIfSandboxed": False}
         if self.sandbox:
             settings["sandbox"] = self.sandbox.settings
         elif gate.may_edit and gate.may_run:

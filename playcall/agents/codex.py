@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from playcall.agents import codex_events as events
+from playcall.agents import codex_rules as rules
 from playcall.agents import codex_settings as settings
 from playcall.agents.base import Adapter, Failure, Progress, png_url, valid_text
 from playcall.agents.child import Child, open_child
@@ -19,9 +20,11 @@ from playcall.agents.rpc import RpcClient
 from playcall.agents.scratch import temporary_folder
 from playcall.agents.shapes import get, text
 from playcall.agents.spec import AgentSpec
-from playcall.agents.strict_schema import strict_form
+from playcall.agents.strict_schema import reply_token_limit, strict_form
 from playcall.ports.wire import Json, JsonObject
 from playcall.supervision.confinement import current_sandbox
+
+_CHARACTERS_PER_TOKEN = 4
 
 
 class Codex(Adapter):
@@ -58,6 +61,7 @@ class _Exchange(RpcClient):
         )
         self._thread = ""
         self._started = False
+        self._room = 0
         self._ending: JsonObject | None = None
         self._answer = events.Answer()
         self._totals: dict[str, Json] = {}
@@ -66,6 +70,8 @@ class _Exchange(RpcClient):
 
     async def run(self, spec: AgentSpec, scratch: Path) -> str:
         turn = self._progress.turn
+        # Codex takes no token limit, so characters are counted here.
+        self._room = reply_token_limit(spec.effort) * _CHARACTERS_PER_TOKEN
         client = {"name": "playcall", "version": importlib.metadata.version("playcall")}
         await self.call("initialize", clientInfo=client, capabilities={"experimentalApi": True})
         self.send(method="initialized")
@@ -92,7 +98,7 @@ class _Exchange(RpcClient):
     async def _open_thread(self, spec: AgentSpec, scratch: Path) -> None:
         turn = self._progress.turn
         if turn.tools:
-            params = settings.permitted(self._gate, scratch)
+            params = settings.permitted(self._gate, scratch, await self._has_own_grants())
             params["config"] = params["config"] | settings.mcp_servers(servers_for(spec, turn))
         else:
             params = settings.without_tools(await self.call("config/read", cwd=str(self._gate.cwd)))
@@ -113,6 +119,16 @@ class _Exchange(RpcClient):
         if model := text(opened, "model"):
             self._progress.runs_on(model)
 
+    async def _has_own_grants(self) -> bool:
+        """Whether the user's rules let out commands that a denial has to keep in the sandbox."""
+        gate, given = self._gate, self._gate.permissions
+        confined = "deny" in (given.file_write, given.network_access)
+        if not (confined or given.shell_execute == "deny" or gate.screens("bash")):
+            return False
+        config = await self.call("config/read", cwd=str(gate.cwd), includeLayers=True)
+        rules.check_denials(gate, allowed := rules.allowed_commands(config))
+        return confined and bool(allowed)
+
     def refused(self, method: str, error: JsonObject) -> Failure:
         message = text(error, "message")
         if method == "thread/resume" and re.search("no rollout found|invalid .* id", message):
@@ -128,6 +144,10 @@ class _Exchange(RpcClient):
                 self._ending = get(dict, params, "turn") or {}
             case "item/started" | "item/completed" if raw := get(dict, params, "item"):
                 await self._item(raw, done=method == "item/completed", ours=ours)
+            case "item/agentMessage/delta" if self._progress.turn.reply_schema:
+                self._room -= len(text(params, "delta"))
+                if self._room < 0:
+                    raise Failure("Codex stopped early: its answer ran past the bound on a verdict")
             case "turn/plan/updated":
                 await self._progress.note("plan", events.plan(params))
             case "thread/tokenUsage/updated":

@@ -23,7 +23,7 @@ _TOOL_FEATURES = (
 )
 
 
-def permitted(gate: Gate, scratch: Path) -> JsonObject:
+def permitted(gate: Gate, scratch: Path, no_way_out: bool) -> JsonObject:
     """``scratch`` stands in for the machine's temporary folders, where others work too."""
     if gate.bypassed:
         return {"sandbox": "danger-full-access", "approvalPolicy": "never", "config": _ALWAYS}
@@ -31,6 +31,8 @@ def permitted(gate: Gate, scratch: Path) -> JsonObject:
     # When every command is asked for, the sandbox has no need to stop the approved ones.
     writable = gate.may_edit or given.file_write == given.shell_execute == "ask"
     hidden = dict.fromkeys(map(str, gate.progress.turn.hidden), "deny")
+    if no_way_out:  # With any path hidden, no command leaves the sandbox, whatever allows it.
+        hidden[str(scratch / "playcall-hidden")] = "deny"
     # A reviewer that may change nothing still runs tests, and they need a temporary folder.
     for_tests = {str(scratch): "write"} if gate.read_only else {}
     profile = {

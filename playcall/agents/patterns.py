@@ -35,6 +35,15 @@ def denying(patterns: Sequence[str], tool: str, subject: str, cwd: Path) -> str 
     return None
 
 
+def may_deny_command(patterns: Sequence[str], start: str) -> bool:
+    """Whether some command that begins with these words would be denied."""
+    for _, wanted in _about("bash", patterns):
+        fixed = _WILDCARD.split(wanted or "*")[0]
+        if not start or fixed.startswith(f"{start} ") or f"{start} ".startswith(fixed):
+            return True
+    return False
+
+
 def narrowest(patterns: Sequence[str], tool: str, subject: str, cwd: Path) -> list[str]:
     """What to add to ``patterns`` to allow this request, and as little else as can be."""
     if tool not in _BUILT_IN:
