@@ -14,6 +14,7 @@ from playcall.agents.claude_permissions import ToolPermissions
 from playcall.agents.claude_sandbox import Sandbox, why_unavailable
 from playcall.agents.contract import Item, Turn, Usage
 from playcall.agents.cost import add_usage, in_requests_of, long_requests
+from playcall.agents.framing import parse_object
 from playcall.agents.gate import Gate
 from playcall.agents.mcp import servers_for
 from playcall.agents.retries import Retries, seconds_until
@@ -117,6 +118,7 @@ class _Exchange:
         self._earlier_usage = progress.usage
         self._request_sizes: dict[str, int] = {}
         self._billed = False
+        self._object_in_text = ""
         self._api_error = ""
         self._limit_resets: float | None = None
 
@@ -124,7 +126,8 @@ class _Exchange:
         turn, send = self._progress.turn, self._child.send
         # These go over the pipe, since a command line is short and anyone may read it.
         given = {"appendSystemPrompt": spec.instruction, "jsonSchema": turn.reply_schema}
-        send(_control_request("initialize", given | {"hooks": self._permissions.hooks}))
+        on_stop = {"Stop": [{"hookCallbackIds": ["stop"]}]} if turn.reply_schema else {}
+        send(_control_request("initialize", given | {"hooks": self._permissions.hooks | on_stop}))
         if servers := {name: _mcp_server(it) for name, it in servers_for(spec, turn).items()}:
             send(_control_request("mcp_set_servers", {"servers": servers}))
         else:
@@ -221,6 +224,11 @@ class _Exchange:
         match request.get("subtype"):
             case "can_use_tool":
                 response = await self._permissions.answer(request)
+            case "hook_callback" if request.get("callback_id") == "stop":
+                # Claude Code would pay for more requests, to get the same object as a tool call.
+                said = text(request, "input", "last_assistant_message")
+                self._object_in_text = said if parse_object(said.encode(errors="replace")) else ""
+                response = {"continue": not self._object_in_text}
             case "hook_callback":
                 response = await self._permissions.before_tool(request.get("input"))
             case _:
@@ -233,7 +241,7 @@ class _Exchange:
         usage = usage if self._billed else attrs.evolve(usage, cost_usd=None)
         total, streamed = add_usage(self._earlier_usage, usage), long_requests(self._progress.usage)
         await self._progress.used(attrs.evolve(total, by_request_size=streamed))
-        answer = text(result, "result")
+        answer = text(result, "result") or self._object_in_text
         # An API error, too, comes with the subtype "success".
         if result.get("is_error") or result.get("subtype") != "success":
             errors = "; ".join(map(str, get(list, result, "errors") or ()))

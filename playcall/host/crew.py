@@ -28,6 +28,7 @@ from playcall.host.waits import RateLimitWaits, step_key
 from playcall.ports.current import current_call
 from playcall.ports.errors import PortError
 from playcall.ports.values import Identity
+from playcall.ports.wire import JsonObject
 from playcall.supervision import clock
 from playcall.supervision.lane import Lane
 from playcall.supervision.timeouts import timeout_paused
@@ -46,6 +47,8 @@ class Purpose:
     call_id: str | None = None
     step_id: int | None = None
     read_only: bool = False
+    schema: JsonObject | None = None
+    """Of the reply, if that is a verdict or a decision."""
 
     @property
     def step(self) -> str:
@@ -166,6 +169,7 @@ class Crew:
             resume=resume,
             tools=tools,
             read_only=purpose.read_only,
+            reply_schema=purpose.schema,
             on_item=monitor.on_item,
             on_usage=monitor.on_usage,
             on_resume_token=monitor.on_resume_token,

@@ -98,4 +98,4 @@ class Wiring(Ports):
 def _purpose(kind: CallKind) -> Purpose:
     call = current_call()
     place = call.identity, call.state_id, call.role, call.call_id, call.step_id
-    return Purpose(kind, *place, read_only=call.changes == "none")
+    return Purpose(kind, *place, read_only=call.changes == "none", schema=call.reply_schema)

@@ -10,6 +10,8 @@ from playcall.agents.contract import Turn
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
 from playcall.agents.strict_schema import strict_form
+from playcall.host import open_run
+from tests.host.support import Actor, Team, write
 from tests.support.fake_model import HttpError, Text, ToolCall
 
 SCHEMA = choice_schema("guard", [("approved", {}), ("changes", {"findings": TEXT})])
@@ -61,6 +63,30 @@ async def test_a_server_that_refuses_the_schema_is_asked_without_it(adapter, ben
     fake.requests.clear()
     assert (await agent.run(turn)).status == "ok"
     assert len(fake.model_requests) == 1, "the refusal is remembered"
+
+
+async def test_codex_is_stopped_when_a_verdict_runs_on(bench, fake, spec):
+    fake.default = Text("And so on. " * 7000)
+    reply = await bench.run(spec("codex"), tools=False, reply_schema=SCHEMA)
+    assert "ran past the bound" in reply.error
+
+
+async def test_a_run_gives_the_schema_to_its_judge_alone(tmp_path):
+    team = Team(coder=Actor("Done."), captain=Actor({"guard": "done", "question": None}))
+    states = "{work: {role: coder, prompt: Go., next: end}, end: {final: success}}"
+    path = write(tmp_path, job=f"roles: [coder]\nstart: work\nstates: {states}")
+    async with open_run(team.plan(path, tmp_path), team.settings()) as run:
+        assert (await run.start("Go.")).status == "succeeded"
+    [worked], [judged] = team["coder"].turns, team["captain"].turns
+    assert worked.reply_schema is None
+    assert judged.reply_schema["properties"]["guard"]["enum"] == ["done", "needsBossReply"]
+
+
+@pytest.mark.parametrize("prose", [0, 1])
+async def test_claude_is_not_asked_again_for_an_object_given_as_text(prose, bench, fake, spec):
+    fake.script += [*[Text("It needs tests.")] * prose, Text(json.dumps(VERDICT))]
+    reply = await bench.run(spec("claude"), tools=False, reply_schema=SCHEMA)
+    assert (json.loads(reply.text), len(fake.model_requests)) == (VERDICT, 1 + prose)
 
 
 async def test_claude_is_asked_without_a_schema_that_it_cannot_meet(bench, fake, spec):

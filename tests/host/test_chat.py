@@ -80,6 +80,7 @@ async def test_a_decision_may_follow_reasoning_and_its_schema(chatting):
     captain = Actor('<think>{"action": "dismiss"}? No.</think>' + json.dumps(decision))
     async with chatting(Team(coder=Actor(), captain=captain)) as chat:
         assert (await chat.say("hi")).reply == "Hi."
+    assert captain.turns[0].reply_schema == DECISION_SCHEMA
 
 
 async def test_slash_commands_need_no_decision(chatting):

@@ -11,8 +11,6 @@ from playcall.ports.errors import PlaycallError
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import JsonObject
 
-_CHAT = Purpose("chat")
-
 
 class NoAnswer(PlaycallError):
     """The Captain failed, or its call was aborted."""
@@ -38,14 +36,14 @@ class Captain:
         self.journal.append(entry)
         self._crew.records.put(f"journal/{seq:09}", entry)
 
-    async def ask(self, prompt: str) -> str:
+    async def ask(self, prompt: str, schema: JsonObject | None = None) -> str:
         """Return the Captain's text, or raise `NoAnswer`."""
         brake = self._crew.brake
         with trio.CancelScope() as scope:
             brake.attach(scope)
             try:
                 await trio.lowlevel.checkpoint_if_cancelled()
-                reply = await self._converse(prompt)
+                reply = await self._converse(Purpose("chat", schema=schema), prompt)
             finally:
                 brake.detach(scope)
             if reply.status != "ok" or not reply.text or reply.text.isspace():
@@ -54,15 +52,15 @@ class Captain:
         assert brake.reason is not None
         raise NoAnswer(ErrorInfo.of(brake.reason).message)
 
-    async def _converse(self, prompt: str) -> Reply:
+    async def _converse(self, purpose: Purpose, prompt: str) -> Reply:
         crew, captain = self._crew, self._crew.captain
         seeded = with_journal(prompt, self.journal[: self._before_turn])
         if not crew.agent(captain).conversational:
-            return await crew.ask_captain(_CHAT, seeded)
+            return await crew.ask_captain(purpose, seeded)
         pin = crew.ledger.token(captain)
-        reply = await crew.ask_captain(_CHAT, prompt if pin else seeded, resume=pin)
+        reply = await crew.ask_captain(purpose, prompt if pin else seeded, resume=pin)
         if reply.status != "ok" or not reply.resume_token:
-            reply = await crew.ask_captain(_CHAT, seeded)
+            reply = await crew.ask_captain(purpose, seeded)
         if reply.status == "ok":
             crew.ledger.keep(captain, reply.resume_token)
         return reply

@@ -17,7 +17,14 @@ from playcall.host.sessions import CHAT, list_sessions
 from playcall.host.settings import Settings
 from playcall.host.shell import briefing
 from playcall.host.shell.captain import Captain, NoAnswer
-from playcall.host.shell.decision import CONTROLS, Decision, Malformed, parse_command, read_decision
+from playcall.host.shell.decision import (
+    CONTROLS,
+    DECISION_SCHEMA,
+    Decision,
+    Malformed,
+    parse_command,
+    read_decision,
+)
 from playcall.host.shell.moves import Settlement, live_root, settle
 from playcall.ports.ports import Checkpoint
 from playcall.ports.values import Identity
@@ -116,11 +123,11 @@ class Chat:
         plan = self.run.plan
         prompt = briefing.decision_prompt(text, plan, floor)
         try:
-            return read_decision(await self._captain.ask(prompt), text, plan)
+            return read_decision(await self._captain.ask(prompt, DECISION_SCHEMA), text, plan)
         except Malformed as error:
             prompt += f"\nYour last answer was refused: {error}. Answer again."
         try:
-            return read_decision(await self._captain.ask(prompt), text, plan)
+            return read_decision(await self._captain.ask(prompt, DECISION_SCHEMA), text, plan)
         except Malformed as error:
             raise NoAnswer(f"the Captain twice gave no usable decision ({error})") from None
 
