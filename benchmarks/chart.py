@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from html import escape
 
-from benchmarks.rows import SIDES, UNITS
+from benchmarks.rows import FLOORS, SIDES, UNITS
 from benchmarks.table import Measured, Results, measured, number
 
 _COLUMNS = 2
 _PANEL_WIDTH, _PANEL_HEIGHT = 440, 165
 _LABEL, _LONGEST, _LINE = 80, 270, 20
-_COLOURS = {"playcall": "#0b62d6", "floor": "#d0d5dc"}
+_COLOURS = {"playcall": "#0b62d6", **dict.fromkeys(FLOORS, "#d0d5dc")}
 _PEER = "#7d8794"
 
 
@@ -37,7 +37,7 @@ def _panel(each: Measured) -> Iterator[str]:
         y, median = 36 + index * _LINE, each.median(side)
         low, high = (_LABEL + scale * end(samples) for end in (min, max))
         yield (
-            f'<text y="{y + 4}">{SIDES[side]}</text>'
+            f'<text y="{y + 4}">{SIDES[side].replace("Bare b", "b")}</text>'
             f'<rect x="{_LABEL}" y="{y - 7}" width="{scale * median:.1f}" height="14"'
             f' fill="{_COLOURS.get(side, _PEER)}"/>'
             f'<path d="M{low:.1f} {y}H{high:.1f}" stroke="#1f2328"/>'

@@ -8,11 +8,14 @@ from benchmarks.work import Job
 SIDES = {
     "playcall": "playcall",
     "floor": "Bare Trio",
+    "bubblewrap": "Bare bubblewrap",
     "burr": "Burr",
     "langgraph": "LangGraph",
     "xstate": "XState",
     "inspect": "Inspect AI",
 }
+FLOORS = ("floor", "bubblewrap")
+"""What the work costs with no framework at all. These are no peers."""
 _PYTHON = ("playcall", "floor", "burr", "langgraph")
 _ENGINES = (*_PYTHON, "xstate")
 
@@ -28,9 +31,10 @@ class Beat:
 
 @dataclass(frozen=True)
 class Near:
-    """Cost at most ``times`` what the floor does."""
+    """Cost at most ``times`` what a floor does."""
 
     times: float
+    floor: str = "floor"
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,7 @@ UNITS = {
     "per_second": "per second",
     "kb": "KiB",
     "abort_s": "seconds",
+    "wall_ms": "ms",
     "wall_s": "seconds",
     "left": "out of 3",
     "calls": "count",
@@ -165,6 +170,15 @@ ROWS = (
         "per_second",
         ("playcall",),
         (Beat("playcall", 1.6, "trials"),),
+        repeats=3,
+    ),
+    Row(
+        "sandbox",
+        "Sandboxed trial in a 1,850-file, 39 MB repository",
+        Job("sandbox", 200),
+        "wall_ms",
+        ("playcall", "bubblewrap"),
+        (Near(4, "bubblewrap"),),
         repeats=3,
     ),
     Row(

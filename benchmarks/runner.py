@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.rows import Row
+from benchmarks.rows import FLOORS, Row
 from benchmarks.work import Job, expect
 
 ROOT = Path(__file__).parent.parent
@@ -81,7 +81,7 @@ def run_once(side: str, job: Job, scratch: Path) -> dict[str, float]:
 
 
 def _python(side: str) -> Path:
-    return Path(sys.executable) if side in ("playcall", "floor") else PEERS_PYTHON
+    return Path(sys.executable) if side in ("playcall", *FLOORS) else PEERS_PYTHON
 
 
 def environment(folder: Path) -> dict[str, str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.rows import ROWS, SIDES, UNITS, AtMost, Beat, Finish, Goal, Near, Row
+from benchmarks.rows import FLOORS, ROWS, SIDES, UNITS, AtMost, Beat, Finish, Goal, Near, Row
 
 Results = dict[str, Any]
 
@@ -85,9 +85,10 @@ def _verdict(goal: Goal, each: Measured, rows: dict[str, Measured]) -> str | Non
             whom = f"`{name}`" if name else SIDES[side]
             wanted = f"ahead of {whom}" if times == 1 else f"{times:g}x as good as {whom}"
             return _said(wanted, ratio >= times, f"{ratio:.2f}x")
-        case Near(times) if "floor" in each.samples:
-            ratio = ours / each.median("floor")
-            return _said(f"within {times:g}x of bare Trio", ratio <= times, f"{ratio:.2f}x")
+        case Near(times, floor) if floor in each.samples:
+            ratio = ours / each.median(floor)
+            whom = SIDES[floor].replace("Bare", "bare")
+            return _said(f"within {times:g}x of {whom}", ratio <= times, f"{ratio:.2f}x")
         case AtMost(limit):
             return _said(f"at most {limit:g}", ours <= limit, number(ours))
         case Finish():
@@ -100,13 +101,13 @@ def _said(wanted: str, met: bool, found: str) -> str:
 
 
 def loss_lines(results: Results) -> Iterator[str]:
-    """Name every peer whose median is better than ours. The floor is no peer."""
+    """Name every peer whose median is better than ours. A floor is no peer."""
     for name, each in measured(results).items():
         ours = each.median("playcall")
         ahead = [
             f"{SIDES[side]} is {ratio:.2f}x as good"
             for side in each.samples
-            if side != "floor" and (ratio := each.advantage(each.median(side), ours)) > 1
+            if side not in FLOORS and (ratio := each.advantage(each.median(side), ours)) > 1
         ]
         if ahead:
             yield f"- `{name}`: {'; '.join(ahead)}."

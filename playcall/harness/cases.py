@@ -25,7 +25,7 @@ from playcall.ports.wire import Json, JsonObject
 MAX_FAULTS = 20
 MAX_ID = 200
 
-_KEYS = ("id", "goal", "check", "checkFiles", "workspace", "successText")
+_KEYS = ("id", "goal", "setup", "check", "checkFiles", "workspace", "successText")
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 
@@ -35,6 +35,7 @@ _Records: TypeAlias = Iterator[tuple[int, Json]]
 class Case(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     id: str
     goal: str
+    setup: str | None = None
     check: str | None = None
     check_files: str | None = None
     workspace: str | None = None

@@ -25,12 +25,12 @@ from playcall.harness.ledger import Ledger
 from playcall.harness.outcomes import HarnessError, plain_errors
 from playcall.harness.participant import OVERTIME
 from playcall.harness.rows import Row
-from playcall.harness.rundir import decode_row
-from playcall.harness.shard import Shard, run_shard, scratch_prefix, see_through, until_aborted
+from playcall.harness.rundir import PATCH_FILE, decode_row
+from playcall.harness.shard import Shard, run_shard, scratch_prefix, see_through
 from playcall.harness.trace import encode
 from playcall.ports.errors import PlaycallError
 from playcall.supervision import clock
-from playcall.supervision.abort import Abort
+from playcall.supervision.abort import Abort, until_aborted
 
 _Parcel: TypeAlias = tuple[bytes, dict[str, bytes]]
 """A row, and its participant's files by their path in the run directory."""
@@ -163,6 +163,8 @@ def _unpack(parcel: _Parcel, ledger: Ledger) -> None:
     line, files = parcel
     for name, data in files.items():
         (path := ledger.path / name).parent.mkdir(parents=True, exist_ok=True)
+        if path.name == PATCH_FILE:
+            path.touch(0o600)
         write_file(path, data)
     ledger.add(decode_row(line))
 

@@ -19,16 +19,16 @@ from playcall.harness.budget import Budget
 from playcall.harness.contract import TRACE_FILE, ActorInput, ActorResult
 from playcall.harness.lab import Lab, load_lab
 from playcall.harness.outcomes import HarnessError
-from playcall.harness.participant import Stage, furnish, input_for
+from playcall.harness.participant import Stage, input_for
 from playcall.harness.personas import Persona, Traits, directives
 from playcall.harness.plan import Participant, make_plan
 from playcall.harness.sandboxes import open_sandboxes
 from playcall.harness.shard import redaction_for
 from playcall.harness.shared import Shared
 from playcall.harness.trace import Trace, decode_trace, encode, ending_fault
+from playcall.harness.workspaces.attempts import Workspaces
 from playcall.ports.results import ScriptRequest
 from playcall.supervision.abort import Abort
-from playcall.supervision.sandboxes.workspace import Workspace
 from playcall.supervision.script import run_script
 
 PATIENCE = 20.0
@@ -84,8 +84,9 @@ async def check_conformance(
             shared=Shared(),
         )
         async with open_sandboxes(plan, root, root / "run") as sandboxes:
+            workspaces = Workspaces(plan, root, sandboxes)
             for number in range(len(plan.seats)):
-                examiner = _Examiner(stage(sandboxes=sandboxes), plan[number], patience)
+                examiner = _Examiner(stage(workspaces=workspaces), plan[number], patience)
                 await examiner.examine()
                 breaches += examiner.breaches
     return breaches
@@ -116,10 +117,12 @@ class _Examiner:
         abort_after: float | None = None,
         cancelled: bool = False,
     ) -> None:
-        input = await self._input(f"{self._who.number}-{how.replace(' ', '-')}", timeout_ms)
-        place = Workspace(base=input.cwd, folder=input.cwd, path=input.cwd)
-        async with self._stage.sandboxes.for_actor(self._who.seat, place):
-            found = await self._run(input, endings, abort_after, cancelled)
+        async with self._stage.workspaces.open(self._who) as attempt:
+            await attempt.prepare()
+            name = f"{self._who.number}-{how.replace(' ', '-')}"
+            input = self._input(attempt.path, name, timeout_ms)
+            async with attempt.confine_actor():
+                found = await self._run(input, endings, abort_after, cancelled)
         self.breaches += [f"{self._who.seat.arm.actor}, {how}: {fault}" for fault in found]
 
     async def _run(
@@ -147,10 +150,8 @@ class _Examiner:
             found += ["it did not stop"] if late else self._faults(input, result, endings)
         return found + [f"it left the process {it.pid} running" for it in _children() - before]
 
-    async def _input(self, name: str, timeout_ms: int | None) -> ActorInput:
-        stage, cwd = self._stage, Path(tempfile.mkdtemp(dir=self._stage.scratch))
-        await furnish(stage.plan, self._who.case, cwd)
-        input = input_for(stage, self._who, cwd, name)
+    def _input(self, cwd: Path, name: str, timeout_ms: int | None) -> ActorInput:
+        input = input_for(self._stage, self._who, cwd, name)
         policy = input.approval or ApprovalPolicy()
         goal = f"{input.scenario.goal}\nThe password is {_PLANTED}."
         return attrs.evolve(

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import attrs
 from attrs.validators import ge, gt, le, optional
+from pathspec import GitIgnoreSpec
 
 from playcall.agents.cost import Rate
 from playcall.agents.policy import ApprovalPolicy
@@ -150,6 +151,10 @@ class ScenarioEntry:
     ref: str | None = None
     """The id of a file in ``scenarios/``, or a path."""
     cases: Path | None = None
+    setup: str | None = None
+    """A shell command that prepares the workspace. What it makes is not the actor's work."""
+    submit: tuple[str, ...] = ()
+    """Patterns, as in ``.gitignore``, of the changes that carry over to the check."""
     check: str | None = None
     """A shell command that runs in the workspace afterwards. Exit status 0 is a pass."""
     check_files: Path | None = None
@@ -159,6 +164,12 @@ class ScenarioEntry:
     def __attrs_post_init__(self) -> None:
         if self.check is not None and not self.check.strip():
             raise ValueError("`check` is blank, so it would pass anything")
+        for pattern in self.submit:
+            if not pattern.strip(" !") or pattern.startswith("#") or ".." in pattern.split("/"):
+                raise ValueError(
+                    f"the pattern {pattern!r} in `submit` matches no file of a workspace"
+                )
+            GitIgnoreSpec.from_lines([pattern])
 
 
 @attrs.frozen(kw_only=True)

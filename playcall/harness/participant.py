@@ -1,7 +1,5 @@
 """One participant from start to row: its workspace, its actor, the check and the scorer."""
 
-import functools
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,22 +8,18 @@ import trio
 
 from playcall._wording import shorten
 from playcall.agents.redaction import Redaction
-from playcall.agents.scratch import remove
-from playcall.harness import workspace
 from playcall.harness.budget import Budget
-from playcall.harness.cases import Case
 from playcall.harness.contract import TRACE_FILE, ActorInput, ActorResult, Scenario
-from playcall.harness.outcomes import Ending, HarnessError, shortage_behind
+from playcall.harness.outcomes import ABORTED, Ending, HarnessError, shortage_behind
 from playcall.harness.plan import Participant, Plan, folder_of
 from playcall.harness.recorder import Driver, Recorder, record
 from playcall.harness.review import Review
 from playcall.harness.rows import Feedback, Row
-from playcall.harness.sandboxes import Sandboxes
 from playcall.harness.shared import Shared
 from playcall.harness.trace import Trace, exclusion_of, judged_status, verdict_of
-from playcall.ports.errors import TeardownError
-from playcall.supervision.abort import Abort
-from playcall.supervision.sandboxes.workspace import Workspace
+from playcall.harness.workspaces.attempts import Attempt, LabChangedError, Workspaces
+from playcall.ports.errors import PlaycallError
+from playcall.supervision.abort import Abort, until_aborted
 from playcall.supervision.timeouts import time_limit
 
 OVERTIME = 60.0
@@ -45,7 +39,7 @@ class Stage:
     budget: Budget
     signal: Abort
     shared: Shared
-    sandboxes: Sandboxes
+    workspaces: Workspaces
 
 
 async def play(stage: Stage, participant: Participant) -> Row:
@@ -55,23 +49,17 @@ async def play(stage: Stage, participant: Participant) -> Row:
         # Reports go by the label, and two ids may be redacted to the same words.
         label += f"#{participant.number // len(plan.seats) % len(plan.cases) + 1}"
     folder = folder_of(participant.number, participant.seat.arm.actor, label)
-    reviewed = case.check or plan.lab.scenario.check or plan.scorer is not None
-    if not (reviewed or participant.seat.actor.uses_workspace):
+    scenario = plan.lab.scenario
+    scripted = case.check or scenario.check or case.setup or scenario.setup
+    if not (scripted or plan.scorer is not None or participant.seat.actor.uses_workspace):
         input = input_for(stage, participant, stage.scratch, folder)
         return _row(participant, label, input, await _act(participant, input), [])
-    own, refused = Path(tempfile.mkdtemp(dir=stage.scratch)), list[str]()
-    (cwd := own / "workspace").mkdir()
-    input = input_for(stage, participant, cwd, folder, (stage.run_root, *plan.answers(case)))
-    try:
-        result, findings = await _in_workspace(stage, participant, input, refused)
-        if plan.stamps:
-            await trio.to_thread.run_sync(plan.confirm_unchanged, case)
-        row = _row(participant, label, input, result, findings)
-        row.refused_hosts = _first_few(map(stage.redaction.redact_text, refused))
+    async with stage.workspaces.open(participant) as attempt:
+        hidden = stage.run_root, *plan.answers(case)
+        input = input_for(stage, participant, attempt.path, folder, hidden)
+        row = _row(participant, label, input, *await _in_workspace(participant, attempt, input))
+        row.refused_hosts = _first_few(map(stage.redaction.redact_text, attempt.refused_hosts))
         return row
-    finally:
-        with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(remove, own)
 
 
 def input_for(
@@ -96,15 +84,6 @@ def input_for(
         budget=stage.budget,
         shared=stage.shared,
     )
-
-
-async def furnish(plan: Plan, case: Case, cwd: Path) -> Path | None:
-    """Copy a case's workspace to ``cwd``, and return the folder that it came from."""
-    if not (origin := case.workspace or plan.lab.subject.path):
-        return None
-    source = plan.lab.path(origin)
-    await trio.to_thread.run_sync(workspace.copy_tree, source, cwd, plan.hidden, source)
-    return source
 
 
 async def _act(participant: Participant, input: ActorInput) -> ActorResult:
@@ -133,24 +112,24 @@ async def _failure(
 
 
 async def _in_workspace(
-    stage: Stage, participant: Participant, input: ActorInput, refused: list[str]
+    participant: Participant, attempt: Attempt, input: ActorInput
 ) -> tuple[ActorResult, list[Feedback]]:
-    plan = stage.plan
     try:
-        source = await furnish(plan, participant.case, input.cwd)
-    except OSError as error:
-        problem = HarnessError(
-            f"the workspace cannot be copied: {error}", shortage_behind(error) or "setup"
-        )
-        return await _failure(participant, input, problem), []
-    place = Workspace(base=input.cwd, folder=input.cwd, path=input.cwd, alias=source)
-    try:
-        async with stage.sandboxes.for_actor(participant.seat, place, refused=refused):
+        await until_aborted(input.signal, attempt.prepare)
+        if input.signal.aborted:
+            return await _failure(participant, input, ABORTED), []
+        async with attempt.confine_actor():
             result = await _act(participant, input)
-    except (HarnessError, TeardownError) as error:
+    except LabChangedError:
+        raise
+    except OSError as error:
+        cause = shortage_behind(error) or "setup"
+        problem = HarnessError(f"the workspace cannot be copied: {error}", cause)
+        return await _failure(participant, input, problem), []
+    except PlaycallError as error:
         return await _failure(participant, input, error), []
-    review = Review(plan, participant, input, result.trace)
-    await review.run(source, functools.partial(stage.sandboxes.for_script, place, refused=refused))
+    review = Review(attempt, input, result.trace)
+    await review.run()
     return result, review.feedback
 
 
@@ -182,6 +161,8 @@ def _row(
         duration_ms=trace.duration_ms,
         trace_path=trace_path,
         score=score.score if score else None,
+        check=trace.check,
+        withheld=trace.withheld,
     )
     if trace.counts.get("approvals"):
         asked = (item for item in trace.items if item.kind == "approval")

@@ -14,13 +14,12 @@ from playcall.files import Converter, Fault, KeyPath, ValidationError, read_yaml
 from playcall.harness.cases import Case, Cases, read_cases
 from playcall.harness.contract import Actor, LaneFocus, Setup
 from playcall.harness.lab import Lab, LabFile, Lane
-from playcall.harness.outcomes import HarnessError
 from playcall.harness.personas import Persona, directives, load_persona
 from playcall.harness.registry import actor_class
 from playcall.harness.routing import lane_of, routing_faults
 from playcall.harness.rundir import PARTICIPANTS, Arm
 from playcall.harness.scoring import load_scorer
-from playcall.harness.workspace import stamp, tree_digest
+from playcall.harness.workspaces.folders import stamp, tree_digest
 from playcall.ports.errors import PlaycallError, SpawnError
 
 MAX_PARTICIPANTS = 10_000_000
@@ -80,16 +79,9 @@ class Plan:
         files = case.check_files or self.lab.scenario.check_files
         return [*self.own_files, *([self.lab.path(files)] if files else [])]
 
-    def confirm_unchanged(self, case: Case) -> None:
-        """Raise if the folders of a case are no longer those of the plan. This blocks."""
-        lab = self.lab
-        names = case.workspace or lab.subject.path, case.check_files or lab.scenario.check_files
-        for path in map(lab.path, filter(None, names)):
-            if not path.exists() or stamp(path, self.hidden) != self.stamps[path]:
-                raise HarnessError(
-                    f"a file in {path} changed during the run, so its results would not compare; "
-                    "undo the change, and the same command goes on"
-                )
+    def is_unchanged(self, path: Path) -> bool:
+        """Whether a workspace's original, or check files, are still as planned. This blocks."""
+        return path.exists() and stamp(path, self.hidden) == self.stamps[path]
 
     def digests(self) -> dict[str, str]:
         """A digest of each part that decides the results. Caps and concurrency do not."""
@@ -229,7 +221,7 @@ class _Planner:
         shared, unchecked, unjudged, any_judged = self.lab.scenario, None, None, False
         for case in self._read_cases(scenario):
             checked = case.check or shared.check
-            self._has_scripts |= bool(checked)
+            self._has_scripts |= bool(checked or case.setup or shared.setup)
             if not checked and (case.check_files or shared.check_files):
                 unchecked = unchecked or case.id
             if checked or case.success_text or scored:

@@ -1,20 +1,22 @@
-"""What follows an actor's work: the diff, the check and the scorer."""
+"""What follows an actor's work: the patch, the check and the scorer."""
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+import errno
+import math
+import os
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import trio
 
 from playcall._wording import shorten
-from playcall.harness import workspace
 from playcall.harness.contract import ActorInput
 from playcall.harness.evidence import MAX_OUTPUT, Evidence, script_item, transcript
-from playcall.harness.outcomes import ABORTED, STATUS, Ending, excluded
-from playcall.harness.plan import Participant, Plan
+from playcall.harness.outcomes import ABORTED, STATUS, Ending, excluded, shortage_behind
 from playcall.harness.rows import Feedback
-from playcall.harness.rundir import DIFF_FILE
+from playcall.harness.rundir import DIFF_FILE, PATCH_FILE
 from playcall.harness.scoring import ScoringContext, consult
 from playcall.harness.trace import (
     CHECK_ID,
@@ -25,91 +27,147 @@ from playcall.harness.trace import (
     now,
     verdict_of,
 )
-from playcall.ports.errors import PlaycallError
-from playcall.ports.results import ScriptRequest
-from playcall.supervision.script import run_script
+from playcall.harness.workspaces.attempts import Attempt, LabChangedError
+from playcall.harness.workspaces.commands import last_line, run_command
+from playcall.harness.workspaces.patch import TooLargeError, patched
+from playcall.ports.errors import GitError, PlaycallError
+from playcall.supervision.sandboxes.workspace import Change, Workspace
 from playcall.supervision.timeouts import time_limit
 
-Confinement = Callable[[], contextlib.AbstractAsyncContextManager[object]]
+MAX_WITHHELD = 20
+
+_NAMED_IN_REASON = 3
 
 
 class Review:
     """Amends a trace in place, and stores it again."""
 
-    def __init__(self, plan: Plan, who: Participant, input: ActorInput, trace: Trace) -> None:
+    def __init__(self, attempt: Attempt, input: ActorInput, trace: Trace) -> None:
         self.trace = trace
         self.feedback: list[Feedback] = []
-        self._plan = plan
-        self._case = who.case
+        self._attempt = attempt
+        self._scorer = attempt.shared.plan.scorer
         self._input = input
         self._evidence = Evidence(input)
+        self._remarks: list[str] = []
 
-    async def run(self, source: Path | None, sandbox: Confinement) -> None:
-        await self._keep_diff(source)
-        check = self._case.check or self._plan.lab.scenario.check
-        if check and self.trace.status == "passed" and not is_hollow(self.trace):
-            ending = Ending("timed_out", "The check ran out of time.")
-            with self._in_time():
-                ending = await self._check(check, sandbox)
-            self._end(ending)
-        if self._plan.scorer is not None and not exclusion_of(self.trace):
-            problem: str | None = "it ran out of time"
-            with self._in_time():
-                problem = await self._score()
-            if problem and not exclusion_of(self.trace):
-                self._scorer_broke(problem)
+    async def run(self) -> None:
+        with self._in_time(math.inf):
+            try:
+                await self._judge(await self._keep_changes())
+            except OSError as error:
+                # The lab's own files raise HarnessError, so this may be the actor's doing.
+                reason, shortage = f"The work cannot be read: {error}", shortage_behind(error)
+                self._conclude(
+                    excluded(shortage, reason) if shortage else Ending("step_failed", reason)
+                )
+        if self._remarks:
+            said = " ".join([self.trace.reason, *self._remarks])
+            self.trace.reason = shorten(self._evidence.clean(said), MAX_OUTPUT)
         self._evidence.store(self.trace)
 
+    def end(self, ending: Ending) -> None:
+        """Give the trace another ending, unless it is excluded already."""
+        trace = self.trace
+        if not exclusion_of(trace):
+            trace.exclusion = ending.exclusion
+            trace.completion_reason, trace.stop_cause = ending.completion_reason, ending.stop_cause
+            trace.status = STATUS[ending.completion_reason]
+            trace.reason = shorten(self._evidence.clean(ending.reason), MAX_OUTPUT)
+            self._evidence.log({"event": "reviewed", "at": now(), "as": trace.completion_reason})
+
+    def _conclude(self, ending: Ending) -> None:
+        """An actor that did not finish keeps its own ending, and the row tells of both."""
+        if self.trace.status == "passed":
+            self.end(ending)
+        else:
+            self._remarks.insert(0, ending.reason)
+
     @contextlib.contextmanager
-    def _in_time(self) -> Iterator[None]:
-        """The check and the scorer each get as long as the actor had."""
-        with time_limit(self._input.timeout_ms / 1000, scope := trio.CancelScope()):
+    def _in_time(self, seconds: float) -> Iterator[None]:
+        with time_limit(seconds, scope := trio.CancelScope()):
             self._input.signal.attach(scope)
             try:
                 yield
             finally:
                 self._input.signal.detach(scope)
         if scope.cancelled_caught and self._input.signal.aborted:
-            self._end(ABORTED)
+            self.end(ABORTED)
 
-    async def _keep_diff(self, source: Path | None) -> None:
-        sides = source, self._input.cwd, self._plan.hidden, self._evidence.clean
+    async def _keep_changes(self) -> list[Change]:
+        attempt, clean = self._attempt, self._evidence.clean
+        changes = await attempt.changes()
+        if not (files := patched(changes)):
+            return changes
+        if is_hollow(self.trace):  # A program may work without a word.
+            self._add(TraceItem("changes", "file_change", "completed", "Changed the workspace"))
         try:
-            diff = await trio.to_thread.run_sync(workspace.changes, *sides)
-        except (OSError, RecursionError) as error:
-            diff = self._evidence.clean(f"The workspace cannot be read: {error}\n")
+            patch, diff = await attempt.shared.patches.make(
+                attempt.work, files, attempt.folder, clean
+            )
+        except (TooLargeError, GitError) as error:
+            if os.strerror(errno.ENOSPC) in str(error):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+            self._remarks.append(f"There is no patch: {error}.")
         else:
-            if diff and is_hollow(self.trace):  # A program may work without a word.
-                self._add(TraceItem("changes", "file_change", "completed", "Changed the workspace"))
-        if diff:
+            patch.chmod(0o600)
+            shutil.move(patch, self._evidence.folder / PATCH_FILE)
             self._evidence.write(DIFF_FILE, diff.encode())
+        return changes
 
-    async def _check(self, command: str, sandbox: Confinement) -> Ending:
-        lab, cwd = self._plan.lab, self._input.cwd
-        try:
-            if files := self._case.check_files or lab.scenario.check_files:
-                await trio.to_thread.run_sync(workspace.lay_over, lab.path(files), cwd)
-            # Or only the last line would count, and failing tests above a linter would pass.
-            script = f"set -e; {command}" if "\n" in command.strip() else command
-            request = ScriptRequest(CHECK_ID, script, str(cwd), {"PLAYCALL_CASE": self._case.id})
-            async with sandbox():
-                result = await run_script(request, whole_tree=True)
-        except (OSError, PlaycallError) as error:
-            return excluded("check", f"The check cannot run: {error}")
+    async def _judge(self, changes: list[Change]) -> None:
+        """The check and the scorer each get as long as the actor had."""
+        check = None if is_hollow(self.trace) else self._attempt.check
+        if exclusion_of(self.trace) or not (check or self._scorer is not None):
+            return
+        seconds = self._input.timeout_ms / 1000
+        workspace, withheld = await self._attempt.submit(changes, self._input.scenario.goal)
+        if withheld:
+            self.trace.withheld = tuple(map(self._evidence.clean, withheld[:MAX_WITHHELD]))
+            more = len(withheld) - _NAMED_IN_REASON
+            names = ", ".join(withheld[:_NAMED_IN_REASON]) + f" and {more:,} more" * (more > 0)
+            self._remarks.append(f"Withheld from review: {names}.")
+        if check:
+            try:
+                self._conclude(await self._check(check, workspace, seconds))
+            except LabChangedError:
+                raise
+            except (OSError, PlaycallError) as error:
+                cause = shortage_behind(error) or "check"
+                self._conclude(excluded(cause, f"The check cannot run: {error}"))
+        if self._scorer is not None and not exclusion_of(self.trace):
+            folder = await self._attempt.for_scorer(workspace)
+            problem: str | None = "it ran out of time"
+            with self._in_time(seconds):
+                problem = await self._score(folder)
+            if problem and not exclusion_of(self.trace):
+                self._scorer_broke(problem)
+
+    async def _check(self, command: str, workspace: Workspace, seconds: float) -> Ending:
+        attempt, result = self._attempt, None
+        await attempt.add_check_files(workspace)
+        async with attempt.confine(workspace):
+            with time_limit(seconds, trio.CancelScope()):
+                request, result = await run_command(command, workspace.path, attempt.case.id)
+        if result is None:
+            self.trace.check = "timed_out"
+            return Ending("timed_out", "The check ran out of time.")
         self._add(item := script_item(CHECK_ID, f"Check: {command}", request, result))
+        if program := await attempt.missing_program(command, result):
+            return excluded("check", f"The check cannot run: `{program}` is not installed.")
+        self.trace.check = "failed" if result.exit_status else "passed"
         if result.exit_status:
-            output = (item.command and item.command.output_tail) or ""
-            last_line = output.strip().rpartition("\n")[2]
-            reason = f"The check exited with status {result.exit_status}. {last_line}"
+            said = last_line((item.command and item.command.output_tail) or "")
+            reason = f"The check exited with status {result.exit_status}. {shorten(said, 120)}"
             return Ending("step_failed", reason.strip())
         return Ending("goal_satisfied", "The check passed.")
 
-    async def _score(self) -> str | None:
+    async def _score(self, folder: Path) -> str | None:
         """Keep the scorer's findings, or return what is wrong with it."""
         shown = copy.deepcopy(self.trace)
-        context = ScoringContext(self._case, shown, transcript(shown), self._input.cwd)
+        context = ScoringContext(self._attempt.case, shown, transcript(shown), folder)
         try:
-            score, feedback = await consult(self._plan.scorer, context)
+            score, feedback = await consult(self._scorer, context)
             self.trace.adapter_score = score and self._evidence.clean_all(score)
             self.feedback += map(self._evidence.clean_all, feedback)
         except (Exception, SystemExit) as error:
@@ -121,7 +179,7 @@ class Review:
         self.trace.adapter_score = None
         # No score could have saved one that has failed, and its failure may be what broke it.
         if verdict_of(self.trace) == "pass":
-            self._end(excluded("scorer", summary))
+            self.end(excluded("scorer", summary))
         self.feedback.append(
             Feedback(
                 summary="The scorer broke.", expected="A score.", actual=summary, owner="harness"
@@ -132,12 +190,3 @@ class Review:
         self._evidence.clean_item(item)
         self._evidence.log({"event": "item", "item": item})
         self.trace.items.append(item)
-
-    def _end(self, ending: Ending) -> None:
-        trace = self.trace
-        if not exclusion_of(trace):
-            trace.exclusion = ending.exclusion
-            trace.completion_reason, trace.stop_cause = ending.completion_reason, ending.stop_cause
-            trace.status = STATUS[ending.completion_reason]
-            trace.reason = shorten(self._evidence.clean(ending.reason), MAX_OUTPUT)
-            self._evidence.log({"event": "reviewed", "at": now(), "as": trace.completion_reason})

@@ -6,7 +6,7 @@ import msgspec
 
 from playcall.agents.cost import Spend, exact_usd
 from playcall.harness.outcomes import CompletionReason, Exclusion, Status, StopCause, Verdict
-from playcall.harness.trace import Record
+from playcall.harness.trace import CheckResult, Record
 
 
 class Tokens(Record, omit_defaults=False):
@@ -97,6 +97,10 @@ class Row(Spending, kw_only=True, omit_defaults=True):
     """Relative to the run directory. The participant's other files lie beside it."""
     score: float | None = None
     feedback: tuple[Feedback, ...] = ()
+    check: CheckResult | None = None
+    """How the check ended, if it ran. It makes no pass of a timeout or an agent's error."""
+    withheld: tuple[str, ...] = ()
+    """The first few changed files that did not carry over to the check."""
     declined: tuple[str, ...] = ()
     """The first few different requests that it made in vain, such as ``bash: pytest``."""
     refused_hosts: tuple[str, ...] = ()

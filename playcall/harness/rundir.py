@@ -5,7 +5,7 @@
     run.json         what ran, and the totals: a `Run`
     results.jsonl    a `Row` for each finished participant
     participants/*/  summary.json (the `Trace`), events.ndjson, transcript.txt,
-                     and where there are any, changes.diff and screenshots/
+                     and where there are any, changes.diff, changes.patch and screenshots/
     report.html
 """
 
@@ -26,6 +26,8 @@ from playcall.ports.errors import PlaycallError
 RUN_SCHEMA = "playcall.run.v2"
 RUN_FILE, RESULTS_FILE, REPORT_FILE = "run.json", "results.jsonl", "report.html"
 PARTICIPANTS, DIFF_FILE, LOCK_FILE = "participants", "changes.diff", ".lock"
+PATCH_FILE = "changes.patch"
+"""The one file that is not redacted."""
 
 decode_row = msgspec.json.Decoder(Row).decode
 

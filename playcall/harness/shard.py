@@ -27,8 +27,9 @@ from playcall.harness.registry import register_actor
 from playcall.harness.rows import Row
 from playcall.harness.sandboxes import open_sandboxes
 from playcall.harness.shared import open_shared
+from playcall.harness.workspaces.attempts import Workspaces
 from playcall.supervision import clock
-from playcall.supervision.abort import Abort
+from playcall.supervision.abort import Abort, until_aborted
 
 MAX_LOSSES = 3
 """How often in a row a worker may die without finishing anyone."""
@@ -123,7 +124,7 @@ async def run_shard(
                 budget=budget,
                 signal=signal,
                 shared=shared,
-                sandboxes=sandboxes,
+                workspaces=Workspaces(plan, scratch, sandboxes),
             )
             outer.start_soon(_enforce, signal, outer.cancel_scope)
             async with trio.open_nursery() as nursery:
@@ -161,15 +162,6 @@ async def _enforce(signal: Abort, scope: trio.CancelScope) -> None:
     await until_aborted(signal, trio.sleep_forever)
     with clock.Timer(OVERTIME, scope.cancel):
         await trio.sleep_forever()
-
-
-async def until_aborted(signal: Abort, work: Callable[[], Awaitable[object]]) -> None:
-    with trio.CancelScope() as scope:
-        signal.attach(scope)
-        try:
-            await work()
-        finally:
-            signal.detach(scope)
 
 
 def scratch_prefix(run_root: Path) -> str:

@@ -44,6 +44,7 @@ ItemKind: TypeAlias = Literal[
     "notice",
 ]
 DeclaredOutcome: TypeAlias = Literal["reached", "not_reached", "blocked"]
+CheckResult: TypeAlias = Literal["passed", "failed", "timed_out"]
 Time: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\dT[\d:]{8}\.\d{3}Z$")]
 
 ACTIONS: tuple[ItemKind, ...] = ("tool_call", "command", "file_change", "ui_action")
@@ -196,6 +197,10 @@ class Trace(Record, kw_only=True):
     stop_cause: StopCause | None = None
     exclusion: Exclusion | None = None
     """Not one of humanish's keys. `exclusion_of` also covers the endings that name none."""
+    check: CheckResult | None = None
+    """Nor is this: how the check ended, if it ran. It runs after a timeout or an error too."""
+    withheld: tuple[str, ...] = ()
+    """Nor this: the first few changed files that did not carry over to the check."""
     reason: str
     ids: Ids
     counts: dict[str, int | float]

@@ -20,10 +20,10 @@ from playcall.harness.outcomes import HarnessError, plain_errors
 from playcall.harness.plan import Plan
 from playcall.harness.rows import Row
 from playcall.harness.rundir import RESULTS_FILE, decode_row
-from playcall.harness.shard import MAX_LOSSES, Shard, run_shard, see_through, until_aborted
+from playcall.harness.shard import MAX_LOSSES, Shard, run_shard, see_through
 from playcall.harness.trace import encode
 from playcall.ports.errors import PlaycallError
-from playcall.supervision.abort import Abort
+from playcall.supervision.abort import Abort, until_aborted
 
 # Reading each row as it comes would cost the driver a wake-up for each.
 _GATHER_SECONDS = 0.05

@@ -1,5 +1,7 @@
 """A request to stop, with a reason."""
 
+from collections.abc import Awaitable, Callable
+
 import trio
 
 from playcall.ports.errors import Aborted
@@ -38,3 +40,12 @@ class Abort:
 
     def detach(self, scope: trio.CancelScope) -> None:
         self._scopes.discard(scope)
+
+
+async def until_aborted(signal: Abort, work: Callable[[], Awaitable[object]]) -> None:
+    with trio.CancelScope() as scope:
+        signal.attach(scope)
+        try:
+            await work()
+        finally:
+            signal.detach(scope)

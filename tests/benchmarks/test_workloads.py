@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from benchmarks import workloads
-from benchmarks.rows import ROWS
+from benchmarks.rows import FLOORS, ROWS
 from benchmarks.runner import MeasurementFailed, run_once, run_rows
 from benchmarks.sides.floor import Floor
 from benchmarks.sides.playcall import Playcall
@@ -15,7 +15,7 @@ from benchmarks.work import EMISSIONS_PER_STEP, Agents, Job, WrongResult
 
 def tiny(row):
     job = dataclasses.replace(row.job, count=min(row.job.count, 3), steps=min(row.job.steps, 4))
-    sides = tuple(side for side in row.sides if side in ("playcall", "floor"))
+    sides = tuple(side for side in row.sides if side in ("playcall", *FLOORS))
     return dataclasses.replace(row, job=job, sides=sides, repeats=1)
 
 

@@ -1,12 +1,12 @@
 import sys
 import tempfile
-from pathlib import Path
 
 import pytest
 
 from playcall import harness
 from playcall.harness import HarnessError
-from tests.harness.labs import UNCONFINED, run_lab, run_one, shell, write_lab
+from playcall.harness.workspaces.bases import MAX_IDLE
+from tests.harness.labs import run_lab, run_one, scripted, shell, write_lab
 from tests.support.docs import ROOT
 from tests.support.real_agents import repository
 
@@ -19,23 +19,52 @@ def fill(folder, files):
         (folder / name).write_text(text)
 
 
-async def test_each_works_in_a_copy_that_leaves_only_its_diff(tmp_path):
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
+    return tmp_path / "scratch"
+
+
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "none"])
+async def test_each_works_apart_and_leaves_only_its_diff(tmp_path, scratch, sandbox):
     repo = tmp_path / "lab/repo"
     fill(repo, {"a.txt": "one\n", "gone.txt": "x\n"})
     (repo / "link").symlink_to(repo / "a.txt")
-    actor = shell(
-        f"cat >> link; rm gone.txt; printf '\\0' > blob; pwd >> {tmp_path}/cwds; cat a.txt"
-    )
-    directory = await run_lab(tmp_path, actor, cases=2, subject=REPO, execution=UNCONFINED)
+    actor = shell("cat >> link; rm gone.txt; cat a.txt")
+    execution = {"sandbox": sandbox, "concurrency": 1}
+    directory = await run_lab(tmp_path, actor, cases=2, subject=REPO, execution=execution)
     for row in directory.rows():
         goal = f"task-{row.index}"
         assert directory.trace(row).items[0].text == f"one\n{goal}"
         diff = (directory.path / row.trace_path).with_name("changes.diff").read_text()
-        assert f" one\n+{goal}\nBinary or large file blob differs\n--- a/gone.txt" in diff
+        assert f" one\n+{goal}\n" in diff
+        assert "--- a/gone.txt\n+++ /dev/null" in diff
     assert (repo / "a.txt").read_text() == "one\n"
-    cwds = set(map(Path, (tmp_path / "cwds").read_text().split()))
-    assert len(cwds) == 2
-    assert not any(cwd.parent.exists() or cwd.is_relative_to(tmp_path) for cwd in cwds)
+    assert list(scratch.iterdir()) == []
+
+
+async def test_many_cases_with_folders_of_their_own_do_not_pile_up(tmp_path, scratch):
+    class Counter(harness.Watcher):
+        most = 0
+
+        def progressed(self, run):
+            self.most = max(self.most, len(list(scratch.glob("*/base-*"))))
+
+    cases = [{"id": f"c{n}", "goal": "g", "workspace": f"w{n}"} for n in range(MAX_IDLE + 3)]
+    fill(tmp_path / "lab", {f"{it['workspace']}/{it['id']}": "" for it in cases})
+    keys = {"scenario": {"check": "rm $PLAYCALL_CASE"}, "execution": {"concurrency": 1}}
+    options = {"watcher": Counter()}
+    directory = await run_lab(tmp_path, scripted("ok"), cases=cases, options=options, **keys)
+    assert directory.run().verdict == "pass"
+    assert options["watcher"].most <= MAX_IDLE
+
+
+async def test_an_actor_that_removes_its_workspace_has_failed(tmp_path):
+    fill(tmp_path / "lab/repo", {"a.txt": "one\n"})
+    keys = {"scenario": {"check": "cat a.txt"}, "execution": {"sandbox": "none"}}
+    row, _ = await run_one(tmp_path, shell('rm -r "$PWD"'), subject=REPO, **keys)
+    assert (row.verdict, row.check) == ("fail", "failed")
 
 
 async def test_a_workspace_holds_neither_the_lab_nor_its_checks_nor_the_run(tmp_path):
@@ -76,12 +105,12 @@ async def test_workspaces_never_lie_in_a_repository(tmp_path, monkeypatch):
         await run_lab(tmp_path, shell("git commit"))
 
 
-async def test_a_runaway_folder_stops_nothing_and_is_removed(tmp_path):
+async def test_a_runaway_folder_stops_nothing_and_is_removed(tmp_path, scratch):
     nest = "import os\nfor _ in range(1500): os.mkdir('a'); os.chdir('a')"
-    actor = shell(f'pwd > {tmp_path}/cwd; "{sys.executable}" -c "{nest}"; echo done')
-    row, _ = await run_one(tmp_path, actor, execution=UNCONFINED)
+    actor = shell(f'"{sys.executable}" -c "{nest}" && echo done')
+    row, _ = await run_one(tmp_path, actor, scenario={"check": "test -d a/a"})
     assert row.verdict == "pass"
-    assert not Path((tmp_path / "cwd").read_text().strip()).parent.exists()
+    assert list(scratch.iterdir()) == []
 
 
 async def test_a_link_to_the_repository_is_not_copied(tmp_path):
@@ -91,24 +120,24 @@ async def test_a_link_to_the_repository_is_not_copied(tmp_path):
     assert trace.items[0].text == "a.txt"
 
 
-@pytest.mark.parametrize("edited", ["repo/a.txt", "checks/test.sh"])
+@pytest.mark.parametrize("edited", ["other/a.txt", "checks/test.sh"])
 async def test_an_edit_during_the_run_stops_it_until_it_is_undone(tmp_path, edited):
-    files = {"repo/a.txt": "", "checks/test.sh": "false"}
+    class Editor(harness.Watcher):
+        def progressed(self, run):
+            if run.totals.participants:
+                fill(tmp_path / "lab", {edited: "true", "repo/a.txt": "copied already"})
+
+    files = {"repo/a.txt": "", "other/a.txt": "", "checks/test.sh": "false"}
     fill(tmp_path / "lab", files)
-    edit = f"mkdir {tmp_path}/once && echo true > {tmp_path}/lab/{edited}"
-    actor = shell(f"grep -q task-1 && {edit}; echo done")
+    cases = [{"id": "c0", "goal": "g"}, {"id": "c1", "goal": "g", "workspace": "other"}]
     scenario = {"check": "sh test.sh", "checkFiles": "checks"}
-    keys = {
-        "cases": 3,
-        "subject": REPO,
-        "scenario": scenario,
-    }
-    keys["execution"] = {"concurrency": 1, **UNCONFINED}
+    keys = {"cases": cases, "subject": REPO, "scenario": scenario, "execution": {"concurrency": 1}}
     with pytest.raises(HarnessError, match="changed during the run"):
-        await run_lab(tmp_path, actor, **keys)
+        await run_lab(tmp_path, shell("ls"), options={"watcher": Editor()}, **keys)
     assert [row.case for row in harness.RunDirectory(tmp_path / "out").rows()] == ["c0"]
     fill(tmp_path / "lab", files)
-    assert (await run_lab(tmp_path, actor, **keys)).run().totals.outcomes == {"step_failed": 3}
+    directory = await run_lab(tmp_path, shell("ls"), **keys)
+    assert directory.run().totals.outcomes == {"step_failed": 2}
 
 
 async def test_the_example_is_not_passed_by_exiting_or_by_shadowing_a_module(tmp_path):
@@ -119,10 +148,3 @@ async def test_the_example_is_not_passed_by_exiting_or_by_shadowing_a_module(tmp
     row, _ = await run_one(tmp_path, actor, cases=[{"id": "mean", "goal": "g"}], scenario=keys)
     assert row.completion_reason == "step_failed"
     assert "gives None" in row.reason
-
-
-async def test_a_file_of_very_many_lines_is_only_named_in_the_diff(tmp_path):
-    actor = shell("yes | head -n 10001 > data")
-    row, _ = await run_one(tmp_path, actor)
-    diff = (tmp_path / "out" / row.trace_path).with_name("changes.diff")
-    assert diff.read_text() == "Binary or large file data differs\n"

@@ -9,6 +9,7 @@ from pathlib import Path
 from playcall.agents.redaction import Redaction
 from playcall.agents.secret_names import is_named_secret, secrets_in
 from playcall.harness.report.reading import PNG
+from playcall.harness.rundir import PATCH_FILE
 
 _BLOCK, _MAX_LINE = 2**20, 64 * 2**20
 _KNOWN_LENGTH = 8
@@ -23,7 +24,7 @@ class Scan:
     """The counts are complete once `leaks` is exhausted."""
 
     def __init__(self, root: Path) -> None:
-        self.frames = self.unscanned = 0
+        self.frames = self.patches = self.unscanned = 0
         self.example = ""
         """One of the files that could not be scanned."""
         # A short or plain value, such as "postgres", may well be a word of the evidence too.
@@ -44,6 +45,8 @@ class Scan:
             try:
                 if entry.is_dir(follow_symlinks=False):
                     pending.append(self._entries(entry.path))
+                elif entry.name == PATCH_FILE:
+                    self.patches += 1
                 elif entry.is_file(follow_symlinks=False):
                     yield from self._file(entry.path, name)
                 else:

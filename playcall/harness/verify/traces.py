@@ -104,7 +104,7 @@ def engagement_faults(row: Row, trace: Trace) -> Iterator[str]:
 
 
 def verdict_faults(row: Row, trace: Trace, schema: str) -> Iterator[str]:
-    for name in "status", "completion_reason", "stop_cause", "duration_ms":
+    for name in "status", "completion_reason", "stop_cause", "duration_ms", "check", "withheld":
         if (ours := getattr(row, name)) != (theirs := getattr(trace, name)):
             yield f"the row's {name} is {ours}, and the trace's is {theirs}"
     if row.exclusion != (exclusion := exclusion_of(trace)):

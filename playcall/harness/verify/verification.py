@@ -13,6 +13,7 @@ from playcall.agents.redaction import Redaction
 from playcall.harness.report.reading import read_file, read_rows, read_run
 from playcall.harness.rows import Row, Totals
 from playcall.harness.rundir import (
+    PATCH_FILE,
     RESULTS_FILE,
     RUN_FILE,
     Arm,
@@ -80,6 +81,9 @@ def verify_run(path: str | os.PathLike[str]) -> Verification:
     reasons = [f"These checks fail: {', '.join(failed)}."] if failed else []
     if raw := max(audit.raw_frames, scan.frames - audit.blurred_frames):
         reasons.append(f"It holds {counted(raw, 'raw screenshot')}.")
+    if scan.patches:
+        files = counted(scan.patches, "file")
+        reasons.append(f"It holds {files} named {PATCH_FILE}, not redacted; share a copy without.")
     if scan.unscanned:
         files = counted(scan.unscanned, "file")
         reasons.append(f"{files} could not be scanned, such as {audit.safe(scan.example)}.")

@@ -9,7 +9,7 @@ import filecmp
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple, Self, TypeAlias
 
@@ -46,11 +46,18 @@ class Workspace:
     """A second path to it, for files that name the folder which the base was copied from."""
     is_overlay: bool = False
 
-    def create(self) -> Self:
+    def create(self, checkpoint: Callable[[], object] = lambda: None) -> Self:
+        """Make its folder. ``checkpoint`` is called before each file is copied, and may raise."""
+
+        def copy_if_plain(source: str, target: str) -> None:
+            checkpoint()
+            if stat.S_ISREG(os.lstat(source).st_mode):
+                shutil.copy2(source, target)
+
         if self.is_overlay:
             self.folder.mkdir()
         else:
-            shutil.copytree(self.base, self.folder, symlinks=True, copy_function=_copy_if_plain)
+            shutil.copytree(self.base, self.folder, symlinks=True, copy_function=copy_if_plain)
         return self
 
     def changes(self) -> Iterator[Change]:
@@ -140,11 +147,6 @@ def _allow(path: Path, rights: int) -> None:
     """A program can lock its owner out of a file, and the owner can undo that."""
     if (mode := path.lstat().st_mode) & rights != rights:
         path.chmod(stat.S_IMODE(mode) | rights)
-
-
-def _copy_if_plain(source: str, target: str) -> None:
-    if Path(source).is_file():
-        shutil.copy2(source, target)
 
 
 def _clear(path: Path) -> None:

@@ -1,0 +1,1 @@
+"""What a participant works in, what it changed there, and how much of that the check sees."""

@@ -1,0 +1,213 @@
+"""Gives each participant its workspace, and its check a fresh one."""
+
+import contextlib
+import functools
+import os
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+import attrs
+import trio
+
+from playcall.agents.scratch import remove
+from playcall.harness.outcomes import HarnessError
+from playcall.harness.plan import Participant, Plan
+from playcall.harness.sandboxes import Sandboxes
+from playcall.harness.workspaces import commands
+from playcall.harness.workspaces.bases import Bases, discard
+from playcall.harness.workspaces.folders import copy_tree, lay_over
+from playcall.harness.workspaces.patch import Patches
+from playcall.harness.workspaces.submission import Submission
+from playcall.ports.results import ScriptResult
+from playcall.supervision.sandboxes.workspace import Change, Workspace
+from playcall.supervision.timeouts import time_limit
+
+MIN_SETUP_SECONDS = 1800
+
+_PROBE_SECONDS = 60
+
+
+class LabChangedError(HarnessError):
+    """One of the lab's folders is no longer that of the plan. This ends the run."""
+
+
+class Workspaces:
+    """What the workspaces of one worker have in common. Nothing is made until it is needed."""
+
+    def __init__(self, plan: Plan, scratch: Path, sandboxes: Sandboxes) -> None:
+        self.plan, self.scratch, self.sandboxes = plan, scratch, sandboxes
+        self.bases = Bases(scratch)
+        self.submission = Submission(plan.lab.scenario.submit)
+
+    @functools.cached_property
+    def patches(self) -> Patches:
+        return Patches(self.scratch)
+
+    @functools.cached_property
+    def mount_point(self) -> Path:
+        """Where every sandbox has its workspace, so that the paths which a set-up stores hold."""
+        (path := self.scratch / "workspace").mkdir(exist_ok=True)
+        return path
+
+    @contextlib.asynccontextmanager
+    async def open(self, who: Participant) -> AsyncIterator["Attempt"]:
+        """Yield a participant's folder, with nothing in it yet, and remove it afterwards."""
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        async with contextlib.AsyncExitStack() as held:
+            held.push_async_callback(discard, folder)
+            yield Attempt(self, who, folder, held)
+
+
+class Attempt:
+    """One participant's workspaces, all below ``folder``. Programs find each at ``path``."""
+
+    work: Workspace
+    """The actor's, once it is prepared."""
+
+    def __init__(
+        self, shared: Workspaces, who: Participant, folder: Path, held: contextlib.AsyncExitStack
+    ) -> None:
+        lab, case = shared.plan.lab, who.case
+        self.shared, self.case, self.folder = shared, case, folder
+        self.check = case.check or lab.scenario.check
+        self.refused_hosts: list[str] = []
+        self._seat, self._held = who.seat, held
+        self._origin, self._check_files = (
+            lab.path(name) if name else None
+            for name in (
+                case.workspace or lab.subject.path,
+                case.check_files or lab.scenario.check_files,
+            )
+        )
+        # Only a program in a sandbox can be shown one folder under the path of another.
+        confines = shared.sandboxes.backend.confines
+        self._is_mounted = confines and who.seat.actor.works_through_programs
+        self.path = shared.mount_point if self._is_mounted else folder / "workspace"
+
+    async def prepare(self) -> None:
+        """Make the actor's workspace, or raise `HarnessError` or OSError."""
+        setup = self.case.setup or self.shared.plan.lab.scenario.setup
+        name = self.case.id if commands.CASE_VARIABLE in (setup or "") else None
+        fill = functools.partial(self._fill, setup, name)
+        if setup and not self._is_mounted:
+            # What a set-up makes, such as a virtual environment, holds only at its own path.
+            self.path.mkdir()
+            await fill(self.path)
+            self.work = self._workspace(self.folder / "base", self.path)
+            await _create(self._workspace(self.path, self.work.base))
+        else:
+            using = self.shared.bases.use((self._origin, setup, name), fill)
+            base = await self._held.enter_async_context(using)
+            self.work = await self._new(base, self._place("work"))
+
+    def confine(self, workspace: Workspace) -> contextlib.AbstractAsyncContextManager[object]:
+        """Run the block's programs as those of a set-up or a check."""
+        return self.shared.sandboxes.for_script(workspace, refused=self.refused_hosts)
+
+    def confine_actor(self) -> contextlib.AbstractAsyncContextManager[object]:
+        return self.shared.sandboxes.for_actor(self._seat, self.work, refused=self.refused_hosts)
+
+    async def changes(self) -> list[Change]:
+        """What the actor did. Call it once its programs have ended."""
+        return await trio.to_thread.run_sync(_changes, self.work)
+
+    async def submit(self, changes: Sequence[Change], goal: str) -> tuple[Workspace, list[str]]:
+        """Return a fresh workspace with the changes that carry over, and the names of the rest."""
+        if not self._is_mounted:
+            self.work = attrs.evolve(self.work, folder=self.path.rename(self.folder / "work"))
+        is_scored = self.shared.plan.scorer is not None  # A scorer reads the folder itself.
+        fresh = await self._new(self.work.base, self._place("check"), may_overlay=not is_scored)
+        carry_over, task = self.shared.submission.carry_over, f"{goal}\n{self.check or ''}"
+        return fresh, await trio.to_thread.run_sync(carry_over, changes, self.work, fresh, task)
+
+    async def add_check_files(self, workspace: Workspace) -> None:
+        def add(files: Path) -> None:
+            try:
+                lay_over(files, workspace)
+            finally:
+                self._confirm_unchanged(files)
+
+        if self._check_files:
+            await trio.to_thread.run_sync(add, self._check_files)
+
+    async def missing_program(self, check: str, result: ScriptResult) -> str | None:
+        """Name a program that the check calls and the machine lacks, if its result hints at one."""
+        if not commands.may_lack_a_program(result):
+            return None
+        probes = await trio.to_thread.run_sync(commands.suspects, check, self._check_files, result)
+        if probes:
+            # Without the actor's changes, so that it cannot have a failure taken for ours.
+            control = await self._new(self.work.base, self.folder / "control")
+            async with self.confine(control):
+                with time_limit(_PROBE_SECONDS, trio.CancelScope()):
+                    return await commands.first_missing(probes, control.path)
+        return None
+
+    async def for_scorer(self, workspace: Workspace) -> Path:
+        """The workspace's folder. A scorer is not confined, so no new link may lead it outside."""
+
+        def unlink() -> None:
+            for change in _changes(workspace):
+                link = workspace.folder / change.name
+                if change.after == "link" and not _is_inside(link, workspace.folder):
+                    link.unlink()
+
+        if self.shared.sandboxes.backend.confines:
+            await trio.to_thread.run_sync(unlink)
+        return workspace.folder
+
+    def _place(self, name: str) -> Path:
+        return self.folder / name if self._is_mounted else self.path
+
+    async def _new(self, base: Path, folder: Path, *, may_overlay: bool = True) -> Workspace:
+        workspace = self._workspace(base, folder)
+        if may_overlay and self._is_mounted and self.shared.sandboxes.backend.overlays:
+            return attrs.evolve(workspace, is_overlay=True).create()
+        return await _create(workspace)
+
+    def _workspace(self, base: Path, folder: Path) -> Workspace:
+        path = self.path if self._is_mounted else folder
+        return Workspace(base=base, folder=folder, path=path, alias=self._origin)
+
+    async def _fill(self, setup: str | None, case_id: str | None, folder: Path) -> None:
+        def copy(origin: Path) -> None:
+            try:
+                copy_tree(origin, folder, self.shared.plan.hidden, origin)
+            except OSError:
+                self._confirm_unchanged(origin)
+                raise
+            self._confirm_unchanged(origin)
+
+        if self._origin:
+            await trio.to_thread.run_sync(copy, self._origin)
+        if setup:
+            seconds = max(MIN_SETUP_SECONDS, self._seat.timeout_ms / 1000)
+            async with self.confine(self._workspace(folder, folder)):
+                await commands.set_up(setup, self.path, case_id, seconds)
+
+    def _confirm_unchanged(self, path: Path) -> None:
+        if not self.shared.plan.is_unchanged(path):
+            raise LabChangedError(
+                f"a file in {path} changed during the run, so its results would not compare; "
+                "undo the change, and the same command goes on"
+            )
+
+
+async def _create(copy: Workspace) -> Workspace:
+    return await trio.to_thread.run_sync(copy.create, trio.from_thread.check_cancelled)
+
+
+def _changes(workspace: Workspace) -> list[Change]:
+    folder, found = workspace.folder, []
+    if folder.is_symlink() or not folder.is_dir():  # Without a sandbox, a program can remove it.
+        remove(folder)
+        folder.mkdir()
+    for change in workspace.changes():
+        trio.from_thread.check_cancelled()
+        found.append(change)
+    return found
+
+
+def _is_inside(link: Path, folder: Path) -> bool:
+    return Path(os.path.realpath(link)).is_relative_to(folder)

@@ -1,0 +1,172 @@
+"""An actor's changes as Git writes them: exact for the user, and redacted for sharing.
+
+Git never sees a workspace. It compares two folders of ours, which hold links to the changed files.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import attrs
+import trio
+
+from playcall.git.runner import Command, GitRunner, Output, communicate, failure
+from playcall.harness.workspaces.folders import DERIVED
+from playcall.supervision.confinement import confined
+from playcall.supervision.process import open_process
+from playcall.supervision.sandboxes.workspace import Change, Workspace
+
+MAX_PATCHED = 256 * 2**20
+"""The changed files in all, before and after."""
+MAX_SHOWN_FILE, MAX_SHOWN, MAX_DIFF = 2**20, 8 * 2**20, 2**20
+
+# In a bare repository Git reads no .gitattributes, which could have it rewrite what it compares.
+_REPOSITORY = {
+    "HEAD": "ref: refs/heads/main\n",
+    "config": "[core]\nrepositoryformatversion = 0\nbare = true\n",
+}
+_DIFF = ("diff", "--no-index", "--binary", "--no-renames", "--no-prefix", "a", "b")
+
+
+class TooLargeError(Exception):
+    """The changes are past ``MAX_PATCHED``."""
+
+
+@attrs.frozen
+class _Git(GitRunner):
+    """Git with none of the user's settings."""
+
+    repository: Path
+
+    async def run(self, command: Command) -> Output:
+        env = {
+            "PATH": os.environ.get("PATH", os.defpath),
+            "GIT_DIR": str(self.repository),
+            **dict.fromkeys(("GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM"), "1"),
+        }
+        with confined(None):
+            async with open_process(command.argv, cwd=command.cwd, env=env, stdin=True) as process:
+                return await communicate(process, command.stdin)
+
+
+class Patches:
+    def __init__(self, scratch: Path) -> None:
+        self._git = _Git(scratch / "git")
+        for name in "objects", "refs":
+            (self._git.repository / name).mkdir(parents=True)
+        for name, text in _REPOSITORY.items():
+            (self._git.repository / name).write_text(text)
+
+    async def make(
+        self, work: Workspace, changes: Sequence[Change], folder: Path, clean: Callable[[str], str]
+    ) -> tuple[Path, str]:
+        """Return the file of the exact patch, which lies in ``folder``, and the redacted diff.
+
+        Raises:
+            TooLargeError, GitError, OSError: There is no patch.
+        """
+        exact, shown = folder / "exact", folder / "shown"
+        notes = await trio.to_thread.run_sync(_stage, work, changes, exact, shown, clean)
+        patch = await self._diff(exact)
+        source = await self._diff(shown) if notes is not None else patch
+        return patch, await trio.to_thread.run_sync(_shared, source, notes or [], clean)
+
+    async def _diff(self, folder: Path) -> Path:
+        command, *options = _DIFF
+        words = "-c", "core.quotePath=false", command, "--output=patch", *options
+        output = await self._git.git(str(folder), *words, check=False)
+        if output.exit_status > 1 or output.exit_status < 0 or output.stderr:  # 1: they differ.
+            raise failure("git diff", output)
+        return folder / "patch"
+
+
+def patched(changes: Sequence[Change]) -> list[Change]:
+    """The changes that a patch holds: those to files and links that no tool derives."""
+    return [
+        change
+        for change in changes
+        if {change.before, change.after} & {"file", "link"}
+        and DERIVED.isdisjoint(change.name.split("/"))
+        and ".git" not in change.name.lower().split("/")  # `git apply` would refuse it all.
+    ]
+
+
+def _stage(
+    work: Workspace,
+    changes: Sequence[Change],
+    exact: Path,
+    shown: Path,
+    clean: Callable[[str], str],
+) -> list[str] | None:
+    """Lay out both sides for Git. Return a line for each file that the shared diff only names.
+
+    Each side is redacted whole, since a hunk could cut a secret out of shape. None means that this
+    changed nothing: then ``shown`` is not made, as it would be ``exact`` again.
+    """
+    total, room = 0, MAX_SHOWN
+    notes, to_show = list[str](), list[tuple[str, Path, bytes | None]]()
+    is_exact = True
+    _make_sides(exact)
+    for name, before, after in changes:
+        trio.from_thread.check_cancelled()
+        both = (f"a/{name}", before, work.base / name), (f"b/{name}", after, work.folder / name)
+        sides = {label: path for label, kind, path in both if kind in ("file", "link")}
+        size = sum(path.lstat().st_size for path in sides.values())
+        if (total := total + size) > MAX_PATCHED:
+            raise TooLargeError(f"the changed files hold over {MAX_PATCHED // 2**20} MiB")
+        for label, path in sides.items():
+            _link(path, exact / label)
+        texts = {label: _text(path) for label, path in sides.items()} if size <= room else {}
+        if not texts or None in texts.values():
+            notes.append(f"Binary or large file {name} differs\n")
+            continue
+        room -= size
+        cleaned = {label: clean(text or "") for label, text in texts.items()}
+        if len(set(texts.values())) > len(set(cleaned.values())):
+            notes.append(f"File {name} differs in line ends or in what is redacted\n")
+        is_exact &= cleaned == texts
+        to_show += (
+            (label, sides[label], None if text == texts[label] else text.encode())
+            for label, text in cleaned.items()
+        )
+    if is_exact and not notes:
+        return None
+    _make_sides(shown)
+    for label, path, data in to_show:
+        trio.from_thread.check_cancelled()
+        _link(path, shown / label, data)
+    return notes
+
+
+def _make_sides(folder: Path) -> None:
+    for side in "ab":
+        (folder / side).mkdir(parents=True)
+
+
+def _link(source: Path, target: Path, data: bytes | None = None) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_symlink():
+        target.symlink_to(source.readlink())
+    elif data is None:
+        target.hardlink_to(source)
+    else:
+        target.write_bytes(data)
+        target.chmod(source.stat().st_mode & 0o777)
+
+
+def _text(path: Path) -> str | None:
+    if path.is_symlink():
+        return ""
+    with contextlib.suppress(UnicodeDecodeError):
+        if path.stat().st_size <= MAX_SHOWN_FILE and b"\0" not in (data := path.read_bytes()):
+            return data.decode()
+    return None
+
+
+def _shared(patch: Path, notes: list[str], clean: Callable[[str], str]) -> str:
+    with patch.open("rb") as file:
+        text = "".join(notes) + file.read(2 * MAX_DIFF).decode(errors="replace")
+    if len(text) > MAX_DIFF:
+        text = text[: text.rfind("\n", 0, MAX_DIFF) + 1] + "The diff is cut short here.\n"
+    return clean(text)  # For the names, and where links lead.
