@@ -48,6 +48,14 @@ def test_a_first_lab_from_the_shell_and_from_python(tmp_path):
     assert run(tmp_path, sys.executable, "main.py").stdout.endswith("4 of 8 passed\n")
 
 
+def test_the_lab_with_a_set_up_and_its_copy_for_sharing(tmp_path):
+    (tmp_path / "lab.yaml").write_text(blocks("docs/workspaces.md", "yaml")[0])
+    assert playcall_eval(tmp_path, "lab.yaml", "--out", "runs/tidy").returncode == 0
+    (row,) = RunDirectory(tmp_path / "runs/tidy").rows()
+    assert row.withheld == ("notes.txt",)
+    assert "share_ready" in run(tmp_path, "sh", "-c", blocks("docs/workspaces.md", "sh")[0]).stdout
+
+
 def test_the_examples_of_actors(tmp_path):
     terminal, persona, parrot = blocks(ACTORS, "yaml")
     (tmp_path / "personas").mkdir()
