@@ -1,7 +1,7 @@
 """A trial in a large repository: an agent edits a file, and a check looks for the edit."""
 
+import argparse
 import json
-import random
 import subprocess
 import tempfile
 import time
@@ -14,8 +14,8 @@ from playcall.harness import evaluate
 
 FILES, FILE_BYTES = 1850, 21_000
 
-_EDIT = "echo fixed >> src/0/0.py"
-_CHECK = "grep -q fixed src/0/0.py"
+_EDIT = "echo mended >> src/0/0.py"
+_CHECK = "grep -q mended src/0/0.py"
 _LAB = {
     "schema": "playcall.lab.v1",
     "id": "bench",
@@ -39,7 +39,7 @@ def trials(job: Job, folder: Path) -> dict[str, float]:
 
     expect("checks passed", out.run().totals.outcomes, {"goal_satisfied": job.count})
     patches = out.path.glob("participants/*/changes.patch")
-    expect("patches", sum(b"\n+fixed\n" in it.read_bytes() for it in patches), job.count)
+    expect("patches", sum(b"\n+mended\n" in it.read_bytes() for it in patches), job.count)
     return {"wall_ms": 1000 * wall / job.count}
 
 
@@ -64,8 +64,9 @@ def floor(job: Job, folder: Path) -> dict[str, float]:
 
 
 def _write_repository(folder: Path) -> None:
-    chance = random.Random(0)
+    """Python source, since each changed file is searched for secrets."""
+    source = Path(argparse.__file__).read_text()
     for number in range(FILES):
         path = folder / f"src/{number // 25}/{number % 25}.py"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(chance.randbytes(FILE_BYTES // 2).hex("\n", 30) + "\n")
+        path.write_text(source[number : number + FILE_BYTES] + "\n")

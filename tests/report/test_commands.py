@@ -14,7 +14,10 @@ from tests.support.docs import ROOT, blocks
 def test_the_manuals_examples_run(tmp_path):
     shutil.copytree(ROOT / "examples/lab", tmp_path / "examples/lab")
     lines = blocks("docs/reports.md", "sh")[0].splitlines()
-    done = [playcall(tmp_path, *shlex.split(line)[1:]) for line in lines]
+    *reporting, remove, verify = map(shlex.split, lines)
+    done = [playcall(tmp_path, *words[1:]) for words in reporting]
+    subprocess.run(remove[: remove.index("#")], cwd=tmp_path, check=True)
+    done.append(playcall(tmp_path, *verify[1:]))
     assert [it.returncode for it in done] == [2, 0, 0, 0]
     evaluated, reported, as_json, verified = (it.stdout for it in done)
     assert evaluated == reported
