@@ -284,5 +284,7 @@ class AcpExchange(RpcClient):
             case "read" | "search", [path]:
                 return await self.gate.read(path)
             case "fetch", _:
-                return await self.gate.fetch(text(call, "rawInput", "url") or text(call, "title"))
+                address = text(call, "rawInput", "url")
+                denial = await self.gate.denial("fetch", address)
+                return denial or await self.gate.fetch(address or text(call, "title"))
         return await self.gate.other(events.tool_name(call), text(call, "title"))

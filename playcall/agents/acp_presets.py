@@ -16,6 +16,14 @@ from playcall.agents.scratch import temporary_folder
 from playcall.agents.shapes import get
 from playcall.ports.wire import JsonObject
 
+_GEMINI_TOOLS = {
+    "bash": ("run_shell_command",),
+    "write": ("write_file", "replace"),
+    "read": ("read_file", "read_many_files"),
+    "fetch": ("web_fetch", "google_web_search"),
+    "mcp": ("mcp_*",),
+}
+
 
 class Gemini(Acp):
     name = "Gemini CLI"
@@ -46,10 +54,12 @@ class Gemini(Acp):
         """A policy rule that outranks the user's own, so that these requests reach the gate."""
         if not gate.progress.turn.tools:
             return 'toolName = "*"\ndecision = "deny"'
+        unasked = {"write": gate.may_edit, "bash": gate.may_run, "fetch": gate.may_search}
         tools = [
-            *(() if gate.may_edit else ("write_file", "replace")),
-            *(() if gate.may_run else ("run_shell_command",)),
-            *(() if gate.may_search else ("web_fetch", "google_web_search")),
+            name
+            for kind, names in _GEMINI_TOOLS.items()
+            if gate.screens(kind) or not unasked.get(kind, True)
+            for name in names
         ]
         return f'toolName = {json.dumps(tools)}\ndecision = "ask_user"' if tools else None
 

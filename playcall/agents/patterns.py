@@ -28,9 +28,13 @@ def allowing(patterns: Sequence[str], tool: str, subject: str, cwd: Path) -> lis
 
 
 def denying(patterns: Sequence[str], tool: str, subject: str, cwd: Path) -> str | None:
-    """The first pattern that denies a request, or any part of it."""
+    """The first pattern that denies any part of a request. An unknown address could be any."""
     for pattern, wanted in _about(tool, patterns):
-        if wanted is None or _touches(wanted, tool, subject, cwd):
+        if (
+            wanted is None
+            or (tool, subject) == ("fetch", "")
+            or _touches(wanted, tool, subject, cwd)
+        ):
             return pattern
     return None
 

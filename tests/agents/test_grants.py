@@ -61,7 +61,7 @@ async def test_under_a_denial_codex_is_not_let_out_of_its_sandbox(bench, fake, r
     assert not files_in(bench.cwd.parent) & {"a", "b"}
 
 
-@pytest.mark.parametrize(("adapter", "tool"), [("claude", "Read")])
+@pytest.mark.parametrize(("adapter", "tool"), [("claude", "Read"), ("gemini", "read_file")])
 async def test_a_file_can_be_kept_from_being_read(adapter, tool, bench, fake, real):
     for name in ("open.txt", "closed.txt"):
         (bench.cwd / name).write_text(f"inside-{name}")
@@ -69,6 +69,16 @@ async def test_a_file_can_be_kept_from_being_read(adapter, tool, bench, fake, re
     await bench.run(real(adapter, permissions=Permissions(deny=("read:closed.*",))))
     sent = json.dumps(fake.model_requests[-1].body)
     assert ("inside-open" in sent, "inside-closed" in sent) == (True, False)
+
+
+@pytest.mark.parametrize(("adapter", "tool"), [("claude", "WebFetch"), ("gemini", "web_fetch")])
+async def test_a_host_can_be_kept_from_being_fetched(adapter, tool, bench, fake, real):
+    address = f"{fake.url}/page"
+    given = {"prompt": f"{'Please read this. ' * 20}{address}"}
+    fake.script.append(ToolCall(tool, given | ({"url": address} if adapter == "claude" else {})))
+    granted = Permissions(network_access="allow", deny=("fetch:127.0.0.1",))
+    await bench.run(real(adapter, permissions=granted))
+    assert reasons(bench) == ["denied by fetch:127.0.0.1"]
 
 
 def mcp_call(adapter, tool):
