@@ -17,6 +17,7 @@ from playcall.agents.policy import ApprovalPolicy
 from playcall.agents.redaction import Redaction
 from playcall.harness.budget import Budget
 from playcall.harness.contract import TRACE_FILE, ActorInput, ActorResult
+from playcall.harness.disk import DiskMonitor
 from playcall.harness.lab import Lab, load_lab
 from playcall.harness.outcomes import HarnessError
 from playcall.harness.participant import Stage, input_for
@@ -82,6 +83,7 @@ async def check_conformance(
             budget=Budget(max_usd=caps.max_usd, max_total_usd=caps.max_total_usd, rates=lab.rates),
             signal=Abort(),
             shared=Shared(),
+            disk=DiskMonitor(),
         )
         async with open_sandboxes(plan, root, root / "run") as sandboxes:
             workspaces = Workspaces(plan, root, sandboxes)

@@ -13,6 +13,7 @@ from playcall.agents.redaction import Redaction
 from playcall.agents.spec import AgentSpec
 from playcall.files import Fault, ValidationError
 from playcall.harness.budget import Budget
+from playcall.harness.disk import DiskUse
 from playcall.harness.lab import ActorEntry, Lab, Lane
 from playcall.harness.outcomes import CompletionReason, Status
 from playcall.harness.personas import Persona
@@ -63,6 +64,8 @@ class ActorInput:
     signal: Abort = attrs.field(factory=Abort)
     budget: Budget = attrs.field(factory=Budget)
     shared: Shared = attrs.field(factory=Shared)
+    disk: DiskUse | None = None
+    """If the disk is watched, evidence that does not fit is dropped, and the trace stored later."""
 
     def prompt(self, *setting: str, closing: str | None = None) -> str:
         """Join the persona, ``setting`` (a device, a product), the goal and the lane's words."""

@@ -12,7 +12,7 @@ from playcall._wording import shorten
 from playcall.agents.redaction import LOCAL_PATH, RUNTIME_PATH, TARGET_CWD
 from playcall.harness.alerts import alert
 from playcall.harness.contract import EVENTS_FILE, TRACE_FILE, TRANSCRIPT_FILE, ActorInput
-from playcall.harness.outcomes import Ending
+from playcall.harness.outcomes import STATUS, Ending, shortage_behind
 from playcall.harness.trace import MAX_TITLE, CommandRef, ToolRef, Trace, TraceItem, encode, now
 from playcall.ports.cut_output import is_cut
 from playcall.ports.results import ScriptRequest, ScriptResult
@@ -34,13 +34,14 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 class Evidence:
     """Its writes are small and not synced, so they cost less here than a hop to a thread."""
 
-    __slots__ = ("_cwd", "_prefix", "_redaction", "folder")
+    __slots__ = ("_cwd", "_disk", "_prefix", "_redaction", "folder")
 
     def __init__(self, input: ActorInput) -> None:
         self.folder = input.run_root / input.folder
         self._prefix = f"{self.folder}/"
         self._cwd = str(input.cwd)
         self._redaction = input.redaction
+        self._disk = input.disk
 
     def clean(self, text: str) -> str:
         """Redact text, once rid of the control codes that could hide a secret or harm a reader."""
@@ -77,7 +78,10 @@ class Evidence:
             )
 
     def begin(self, first_event: Json) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            self._drop_or_raise(error)
         self.write(EVENTS_FILE, encode(first_event) + b"\n")
 
     def log(self, event: Json) -> None:
@@ -91,7 +95,22 @@ class Evidence:
         return text
 
     def write(self, name: str, data: bytes, mode: int = os.O_TRUNC) -> None:
-        write_file(self._prefix + name, data, mode)
+        try:
+            write_file(self._prefix + name, data, mode)
+        except OSError as error:
+            self._drop_or_raise(error)
+
+    def amend(self, trace: Trace, ending: Ending) -> None:
+        """Give a trace another ending. It has to be stored again."""
+        trace.exclusion = ending.exclusion
+        trace.completion_reason, trace.stop_cause = ending.completion_reason, ending.stop_cause
+        trace.status, trace.reason = STATUS[ending.completion_reason], self.reason(ending)
+        self.log({"event": "reviewed", "at": now(), "as": trace.completion_reason})
+
+    def _drop_or_raise(self, error: OSError) -> None:
+        if not (self._disk and (self._disk.was_full or shortage_behind(error) == "disk_full")):
+            raise error
+        self._disk.was_full = True
 
     def _plain(self, text: str) -> str:
         if not text.isprintable() and _CONTROL.search(text):

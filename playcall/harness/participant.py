@@ -10,6 +10,8 @@ from playcall._wording import shorten
 from playcall.agents.redaction import Redaction
 from playcall.harness.budget import Budget
 from playcall.harness.contract import TRACE_FILE, ActorInput, ActorResult, Scenario
+from playcall.harness.disk import DiskMonitor
+from playcall.harness.evidence import Evidence
 from playcall.harness.outcomes import ABORTED, Ending, HarnessError, shortage_behind
 from playcall.harness.plan import Participant, Plan, folder_of
 from playcall.harness.recorder import Driver, Recorder, record
@@ -39,6 +41,7 @@ class Stage:
     budget: Budget
     signal: Abort
     shared: Shared
+    disk: DiskMonitor
     workspaces: Workspaces
 
 
@@ -54,12 +57,19 @@ async def play(stage: Stage, participant: Participant) -> Row:
     if not (scripted or plan.scorer is not None or participant.seat.actor.uses_workspace):
         input = input_for(stage, participant, stage.scratch, folder)
         return _row(participant, label, input, await _act(participant, input), [])
+    await until_aborted(stage.signal, stage.disk.wait_for_room)
     async with stage.workspaces.open(participant) as attempt:
         hidden = stage.run_root, *plan.answers(case)
         input = input_for(stage, participant, attempt.path, folder, hidden)
-        row = _row(participant, label, input, *await _in_workspace(participant, attempt, input))
-        row.refused_hosts = _first_few(map(stage.redaction.redact_text, attempt.refused_hosts))
-        return row
+        async with stage.disk.watching(attempt.folder) as disk:
+            watched = attrs.evolve(input, disk=disk)
+            result, findings = await _in_workspace(participant, attempt, watched)
+    if disk.ending:
+        await until_aborted(stage.signal, stage.disk.wait_for_room)
+        _overrule(input, result.trace, disk.ending)
+    row = _row(participant, label, input, result, findings)
+    row.refused_hosts = _first_few(map(stage.redaction.redact_text, attempt.refused_hosts))
+    return row
 
 
 def input_for(
@@ -118,6 +128,8 @@ async def _in_workspace(
         await until_aborted(input.signal, attempt.prepare)
         if input.signal.aborted:
             return await _failure(participant, input, ABORTED), []
+        if input.disk:
+            input.disk.begin()
         async with attempt.confine_actor():
             result = await _act(participant, input)
     except LabChangedError:
@@ -131,6 +143,15 @@ async def _in_workspace(
     review = Review(attempt, input, result.trace)
     await review.run()
     return result, review.feedback
+
+
+def _overrule(input: ActorInput, trace: Trace, ending: Ending) -> None:
+    """Store a trace that may not have fitted on the disk, with the ending that this calls for."""
+    evidence = Evidence(input)
+    evidence.folder.mkdir(exist_ok=True)
+    trace.adapter_score = None
+    evidence.amend(trace, ABORTED if exclusion_of(trace) == "stopped" else ending)
+    evidence.store(trace)
 
 
 def _row(

@@ -14,7 +14,7 @@ import trio
 from playcall._wording import shorten
 from playcall.harness.contract import ActorInput
 from playcall.harness.evidence import MAX_OUTPUT, Evidence, script_item, transcript
-from playcall.harness.outcomes import ABORTED, STATUS, Ending, excluded, shortage_behind
+from playcall.harness.outcomes import ABORTED, Ending, excluded, shortage_behind
 from playcall.harness.rows import Feedback
 from playcall.harness.rundir import DIFF_FILE, PATCH_FILE
 from playcall.harness.scoring import ScoringContext, consult
@@ -24,7 +24,6 @@ from playcall.harness.trace import (
     TraceItem,
     exclusion_of,
     is_hollow,
-    now,
     verdict_of,
 )
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError
@@ -68,13 +67,8 @@ class Review:
 
     def end(self, ending: Ending) -> None:
         """Give the trace another ending, unless it is excluded already."""
-        trace = self.trace
-        if not exclusion_of(trace):
-            trace.exclusion = ending.exclusion
-            trace.completion_reason, trace.stop_cause = ending.completion_reason, ending.stop_cause
-            trace.status = STATUS[ending.completion_reason]
-            trace.reason = shorten(self._evidence.clean(ending.reason), MAX_OUTPUT)
-            self._evidence.log({"event": "reviewed", "at": now(), "as": trace.completion_reason})
+        if not exclusion_of(self.trace):
+            self._evidence.amend(self.trace, ending)
 
     def _conclude(self, ending: Ending) -> None:
         """An actor that did not finish keeps its own ending, and the row tells of both."""
@@ -175,14 +169,14 @@ class Review:
         return None
 
     def _scorer_broke(self, problem: str) -> None:
-        summary = shorten(self._evidence.clean(f"The scorer broke: {problem}"), MAX_OUTPUT)
+        actual = shorten(self._evidence.clean(problem), MAX_OUTPUT)
         self.trace.adapter_score = None
         # No score could have saved one that has failed, and its failure may be what broke it.
         if verdict_of(self.trace) == "pass":
-            self.end(excluded("scorer", summary))
+            self.end(excluded("scorer", f"The scorer broke: {problem}"))
         self.feedback.append(
             Feedback(
-                summary="The scorer broke.", expected="A score.", actual=summary, owner="harness"
+                summary="The scorer broke.", expected="A score.", actual=actual, owner="harness"
             )
         )
 

@@ -18,6 +18,7 @@ from playcall.agents.redaction import Redaction, digest, secrets_in
 from playcall.agents.scratch import remove
 from playcall.harness.budget import Budget
 from playcall.harness.contract import Actor
+from playcall.harness.disk import DiskMonitor
 from playcall.harness.lab import Lab
 from playcall.harness.ledger import Ledger
 from playcall.harness.outcomes import HarnessError
@@ -124,8 +125,10 @@ async def run_shard(
                 budget=budget,
                 signal=signal,
                 shared=shared,
+                disk=DiskMonitor(scratch, evidence_root or shard.run_root),
                 workspaces=Workspaces(plan, scratch, sandboxes),
             )
+            outer.start_soon(stage.disk.poll)
             outer.start_soon(_enforce, signal, outer.cancel_scope)
             async with trio.open_nursery() as nursery:
                 for _ in range(min(shard.concurrency, shard.members.count(1))):

@@ -158,7 +158,7 @@ async def test_a_broken_scorer_fails_nobody_and_saves_nobody(tmp_path, changes, 
     options = {"scorer": Scorer(**changes)}
     row, _ = await run_one(tmp_path, scripted("Hello."), cases=[case], options=options)
     assert (row.verdict, row.score) == (verdict, None)
-    assert row.feedback[0].actual.startswith("The scorer broke: ValidationError")
+    assert row.feedback[0].actual.startswith("ValidationError")
 
 
 async def test_an_abort_does_not_excuse_a_broken_scorer(tmp_path):

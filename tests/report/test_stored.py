@@ -39,3 +39,15 @@ async def test_a_run_of_the_first_format_goes_on_by_todays_rules(tmp_path, monke
     assert (run.run().repeated, run.run().totals.participants) == ({"writer": {"scorer": 1}}, 6)
     assert verify_run(out).ok
     assert any("began in the format" in note for note in summarize(out).notes)
+
+
+async def test_a_run_of_the_second_format_opens_and_goes_on(tmp_path, monkeypatch):
+    unpack("run-format-2.json", tmp_path)
+    out = tmp_path / "out"
+    assert verdicts(RunDirectory(out)) == {"pass": "pass", "partial": "fail", "raise": "excluded"}
+    assert verify_run(out).ok
+    assert "the scorer broke" in write_report(out).read_text()
+
+    monkeypatch.setenv("MENDED", "1")
+    run = await evaluate(tmp_path / "lab/lab.yaml", out)
+    assert verdicts(run) == {"pass": "pass", "partial": "fail", "raise": "pass"}

@@ -53,8 +53,8 @@ class _Git(GitRunner):
 class Patches:
     def __init__(self, scratch: Path) -> None:
         self._git = _Git(scratch / "git")
-        for name in "objects", "refs":
-            (self._git.repository / name).mkdir(parents=True)
+        for name in "objects", "refs":  # A full disk may have stopped an earlier try half-way.
+            (self._git.repository / name).mkdir(parents=True, exist_ok=True)
         for name, text in _REPOSITORY.items():
             (self._git.repository / name).write_text(text)
 
