@@ -125,7 +125,7 @@ def resume(
 
     Args:
         retry: Run again a step that a crash cut short, though it may have had effects.
-        fresh: Begin a new conversation with each player, when an agent has lost its own.
+        fresh: Begin a new conversation with each player, when one is lost or too long.
     """
     return _continue(
         session,

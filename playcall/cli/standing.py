@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from playcall.cli import output
 from playcall.cli.output import command_line
 from playcall.host import (
+    CallRecord,
     Plan,
     RateLimited,
     Report,
@@ -13,10 +14,12 @@ from playcall.host import (
     SpendUnknown,
     VisitLimitReached,
 )
-from playcall.machine.states import AskState, ScriptState, State
+from playcall.machine.states import AskState, PlayerState, ScriptState, State
 from playcall.ports.errors import ConditionError, UnpassableValue
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import Json
+
+_OF_THE_CONVERSATION = ("context_too_long", "conversation_lost")
 
 
 def exit_code(report: Report) -> int:
@@ -87,11 +90,25 @@ def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Itera
     elif report.error and report.error.name == ConditionError.__name__:
         yield "If the condition is at fault, change the playbook and start a new run."
         yield "If the script's output is, run the script again with:"
+    elif (call := report.failed_call) and call.cause in _OF_THE_CONVERSATION:
+        advice, more = _leave_conversation(call, plan)
+        yield advice
+        flags = (*more, *flags)
     elif report.status == "failed" and _an_agent_may_have_failed(report, plan):
         yield "Try that step again (add --reload if you have changed the config):"
     else:
         yield "Continue with:"
     yield f"  {command_line('resume', report.session_id, *flags)}"
+
+
+def _leave_conversation(call: CallRecord, plan: Plan) -> tuple[str, tuple[str, ...]]:
+    if call.resumed:
+        return "That conversation cannot go on. Run the step in a new one:", ("--fresh",)
+    advice = "That did not fit even a new conversation. Name an AGENT with a larger context:"
+    state = plan.entries[call.playbook_id or ""].playbook.working.get(call.state_id or "")
+    if call.kind == "player" and isinstance(state, PlayerState):
+        return advice, ("--fresh", "--player", f"{state.role}=AGENT")
+    return advice, ("--captain", "AGENT")
 
 
 def _would_fail_again(report: Report, plan: Plan) -> bool:

@@ -155,7 +155,7 @@ def working_in(path: Path) -> contextlib.AbstractContextManager[bool]:
 
 
 def _claim(path: Path) -> None:
-    path.mkdir(parents=True, exist_ok=True)
+    path.mkdir(0o700, parents=True, exist_ok=True)  # It will hold prompts, replies and code.
     names = {entry.name for entry in path.iterdir()}
     ours = RUN_FILE in names or (LOCK_FILE in names and names <= {*_OWN_FILES})
     if not ours and names - {".DS_Store"}:

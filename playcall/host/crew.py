@@ -120,6 +120,7 @@ class Crew:
                 state_id=purpose.state_id,
                 role=purpose.role,
                 call_id=purpose.call_id,
+                resumed=resume is not None,
             )
             self.waits.end(step)
             reply, limit = await self._make(call, self.agent(player), purpose, tools, resume)
@@ -204,7 +205,7 @@ class Crew:
         return decision
 
     async def _finish(self, call: AgentCall, reply: Reply) -> None:
-        spend = self.meter.note(call, reply.usage, reply.status)
+        spend = self.meter.note(call, reply.usage, reply.status, reply.cause)
         if self.on_spend:
             self.on_spend()
         with clock.move_on_after(_FAREWELL_GRACE, shield=True):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import attrs
 
+from playcall.host.config import CAPTAIN
 from playcall.host.plan import Plan, Player
 from playcall.host.records import Records
 
@@ -25,10 +26,7 @@ class Ledger:
         return known.resume_token if known and known.adapter == player.agent.adapter else None
 
     def keep(self, player: Player, token: str | None) -> None:
-        conversation = Conversation(player.agent.adapter, token)
-        if self._conversations.get(player.id) != conversation:
-            self._conversations[player.id] = conversation
-            self._records.put(f"player/{player.id}", conversation)
+        self._store(player.id, Conversation(player.agent.adapter, token))
 
     def hand_over(self, before: Plan, after: Plan, *, fresh: bool) -> list[str]:
         """Say which roles lose their conversation in a change of plan; with ``fresh``, all do."""
@@ -37,10 +35,16 @@ class Ledger:
             for name, entry in before.entries.items()
             for role, player in entry.roles.items()
         ]
-        for _, _, player in roles if fresh else ():
-            self.keep(player, None)
+        for name, known in self._conversations.items() if fresh else ():
+            if name != CAPTAIN:  # A chat's Captain gets over a lost conversation by itself.
+                self._store(name, Conversation(known.adapter))
         lost = [role for role, token, player in roles if token and token != self.token(player)]
         return [f"The {role} goes on in another conversation." for role in dict.fromkeys(lost)]
+
+    def _store(self, name: str, conversation: Conversation) -> None:
+        if self._conversations.get(name) != conversation:
+            self._conversations[name] = conversation
+            self._records.put(f"player/{name}", conversation)
 
 
 @attrs.frozen

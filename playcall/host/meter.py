@@ -6,7 +6,7 @@ import attrs
 
 from playcall._wording import counted
 from playcall.agents.account import SpendAccount
-from playcall.agents.contract import Usage
+from playcall.agents.contract import FailureCause, Usage
 from playcall.agents.cost import Spend, is_free, rate_for, unpriceable
 from playcall.host.errors import Refused, SpendCapReached, SpendUnknown
 from playcall.host.observer import AgentCall
@@ -77,7 +77,9 @@ class Meter:
         has_tokens_but_no_price = spend.unpriced_calls and not spend.uncounted_calls
         return self._cost_unknown(call, usage) if has_tokens_but_no_price else None
 
-    def note(self, call: AgentCall, usage: Usage, status: CallEnding) -> Spend:
+    def note(
+        self, call: AgentCall, usage: Usage, status: CallEnding, cause: FailureCause | None = None
+    ) -> Spend:
         """Record a call so far. What is not seen to its end may have cost any amount more."""
         spend = self.account.price(usage, call.agent.model)
         if status in ("aborted", "unfinished"):
@@ -97,7 +99,9 @@ class Meter:
             call_id=call.call_id,
             state_id=call.state_id,
             model=usage.model,
+            resumed=call.resumed,
             status=status,
+            cause=cause,
             spend=spend,
         )
         self._records.put(f"call/{call.number:09}", record)

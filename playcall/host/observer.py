@@ -30,6 +30,8 @@ class AgentCall:
     role: str | None = None
     call_id: str | None = None
     """Its id in the trace of ``identity``. Tries after a rate limit share one."""
+    resumed: bool = False
+    """Whether it goes on with an earlier conversation."""
 
 
 class Observer:

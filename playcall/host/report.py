@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from playcall.agents.contract import FailureCause
 from playcall.agents.cost import Spend
 from playcall.host.errors import Refused
 from playcall.ports.values import ErrorInfo, PendingQuestion, RunResult
@@ -54,7 +55,9 @@ class CallRecord:
     """With ``session_id``, this finds the call in the trace."""
     state_id: str | None = None
     model: str | None = None
+    resumed: bool = False
     status: CallEnding
+    cause: FailureCause | None = None
     spend: Spend
 
 
@@ -78,6 +81,8 @@ class Report:
     pending_questions: tuple[PendingQuestion, ...] = ()
     error: ErrorInfo | None = None
     """Why the work stopped, at whatever depth."""
+    failed_call: CallRecord | None = None
+    """The agent call behind ``error``, if there is one. Its ``cause`` tells what would help."""
     repeats: tuple[str, ...] = ()
     """Interrupted steps, as ``playbook.state``, that only ``resume(retry=True)`` runs again."""
     declined: tuple[DeclinedRequest, ...] = ()

@@ -152,7 +152,7 @@ class Run:
     def standing(self) -> Report:
         spend = self.crew.meter.spend
         if self.root is not None:
-            report = report_on(self.root, self.session_id, spend, self.crew.waits)
+            report = report_on(self.root, self.session_id, self.crew.meter, self.crew.waits)
         else:
             status: Status = "idle" if self._engagement is None else "interrupted"
             report = Report(session_id=self.session_id, status=status, spend=spend)

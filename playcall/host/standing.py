@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from playcall.agents.cost import Spend
 from playcall.host.frame import Frame
-from playcall.host.report import Report, Status
+from playcall.host.meter import Meter
+from playcall.host.report import CallRecord, Report, Status
 from playcall.host.waits import RateLimitWaits, step_key
+from playcall.machine.states import ParallelState
 from playcall.ports.errors import Aborted, Interrupted
 
 _STOPS: dict[str, Status] = {
@@ -15,7 +16,7 @@ _STOPS: dict[str, Status] = {
 }
 
 
-def report_on(root: Frame, session_id: str, spend: Spend, waits: RateLimitWaits) -> Report:
+def report_on(root: Frame, session_id: str, meter: Meter, waits: RateLimitWaits) -> Report:
     stack, floor = root.stack(), root.floor()
     errors = [error for frame in stack if (error := frame.result.error)]
     repeats = tuple(_repeats(stack, waits))
@@ -37,9 +38,23 @@ def report_on(root: Frame, session_id: str, spend: Spend, waits: RateLimitWaits)
         stack=tuple(frame.place for frame in stack),
         pending_questions=floor.view.pending_questions if status == "waiting" else (),
         error=errors[-1] if errors else None,
+        failed_call=_failed_call(stack[-1], meter) if status == "failed" else None,
         repeats=repeats,
-        spend=spend,
+        spend=meter.spend,
     )
+
+
+def _failed_call(frame: Frame, meter: Meter) -> CallRecord | None:
+    """The latest call of the state that stopped, or of one of its branches, if that call failed."""
+    state_id = frame.place.state_id or ""
+    state = frame.entry.playbook.states.get(state_id)
+    names = state.parallel if isinstance(state, ParallelState) else (state_id,)
+    latest = {
+        call.state_id: call
+        for call in meter.calls.values()
+        if call.session_id == frame.identity.session_id and call.state_id in names
+    }
+    return next((call for call in latest.values() if call.status == "error"), None)
 
 
 def _repeats(stack: Sequence[Frame], waits: RateLimitWaits) -> list[str]:

@@ -1,12 +1,16 @@
 """One trouble must not block what has nothing to do with it, and advice must work."""
 
+import json
 import signal
 import stat
 import sys
 
 import pytest
 
-from tests.cli.plays import one_player, scripted
+from tests.cli.plays import marked, one_player, scripted, suggested
+from tests.harness.labs import shell, write_lab
+from tests.support.fake_model import HttpError, Text
+from tests.support.real_agents import agent_block
 
 HOLD_AND_STOP = """
 import os, signal, sqlite3, sys
@@ -58,6 +62,49 @@ def test_a_stopped_holder_of_the_store_is_named_and_costs_no_step(cli):
     assert (cli.finish(patient).code, cli.lines("log")) == (0, ["began"])
 
 
+def too_long(message):
+    error = {"type": "invalid_request_error", "message": message}
+    return HttpError(400, body={"type": "error", "error": error})
+
+
+@pytest.mark.parametrize(
+    ("adapter", "message"),
+    [
+        ("claude", "prompt is too long: 250000 tokens > 200000 maximum"),
+        ("codex", "Your input exceeds the context window of this model."),
+    ],
+)
+def test_the_advice_for_a_conversation_that_is_too_long_works(
+    cli, fake, tmp_path, adapter, message
+):
+    def reject(request):  # Claude Code's request for a summary, too.
+        return too_long(message) if "First-reply" in json.dumps(request.body) else None
+
+    fake.script.append(Text(marked("First-reply")))
+    fake.intercept, fake.default = reject, Text(marked("Done."))
+    cli.configure(players={"coder": agent_block(adapter, fake, tmp_path / "coder")})
+    states = {
+        "one": {"role": "coder", "prompt": "First-job", "next": "two"},
+        "two": {"role": "coder", "prompt": "Second-job", "next": "done"},
+    }
+    failed = cli("run", cli.playbook("job", states, roles=["coder"], adjudicate="marker"), "--json")
+    assert (failed.code, failed.json["failedCall"]["cause"]) == (2, "context_too_long")
+    [advice] = suggested(failed.err)
+    assert suggested(cli("show", failed.json["sessionId"]).out) == [advice]
+    assert cli.shell(advice).code == 0
+
+
+@pytest.mark.parametrize("who", [{"role": "coder"}, {"captain": True}])
+def test_the_advice_for_a_prompt_that_is_too_long_by_itself_works(cli, fake, who):
+    fake.default = too_long("maximum context length exceeded")
+    small = {"adapter": "openai", "model": "small", "baseUrl": f"{fake.url}/v1"}
+    large = scripted(marked("Done."), '{"guard": "done"}')
+    cli.configure(captain=small, players={"coder": small, "large": large})
+    states = {"one": who | {"prompt": "Go.", "next": "done"}}
+    failed = cli("run", cli.playbook("job", states, roles=["coder"], adjudicate="marker"))
+    assert cli.shell(suggested(failed.err)[0].replace("AGENT", "large")).code == 0
+
+
 @pytest.mark.parametrize("module", ["cyclopts", "trio", "playcall.host"])
 def test_ctrl_c_during_start_up_prints_nothing(cli, module):
     job = cli.playbook("job", {"work": {"run": "true", "next": "done"}})
@@ -103,3 +150,8 @@ def test_a_fault_in_the_config_stops_only_what_needs_that_part(cli, config):
         assert (done.code, f"warning: {cli.config}:1" in done.err) == (0, True)
     assert cli("check", "code").code == (0 if "other" in config else 1)
     assert cli("run", "job.yaml").code == 1
+
+
+def test_a_new_run_directory_is_private(cli):
+    cli("eval", write_lab(cli.work / "lab", shell("echo Done.")), "--out", "out")
+    assert stat.S_IMODE((cli.work / "out").stat().st_mode) == 0o700
