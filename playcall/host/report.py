@@ -63,7 +63,7 @@ class CallRecord:
 
 @attrs.frozen
 class DeclinedRequest:
-    """Something that an agent was not allowed to do. The text is the agent's, unredacted."""
+    """Something that an agent was not allowed to do. Secrets in it are redacted."""
 
     player_id: str
     request: str
