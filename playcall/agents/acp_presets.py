@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,9 +13,10 @@ from playcall.agents.acp import Acp, Launch
 from playcall.agents.base import Progress
 from playcall.agents.contract import Usage
 from playcall.agents.gate import Gate
+from playcall.agents.launch import environment
 from playcall.agents.scratch import temporary_folder
-from playcall.agents.shapes import get
-from playcall.ports.wire import JsonObject
+from playcall.agents.shapes import get, objects
+from playcall.ports.wire import Json, JsonObject
 
 _GEMINI_TOOLS = {
     "bash": ("run_shell_command",),
@@ -39,7 +41,10 @@ class Gemini(Acp):
         with temporary_folder() as folder:
             if rule := self._rule(gate):
                 policy = Path(folder, "policy.toml")
-                policy.write_text(f"[[rule]]\n{rule}\npriority = 999\n")
+                # This file takes the place of the user's own, whose denials must still come first.
+                denials = (it | {"priority": 999} for it in self._own_denials())
+                rules = ", ".join(map(_toml, (rule | {"priority": 998}, *denials)))
+                policy.write_text(f"rule = [{rules}]\n")
                 arguments.append(f"--policy={policy}")
             yield Launch(arguments)
 
@@ -49,25 +54,44 @@ class Gemini(Acp):
             await progress.note("notice", notice)
         return await super().work(progress)
 
+    def _own_denials(self) -> Iterator[JsonObject]:
+        env = environment(self.spec)
+        home = env.get("GEMINI_CLI_HOME") or env.get("HOME") or Path.home()
+        for file in Path(home, ".gemini/policies").glob("*.toml"):
+            # Gemini CLI, too, passes over a file that it cannot read.
+            with contextlib.suppress(OSError, ValueError):
+                rules = objects(tomllib.loads(file.read_text()), "rule")
+                yield from (it for it in rules if it.get("decision") == "deny")
+
     @staticmethod
-    def _rule(gate: Gate) -> str | None:
+    def _rule(gate: Gate) -> JsonObject | None:
         """A policy rule that outranks the user's own, so that these requests reach the gate."""
         if not gate.progress.turn.tools:
-            return 'toolName = "*"\ndecision = "deny"'
-        unasked = {"write": gate.may_edit, "bash": gate.may_run, "fetch": gate.may_search}
+            return {"toolName": "*", "decision": "deny"}
+        may_run = (
+            gate.may_run and gate.may_edit
+        )  # It has no sandbox to keep a command from writing.
+        unasked = {"write": gate.may_edit, "bash": may_run, "fetch": gate.may_search}
         tools = [
             name
             for kind, names in _GEMINI_TOOLS.items()
             if gate.screens(kind) or not unasked.get(kind, True)
             for name in names
         ]
-        return f'toolName = {json.dumps(tools)}\ndecision = "ask_user"' if tools else None
+        return {"toolName": tools, "decision": "ask_user"} if tools else None
 
     def usage(self, counts: JsonObject) -> Usage:
         # Its total leaves out the thoughts, though they are charged as output.
         usage, thoughts = events.usage(counts), get(int, counts, "thoughtTokens")
         output = get(int, counts, "outputTokens")
         return attrs.evolve(usage, output=output + thoughts) if output and thoughts else usage
+
+
+def _toml(value: Json) -> str:
+    """Apart from its tables, inline TOML is JSON."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(it)}" for key, it in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 class Kimi(Acp):

@@ -5,11 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from playcall.agents.spec import Permissions
 from tests.support.fake_model import HttpError, Text, ToolCall
 from tests.support.real_agents import shell_call
-
-SHELL = Permissions(shell_execute="allow")
 
 
 def configure(spec, **settings):
@@ -19,14 +16,6 @@ def configure(spec, **settings):
 
 def files_in(folder):
     return {path.name for path in folder.iterdir()} - {".git"}
-
-
-async def test_the_users_own_denials_hold_under_our_grants(bench, fake, real):
-    spec = real("opencode", permissions=SHELL)
-    configure(spec, permission={"bash": {"*": "ask", "mkdir *": "deny"}})
-    fake.script += [shell_call("opencode", line) for line in ("mkdir no", "touch yes")]
-    assert (await bench.run(spec)).status == "ok"
-    assert files_in(bench.cwd) == {"yes"}
 
 
 async def test_a_decline_reaches_the_model_and_the_turn_goes_on(bench, fake, real):

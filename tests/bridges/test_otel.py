@@ -121,7 +121,7 @@ def test_tokens_stay_with_their_call_after_a_rate_limit(tmp_path):
         Reply("error", error="busy", usage=Usage(1, 0), cause="rate_limit", retry_after=0),
         Reply("error", error="busy", usage=Usage(10, 0), cause="rate_limit", retry_after=1e6),
         Reply("ok", "x", usage=Usage(100, 0)),
-        Reply("ok", "x", usage=Usage(1000, 0)),
+        Reply("ok", "x", usage=Usage(1000, 0, cache_write_input=9)),
     ]
 
     class Limited(Counted):
@@ -142,6 +142,7 @@ def test_tokens_stay_with_their_call_after_a_rate_limit(tmp_path):
     for exporter in live, stored:
         spans = [span for span in exporter.get_finished_spans() if span.name == "invoke_agent a"]
         assert [span.attributes["gen_ai.usage.input_tokens"] for span in spans] == [11, 100, 1000]
+        assert spans[-1].attributes["gen_ai.usage.cache_write.input_tokens"] == 9
 
 
 def test_a_failure_final_after_a_parked_child_is_an_error_and_is_replayed(tmp_path):
