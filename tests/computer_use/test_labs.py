@@ -8,7 +8,7 @@ from tests.browser.support import EXAMPLE, write_lab
 from tests.browser.test_refusals import ELSEWHERE, HERE, refusal
 from tests.computer_use.support import PERSONA, Counter, Script, run_loop, say
 from tests.support.docs import blocks
-from tests.support.fake_model import Text
+from tests.support.fake_model import HttpError, Text
 from tests.support.real_agents import agent_block
 
 OPENAI = {"type": "openai-computer-use"}
@@ -72,6 +72,14 @@ async def test_a_local_agents_own_word_for_failure_is_no_pass(vendor, tmp_path, 
     actor = {"type": "local-agent", "agent": agent_block("claude", vendor, tmp_path)}
     trace = await run_loop(tmp_path, None, Counter(frame=b"png"), actor=actor)
     assert trace.completion_reason == reason
+
+
+@pytest.mark.parametrize(("status", "exclusion"), [(401, "login"), (400, None)])
+async def test_a_local_agent_is_excused_only_for_its_provider(vendor, tmp_path, status, exclusion):
+    vendor.default = HttpError(status)
+    actor = {"type": "local-agent", "agent": agent_block("claude", vendor, tmp_path)}
+    trace = await run_loop(tmp_path, None, Counter(frame=b"png"), actor=actor)
+    assert (trace.status, trace.exclusion) == ("failed", exclusion)
 
 
 async def test_the_example_for_a_model_is_a_sound_dry_run(tmp_path):

@@ -73,6 +73,14 @@ async def test_an_agent_cannot_excuse_itself(tmp_path, in_playbook):
     assert (row.verdict, row.completion_reason) == ("fail", "actor_error")
 
 
+@pytest.mark.parametrize("step", ["role: a, prompt: go", "run: 'true'"])
+async def test_a_playbook_that_locks_itself_out_is_not_excused(tmp_path, step):
+    text = PLAYBOOK.replace('role: a, prompt: "{{ task }}"', "run: 'chmod 000 . $HOME'")
+    text = text.replace("next: z}", f"next: t}}, t: {{{step}, next: z}}")
+    row, _ = await run_one(tmp_path, as_playbook(tmp_path / "lab", shell("true")["agent"], text))
+    assert (row.verdict, row.completion_reason) == ("fail", "actor_error"), row.reason
+
+
 async def test_an_outage_in_the_middle_of_real_work_is_excluded(tmp_path):
     with FakeModel([shell_call("claude", "true")], default=HttpError(529)) as fake:
         actor, _ = entry("claude", fake, tmp_path)

@@ -1,7 +1,6 @@
 """A whole playbook as one participant. Its players' items and usage make up the trace."""
 
 import functools
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -107,6 +106,7 @@ class _Scribe(host.Observer):
         self.unanswered: dict[object, Reply] = {}
         """By step, the calls that a provider failed, unless a later try got through."""
         self._recorder = recorder
+        self._has_worked = False
 
     async def status(self, message: str, data: JsonObject | None) -> None:
         if data and isinstance(seconds := data.get("retryAfter"), float):
@@ -128,15 +128,17 @@ class _Scribe(host.Observer):
     async def call_finished(self, call: host.AgentCall, reply: Reply, spend: Spend) -> None:
         casting.settle(self._recorder, call.number, reply)
         step = call.kind, call.identity and call.identity.playbook_id, call.state_id
-        # No agent can start in a workspace that an earlier step has removed or locked.
-        if is_excused(reply) and os.access(self._recorder.input.cwd, os.X_OK):
+        # An earlier step may have removed or locked the folders that an agent needs to start.
+        if is_excused(reply) and not (reply.cause == "agent_missing" and self._has_worked):
             self.unanswered[step] = reply
         elif reply.status != "aborted":
             self.unanswered.pop(step, None)
+        self._has_worked |= reply.cause != "agent_missing"
         if call.kind != "judge":
             self.last_reply = reply.text or ""
 
     async def script_finished(self, request: ScriptRequest, result: ScriptResult) -> None:
+        self._has_worked = True
         name, title = self._recorder.next_id("command"), f"{request.state_id}: {request.command}"
         self._recorder.put(script_item(name, title, request, result))
 
