@@ -5,12 +5,13 @@ import json
 import subprocess
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import trio
 
 from benchmarks.work import TASK, Job, expect
-from playcall.harness import evaluate
+from playcall.harness import Run, Watcher, evaluate
 
 FILES, FILE_BYTES = 1850, 21_000
 
@@ -27,20 +28,25 @@ _LAB = {
 
 
 def trials(job: Job, folder: Path) -> dict[str, float]:
-    """The whole lab, from its file to its report, and so with its one copy of the repository."""
+    """From the first row to the last. What a lab does once, such as its one copy, is outside."""
+    times = []
+
+    class Timer(Watcher):
+        def progressed(self, run: Run) -> None:
+            if run.totals.participants > len(times):
+                times.append(time.perf_counter())
+
     _write_repository(folder / "repo")
     (folder / "lab.yaml").write_text(json.dumps(_LAB))
     cases = (json.dumps({"id": f"case-{n}", "goal": TASK}) for n in range(job.count))
     (folder / "cases.jsonl").write_text("\n".join(cases))
 
-    started = time.perf_counter()
-    out = trio.run(evaluate, folder / "lab.yaml", folder / "out")
-    wall = time.perf_counter() - started
+    out = trio.run(partial(evaluate, folder / "lab.yaml", folder / "out", watcher=Timer()))
 
     expect("checks passed", out.run().totals.outcomes, {"goal_satisfied": job.count})
     patches = out.path.glob("participants/*/changes.patch")
     expect("patches", sum(b"\n+mended\n" in it.read_bytes() for it in patches), job.count)
-    return {"wall_ms": 1000 * wall / job.count}
+    return {"wall_ms": 1000 * (times[-1] - times[0]) / (job.count - 1)}
 
 
 def floor(job: Job, folder: Path) -> dict[str, float]:

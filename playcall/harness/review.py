@@ -28,6 +28,7 @@ from playcall.harness.trace import (
 )
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError
 from playcall.harness.workspaces.commands import last_line, run_command
+from playcall.harness.workspaces.folders import CACHES
 from playcall.harness.workspaces.patch import TooLargeError, patched
 from playcall.ports.errors import GitError, PlaycallError
 from playcall.supervision.sandboxes.workspace import Change, Workspace
@@ -49,17 +50,18 @@ class Review:
         self._input = input
         self._evidence = Evidence(input)
         self._remarks: list[str] = []
+        self._patched = trio.Event()
+        """Until then nothing may run in the fresh workspace, which shares the actor's files."""
 
     async def run(self) -> None:
-        with self._in_time(math.inf):
-            try:
-                await self._judge(await self._keep_changes())
-            except OSError as error:
-                # The lab's own files raise HarnessError, so this may be the actor's doing.
-                reason, shortage = f"The work cannot be read: {error}", shortage_behind(error)
-                self._conclude(
-                    excluded(shortage, reason) if shortage else Ending("step_failed", reason)
-                )
+        with self._in_time(math.inf), self._reading():
+            changes = await self._attempt.changes()
+            if is_hollow(self.trace) and any(map(_is_work, changes)):  # It may work without a word.
+                self._add(TraceItem("changes", "file_change", "completed", "Changed the workspace"))
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._keep_patch, patched(changes))
+                with self._reading():
+                    await self._judge(changes)
         if self._remarks:
             said = " ".join([self.trace.reason, *self._remarks])
             self.trace.reason = shorten(self._evidence.clean(said), MAX_OUTPUT)
@@ -88,13 +90,23 @@ class Review:
         if scope.cancelled_caught and self._input.signal.aborted:
             self.end(ABORTED)
 
-    async def _keep_changes(self) -> list[Change]:
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            # The lab's own files raise HarnessError, so this may be the actor's doing.
+            reason, cause = f"The work cannot be read: {error}", shortage_behind(error)
+            self._conclude(excluded(cause, reason) if cause else Ending("step_failed", reason))
+
+    async def _keep_patch(self, files: list[Change]) -> None:
+        with self._reading():
+            if files:
+                await self._write_patch(files)
+        self._patched.set()
+
+    async def _write_patch(self, files: list[Change]) -> None:
         attempt, clean = self._attempt, self._evidence.clean
-        changes = await attempt.changes()
-        if not (files := patched(changes)):
-            return changes
-        if is_hollow(self.trace):  # A program may work without a word.
-            self._add(TraceItem("changes", "file_change", "completed", "Changed the workspace"))
         try:
             patch, diff = await attempt.shared.patches.make(
                 attempt.work, files, attempt.folder, clean
@@ -107,7 +119,6 @@ class Review:
             patch.chmod(0o600)
             shutil.move(patch, self._evidence.folder / PATCH_FILE)
             self._evidence.write(DIFF_FILE, diff.encode())
-        return changes
 
     async def _judge(self, changes: list[Change]) -> None:
         """The check and the scorer each get as long as the actor had."""
@@ -130,6 +141,7 @@ class Review:
                 cause = shortage_behind(error) or "check"
                 self._conclude(excluded(cause, f"The check cannot run: {error}"))
         if self._scorer is not None and not exclusion_of(self.trace):
+            await self._patched.wait()
             folder = await self._attempt.for_scorer(workspace)
             problem: str | None = "it ran out of time"
             with self._in_time(seconds):
@@ -141,14 +153,15 @@ class Review:
         attempt, result = self._attempt, None
         await attempt.add_check_files(workspace)
         async with attempt.confine(workspace):
+            await self._patched.wait()
             with time_limit(seconds, trio.CancelScope()):
                 request, result = await run_command(command, workspace.path, attempt.case.id)
         if result is None:
             self.trace.check = "timed_out"
             return Ending("timed_out", "The check ran out of time.")
         self._add(item := script_item(CHECK_ID, f"Check: {command}", request, result))
-        if program := await attempt.missing_program(command, result):
-            return excluded("check", f"The check cannot run: `{program}` is not installed.")
+        if fault := await attempt.fault_of_check(command, result):
+            return excluded("check", f"The check cannot run: {fault}.")
         self.trace.check = "failed" if result.exit_status else "passed"
         if result.exit_status:
             said = last_line((item.command and item.command.output_tail) or "")
@@ -184,3 +197,8 @@ class Review:
         self._evidence.clean_item(item)
         self._evidence.log({"event": "item", "item": item})
         self.trace.items.append(item)
+
+
+def _is_work(change: Change) -> bool:
+    """Looking around leaves caches too, and ``git status`` rewrites the index."""
+    return change.name != ".git/index" and CACHES.isdisjoint(change.name.split("/"))

@@ -116,7 +116,8 @@ def _actor_access(access: Access, seat: Seat) -> Access:
     agents = [spec for spec in seat.actor.agents() if spec.takes("command")]
     hosts = None if access.hosts is None else access.hosts.union(*map(model_hosts, agents))
     readable = access.readable.union(*map(program_paths, agents))
-    return attrs.evolve(access, readable=readable, hosts=hosts)
+    nests = any(spec.adapter == "codex" for spec in agents)
+    return attrs.evolve(access, readable=readable, hosts=hosts, nests=nests)
 
 
 def _homes() -> Iterator[Path]:

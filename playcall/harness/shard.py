@@ -126,7 +126,7 @@ async def run_shard(
                 signal=signal,
                 shared=shared,
                 disk=DiskMonitor(scratch, evidence_root or shard.run_root),
-                workspaces=Workspaces(plan, scratch, sandboxes),
+                workspaces=Workspaces(plan, scratch, sandboxes, outer),
             )
             outer.start_soon(stage.disk.poll)
             outer.start_soon(_enforce, signal, outer.cancel_scope)

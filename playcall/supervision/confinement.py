@@ -43,6 +43,10 @@ class Sandbox(abc.ABC):
             SpawnError: The program cannot be started or, on leaving the block, never was.
         """
 
+    def has_orphans(self) -> bool:
+        """Whether a program that has ended may have left a process behind."""
+        return True
+
     @abc.abstractmethod
     def with_home(self, owner: str, files: Mapping[str, str]) -> "Sandbox":
         """Return the same sandbox with a home folder that only this owner's programs can see.

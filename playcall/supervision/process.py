@@ -83,7 +83,9 @@ async def open_process(
             await end(tree=True)
             raise
         if not is_cancelled():
-            await end(tree=whole_tree)
+            # A search through the machine's processes takes longer than many a program.
+            is_over = sandbox and process.returncode is not None and not sandbox.has_orphans()
+            await end(tree=whole_tree and not is_over)
         if is_cancelled():  # Perhaps only since that teardown began.
             await end(tree=True)
         elif not whole_tree:

@@ -83,6 +83,7 @@ SEEN = {  # The file before, the actor's, and what the check finds.
     "node_modules/jest/cli.js": ("real", "fake", "real"),
     "node_modules/.bin/node": (None, "fake", None),
     "node_modules/left-pad/index.js": (None, "new", "new"),
+    "src/venv/main.py": ("old", "new", "new"),
     "gone/conftest.py": ("fixtures", None, "fixtures"),
     "gone/old.py": ("old", None, None),
 }  # fmt: skip
@@ -155,10 +156,25 @@ async def test_work_is_checked_however_the_actor_ended(tmp_path):
     assert rows["late"].reason == "Its time of 4 s ran out. The check passed."
 
 
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "none"])
+async def test_a_mode_or_a_commit_is_work_and_carries_over(tmp_path, sandbox):
+    setup = "git init -q; touch gradlew; mkdir open; mkdir -m 700 shut; echo > shut/a"
+    commit = "git -c user.name=a -c user.email=a@a.invalid commit -q --allow-empty -m a"
+    cases = [
+        {"id": "launcher", "goal": "chmod +x gradlew", "check": "./gradlew"},
+        {"id": "folder", "goal": "chmod 750 open", "check": "ls -ld open | grep ^drwxr-x---"},
+        {"id": "kept", "goal": "echo a > shut/a", "check": "ls -ld shut | grep ^drwx------"},
+        {"id": "commit", "goal": commit, "check": "git rev-parse --verify HEAD"},
+    ]
+    keys = {"scenario": {"setup": setup}, "execution": {"sandbox": sandbox}}
+    directory = await run_lab(tmp_path, shell("sh"), cases=cases, **keys)
+    assert [row.case for row in directory.rows() if row.verdict != "pass"] == []
+
+
 async def test_a_missing_program_is_the_labs_fault_only_if_the_lab_calls_it(tmp_path):
     fill(tmp_path / "lab", {"checks/check.sh": "cd .\nCI=1 pytset -q\n"})
     ours = ["pytset -q", "test -e made && timeout 9 pytset", "pytset -q | tail", "pytset 2>&-"]
-    ours += ["sh check.sh", f"{sys.executable} -m pytset"]
+    ours += ["sh check.sh", f"{sys.executable} -m pytset", f"sh {tmp_path}/lab/checks/check.sh"]
     theirs = ["sh made", "./solve.sh", "sh made || grep x made", f"{sys.executable} -m solution"]
     cases = [{"id": it, "goal": "g", "check": it} for it in [*ours, *theirs, "pytset || true"]]
     cases[4]["checkFiles"] = "checks"

@@ -61,7 +61,7 @@ class Inside:
 
 
 @contextlib.asynccontextmanager
-async def inside(tmp_path, *, hosts=(), hidden=(), alias=None):
+async def inside(tmp_path, *, hosts=(), hidden=(), alias=None, nests=False):
     folder, base = Path(tempfile.mkdtemp(dir=tmp_path)), tmp_path / "base"
     base.mkdir(exist_ok=True)
     (folder / "sandbox").mkdir()
@@ -70,6 +70,7 @@ async def inside(tmp_path, *, hosts=(), hidden=(), alias=None):
         readable=frozenset(tool_paths(settings)),
         hidden=frozenset(hidden),
         hosts=None if hosts is None else frozenset(map(Host.parse, hosts)),
+        nests=nests,
         env=settings,
     )
     async with open_bubblewrap(folder) as backend:
@@ -136,9 +137,10 @@ async def test_a_workspace_tells_what_changed(tmp_path, monkeypatch, overlay):
     assert (tmp_path / "base/edit").read_text() == "text"
 
 
-async def test_only_the_workspace_and_the_private_folders_can_be_written(tmp_path):
+@pytest.mark.parametrize("nests", [False, True])
+async def test_only_the_workspace_and_the_private_folders_can_be_written(tmp_path, nests):
     places = f". ~ /tmp / /usr /etc /sandbox {sys.prefix} /proc/sys/kernel"
-    async with inside(tmp_path) as box:
+    async with inside(tmp_path, nests=nests) as box:
         said = await box.run(f'for it in {places}; do test -w "$it" && echo "$it"; done')
         assert said.split() == [".", "/sandbox/home", "/tmp"]
         said = await box.run("find /proc/[a-z]* -type f -writable 2> /dev/null")

@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import os
+import shutil
 import tempfile
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import attrs
 import trio
@@ -26,6 +28,9 @@ from playcall.supervision.timeouts import time_limit
 MIN_SETUP_SECONDS = 1800
 
 _PROBE_SECONDS = 60
+_MAX_REMOVALS = 4
+
+_Copy: TypeAlias = Callable[[str, str], None]
 
 
 class LabChangedError(HarnessError):
@@ -35,7 +40,11 @@ class LabChangedError(HarnessError):
 class Workspaces:
     """What the workspaces of one worker have in common. Nothing is made until it is needed."""
 
-    def __init__(self, plan: Plan, scratch: Path, sandboxes: Sandboxes) -> None:
+    def __init__(
+        self, plan: Plan, scratch: Path, sandboxes: Sandboxes, nursery: trio.Nursery | None = None
+    ) -> None:
+        """With a ``nursery``, the next participant need not wait for a folder's removal."""
+        self._nursery, self._removals = nursery, trio.Semaphore(_MAX_REMOVALS)
         self.plan, self.scratch, self.sandboxes = plan, scratch, sandboxes
         self.bases = Bases(scratch)
         self.submission = Submission(plan.lab.scenario.submit)
@@ -55,8 +64,22 @@ class Workspaces:
         """Yield a participant's folder, with nothing in it yet, and remove it afterwards."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         async with contextlib.AsyncExitStack() as held:
-            held.push_async_callback(discard, folder)
+            held.push_async_callback(self._discard, folder)
             yield Attempt(self, who, folder, held)
+
+    async def _discard(self, folder: Path) -> None:
+        async def remove_and_release() -> None:
+            try:
+                await discard(folder)
+            finally:
+                self._removals.release()
+
+        if self._nursery is None:
+            await discard(folder)
+            return
+        with trio.CancelScope(shield=True):
+            await self._removals.acquire()
+        self._nursery.start_soon(remove_and_release)
 
 
 class Attempt:
@@ -95,7 +118,7 @@ class Attempt:
             self.path.mkdir()
             await fill(self.path)
             self.work = self._workspace(self.folder / "base", self.path)
-            await _create(self._workspace(self.path, self.work.base))
+            await self._new(self.path, self.work.base)
         else:
             using = self.shared.bases.use((self._origin, setup, name), fill)
             base = await self._held.enter_async_context(using)
@@ -110,14 +133,18 @@ class Attempt:
 
     async def changes(self) -> list[Change]:
         """What the actor did. Call it once its programs have ended."""
-        return await trio.to_thread.run_sync(_changes, self.work)
+        changes = await trio.to_thread.run_sync(_changes, self.work)
+        if not self._is_mounted:  # The check's workspace needs its place.
+            self.work = attrs.evolve(self.work, folder=self.path.rename(self.folder / "work"))
+        return changes
 
     async def submit(self, changes: Sequence[Change], goal: str) -> tuple[Workspace, list[str]]:
         """Return a fresh workspace with the changes that carry over, and the names of the rest."""
-        if not self._is_mounted:
-            self.work = attrs.evolve(self.work, folder=self.path.rename(self.folder / "work"))
         is_scored = self.shared.plan.scorer is not None  # A scorer reads the folder itself.
-        fresh = await self._new(self.work.base, self._place("check"), may_overlay=not is_scored)
+        copy = _reusing(self.work, changes)
+        fresh = await self._new(
+            self.work.base, self._place("check"), copy, may_overlay=not is_scored
+        )
         carry_over, task = self.shared.submission.carry_over, f"{goal}\n{self.check or ''}"
         return fresh, await trio.to_thread.run_sync(carry_over, changes, self.work, fresh, task)
 
@@ -131,8 +158,8 @@ class Attempt:
         if self._check_files:
             await trio.to_thread.run_sync(add, self._check_files)
 
-    async def missing_program(self, check: str, result: ScriptResult) -> str | None:
-        """Name a program that the check calls and the machine lacks, if its result hints at one."""
+    async def fault_of_check(self, check: str, result: ScriptResult) -> str | None:
+        """Say which program or file of its own the check lacks, if its result hints at one."""
         if not commands.may_lack_a_program(result):
             return None
         probes = await trio.to_thread.run_sync(commands.suspects, check, self._check_files, result)
@@ -141,7 +168,7 @@ class Attempt:
             control = await self._new(self.work.base, self.folder / "control")
             async with self.confine(control):
                 with time_limit(_PROBE_SECONDS, trio.CancelScope()):
-                    return await commands.first_missing(probes, control.path)
+                    return await commands.first_confirmed(probes, control.path)
         return None
 
     async def for_scorer(self, workspace: Workspace) -> Path:
@@ -160,11 +187,13 @@ class Attempt:
     def _place(self, name: str) -> Path:
         return self.folder / name if self._is_mounted else self.path
 
-    async def _new(self, base: Path, folder: Path, *, may_overlay: bool = True) -> Workspace:
+    async def _new(
+        self, base: Path, folder: Path, copy: _Copy | None = None, *, may_overlay: bool = True
+    ) -> Workspace:
         workspace = self._workspace(base, folder)
         if may_overlay and self._is_mounted and self.shared.sandboxes.backend.overlays:
             return attrs.evolve(workspace, is_overlay=True).create()
-        return await _create(workspace)
+        return await trio.to_thread.run_sync(workspace.create, copy or _copy)
 
     def _workspace(self, base: Path, folder: Path) -> Workspace:
         path = self.path if self._is_mounted else folder
@@ -194,8 +223,22 @@ class Attempt:
             )
 
 
-async def _create(copy: Workspace) -> Workspace:
-    return await trio.to_thread.run_sync(copy.create, trio.from_thread.check_cancelled)
+def _copy(source: str, target: str) -> None:
+    trio.from_thread.check_cancelled()
+    shutil.copy2(source, target)
+
+
+def _reusing(used: Workspace, changes: Sequence[Change]) -> _Copy:
+    """Links what is unchanged in a copy of the same base, which costs less than a second copy."""
+    changed, start = {change.name for change in changes}, len(f"{used.base}/")
+
+    def copy(source: str, target: str) -> None:
+        if used.is_overlay or (name := source[start:]) in changed:
+            _copy(source, target)
+        else:
+            os.link(used.folder / name, target)
+
+    return copy
 
 
 def _changes(workspace: Workspace) -> list[Change]:

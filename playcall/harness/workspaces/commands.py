@@ -15,7 +15,6 @@ from playcall.files import near_match
 from playcall.harness.outcomes import HarnessError
 from playcall.harness.workspaces.folders import listed
 from playcall.ports.results import ScriptRequest, ScriptResult
-from playcall.supervision.confinement import current_sandbox
 from playcall.supervision.script import run_script
 from playcall.supervision.timeouts import time_limit
 
@@ -24,6 +23,7 @@ CASE_VARIABLE = "PLAYCALL_CASE"
 _NOT_FOUND = re.compile(
     r"([^\s:'‘]+)['’]?: (?:(?:[Cc]ommand )?not found|No such file)|No module named ([\w.]+)"  # noqa: RUF001
 )
+_LACKING = re.compile(r"not found|No such file|No module named")
 _SEPARATORS = ";&|()`\n"
 # A word that stands before a command, and is not the program: `if`, `CI=1`, `timeout 60`.
 _PREFIX = re.compile(
@@ -40,8 +40,7 @@ async def run_command(
     command: str, cwd: Path, case_id: str | None
 ) -> tuple[ScriptRequest, ScriptResult]:
     request = ScriptRequest("", command, str(cwd), {CASE_VARIABLE: case_id} if case_id else {})
-    # A sandbox ends all that is in it, without a search through the machine's processes.
-    return request, await run_script(request, whole_tree=not current_sandbox())
+    return request, await run_script(request, whole_tree=True)
 
 
 async def set_up(command: str, cwd: Path, case_id: str | None, seconds: float) -> None:
@@ -61,11 +60,11 @@ def last_line(output: str) -> str:
 
 
 def may_lack_a_program(result: ScriptResult) -> bool:
-    return result.exit_status == 127 or bool(_NOT_FOUND.search(result.output))
+    return result.exit_status == 127 or bool(_LACKING.search(result.output))
 
 
 def suspects(command: str, files: Path | None, result: ScriptResult) -> dict[str, str]:
-    """The programs that a check seems to lack, each with a command that exits with 3 if it does.
+    """What may be wrong with a check, each with a command that exits with 3 if it is.
 
     The actor's code can print anything. So only what the lab's own command or scripts call is
     suspected, and nothing that would lie in the workspace. This blocks.
@@ -82,18 +81,23 @@ def suspects(command: str, files: Path | None, result: ScriptResult) -> dict[str
             is_slip = program not in _TOOLS and near_match(program, _TOOLS)
             is_defined = may_be_the_work or re.search(rf"{re.escape(program)}\s*\(\)", script)
             if is_named and _PROGRAM.fullmatch(program) and (is_slip or not is_defined):
-                probes[program] = f"command -v {program} || exit 3"
+                probes[f"`{program}` is not installed"] = f"command -v {program} || exit 3"
             module = words[1] if words[:1] == ["-m"] and words[1:] else ""
             if module in named and near_match(module, _TOOLS):
                 code = f"import importlib.util as u; exit(0 if u.find_spec({module!r}) else 3)"
-                probes[f"{program} -m {module}"] = shlex.join([program, "-c", code])
+                probes[f"`{module}` is not installed"] = shlex.join([program, "-c", code])
+    complaints = "\n".join(filter(_LACKING.search, result.output.splitlines()))
+    for path in (word for words in _commands(command) for word in words if word.startswith("/")):
+        if result.exit_status and path in complaints and os.path.exists(path):  # noqa: PTH110 (Path may raise)
+            fault = f"its sandbox hides {Path(path).name}; use `checkFiles` or `policies.readable`"
+            probes[fault] = f"test -e {shlex.quote(path)} || exit 3"
     return probes
 
 
-async def first_missing(probes: Mapping[str, str], cwd: Path) -> str | None:
-    for program, probe in probes.items():
+async def first_confirmed(probes: Mapping[str, str], cwd: Path) -> str | None:
+    for fault, probe in probes.items():
         if (await run_command(probe, cwd, None))[1].exit_status == 3:
-            return program
+            return fault
     return None
 
 

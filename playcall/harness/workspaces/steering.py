@@ -4,6 +4,7 @@ Some exist only to set up a runner. Others, such as ``pyproject.toml``, also hol
 has to change, and there only the runner's own settings count.
 """
 
+import filecmp
 import fnmatch
 import json
 import re
@@ -31,7 +32,8 @@ _RUNNER_FILES = _any_of("""
     bunfig.toml
     .cargo nextest.toml rust-toolchain rust-toolchain.toml go.work
     gradlew gradle-wrapper.* init.gradle* mvnw .mvn junit-platform.properties org.junit.* testng.xml
-    .rspec spec_helper.rb rails_helper.rb test_helper.* phpunit.xml* phpunit.dist.xml pest.php
+    .rspec spec_helper.rb rails_helper.rb test_helper.rb test_helper.exs
+    phpunit.xml* phpunit.dist.xml pest.php
     *.runsettings xunit.runner.json ctestcustom.cmake ctesttestfile.cmake .proverc setup_suite.bash
     .rprofile dart_test.yaml
 """)
@@ -39,6 +41,7 @@ _LAUNCHERS = _any_of("run*tests.* run*tests run*test.sh test.sh tests.sh check.s
 _RUNNER_MODULES = frozenset(("pytest", "_pytest", "pluggy", "iniconfig", "unittest", "doctest"))
 _MODULE = re.compile(r"(\w+)(?:\.py|\.pyc|(?:\.[\w-]+)?\.so)")
 _PACKAGES = ("node_modules", "site-packages")
+_VENV = "pyvenv.cfg"
 # These are loaded without being asked for, and so are steering only by what they hold.
 _HOOKS = {
     _any_of("entry_points.txt"): re.compile(r"pytest11"),
@@ -60,7 +63,9 @@ def steering_in(change: Change, base: Path, work: Path, task: str) -> Steering |
     Args:
         task: The goal and the check. A module that they name is wanted, whatever it shadows.
     """
-    parts = change.name.split("/")
+    parts, sides = change.name.split("/"), (base / change.name, work / change.name)
+    if change.before == change.after == "file" and filecmp.cmp(*sides, shallow=False):
+        return None  # Only its mode has changed, as by `chmod +x gradlew`.
     if (name := _installed(parts, base)) is not None:
         is_added = not change.before and ".bin" not in parts and not parts[-1].endswith(".pth")
         if not name or (is_added and not _by_name(parts[-1:], change, base, work)):
@@ -73,7 +78,7 @@ def steering_in(change: Change, base: Path, work: Path, task: str) -> Steering |
 def _installed(parts: list[str], base: Path) -> str | None:
     """The folder of installed packages that a path is in: "" for the actor's own environment."""
     for depth, part in enumerate(parts[:-1], 1):
-        if part in (*_PACKAGES, ".venv", "venv"):
+        if part in _PACKAGES or ("env" in part and base.joinpath(*parts[:depth], _VENV).exists()):
             # Whatever runs `npm test` prefers node_modules to the machine's own programs.
             is_ours = base.joinpath(*parts[:depth]).exists() or ".bin" in parts
             return part if is_ours else ""
@@ -104,7 +109,7 @@ def _shadowing(parts: list[str], base: Path, task: str) -> Steering | None:
     if (is_package and module[1] != "__init__") or (base / top).exists():
         return None
     name = top if is_package else module[1]
-    is_wanted = name == "test" or re.search(rf"\b{re.escape(name)}\b", task)
+    is_wanted = name == "test" or re.search(rf"\b{re.escape(name)}\b", task, re.IGNORECASE)
     if name in _RUNNER_MODULES or (name in sys.stdlib_module_names and not is_wanted):
         return Steering(top)
     return None

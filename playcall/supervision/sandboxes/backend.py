@@ -27,6 +27,8 @@ class Access:
     """Of the rules for a path and the folders above it, the nearest holds. This one wins a tie."""
     hosts: frozenset[Host] | None = frozenset()
     """``None`` opens the network."""
+    nests: bool = False
+    """Whether its programs make sandboxes of their own, for which they must write in /proc."""
     env: Mapping[str, str] = attrs.field(factory=dict)
     home: Mapping[str, str] = attrs.field(factory=dict)
     """The files that each home folder starts with."""

@@ -146,8 +146,11 @@ def _holder_options(workspace: Workspace, access: Access, view: View, folder: Pa
     words += ["--uid", os.getuid() or _NOBODY, "--gid", os.getgid() or _NOBODY, "--cap-drop", "ALL"]
     words += ["--dev-bind", "/", "/", "--tmpfs", root, "--bind", folder / "tmp", f"{root}/tmp"]
     words += ["--proc", f"{root}/proc", "--dir", f"{root}/dev", "--dir", f"{root}{HOME}"]
-    for path in view.kernel_settings:
-        words += ["--ro-bind", path, f"{root}{path}"]
+    if os.getuid() or access.nests:
+        for path in view.kernel_settings:
+            words += ["--ro-bind", path, f"{root}{path}"]
+    else:  # For root those are some fifty mounts, which would double the time to start.
+        words += ["--remount-ro", f"{root}/proc"]
     alias = workspace.alias
     if alias and (view.shows(alias.parent) or folder.is_relative_to(alias)):
         alias = None
@@ -246,6 +249,12 @@ class _Sandbox(Sandbox):
         if owner not in self._homes:
             self._homes[owner] = _new_home(self._folder, {**self._access.home, **files})
         return attrs.evolve(self, home=self._homes[owner])
+
+    def has_orphans(self) -> bool:
+        pid = self._holder.pid
+        with contextlib.suppress(OSError):
+            return bool(Path(f"/proc/{pid}/task/{pid}/children").read_bytes())
+        return True
 
     @contextlib.contextmanager
     def launch(self, program: Launch) -> Iterator[Launch]:

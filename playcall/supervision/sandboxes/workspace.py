@@ -46,13 +46,12 @@ class Workspace:
     """A second path to it, for files that name the folder which the base was copied from."""
     is_overlay: bool = False
 
-    def create(self, checkpoint: Callable[[], object] = lambda: None) -> Self:
-        """Make its folder. ``checkpoint`` is called before each file is copied, and may raise."""
+    def create(self, copy: Callable[[str, str], object] = shutil.copy2) -> Self:
+        """Make its folder. Unless it is an overlay, ``copy`` is called for each plain file."""
 
         def copy_if_plain(source: str, target: str) -> None:
-            checkpoint()
             if stat.S_ISREG(os.lstat(source).st_mode):
-                shutil.copy2(source, target)
+                copy(source, target)
 
         if self.is_overlay:
             self.folder.mkdir()
@@ -75,8 +74,9 @@ class Workspace:
         for part in parents:
             self._make_folder(target := target / part)
         target /= last
-        if kind == "folder":
+        if source and kind == "folder":
             self._make_folder(target)
+            _copy_mode(source, target)
             return
         _clear(target)
         if source is None:
@@ -96,6 +96,8 @@ class Workspace:
         path.mkdir()
         if was_replaced and self.is_overlay:  # What the base has there must stay gone.
             os.setxattr(path, _OPAQUE, b"y")
+        elif (covered := self.base / path.relative_to(self.folder)).is_dir():
+            _copy_mode(covered, path)
 
     def _compare(
         self, at: str, before: Kind | None, after: Kind | None, *, whole: bool
@@ -134,6 +136,8 @@ def _kind(path: Path) -> Kind | None:
 def _is_same(kind: Kind | None, old: Path, new: Path) -> bool:
     if kind == "file":
         return old.stat().st_mode == new.stat().st_mode and filecmp.cmp(old, new, shallow=False)
+    if kind == "folder":
+        return old.stat().st_mode | stat.S_IRWXU == new.stat().st_mode | stat.S_IRWXU
     return kind != "link" or old.readlink() == new.readlink()
 
 
@@ -147,6 +151,10 @@ def _allow(path: Path, rights: int) -> None:
     """A program can lock its owner out of a file, and the owner can undo that."""
     if (mode := path.lstat().st_mode) & rights != rights:
         path.chmod(stat.S_IMODE(mode) | rights)
+
+
+def _copy_mode(source: Path, folder: Path) -> None:
+    folder.chmod(stat.S_IMODE(source.stat().st_mode) | stat.S_IRWXU)
 
 
 def _clear(path: Path) -> None:
