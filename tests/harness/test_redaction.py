@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from playcall import harness
 from playcall.agents.redaction import SECRET, Redaction, secrets_in
 from playcall.harness import Score, verify_run
 from tests.harness.labs import KEY, UNCONFINED, all_text, run_lab, run_one, scripted, shell
@@ -311,6 +312,10 @@ async def test_planted_secrets_reach_no_file_even_when_split(tmp_path, monkeypat
         execution=UNCONFINED,
         review={"scorer": {"ref": "score.py"}},
     )
+    assert harness.verify_run(directory.path).share_safety.status == "local_only"
+    for patch in directory.path.rglob("changes.patch"):  # It is exact, and so is never shared.
+        patch.unlink()
+    assert harness.verify_run(directory.path).share_safety.status == "share_ready"
     stored = all_text(directory.path)
     for planted in KEY[:9], KEY[9:], "from-the-host", "provisioned-value", str(tmp_path):
         assert planted not in stored
