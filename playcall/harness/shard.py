@@ -31,6 +31,7 @@ from playcall.harness.shared import open_shared
 from playcall.harness.workspaces.attempts import Workspaces
 from playcall.supervision import clock
 from playcall.supervision.abort import Abort, until_aborted
+from playcall.supervision.sandboxes.proxy import MAX_CONNECTIONS
 
 MAX_LOSSES = 3
 """How often in a row a worker may die without finishing anyone."""
@@ -109,7 +110,9 @@ async def run_shard(
             # Going on would spend money that the total cap cannot see.
             blind |= row.stop_cause == "usage_unreported" and budget.max_total_usd is not None
 
-    _allow_open_files(_FILES_EACH * shard.concurrency + _FILES_SPARE)
+    # The connections of one sandbox must not use up the descriptors of the rest.
+    files_each = _FILES_EACH + 2 * MAX_CONNECTIONS * (plan.sandbox == "bubblewrap")
+    _allow_open_files(files_each * shard.concurrency + _FILES_SPARE)
     scratch = _new_scratch(plan, shard.run_root)
     try:
         async with (

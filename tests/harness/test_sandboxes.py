@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import resource
 import signal
+import socket
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -26,7 +28,7 @@ from tests.harness.labs import (
 from tests.harness.test_actors import MARKER, PLAYBOOK, as_playbook
 from tests.support.docs import blocks
 from tests.support.fake_model import Text
-from tests.support.processes import wait_until, wait_until_gone
+from tests.support.processes import PATIENCE, wait_until, wait_until_gone
 from tests.support.real_agents import KEY, agent_block, repository, shell_call
 
 REPO = {"source": "workspace", "path": "repo"}
@@ -319,6 +321,42 @@ async def test_a_lab_among_the_tools_stays_out_of_sight(tmp_path, monkeypatch):
     actor = shell(f"find {tmp_path}/venv/lib -type f | xargs cat")
     _, trace = await run_one(project, actor)
     assert trace.items[0].text == "venv/lib/tool"
+
+
+@pytest.mark.parametrize("sandbox", ["auto", "none"])
+async def test_a_lab_in_its_subjects_repository_leaves_no_answer_in_the_history(tmp_path, sandbox):
+    look = "git cat-file --batch-all-objects --batch | grep -ac 'forb.dden'"
+    actor = shell(f"{look}; git status --short; git ls-files")
+    cases = [{"id": "a", "goal": "g", "answer": "forbidden"}]
+    keys = {"subject": REPO | {"path": ".."}, "execution": {"sandbox": sandbox}}
+    lab = write_lab(tmp_path / "project/evals", actor, cases=cases, **keys)
+    (tmp_path / "project/code").touch()
+    repository(tmp_path / "project")
+    directory = await harness.evaluate(lab, tmp_path / "out")
+    (row,) = directory.rows()
+    assert directory.trace(row).items[0].text == "0\ncode"
+
+
+def test_a_sandboxs_connections_leave_the_harness_its_files(tmp_path):
+    def lower_limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 1024))
+
+    with socket.create_server(("127.0.0.1", 0), backlog=200) as server:
+        address = server.getsockname()
+        opened = f"[socket.create_connection({address}) for _ in range(200)]"
+        many = f"import socket; print([it.recv(1) for it in {opened}])"
+        policies = {"network": [f"localhost:{address[1]}"]}
+        keys = {"policies": policies, "execution": {"concurrency": 1}}
+        lab = write_lab(tmp_path / "lab", shell(f'python3 -c "{many}"'), **keys)
+        server.settimeout(PATIENCE)
+        with start_eval(tmp_path, lab, preexec_fn=lower_limit) as driver:
+            try:
+                for connection in [server.accept()[0] for _ in range(200)]:
+                    connection.close()
+                driver.communicate()
+            finally:
+                driver.kill()
+    assert driver.returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,10 @@ from playcall.supervision.timeouts import time_limit
 MIN_SETUP_SECONDS = 1800
 
 _PROBE_SECONDS = 60
+_NEW_HISTORY = (
+    "git init --quiet && git add --all && git -c user.name=playcall -c user.email= "
+    "commit --quiet --allow-empty --no-verify --no-gpg-sign --message=Start"
+)
 _MAX_REMOVALS = 4
 
 _Copy: TypeAlias = Callable[[str, str], None]
@@ -208,12 +212,16 @@ class Attempt:
                 raise
             self._confirm_unchanged(origin)
 
+        steps = [setup] if setup else []
         if self._origin:
             await trio.to_thread.run_sync(copy, self._origin)
-        if setup:
-            seconds = max(MIN_SETUP_SECONDS, self._seat.timeout_ms / 1000)
-            async with self.confine(self._workspace(folder, folder)):
-                await commands.set_up(setup, self.path, case_id, seconds)
+            if _lost_history(self._origin, folder):
+                steps.insert(0, _NEW_HISTORY)
+        seconds = max(MIN_SETUP_SECONDS, self._seat.timeout_ms / 1000)
+        workspace = self._workspace(folder, folder)
+        for command in steps:
+            async with self.confine(workspace):
+                await commands.set_up(command, workspace.path, case_id, seconds)
 
     def _confirm_unchanged(self, path: Path) -> None:
         if not self.shared.plan.is_unchanged(path):
@@ -239,6 +247,11 @@ def _reusing(used: Workspace, changes: Sequence[Change]) -> _Copy:
             os.link(used.folder / name, target)
 
     return copy
+
+
+def _lost_history(origin: Path, copy: Path) -> bool:
+    git = origin / ".git"
+    return git.is_dir() and not git.is_symlink() and not (copy / ".git").exists()
 
 
 def _changes(workspace: Workspace) -> list[Change]:

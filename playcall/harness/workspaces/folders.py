@@ -26,6 +26,8 @@ def copy_tree(source: Path, target: Path, hidden: Collection[Path], root: Path) 
         copy = target / entry.name
         if entry.name == ".git" and not entry.is_dir(follow_symlinks=False):
             continue  # A pointer to the repository, such as a worktree has.
+        if entry.name == ".git" and any(path.is_relative_to(source) for path in hidden):
+            continue  # Its history may have what is hidden.
         if entry.is_symlink():
             aim = Path(os.path.realpath(entry))
             copy.symlink_to(os.path.relpath(aim, source) if aim.is_relative_to(root) else aim)
