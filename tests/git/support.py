@@ -73,3 +73,13 @@ class Repo:
         check_trace(ports.trace)
         replay(playbook, ports.trace)
         return result, ports
+
+
+def left_uncommitted(folder, home):
+    """The worktree of the stored sessions: no commit, the user's mine.txt, the coder's fix.txt."""
+    (home / ".gitconfig").write_text(GIT_CONFIG)
+    folder.mkdir()
+    git(folder, "init", "-b", "main")
+    for name in "mine", "fix":
+        (folder / f"{name}.txt").write_text(f"{name}\n")
+    return folder

@@ -2,14 +2,16 @@
 
 import copy
 import json
+from pathlib import Path
 
 import pytest
 import trio
 
 import playcall
-from playcall.testing import MemoryStore, check_trace, replay
-from tests.git.support import ASKS, COMMIT, COMMITS_FIX, FIX, NONE
+from playcall.testing import MemoryStore, ScriptedPorts, check_trace, replay
+from tests.git.support import ASKS, COMMIT, COMMITS_FIX, FIX, NONE, left_uncommitted
 from tests.git.test_changes import DIRTY, NOTES
+from tests.host.support import marked
 from tests.runtime.kit import book
 
 THEIRS = "echo theirs > theirs.txt && git add theirs.txt && git commit -qm Theirs theirs.txt"
@@ -188,3 +190,17 @@ async def test_what_changed_around_a_crashed_review_makes_it_unsafe_to_repeat(re
         assert session.describe().actions[0].repeats == ("work",)
         assert "by whom: app.py" in session.result.error.message
         assert (await go_on(session)).success
+
+
+async def test_a_snapshot_of_format_2_still_knows_whose_files_they_are(tmp_path, home):
+    snapshot = json.loads(Path(__file__).with_name("snapshot-format-2.json").read_text())
+    work = left_uncommitted(tmp_path / "work", home)
+
+    async def sweep(call):
+        await trio.run_process("git add -A && git commit -qm All", shell=True, cwd=work)
+        return marked("done")
+
+    ports = ScriptedPorts({"coder": [sweep, marked("done")]})
+    async with playcall.open_session(COMMIT, ports, cwd=work, snapshot=snapshot) as session:
+        result = await go_on(session)
+    assert result.error.message.endswith("from before the step was committed: mine.txt")

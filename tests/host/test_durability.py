@@ -23,6 +23,7 @@ from playcall.machine.states import Route
 from playcall.ports.ports import Checkpoint
 from playcall.ports.values import Identity
 from playcall.snapshot.sqlite import SessionLocked, UnknownSession
+from tests.git.support import left_uncommitted
 from tests.host.support import (
     ONE_STEP,
     Actor,
@@ -34,6 +35,7 @@ from tests.host.support import (
     marked,
     write,
 )
+from tests.support.real_agents import git
 
 DONE = marked("done")
 
@@ -198,25 +200,49 @@ async def test_every_kind_of_state_comes_back_from_the_store(tmp_path, store):
         assert (await run.reply("Go")).status == "succeeded"
 
 
-async def test_a_session_stored_in_format_1_goes_on(store):
-    stored = json.loads(Path(__file__).with_name("stored-format-1.json").read_text())
+async def put_back(store, name, cwd=Path("/")):
+    """Fill the store from a file that an earlier playcall wrote, and return the session's id."""
+    stored = json.loads(Path(__file__).with_name(name).read_text())
+    stored["records"]["plan"]["cwd"] = cwd.as_uri()
 
     def encoded(values):
         return {key: json.dumps(value).encode() for key, value in values.items()}
 
     root_id = stored["sessions"][0]["identity"][0]
     store.stage(root_id, encoded(stored["records"]))
-    store.stage_summary(root_id, cwd="/", summary=stored["summary"])
+    store.stage_summary(root_id, cwd=str(cwd), summary=stored["summary"])
     for it in stored["sessions"]:
         events = [json.dumps(event).encode() for event in it["trace"]]
         identity = Identity(*it["identity"])
         await store.save(Checkpoint(identity, it["status"], encoded(it["entries"]), events))
+    return root_id
 
+
+async def test_a_session_stored_in_format_1_goes_on(store):
+    root_id = await put_back(store, "stored-format-1.json")
     team = Team(coder=Actor())
     async with reopen_run(store, root_id, team.settings(), check_agents=False) as run:
         assert (run.report.spend.charged_usd, run.crew.meter.cap) == (0.25, 5)
         assert (await run.reply("That one")).result.output == {"task": "it"}
     assert team["coder"].tokens == ["t2", "t1"]
+
+
+async def test_a_session_stored_in_format_2_goes_on(store, tmp_path, home):
+    work = left_uncommitted(tmp_path / "work", home)
+    root_id = await put_back(store, "stored-format-2.json", work)
+
+    async def commit(turn):
+        git(work, "add", "fix.txt")
+        git(work, "commit", "-m", "Fix")
+        return DONE
+
+    team = Team(coder=Actor(commit))
+    async with reopen_run(store, root_id, team.settings(), check_agents=False) as run:
+        report = await run.resume()
+    assert (report.status, report.spend.charged_usd, report.max_usd) == ("succeeded", 0.5, 5)
+    assert [it.request for it in report.declined] == ["bash: git commit"]
+    [turn] = team["coder"].turns
+    assert (turn.resume, list(turn.granted)) == ("token", ["bash:make lint"])
 
 
 async def test_a_chosen_id_is_not_reopened_by_its_start(tmp_path, store):
