@@ -1,0 +1,26 @@
+"""A built-in playbook as a lab's actor."""
+
+import json
+
+import pytest
+
+from tests.cli.plays import marked, program, scripted
+from tests.harness.labs import run_one
+from tests.support.real_agents import repository
+
+
+@pytest.mark.parametrize(("then", "verdict"), [("git commit -qm Made", "pass"), ("true", "fail")])
+async def test_code_passes_only_if_its_work_is_committed(tmp_path, then, verdict):
+    (repo := tmp_path / "lab/repo").mkdir(parents=True)
+    (repo / "README").touch()
+    repository(repo)
+    coder = program(f"touch made; git add made; {then}; echo '{marked('Done.', 'directCommit')}'")
+    players = {"coder": coder, "reviewer": scripted(marked("Good.", "noFindings"))}
+    (repo.parent / "team.yaml").write_text(json.dumps({"players": players}))
+    row, _ = await run_one(
+        tmp_path,
+        {"type": "playbook", "playbook": "code", "config": "team.yaml"},
+        subject={"source": "workspace", "path": "repo"},
+        scenario={"check": "test -e made"},
+    )
+    assert (row.verdict, "left uncommitted: made" in row.reason) == (verdict, verdict == "fail")
