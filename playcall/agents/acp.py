@@ -53,6 +53,10 @@ class Acp(Adapter):
     def usage(self, counts: JsonObject) -> Usage:
         return events.usage(counts)
 
+    def usage_so_far(self, request_sizes: Sequence[int]) -> Usage | None:
+        """What a turn has used by now, if the sizes of its context tell that."""
+        return None
+
     def exchange(self, child: Child, gate: Gate) -> "AcpExchange":
         return AcpExchange(child, gate, self)
 
@@ -223,6 +227,10 @@ class AcpExchange(RpcClient):
         self._stream_broken = False
         if self._prompted and (size := get(int, update, "used")):
             self._request_sizes.append(size)
+            if so_far := self._agent.usage_so_far(self._request_sizes):
+                await self._flush()  # At a spend cap, a message just before may be the answer.
+                self._model_answered()
+                await self.progress.used(so_far)
         total = number(update, "cost", "amount")
         if not total or text(update, "cost", "currency").upper() != "USD":
             return

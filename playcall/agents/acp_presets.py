@@ -1,9 +1,10 @@
 """How to start the well-known agents that speak the Agent Client Protocol."""
 
 import contextlib
+import itertools
 import json
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import attrs
@@ -85,6 +86,12 @@ class Gemini(Acp):
         usage, thoughts = events.usage(counts), get(int, counts, "thoughtTokens")
         output = get(int, counts, "outputTokens")
         return attrs.evolve(usage, output=output + thoughts) if output and thoughts else usage
+
+    def usage_so_far(self, request_sizes: Sequence[int]) -> Usage:
+        # Its counts come only when the turn ends, too late for a spend cap. Until then, take the
+        # cheapest reading of each request's size: all is input, and what was sent before is cached.
+        cached = sum(map(min, itertools.pairwise(request_sizes)))
+        return Usage(input=sum(request_sizes), output=0, cached_input=cached)
 
 
 def _toml(value: Json) -> str:

@@ -65,10 +65,10 @@ def loop_warnings(plan: Plan) -> Iterator[Fault]:
     """Point at each loop of agent states that only the default limit would stop."""
     for entry in plan.entries.values():
         playbook = entry.playbook
-        for loop in runaway_loops(playbook):
+        for loop in runaway_loops(playbook, {**playbook.options, **entry.options}, MAX_VISITS):
             if paid := [it for it in loop if _uses_agents(playbook.states[it], plan)]:
                 names = shorten(", ".join(loop), 100)
-                message = f"loops with no limit ({names}), so a run stops after {MAX_VISITS} visits"
+                message = f"a run stops after {MAX_VISITS} visits to this loop ({names})"
                 fault = Fault(("states", paid[0]), message, "set `max_visits`")
                 yield locate(fault, Source(playbook, entry.path))
 

@@ -1,12 +1,14 @@
 """The loops of a playbook that no ``max_visits`` ends."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from playcall.machine.conditions import names_read
 from playcall.machine.draft import Draft
 from playcall.machine.graph import edges
-from playcall.machine.states import VISITS, AskState, PassingState
+from playcall.machine.states import OPTIONS, VISITS, AskState, PassingState
+from playcall.ports.wire import Json
 
 _Graph = Mapping[str, list[str]]
 
@@ -16,16 +18,25 @@ def unlimited_loops(playbook: Draft) -> list[list[str]]:
     return _loops(playbook, lambda state_id: True)
 
 
-def runaway_loops(playbook: Draft) -> list[list[str]]:
-    """`unlimited_loops`, but for those that wait for the Boss or whose routes count visits."""
+def runaway_loops(playbook: Draft, options: Mapping[str, Json], limit: int) -> list[list[str]]:
+    """`unlimited_loops`, but for those that wait for the Boss or count to under ``limit``."""
     counting = {
         edge.source
         for edge in edges(playbook)
-        if isinstance(edge.when, str) and any(name[0] == VISITS for name in names_read(edge.when))
+        if isinstance(edge.when, str) and _counts_to_under(limit, edge.when, options)
     }
     return _loops(
         playbook, lambda it: it not in counting and not isinstance(playbook.states[it], AskState)
     )
+
+
+def _counts_to_under(limit: int, condition: str, options: Mapping[str, Json]) -> bool:
+    """Whether a condition reads ``visits``, and has no number or option as large as ``limit``."""
+    names = names_read(condition)
+    numbers: list[Json] = [int(it) for it in re.findall(r"\b\d+(?:_\d+)*\b", condition)]
+    numbers += [options.get(name[-1]) for name in names if name[0] == OPTIONS]
+    large = any(isinstance(it, int | float) and it >= limit for it in numbers)
+    return not large and any(name[0] == VISITS for name in names)
 
 
 def _loops(playbook: Draft, leads_on: Callable[[str], bool]) -> list[list[str]]:

@@ -1,5 +1,6 @@
 """The spend cap and the default limit on visits, from the command line."""
 
+import itertools
 import json
 import signal
 import time
@@ -11,11 +12,11 @@ from tests.support.fake_model import Text
 from tests.support.processes import running_in
 from tests.support.real_agents import agent_block, shell_call
 
-real_agents = pytest.mark.parametrize("adapter", ["claude", "codex"])
 
-
-@real_agents
-@pytest.mark.parametrize("cap", [0.000001, 0.002])
+@pytest.mark.parametrize(
+    ("adapter", "cap"),
+    [*itertools.product(["claude", "codex"], [0.000001, 0.002]), ("gemini", 0.0002)],
+)
 def test_a_real_agent_is_stopped_at_the_cap_and_goes_on_in_its_conversation(
     cli, fake, tmp_path, adapter, cap
 ):
@@ -34,7 +35,7 @@ def test_a_real_agent_is_stopped_at_the_cap_and_goes_on_in_its_conversation(
     assert "the-first-command" in json.dumps(fake.model_requests[-1].body)
 
 
-@real_agents
+@pytest.mark.parametrize("adapter", ["claude", "codex", "gemini"])
 def test_a_run_whose_last_answer_passes_the_cap_says_so(cli, fake, tmp_path, adapter):
     cli.configure(players={"coder": agent_block(adapter, fake, tmp_path / "coder")})
     fake.default = Text(marked("Done."))
@@ -80,8 +81,17 @@ def test_visits_are_counted_across_a_crash(cli):
 def test_check_points_at_a_loop_that_nothing_ends(cli):
     checked = cli("check", endless(cli, "true"), "--json")
     [warning] = checked.json["warnings"]
-    assert "endless.yaml:1: states.work: loops with no limit (work)" in warning
+    assert "endless.yaml:1: states.work: a run stops after 100 visits to this loop" in warning
     assert (checked.code, checked.err) == (0, f"warning: {warning}\n")
+
+
+@pytest.mark.parametrize("bound", ["1000", "options.rounds"])
+def test_check_points_at_a_loop_that_counts_past_the_limit(cli, bound):
+    routes = [{"when": f"visits.work < {bound}", "to": "work"}, {"to": "done"}]
+    states = {"work": {"captain": True, "prompt": "Go.", "next": routes}}
+    assert (
+        "after 100 visits" in cli("check", cli.playbook("job", states, options={"rounds": 500})).err
+    )
 
 
 @pytest.mark.parametrize(
