@@ -18,7 +18,11 @@ states:
     on_limit: unsettled
     next: test
   test:
-    run: python3 -m pytest -q
+    description: Testing a copy of HEAD
+    run: |                       # in a clone, no uncommitted file can make the tests pass
+      copy=$(mktemp -d); trap 'rm -rf "$copy"' EXIT
+      git clone -q "$(git rev-parse --git-dir)" "$copy"; cd "$copy/$(git rev-parse --show-prefix)"
+      PYTHONPATH=src:$PYTHONPATH python3 -m pytest -q
     capture: test_log
     outcomes:                    # a script's first outcome is exit 0
       passed: {next: review}

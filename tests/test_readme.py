@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.cli.conftest import cli  # noqa: F401 (a fixture)
-from tests.cli.plays import commits, marked
+from tests.cli.plays import commits, marked, program, scripted
 from tests.support.docs import ROOT, blocks
 from tests.support.fake_model import FakeModel, Text
 from tests.support.real_agents import agent_block, git, repository, shell_call, write_call
@@ -52,9 +52,9 @@ def test_the_commands_fix_a_repository(project):
 
 
 def test_the_program_fixes_a_repository(project):
-    [program] = blocks("README.md", "python")
+    [source] = blocks("README.md", "python")
     assert project("init").code == 0
-    done = project("-c", program, program=("python",))
+    done = project("-c", source, program=("python",))
     assert done.code == 0
     assert re.fullmatch(r"succeeded [\d,]+ tokens, \$.*\n", done.out)
 
@@ -104,6 +104,25 @@ def test_a_fix_that_an_earlier_run_left_uncommitted_passes_no_test(broken, team)
     assert broken("run", "fix.yaml", "Handle empty input").code == 2
     assert "No module named 'mean'" in json.dumps(coding.model_requests[-1].body)
     assert not reviewing.model_requests
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/playbooks.md", "examples/fix.yaml"])
+def test_an_editable_install_does_not_lead_the_tests_to_an_uncommitted_fix(broken, page):
+    text = blocks(page, "yaml")[0] if page.endswith(".md") else (ROOT / page).read_text()
+    (broken.work / "../fix.yaml").write_text(text)
+    (source := broken.work / "src").mkdir()
+    (source / "mean.py").write_text("def mean(xs): return sum(xs) / len(xs)\n")
+    broken.shell("git add src && git commit -m Mean")
+    (source / "mean.py").write_text(FIXED)
+    broken.env["PYTHONPATH"] = str(source)
+    notes = f"echo more >> NOTES; git add NOTES; git commit -qm Notes; echo '{marked('Done.')}'"
+    broken.configure(
+        players={"coder": program(notes), "reviewer": scripted(marked("Ok.", "approved"))},
+        captain=scripted(*['{"guard": "done"}'] * 3),
+    )
+    failed = broken("run", "../fix.yaml", "Handle empty input")
+    assert (failed.code, failed.err.count("→ broken")) == (2, 3)
+    assert "ZeroDivisionError" in failed.err
 
 
 def test_a_commit_that_is_declined_is_no_success(broken, team):

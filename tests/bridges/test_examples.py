@@ -27,7 +27,7 @@ def test_the_trio_host_runs_a_playbook(tmp_path):
     example, playbook = ROOT / "examples/trio_host.py", tmp_path / "fix.yaml"
     assert len(example.read_text().splitlines()) <= 30
     fix = (ROOT / "examples/fix.yaml").read_text()
-    playbook.write_text(fix.replace("python3 -m pytest -q", "exit 0"))
+    playbook.write_text(fix.replace("copy=$(mktemp -d)", "exit 0"))
     said = subprocess.check_output([sys.executable, example, playbook, "mend it"], text=True)
     assert said.endswith("terminal {'task': 'mend it'}\n")
 

@@ -18,8 +18,10 @@ from tests.machine.samples import EVERY_KIND, FIX
 def test_the_example_loads():
     playbook = load(FIX)
     assert list(playbook.states) == ["implement", "test", "review", "done", "unsettled"]
+    assert (script := playbook.states["test"].run).endswith("python3 -m pytest -q\n")
     assert playbook.states["test"] == ScriptState(
-        run="python3 -m pytest -q",
+        description="Testing a copy of HEAD",
+        run=script,
         capture="test_log",
         outcomes={"passed": Outcome(next="review"), "broken": Outcome(next="implement")},
     )

@@ -8,7 +8,10 @@ adjudicate: marker               # a player names its own outcome, so no judge i
 start: reproduce
 states:
   reproduce:
-    run: &tests python3 -B test_stats.py
+    run: &tests |                # in a clone, no uncommitted file can make the tests pass
+      copy=$(mktemp -d); trap 'rm -rf "$copy"' EXIT
+      git clone -q "$(git rev-parse --git-dir)" "$copy"; cd "$copy"
+      python3 test_stats.py
     description: Seeing the bug
     capture: test_log
     outcomes:                    # a script's first outcome is exit 0
