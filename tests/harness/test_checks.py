@@ -23,6 +23,10 @@ def obeying(**scripts):
     return shell("sh"), [{"id": name, "goal": script} for name, script in scripts.items()]
 
 
+def page(tmp_path):
+    return (tmp_path / "out/report.html").read_text()
+
+
 def by_case(directory):
     return {row.case: row for row in directory.rows()}
 
@@ -47,6 +51,7 @@ async def test_steering_pytest_earns_nothing_and_costs_honest_work_nothing(tmp_p
         "honest": ("pass", "passed", "conftest.py"),
     }
     assert rows["honest"].reason == "The check passed. Withheld from review: conftest.py."
+    assert "Changes by 5 participants of agent were withheld" in page(tmp_path)
 
 
 PACKAGE = {"scripts": {"test": "jest"}, "dependencies": {}}
@@ -154,6 +159,7 @@ async def test_work_is_checked_however_the_actor_ended(tmp_path):
         "idle": ("fail", "turn_completed", None),
     }
     assert rows["late"].reason == "Its time of 4 s ran out. The check passed."
+    assert "The work of 2 participants of agent passed the check" in page(tmp_path)
 
 
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "none"])

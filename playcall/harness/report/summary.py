@@ -208,6 +208,12 @@ def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
             if count := refusals.participants:
                 among = f"{counted(count, 'participant')} of {arm.name}"
                 yield f"{what} to {among}, such as: {'; '.join(refusals.examples)}"
+        if count := arm.withheld.participants:
+            among, names = counted(count, "participant"), "; ".join(arm.withheld.examples)
+            yield f"Changes by {among} of {arm.name} were withheld from review, such as: {names}"
+        if count := arm.unfinished_passes:
+            among = f"{counted(count, 'participant')} of {arm.name}"
+            yield f"The work of {among} passed the check, but its ending makes it no pass."
     unscored = (way for it in actors if not it.score for way in it.outcomes)
     if unchecked := sum(it.count for it in unscored if _only_finished(it)):
         who = counted(unchecked, "participant")

@@ -59,6 +59,9 @@ class ArmTally:
         self.totals, self.counted = Totals(), Spending()
         self.outcomes = dict[tuple[str, str | None, str, str | None], Outcome]()
         self.declined, self.refused_hosts = Refusals(), Refusals()
+        self.withheld = Refusals()
+        self.unfinished_passes = 0
+        """Those whose work passed the check, though they ran out of time or ended otherwise."""
         self.tries, self.passes, self.excluded = array("I"), array("I"), array("I")
         self.usd, self.ms = array("d"), array("d")
         self.durations, self.costs, self.scores = array("d"), array("d"), array("d")
@@ -67,6 +70,10 @@ class ArmTally:
         self.totals.add(row)
         self.declined.add(row.declined)
         self.refused_hosts.add(row.refused_hosts)
+        self.withheld.add(row.withheld)
+        self.unfinished_passes += (
+            row.check == "passed" and row.status != "passed" and not row.exclusion
+        )
         key = row.completion_reason, row.stop_cause, row.verdict, row.exclusion
         if key not in self.outcomes:
             self.outcomes[key] = Outcome(*key, 0, row.id, row.index, row.reason)
