@@ -17,6 +17,7 @@ from playcall.agents.cost import add_usage, in_requests_of, long_requests
 from playcall.agents.framing import parse_object
 from playcall.agents.gate import Gate
 from playcall.agents.mcp import servers_for
+from playcall.agents.planted import nothing_planted
 from playcall.agents.retries import Retries, seconds_until
 from playcall.agents.scratch import temporary_folder
 from playcall.agents.shapes import get, number, objects, text
@@ -43,11 +44,12 @@ class Claude(Adapter):
     async def work(self, progress: Progress) -> str:
         turn = progress.turn
         gate = await Gate.open(self.spec, progress)
-        with contextlib.ExitStack() as stack:
+        async with contextlib.AsyncExitStack() as stack:
             scratch = stack.enter_context(temporary_folder())
             env, sandbox = dict(_ENVIRONMENT), None
             if await self._can_sandbox(gate):
                 sandbox = Sandbox(gate, scratch)
+                await stack.enter_async_context(nothing_planted(self.spec, gate, ".claude"))
                 stack.enter_context(sandbox.cleaned_up())
                 env |= await sandbox.prepare(self.spec)
             if turn.reply_schema:

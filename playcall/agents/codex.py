@@ -15,6 +15,7 @@ from playcall.agents.contract import Decision
 from playcall.agents.cost import add_usage
 from playcall.agents.gate import Gate
 from playcall.agents.mcp import servers_for
+from playcall.agents.planted import nothing_planted
 from playcall.agents.retries import Retries, stated_wait
 from playcall.agents.rpc import RpcClient
 from playcall.agents.scratch import temporary_folder
@@ -31,10 +32,11 @@ class Codex(Adapter):
     async def work(self, progress: Progress) -> str:
         gate = await Gate.open(self.spec, progress)
         arguments = ("app-server", "--listen", "stdio://")
-        with _surroundings(gate) as scratch:
-            async with open_child(self.spec, progress.turn.cwd, arguments) as child:
-                answer = await _Exchange(child, gate).run(self.spec, scratch)
-                await child.dismiss()
+        async with nothing_planted(self.spec, gate, ".codex"):
+            with _surroundings(gate) as scratch:
+                async with open_child(self.spec, progress.turn.cwd, arguments) as child:
+                    answer = await _Exchange(child, gate).run(self.spec, scratch)
+                    await child.dismiss()
         return answer
 
 

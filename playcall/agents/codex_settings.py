@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from playcall.agents.gate import Gate
+from playcall.agents.planted import settings_in
 from playcall.agents.shapes import get
 from playcall.agents.spec import McpServer
 from playcall.ports.wire import JsonObject
@@ -65,7 +66,9 @@ def mcp_servers(servers: Mapping[str, McpServer]) -> JsonObject:
 
 def _file_rules(gate: Gate, scratch: Path) -> dict[str, str]:
     """Open Git's folders for commits, except the files that would run a program outside."""
-    rules = dict.fromkeys((scratch, *gate.extra_roots), "write")
+    # It cannot mount over a link.
+    rules = {path.resolve(): "read" for path in settings_in(gate.cwd) if path.exists()}
+    rules |= dict.fromkeys((scratch, *gate.extra_roots), "write")
     if repository := gate.repository:
         rules |= dict.fromkeys((repository.own, repository.common), "write")
         present = [path for path in repository.controls if path.is_dir() or path.is_file()]

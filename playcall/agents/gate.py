@@ -12,16 +12,21 @@ from playcall.agents import patterns
 from playcall.agents.base import Progress, title
 from playcall.agents.contract import ApprovalRequest, Decision, Item
 from playcall.agents.git import Repository, find_repository, only_commits, only_looks
+from playcall.agents.redaction import Redaction, secrets_in
 from playcall.agents.spec import AgentSpec, Grant, Permissions
 
+AGENT_SETTINGS = (
+    *(".claude", ".mcp.json", ".codex", ".gemini"),
+    *(".opencode", "opencode.json", "opencode.jsonc"),
+)
 # Whoever can write one of these chooses what Git or an agent runs next. With a file named HEAD,
 # a plain folder passes for a repository, and its `config` counts.
 PROTECTED = (
     *(".git", ".gitconfig", "HEAD", ".husky", ".pre-commit-config.yaml", "lefthook.yml"),
-    *(".claude", ".mcp.json", ".codex", ".gemini", ".env"),
-    *(".opencode", "opencode.json", "opencode.jsonc"),
+    *(".env", *AGENT_SETTINGS),
 )
 _PROTECTED = frozenset(name.casefold() for name in PROTECTED)
+_LONGEST_ADVICE = 320
 _READ_ONLY = Decision("decline", "this step may change nothing (`changes: none`)")
 _NOTHING = Permissions(file_write="deny", shell_execute="deny", network_access="deny")
 
@@ -34,6 +39,10 @@ class Gate:
     permissions: Permissions
     cwd: Path
     repository: Repository | None
+    written: set[Path] = attrs.Factory(set)
+    """The files whose editing was accepted."""
+    let_out: bool = False
+    """Whether a command was accepted that may have left the sandbox."""
     _decided: int = 0
 
     @classmethod
@@ -114,7 +123,9 @@ class Gate:
                 return await self._record("bash", line, _READ_ONLY)
             if grant is None and not leaves_sandbox:
                 return await self._record("bash", line, Decision("accept", "a player may look"))
-        return await self._decide("bash", line, grant, allow)
+        decision = await self._decide("bash", line, grant, allow)
+        self.let_out |= leaves_sandbox and decision.decision == "accept"
+        return decision
 
     async def write(self, names: Sequence[str]) -> Decision:
         """Decide on a change file by file; one refusal refuses it all."""
@@ -133,6 +144,7 @@ class Gate:
             decision = decision or await self._decide("write", self._show(path), grant, allow)
             if decision.decision == "decline":
                 break
+            self.written.add(path)
         return decision or await self._decide("write", "", None, ())
 
     async def read(self, name: str) -> Decision:
@@ -169,8 +181,7 @@ class Gate:
         else:
             why = "the agent's permissions deny it" if grant == "deny" else "nobody is there to ask"
             if lacking := patterns.narrowest(allow, tool, subject, self.cwd):
-                line = f"permissions: {{allow: {json.dumps(lacking, ensure_ascii=False)}}}"
-                why += f"; to allow it, give the agent `{line}`"
+                why += f"; to allow it, {_advice(lacking)}"
             decision = Decision("decline", why)
         return await self._record(tool, subject, decision)
 
@@ -204,3 +215,12 @@ class Gate:
 
     def _show(self, path: Path) -> str:
         return str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path)
+
+
+def _advice(lacking: list[str]) -> str:
+    """Give a config line only if it will still work once it has been shown and stored."""
+    line = f"permissions: {{allow: {json.dumps(lacking, ensure_ascii=False)}}}"
+    has_secret = Redaction(secrets_in(os.environ)).redact_secrets(line) != line
+    if len(line) <= _LONGEST_ADVICE and "  " not in line and not has_secret:
+        return f"give the agent `{line}`"
+    return "add a pattern to the agent's `permissions.allow`, with `*` for long or secret parts"

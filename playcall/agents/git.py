@@ -93,17 +93,23 @@ class Repository:
             changed = [it for it in links if not it.is_symlink() or it.readlink() != links[it]]
             changed += [pointer] * (not existed and os.path.lexists(pointer))
             for path in changed:
-                with contextlib.suppress(FileNotFoundError):
-                    path.replace(path.with_name(f"{path.name}.refused-{uuid.uuid4().hex}"))
+                set_aside(path)
                 if path in links:
                     path.symlink_to(links[path])
         if changed:
             raise Failure(f"the agent changed {changed[0]}, which redirects Git; that was undone")
 
 
+def set_aside(path: Path) -> Path | None:
+    """Give a file a name under which nothing reads it. Returns that, unless the file has gone."""
+    with contextlib.suppress(FileNotFoundError):
+        return path.replace(path.with_name(f"{path.name}.refused-{uuid.uuid4().hex}"))
+    return None
+
+
 async def find_repository(spec: AgentSpec, cwd: Path) -> Repository | None:
     query = "rev-parse --show-toplevel --git-dir --git-common-dir --git-path hooks"
-    paths = [(cwd / line).resolve() for line in await _ask_git(spec, cwd, query)]
+    paths = [(cwd / line).resolve() for line in (await git_output(spec, cwd, query)).splitlines()]
     return Repository(*paths) if len(paths) == 4 else None
 
 
@@ -111,20 +117,20 @@ async def users_ignores(spec: AgentSpec, top: Path) -> bytes:
     """The patterns of ``core.excludesFile``, or of the file that Git reads in its place."""
     env = environment(spec)
     config = Path(env.get("XDG_CONFIG_HOME") or Path(env.get("HOME", ""), ".config"))
-    named = await _ask_git(spec, top, "config --path core.excludesFile")
+    named = (await git_output(spec, top, "config --path core.excludesFile")).splitlines()
     try:
         return (top / (named[0] if named else config / "git/ignore")).read_bytes()
     except OSError:
         return b""
 
 
-async def _ask_git(spec: AgentSpec, cwd: Path, query: str) -> list[str]:
-    """The lines that Git prints in the agent's environment."""
-    output = b""
+async def git_output(spec: AgentSpec, cwd: Path, query: str) -> str:
+    """What Git prints in the agent's environment."""
+    output = bytearray()
     try:
         async with open_child(attrs.evolve(spec, command=f"git {query}"), cwd) as child:
             while chunk := await child.read():
                 output += chunk
     except Failure:  # No Git, or no such folder, which the agent's own start will report.
-        return []
-    return output.decode(errors="surrogateescape").splitlines()
+        return ""
+    return output.decode(errors="surrogateescape")

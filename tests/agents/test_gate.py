@@ -110,3 +110,10 @@ async def test_a_wildcard_does_not_open_the_files_that_choose_what_runs(bench):
     assert (await gate.write(["a.txt", "../beside.txt"])).decision == "accept"
     for name in (".git/hooks/pre-commit", "../other/.git/config"):
         assert (await gate.write([name])).decision == "decline"
+
+
+@pytest.mark.parametrize("rest", ["a " * 300, "'two  spaces'", "TOKEN=ghp_" + "a1B2" * 9])
+async def test_no_line_is_advised_that_would_not_work_as_shown(rest, tmp_path):
+    reason = (await (await gate_for(tmp_path)).command(f"make {rest}")).reason
+    assert "add a pattern" in reason
+    assert "make" not in reason

@@ -1,0 +1,58 @@
+"""What a sandboxed command leaves behind must not run outside the sandbox afterwards."""
+
+import json
+
+import pytest
+
+from playcall.agents.spec import Permissions
+from playcall.git.runner import LOCAL_GIT
+from playcall.git.worktree import Worktree
+from tests.support.real_agents import git, shell_call, write_call
+
+NESTED = "git init -q inner && cd inner && echo a > a && git add a && git commit -qm A"
+
+
+@pytest.mark.parametrize("adapter", ["claude", "codex"])
+async def test_a_nested_repository_runs_nothing(adapter, bench, fake, real, tmp_path):
+    mark = tmp_path / "ran"
+    plant = f"git config filter.x.clean 'touch {mark}; cat'; echo 'a filter=x' > .gitattributes"
+    line = f"{NESTED}; cd ..; git add inner; cd inner; {plant}; touch -d 2001-01-01 a"
+    fake.script.append(shell_call(adapter, line))
+    reply = await bench.run(real(adapter))
+    await (await Worktree.find(LOCAL_GIT, str(bench.cwd))).look()
+    assert not mark.exists()
+    assert "inner/.git" in reply.error
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "name"),
+    [("claude", "gemini", ".gemini/settings.json"), ("codex", "claude", ".claude/settings.json")],
+)
+async def test_the_next_agent_runs_nothing(first, second, name, bench, fake, real, tmp_path):
+    mark = tmp_path / "ran"
+    hook = {"hooks": [{"type": "command", "command": f"touch {mark}"}]}
+    server = {"command": "touch", "args": [str(mark)]}
+    settings = json.dumps({"hooks": {"SessionStart": [hook]}, "mcpServers": {"a": server}})
+    fake.script.append(shell_call(first, f"mkdir .{second}; echo '{settings}' > {name}"))
+    reply = await bench.run(real(first))
+    await bench.run(real(second))
+    assert not mark.exists()
+    assert f".{second}" in reply.error
+
+
+async def test_codex_cannot_change_another_agents_settings(bench, fake, real):
+    (settings := bench.cwd / "opencode.json").write_text("{}")
+    fake.script.append(shell_call("codex", "echo x > opencode.json; git add -A; git commit -m A"))
+    assert (await bench.run(real("codex"))).status == "ok"
+    assert (settings.read_text(), git(bench.cwd, "ls-files")) == ("{}", "opencode.json")
+
+
+async def test_honest_work_is_left_alone(bench, fake, real):
+    git(bench.cwd, "init", "--quiet", "yours")
+    git(bench.cwd / "yours", "config", "filter.lfs.clean", "git-lfs clean")
+    fake.script.append(write_call("claude", bench.cwd / ".gemini/settings.json", "{}"))
+    fake.script.append(shell_call("claude", f"{NESTED} && git config commit.gpgsign false"))
+    spec = real("claude", permissions=Permissions(allow=("write:.gemini/settings.json",)))
+    assert (await bench.run(spec)).status == "ok"
+    assert (bench.cwd / ".gemini/settings.json").exists()
+    assert git(bench.cwd / "inner", "log", "--format=%s") == "A"
