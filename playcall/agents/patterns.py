@@ -121,7 +121,7 @@ def _touches(wanted: str, tool: str, subject: str, cwd: Path) -> bool:
         inner = f"* {wanted}", f"*/{wanted}"
         return _matches_command(wanted, subject) or any(
             _matches_command(form, command)
-            for command, wraps in possible_commands(subject)
+            for command, wraps in possible_commands(subject, wanted.partition(" ")[0])
             for form in (wanted, *(inner if wraps else ()))
         )
     if tool in _ON_PATHS:

@@ -201,7 +201,7 @@ class Crew:
         with timeout_paused():
             decision = await self.settings.approve(call, request)
         if decision.always and decision.decision == "accept":
-            self._grants.add(call.player_id, request, read_only=purpose.read_only)
+            self._grants.add(call, request, read_only=purpose.read_only)
         return decision
 
     async def _finish(self, call: AgentCall, reply: Reply) -> None:

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from playcall.agents.contract import ApprovalRequest
 from playcall.agents.patterns import narrowest
+from playcall.host.actions import redaction_for
+from playcall.host.observer import AgentCall
 from playcall.host.records import Records
 
 
@@ -18,10 +20,13 @@ class Grants:
         """The list itself, so that a turn under way sees what is added."""
         return self._patterns.setdefault(_key(player_id, read_only), [])
 
-    def add(self, player_id: str, request: ApprovalRequest, *, read_only: bool) -> None:
-        patterns = self.of(player_id, read_only=read_only)
+    def add(self, call: AgentCall, request: ApprovalRequest, *, read_only: bool) -> None:
+        """A pattern with a secret in it is not stored, so it lasts only as long as the process."""
+        patterns = self.of(call.player_id, read_only=read_only)
         patterns += narrowest(patterns, request.tool, request.subject, self._cwd)
-        self._records.put(f"grants/{_key(player_id, read_only)}", patterns)
+        redact = redaction_for(call.agent).redact_secrets
+        harmless = [it for it in patterns if redact(it) == it]
+        self._records.put(f"grants/{_key(call.player_id, read_only)}", harmless)
 
 
 def _key(player_id: str, read_only: bool) -> str:

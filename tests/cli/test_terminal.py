@@ -79,6 +79,21 @@ def test_always_holds_for_that_command_and_that_session(cli, fake, tmp_path):
     assert not (cli.work / "other").exists()
 
 
+def test_always_stores_no_secret(cli, fake, tmp_path):
+    token = "ghp_" + "a1B2" * 9
+    block = agent_block("claude", fake, tmp_path, permissions={"shellExecute": "ask"})
+    cli.configure(players={"coder": block})
+    fake.script += [*[shell_call("claude", f"echo {token} >> runs")] * 2, Text(marked("Done."))]
+    with cli.terminal("run", one_player(cli), "Go.") as terminal:
+        terminal.wait_for("a: always for this session]")
+        terminal.type("a\r")
+        assert terminal.exit_code() == 0
+    assert (cli.work / "runs").read_text().count(token) == 2
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("sessions.db*"))
+    assert b">> runs" in stored
+    assert token.encode() not in stored
+
+
 def test_the_live_view_counts_tokens_and_cost_during_a_call(cli, fake, tmp_path):
     block = agent_block("claude", fake, tmp_path, permissions={"shellExecute": "allow"})
     cli.configure(players={"coder": block})
