@@ -71,7 +71,9 @@ async def catch_up(worktree: Worktree, baseline: Baseline, now: State, *, adopt:
             files[path] = now.files[path]
     operation = start.operation if now.operation == left.operation else now.operation
     late = [path for path in files if path not in start.files or path in baseline.late]
-    return Baseline(State(branch, head, operation, files), commits, late)
+    own_stashes = set(left.stashes) - set(start.stashes)
+    stashes = [it for it in now.stashes if it not in own_stashes]
+    return Baseline(State(branch, head, operation, files, stashes), commits, late)
 
 
 async def _follows(worktree: Worktree, start: State, later: State) -> bool:

@@ -100,6 +100,8 @@ def _history(start: State, now: State, rule: Rule, dropped: list[str]) -> Iterat
     if not same_branch(start, now):
         was, to = (f"on {it.branch}" if it.branch else "detached" for it in (start, now))
         yield f"HEAD was {was}, and is now {to}"
+    elif stashed := [it for it in now.stashes if it not in start.stashes]:
+        yield f"changes are left in `git stash`: {_ids(stashed)}"
     if dropped:
         yield f"earlier commits are no longer in the history of HEAD: {_ids(dropped)}"
 

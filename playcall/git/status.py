@@ -16,7 +16,7 @@ _REWRITTEN_IF_TRACKED = (b".pyc", b".DS_Store")
 
 _STATUS = (
     *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
-    *("--untracked-files=normal", "--ignore-submodules=none"),
+    *("--untracked-files=normal", "--ignore-submodules=none", "--show-stash"),
 )
 # In `ls-files -v --stage`: an untracked path, or one that `status` was told to pass over.
 _UNLISTED = re.compile(rb"\0(?:\? |[a-zS] 100\d+ (\w+) 0\t)([^\0]+)")
@@ -39,6 +39,7 @@ class Status(NamedTuple):
     branch: str | None
     head: str | None
     entries: list[Entry]
+    has_stashes: bool
 
 
 async def read_status(runner: GitRunner, top: str) -> Status:
@@ -70,6 +71,7 @@ async def read_status(runner: GitRunner, top: str) -> Status:
         None if branch == b"(detached)" else branch.decode(errors="backslashreplace"),
         None if head == b"(initial)" else head.decode(),
         list(entries.values()),
+        b"stash" in headers,
     )
 
 

@@ -60,6 +60,8 @@ class State(msgspec.Struct, frozen=True):
     """A merge, a rebase or the like that is in progress."""
     files: dict[bytes, File]
     """Those that differ from HEAD, by their path from the top."""
+    stashes: list[str] = []
+    """The ids of the stashes that were made on this branch."""
 
 
 @attrs.frozen
@@ -100,7 +102,8 @@ class Worktree:
                 del files[entry.path]
         marks = await self.runner.stat(self.git_dir, list(_OPERATIONS))
         operation = next((_OPERATIONS[name] for name in marks), None)
-        return State(status.branch, status.head, operation, files)
+        stashes = await self._stashes(status.branch) if status.has_stashes else []
+        return State(status.branch, status.head, operation, files, stashes)
 
     async def files(self, paths: Iterable[bytes]) -> dict[bytes, File]:
         """What is at these paths, whatever Git's status says of them."""
@@ -148,6 +151,13 @@ class Worktree:
             if size:
                 found[name] = stream.read(int(size[0]) + 1)[:-1]
         return found
+
+    async def _stashes(self, branch: str | None) -> list[str]:
+        """All worktrees share one list of stashes, and only the branch tells theirs apart."""
+        options = "--no-show-signature", "--encoding=UTF-8", "--format=%H %gs"
+        listed = await self.runner.git(self.top, "stash", "list", *options)
+        ours = rf"(?m)^(\w+) (?:WIP on|On) {re.escape(branch or '(no branch)')}:"
+        return re.findall(ours, listed.stdout.decode(errors="backslashreplace"))
 
     async def _examine(self, entries: Sequence[Entry], copy: bool) -> dict[bytes, File]:
         paths = [entry.path for entry in entries]

@@ -15,6 +15,7 @@ from tests.host.support import marked
 from tests.runtime.kit import book
 
 THEIRS = "echo theirs > theirs.txt && git add theirs.txt && git commit -qm Theirs theirs.txt"
+STASHES = f"{FIX} && git stash -q"
 SWEEPS = f"{FIX} && git add -A && git commit -qm All"
 
 
@@ -204,3 +205,10 @@ async def test_a_snapshot_of_format_2_still_knows_whose_files_they_are(tmp_path,
     async with playcall.open_session(COMMIT, ports, cwd=work, snapshot=snapshot) as session:
         result = await go_on(session)
     assert result.error.message.endswith("from before the step was committed: mine.txt")
+
+
+@pytest.mark.parametrize(("first", "outcome"), [(":", "terminal"), (STASHES, "failed")])
+async def test_a_stash_is_held_only_against_whoever_made_it(repo, first, outcome):
+    theirs = "echo mine >> lib.py && git stash -q"
+    result, _ = await parked(repo, COMMIT, [repo.does(first, ASKS)], theirs, NOTES)
+    assert result.outcome == outcome
