@@ -6,7 +6,7 @@ from playcall.actors.scene import Scene
 from playcall.machine.events import Replied
 from playcall.machine.position import Step
 from playcall.machine.states import IDENTITY, AgentState, BaseState, WorkingState
-from playcall.machine.template import parse
+from playcall.machine.template import check_keys, parse
 from playcall.ports.errors import PortError, WorkflowError
 from playcall.ports.results import CaptainResult, PlayerResult
 from playcall.ports.wire import JsonObject
@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 
 def compose_prompt(scene: Scene, step: Step, state: AgentState) -> str:
+    check_keys(state, scene.context)
     prompt = scene.render(state.prompt)
     if step.answer is not None:
         prompt = (

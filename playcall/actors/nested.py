@@ -6,6 +6,7 @@ from playcall.actors.scene import Scene
 from playcall.machine.events import ChildParked, Chose, Failed
 from playcall.machine.position import Child, Step
 from playcall.machine.states import DONE, CallState
+from playcall.machine.template import check_keys
 from playcall.ports.errors import PortError, WorkflowError
 from playcall.ports.results import PlaybookResult, Settled, Suspended
 from playcall.ports.values import ErrorInfo, PendingCall, PlaybookRequest
@@ -57,6 +58,7 @@ def conclude(state_id: str, state: CallState, result: PlaybookResult) -> Chose |
 
 def _resolve(scene: Scene, state_id: str, state: CallState) -> tuple[str, str]:
     playbook = scene.stage.playbook
+    check_keys(state, scene.context)
     target = scene.render(state.call).strip()
     if not target:
         raise WorkflowError(f"{state_id} calls {state.call}, which is blank")

@@ -12,7 +12,7 @@ from playcall.files.faults import describe
 from playcall.machine.events import Chose, Failed
 from playcall.machine.position import Step
 from playcall.machine.states import EXIT_STATUS, ScriptState
-from playcall.machine.template import key_of_text
+from playcall.machine.template import check_keys
 from playcall.ports.errors import UnpassableValue, WorkflowError
 from playcall.ports.ports import SCRIPT_TOPIC
 from playcall.ports.results import ScriptRequest, ScriptResult
@@ -61,9 +61,7 @@ async def run_script(scene: Scene, step: Step, state: ScriptState) -> None:
 
 
 def _request(scene: Scene, state_id: str, state: ScriptState) -> ScriptRequest:
-    for _, template in state.templates():
-        if name := key_of_text(template, scene.context):  # A script would take "" for an answer.
-            raise WorkflowError(f"{{{{ {'.'.join(name)} }}}} reads a key of a text, which has none")
+    check_keys(state, scene.context)
     env = {name: scene.render(template) for name, template in state.env.items()}
     stdin = None if state.stdin is None else scene.render(state.stdin)
     return ScriptRequest(state_id, state.run, scene.stage.cwd, env, stdin, bool(state.capture_json))

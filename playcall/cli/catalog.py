@@ -10,10 +10,15 @@ def check(
 ) -> None:
     """Find the faults in a playbook and in those that it calls. This needs no agent."""
     from playcall.host.launch import survey
+    from playcall.host.library import Source, locate
     from playcall.host.visits import loop_warnings
+    from playcall.machine.worded import prose_as_boolean
 
     plan = survey(playbook, files.load(partly=True))
     warnings = [str(warning) for warning in loop_warnings(plan)]
+    for entry in plan.entries.values():
+        source = Source(entry.playbook, entry.path)
+        warnings += [str(locate(fault, source)) for fault in prose_as_boolean(entry.playbook)]
     for warning in warnings:
         output.warn(warning)
     found = plan.playbook

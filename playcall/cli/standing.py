@@ -15,7 +15,7 @@ from playcall.host import (
     VisitLimitReached,
 )
 from playcall.machine.states import AskState, PlayerState, ScriptState, State
-from playcall.ports.errors import ConditionError, UnpassableValue
+from playcall.ports.errors import ConditionError, PlaceholderError, UnpassableValue
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import Json
 
@@ -116,7 +116,7 @@ def _would_fail_again(report: Report, plan: Plan) -> bool:
     name = report.error and report.error.name
     if name == ConditionError.__name__:
         return not isinstance(_stopped_state(report, plan), ScriptState)
-    return name == UnpassableValue.__name__
+    return name in (UnpassableValue.__name__, PlaceholderError.__name__)
 
 
 def _stopped_state(report: Report, plan: Plan) -> State | None:

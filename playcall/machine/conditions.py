@@ -28,7 +28,7 @@ class _Copies(Mapping[str, Json]):
         return len(self._scope)
 
 
-def holds(condition: Condition, scope: Mapping[str, Json], worded: Worded | None = None) -> bool:
+def holds(condition: Condition, scope: Mapping[str, Json], worded: Worded = frozenset()) -> bool:
     """Whether a condition is true of ``scope``: the context fields, ``options`` and ``visits``.
 
     A function gets copies, and what it raises is passed on.
@@ -41,7 +41,7 @@ def holds(condition: Condition, scope: Mapping[str, Json], worded: Worded | None
     from playcall.machine.expressions import compiled
 
     try:
-        return bool(compiled(condition, worded or Worded())(scope))
+        return bool(compiled(condition, worded)(scope))
     except Exception as error:
         raise ConditionError(f"the condition `{condition}` failed: {error}") from error
 

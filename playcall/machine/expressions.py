@@ -19,7 +19,6 @@ from playcall.machine.text_values import (
     AgentText,
     QuotedText,
     Text,
-    YesOrNo,
     boolean,
     is_number,
     whole,
@@ -67,7 +66,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         # For `_Rewrite` alone: an expression cannot spell these names.
         self.filters["(method)"] = self._method
         self.filters[_WHOLE] = whole
-        for kind in Text, AgentText, YesOrNo, QuotedText:
+        for kind in Text, AgentText, QuotedText:
             self.filters[f"({kind.__name__})"] = functools.partial(_as_text, kind)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
@@ -176,8 +175,8 @@ class _Rewrite(NodeTransformer):
             return node
         kind = QuotedText if isinstance(node, nodes.Const) else Text
         names = {name.name for name in node.find_all(nodes.Name)}
-        if names & self._worded.fields:
-            kind = YesOrNo if names & self._worded.yes_or_no else AgentText
+        if names & self._worded:
+            kind = AgentText
         return _filtered(_maybe_cut(node), f"({kind.__name__})")
 
 
@@ -225,8 +224,21 @@ def _parsed(source: str) -> nodes.Expr:
 
 def names_in(source: str) -> list[Name]:
     """Return the dotted names that an expression reads, or raise ``ValueError`` with the cause."""
-    compiled(source, Worded())
+    compiled(source, frozenset())
     return list(_names(_parsed(source)))
+
+
+def names_tested(source: str) -> set[str]:
+    """Return the fields that an expression takes, as they are, for true or false."""
+    return set(_tested(_parsed(source)))
+
+
+def _tested(node: nodes.Node) -> Iterator[str]:
+    if isinstance(node, nodes.Name):
+        yield node.name
+    elif isinstance(node, nodes.And | nodes.Or | nodes.Not):
+        for child in node.iter_child_nodes():
+            yield from _tested(child)
 
 
 def _names(node: nodes.Node) -> Iterator[Name]:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from playcall.machine.states import IDENTITY
+from playcall.machine.states import IDENTITY, BaseState
+from playcall.ports.errors import PlaceholderError
 from playcall.ports.wire import Json
 
 Name: TypeAlias = tuple[str, ...]
@@ -55,13 +56,20 @@ def look_up(name: Name, scope: Mapping[str, Json]) -> Json:
     return value
 
 
-def key_of_text(source: str, scope: Mapping[str, Json]) -> Name | None:
-    """The first placeholder that reads a key of what is text, if there is one."""
-    for name in parse(source).names:
-        for length in range(1, len(name)):
-            if isinstance(value := look_up(name[:length], scope), str) and value:
-                return name
-    return None
+class StandIn(str):
+    """Text that a dry run puts in place of a value of any type."""
+
+    __slots__ = ()
+
+
+def check_keys(state: BaseState, scope: Mapping[str, Json]) -> None:
+    """Refuse a placeholder that reads a key of a text: its "" would pass for an answer."""
+    for _, source in state.templates():
+        for name, _ in parse(source).rest:
+            for length in range(1, len(name)):
+                if type(value := look_up(name[:length], scope)) is str and value:
+                    placeholder = f"{{{{ {'.'.join(name)} }}}}"
+                    raise PlaceholderError(f"{placeholder} reads a key of a text, which has none")
 
 
 def as_text(value: Json) -> str:

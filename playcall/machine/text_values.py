@@ -5,7 +5,6 @@ is read as what it says, and one that cannot be read so is an error, never a sil
 """
 
 import operator
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +16,6 @@ _TRUTHS = {
     **dict.fromkeys(("true", "yes", "on"), True),
     **dict.fromkeys(("false", "no", "off", "none", "null"), False),
 }
-_DENIAL = re.compile(
-    r"\W*((false|no|not|none|nope|never|n/a)\b(?!-\w)|un[a-z]+\W*\Z)", re.IGNORECASE
-)
 
 
 def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[["Text", Any], bool]:
@@ -67,12 +63,12 @@ class Text(str):
 
 
 class AgentText(Text):
-    """An agent's own wording, in which "No, it leaks" and "unsafe" must not pass for true."""
+    """An agent's own wording, in which "It leaks" and "probably" must not pass for true."""
 
     __slots__ = ()
 
     def __bool__(self) -> bool:
-        return boolean(self) if _DENIAL.match(self) else super().__bool__()
+        return boolean(self)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, str) and other.lower() in ("true", "false"):
@@ -80,15 +76,6 @@ class AgentText(Text):
         return super().__eq__(other)
 
     __hash__ = str.__hash__
-
-
-class YesOrNo(AgentText):
-    """An agent's answer to a question of true or false. It must say one of them to be either."""
-
-    __slots__ = ()
-
-    def __bool__(self) -> bool:
-        return boolean(self)
 
 
 class QuotedText(Text):

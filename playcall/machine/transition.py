@@ -32,8 +32,8 @@ from playcall.machine.states import (
     PassingState,
     changes_of,
 )
-from playcall.machine.template import render
-from playcall.ports.errors import ChangesBreach, VisitLimit, WorkflowError
+from playcall.machine.template import check_keys, render
+from playcall.ports.errors import ChangesBreach, PlaceholderError, VisitLimit, WorkflowError
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import Json, to_json
 
@@ -211,7 +211,13 @@ def _follow(
             )
         except WorkflowError as error:
             return _fail(position, ErrorInfo.of(error))
-    return _enter(playbook, published, route)
+    move = _enter(playbook, published, route)
+    if isinstance(state := playbook.states[move[0].at], AskState | FinalState):
+        try:  # Any other state has a step that can fail.
+            check_keys(state, published.context)
+        except PlaceholderError as error:
+            return _fail(position, ErrorInfo.of(error))
+    return move
 
 
 def _recover(

@@ -45,6 +45,10 @@ class ConditionError(WorkflowError):
     """A route's ``when`` cannot be evaluated for the values at hand."""
 
 
+class PlaceholderError(WorkflowError):
+    """A placeholder reads a key of a text, which has none."""
+
+
 class StepTimeout(WorkflowError):
     """A step ran past its state's ``timeout``."""
 

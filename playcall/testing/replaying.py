@@ -30,7 +30,8 @@ def replay(playbook: "StrPath | Playbook", trace: Trace, *, config: "Config | No
 
     Raises:
         Divergence: An ``AssertionError`` for the first step that differs, with a diff.
-        ValidationError: A file has faults, or the trace holds no run of this playbook.
+        ValidationError: A file has faults, or the trace holds no run of this playbook, or ends
+            in the middle of a step.
     """
     __tracebackhide__ = True
     from playcall.host.launch import survey
@@ -51,6 +52,10 @@ def replay(playbook: "StrPath | Playbook", trace: Trace, *, config: "Config | No
         others = ", ".join(sessions.others)
         hint = f"it is of {others}" if others else "record one with `playcall run --trace FILE`"
         raise damaged(trace, None, f"holds no run of {plan.playbook.id}", hint)
+    if unfinished := [it for it in sessions.followers.values() if it.position.running]:
+        where = f"{unfinished[-1].playbook.id}.{unfinished[-1].position.at}"
+        hint = "resume or stop its session, and write it anew with `playcall show --trace FILE`"
+        raise damaged(trace, None, f"ends in the middle of {where}", hint)
     return sessions.steps
 
 

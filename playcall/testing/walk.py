@@ -27,7 +27,7 @@ from playcall.machine.states import (
     ParallelState,
     ScriptState,
 )
-from playcall.machine.template import as_text, look_up
+from playcall.machine.template import StandIn, as_text, look_up
 from playcall.machine.transition import joined
 from playcall.ports.errors import WorkflowError
 from playcall.ports.results import (
@@ -109,13 +109,22 @@ class Walk(Desk):
                 self._join()
         return result_of(self.playbook, position)
 
+    def move(self, event: Event) -> None:
+        self.position = replace(self.position, context=self._marked(self.position.context))
+        if isinstance(event, Chose | Failed):
+            event = replace(event, fields=self._marked(event.fields))
+        super().move(event)
+        self.position = replace(self.position, context=self._marked(self.position.context, str))
+
     @property
     def context(self) -> Mapping[str, Json]:
-        """What an actor may inspect. A stand-in is text, whatever the real value would be."""
+        return self._marked(self.position.context)
+
+    def _marked(self, fields: Mapping[str, Json], kind: type[str] = StandIn) -> JsonObject:
+        """Tell the stand-ins from real text, only for the while: JSON takes no subclass."""
         return {
-            name: value
-            for name, value in self.position.context.items()
-            if not (isinstance(value, str) and value in self._made_up)
+            name: kind(value) if isinstance(value, str) and value in self._made_up else value
+            for name, value in fields.items()
         }
 
     def answer(self, request: Request) -> Any:

@@ -326,3 +326,11 @@ async def test_an_output_is_compared_when_a_parked_childs_result_led_to_it(tmp_p
     edit(root, "output: old", "output: new")
     with pytest.raises(Divergence, match="the output"):
         replay(root, ports.trace)
+
+
+async def test_a_trace_that_ends_in_mid_step_is_no_match(tmp_path):
+    await record(tmp_path)
+    trace = tmp_path / "trace.jsonl"
+    trace.write_text("".join(trace.read_text().splitlines(keepends=True)[:20]))
+    with pytest.raises(playcall.ValidationError, match=r"ends in the middle of fix\."):
+        again(tmp_path)

@@ -30,7 +30,10 @@ async def route_taken(when, about, said):
         ("answer", "The verdict", "unsafe", None),
         ("answer", "Whether it is safe", "It leaks.", None),
         ("answer", "Is it safe?", "maybe", None),
-        ("answer", "What must change", "Nothing checks the input.", True),
+        ("answer", "What must change", "Nothing checks the input.", None),
+        ("answer", "The verdict", "It leaks", None),
+        ("answer", "The verdict", "probably", None),
+        ("not answer", "What must change", "", True),
         ("answer != ''", "What must change", "No test covers it.", True),
         ("answer != 'false'", "true or false", "False", False),
         ("answer | int == 0", "How many bugs", "3 critical bugs", None),
@@ -41,3 +44,23 @@ async def route_taken(when, about, said):
 )
 async def test_a_route_is_taken_only_on_what_the_text_says(when, about, said, taken):
     assert await route_taken(when, about, said) is taken
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        '{role: coder, prompt: "Fix {{ task.bugs }}", next: end}',
+        '{captain: true, prompt: "Fix {{ task.bugs }}", next: end}',
+        '{call: other, text: "Fix {{ task.bugs }}", next: end}',
+        '{ask: "Ship with {{ task.bugs }} bugs?", next: end}',
+        '{final: success, output: {bugs: "{{ task.bugs }}"}}',
+    ],
+)
+async def test_a_placeholder_that_reads_a_key_of_a_text_stops_the_run(state):
+    playbook = book(f"""
+        work: {{role: coder, prompt: Work., next: use, on_error: end}}
+        use: {state}
+        end: {{final: success}}
+    """)
+    result = await run(playbook, team())
+    assert (result.outcome, result.error.name) == ("failed", "PlaceholderError")

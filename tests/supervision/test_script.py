@@ -115,6 +115,12 @@ async def test_the_manuals_server_answers_after_its_script_has_ended(tmp_path):
         ("if false && true\nthen echo a\nfi\nfalse && true || echo b\necho c", 0, "b\nc\n"),
         ("set +e\n(exit 3) && true\necho $?", 0, "3\n"),
         ("false; echo a\n", 0, "a\n"),
+        ("(echo a; exit 3) | tee log", 3, "a\n"),
+        ("# why\n(exit 3) 2>&1 |\n  tail -5\necho b\n", 3, ""),
+        ("echo a | tee log\nyes | head -1\n! yes | grep -q y\necho b", 1, "a\ny\n"),
+        ("set +e\n(exit 3) | tee log\necho $? | tee log\n", 0, "3\n"),
+        ("tee log <<END | tail -1\na\nb\nEND\n# done", 0, "b\n"),
+        ("set -o pipefail\n(exit 3) | sort", 3, ""),
     ],
 )
 async def test_several_lines_stop_at_the_first_that_fails(tmp_path, script, status, output):
