@@ -12,9 +12,10 @@ from playcall.ports.wire import JsonObject
 
 MARKER = "FSM-RESULT:"
 _FENCE = "```"
-_FENCE_LINE = re.compile(r"^ {0,3}```[^`\n]*+$", re.MULTILINE)
+_FENCE_LINE = re.compile(r"^ {0,3}(?:```|~~~)[^`\n]*+$", re.MULTILINE)
 _OWN_LINE = re.compile(rf" {{0,3}}[`*]*+{MARKER}")  # Any further in, it is a quoted block.
 _ANY_MARKER = re.compile(rf"{MARKER}[\s`*]*+(\{{.*)")
+_LOOSE_VERDICT = re.compile(rf'^ *+(?:{MARKER}|(?=\{{"guard"))(.*)', re.IGNORECASE | re.MULTILINE)
 
 
 def applies(playbook: Playbook, state: WorkingState) -> bool:
@@ -48,8 +49,9 @@ def split(reply: str) -> tuple[str, JsonObject | None]:
     if not (line := _OWN_LINE.match(last)) or not whole.endswith(ending):
         return reply, None
     claim = _object(last[line.end() :])
-    quoted = body.rstrip().endswith(":") or (_FENCE in body and _in_code_block(body))
-    if quoted or (MARKER in body and any(other != claim for other in _markers(body))):
+    quoted = body.rstrip().endswith(":") or _in_code_block(body)
+    others = [*_markers(body), *map(_object, _LOOSE_VERDICT.findall(body))]
+    if quoted or any(other != claim for other in others):
         claim = None
     return whole.removesuffix(ending).rstrip(), claim
 

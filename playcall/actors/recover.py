@@ -30,6 +30,12 @@ _MAY_GO_ON = re.compile(r'(?:[0-9]|[ {\[(=:>]")\Z')
 _NOTHING_MORE = re.compile(r"\s*+(?:`++\s*+)?\Z")
 _FENCE = re.compile(r"```\w*+")
 _WORD = re.compile(r"[^\W_]")
+_WORD_OR_QUOTING = re.compile(r"[^\W_]|^ *+>|~~")
+_DENIAL = r"(?:\b(?:no|not|cannot|never|without)|n['\u2019]t)\b"
+_HEDGE = re.compile(rf"{_DENIAL}|\b(?:if|unless|until|once|would|could|might|but)\b", re.IGNORECASE)
+_CODE = re.compile(r"`[^`\n]*+`")
+_SENTENCE_END = re.compile(r"[.!?]\s|\n")
+_RETRACTION = re.compile(r"\b(?:wait|actually|correction|scratch that)[,:.!]", re.IGNORECASE)
 
 _Wanted: TypeAlias = Literal["key", "value", "item", "comma"]
 
@@ -176,11 +182,15 @@ def _casts_doubt(prose: list[str], tag: str, rivals: Collection[str]) -> bool:
     if re.search(rf"""(?<!\w){re.escape(tag)}[\\"'”`*]*+\s*+[:=]""", words, re.IGNORECASE):
         return True  # Another verdict, in a form that cannot be read.
     before, after = _FENCE.sub("", prose[0]), _FENCE.sub("", prose[-1])
-    if after.lstrip(" `*\"'").startswith("?"):
+    if after.lstrip(" `*\"'").startswith("?") or _RETRACTION.search(after):
+        return True
+    sentence = f"{_SENTENCE_END.split(before)[-1]} {_SENTENCE_END.split(after, 1)[0]}"
+    if _HEDGE.search(_CODE.sub("", sentence)):
         return True
     # An object that has a line to itself, first or last, is an answer. Any other may be a quote.
-    own_line = not _WORD.search(before.rpartition("\n")[2] + after.partition("\n")[0])
-    is_last = not _WORD.search(after) and not before.rstrip().endswith(":")
-    if own_line and (is_last or not _WORD.search(before)):
-        return False
+    if not _WORD_OR_QUOTING.search(before.rpartition("\n")[2] + after.partition("\n")[0]):
+        if not _WORD.search(after) and not before.rstrip().endswith(":"):
+            return False
+        if not _WORD.search(before):  # An explanation follows, which may well rule the others out.
+            words = re.sub(rf"{_DENIAL}(?: \w++){{1,3}}", "", words, flags=re.IGNORECASE)
     return any(re.search(rf"(?<!\w){re.escape(it)}(?!\w)", words, re.IGNORECASE) for it in rivals)

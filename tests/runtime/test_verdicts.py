@@ -275,3 +275,23 @@ async def test_reading_takes_linear_time(unit):
     assert await by_judge(f"{text}\n{NO}") in (REJECTED, None)
     assert await by_marker(f"{text}\nFSM-RESULT: {NO}") in (REJECTED, None)
     assert time.process_time() - started < 30
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"I cannot say {YES}.",
+        f"It would be {YES} if the tests passed.",
+        f"{YES}\nThe tests fail, so it needs changes.",
+        f"{YES}\nWait, the tests fail.",
+        f'{YES}\n{{"verdict": "changes"}}',
+        f"> {YES}\nThat is wrong; changes are needed.",
+    ],
+)
+async def test_an_object_that_is_denied_or_taken_back_is_no_verdict(reply):
+    assert await by_judge(reply) is None
+
+
+@pytest.mark.parametrize("body", ["FSM-RESULT: changes", f"fsm-result: {NO}", NO, "~~~\ncat x"])
+async def test_a_marker_after_a_loosely_written_rival_is_left_to_the_judge(body):
+    assert await by_marker(f"{body}\nFSM-RESULT: {YES}") is None
