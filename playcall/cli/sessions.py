@@ -104,7 +104,9 @@ def stop(session: SessionId, /, *, json: AsJson = False) -> None:
     elif report.status == "stopped":
         output.say(f"Session {report.session_id} is stopped.")
     else:
-        output.say(f"Session {report.session_id} had nothing to stop: it is {report.status}.")
+        output.say(
+            f"Session {report.session_id} stays {report.status}. None of it is left running."
+        )
 
 
 def _print_explanation(found: "Explanation") -> None:

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.runtime.kit import book, run, team
+import playcall
+from tests.runtime.kit import book, child_result, run, team
 
 
 async def route_taken(when, about, said):
@@ -64,3 +65,14 @@ async def test_a_placeholder_that_reads_a_key_of_a_text_stops_the_run(state):
     """)
     result = await run(playbook, team())
     assert (result.outcome, result.error.name) == ("failed", "PlaceholderError")
+
+
+async def test_a_childs_words_are_no_boolean_either():
+    playbook = book("""
+        audit: {call: other, into: report, next: [{when: report.safe, to: end}, {to: bad}]}
+        end: {final: success}
+        bad: {final: failure}
+    """)
+    child = playcall.Settled(child_result(output={"safe": "It leaks"}))
+    result = await run(playbook, team(children=[child]))
+    assert result.error.name == "ConditionError"
