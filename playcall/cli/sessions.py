@@ -104,9 +104,7 @@ def stop(session: SessionId, /, *, json: AsJson = False) -> None:
     elif report.status == "stopped":
         output.say(f"Session {report.session_id} is stopped.")
     else:
-        output.say(
-            f"Session {report.session_id} stays {report.status}. None of it is left running."
-        )
+        output.say(f"Session {report.session_id} stays {report.status}. Nothing of it runs now.")
 
 
 def _print_explanation(found: "Explanation") -> None:

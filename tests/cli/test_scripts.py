@@ -53,3 +53,11 @@ def test_a_dry_run_shows_stdin_and_routes_on_given_json(cli):
     assumed = cli(*walk).json
     assert (assumed["success"], assumed["steps"][0]["stdin"]) == (True, "of it")
     assert cli(*walk, "--field", "report={bugs: 3}").json["success"] is False
+
+
+def test_check_points_at_a_text_field_that_is_used_as_a_boolean(cli):
+    routes = [{"when": "not bugs and risks == ''", "to": "done"}, {"to": "done"}]
+    outcome = {"fields": {"bugs": "The bugs", "risks": "The risks"}, "next": routes}
+    work = {"captain": True, "prompt": "Audit.", "outcomes": {"audited": outcome}}
+    [warning] = cli("check", cli.playbook("job", {"work": work}), "--json").json["warnings"]
+    assert "write bugs != ''" in warning

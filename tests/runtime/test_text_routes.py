@@ -69,10 +69,10 @@ async def test_a_placeholder_that_reads_a_key_of_a_text_stops_the_run(state):
 
 async def test_a_childs_words_are_no_boolean_either():
     playbook = book("""
-        audit: {call: other, into: report, next: [{when: report.safe, to: end}, {to: bad}]}
+        audit: {call: child, into: report, next: [{when: report.safe, to: end}, {to: bad}]}
         end: {final: success}
         bad: {final: failure}
     """)
     child = playcall.Settled(child_result(output={"safe": "It leaks"}))
-    result = await run(playbook, team(children=[child]))
+    result = await run(playbook, team(playbooks={"child": [child]}))
     assert result.error.name == "ConditionError"
