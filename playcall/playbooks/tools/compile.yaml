@@ -93,7 +93,11 @@ context:
         on_limit: gaveUp
         next: test
       test:
-        run: pytest -q         # exit 0 takes the first outcome, any other status the second
+        run: |                 # exit 0 takes the first outcome, any other status the second
+          copy=$(mktemp -d); trap 'rm -rf "$copy"' EXIT
+          git clone -q "$(git rev-parse --git-dir)" "$copy"  # test only what is committed
+          cd "$copy/$(git rev-parse --show-prefix)"
+          PYTHONPATH=src:$PYTHONPATH pytest -q
         capture: log           # the field for the end of its output
         timeout: 600
         outcomes:
