@@ -9,6 +9,7 @@ import contextlib
 import os
 import re
 from collections.abc import AsyncIterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from playcall.agents.base import Failure
@@ -66,7 +67,7 @@ async def nothing_planted(spec: AgentSpec, gate: Gate, own_settings: str) -> Asy
 def settings_in(folder: Path, names: Sequence[str] = AGENT_SETTINGS) -> list[Path]:
     """The agents' settings that a folder has. A sandbox's placeholders are empty."""
     paths = (folder / name for name in names)
-    return [path for path in paths if any(map(_has_content, (path, *path.rglob("*"))))]
+    return [path for path in paths if any(map(_has_content, chain([path], path.rglob("*"))))]
 
 
 def _has_content(path: Path) -> bool:
@@ -97,7 +98,10 @@ async def _findings(spec: AgentSpec, gate: Gate, names: list[str]) -> set[_Findi
     for folder in folders:
         is_repository = _is_repository(folder)
         if is_repository and not (gate.repository and folder == gate.repository.top):
-            found |= {(folder / ".git", it) for it in await _programs(spec, folder, gate.cwd)}
+            programs = await _settings(spec, folder) | await _hooks(spec, folder, gate.cwd)
+            if programs and gate.repository:  # A linked worktree shares the user's own.
+                programs -= await _settings(spec, gate.repository.top)
+            found |= {(folder / ".git", it) for it in programs}
         if is_repository or (folder == gate.cwd and gate.repository):
             query = "-c core.fsmonitor=false ls-files -z --stage --others --exclude-standard"
             listing = await git_output(spec, folder, query)
@@ -106,15 +110,18 @@ async def _findings(spec: AgentSpec, gate: Gate, names: list[str]) -> set[_Findi
     return found
 
 
-async def _programs(spec: AgentSpec, folder: Path, cwd: Path) -> list[str]:
-    """The settings and hooks of a repository that have Git run something."""
+async def _settings(spec: AgentSpec, folder: Path) -> set[str]:
+    """The settings of a repository that have Git run something."""
     fields = (await git_output(spec, folder, "config -z --list --show-scope")).split("\0")
-    settings = [
+    return {
         setting
         for scope, setting in zip(fields[::2], fields[1::2], strict=False)
         if scope in ("local", "worktree") and _NAMES_A_PROGRAM.fullmatch(setting.partition("\n")[0])
-    ]
+    }
+
+
+async def _hooks(spec: AgentSpec, folder: Path, cwd: Path) -> set[str]:
     hooks = folder / (await git_output(spec, folder, "rev-parse --git-path hooks")).rstrip("\n")
     # A look from above runs just this hook. The next commit in the working directory runs others.
     wanted = "*" if folder == cwd else "post-index-change"
-    return settings + [it.name for it in hooks.glob(wanted) if it.suffix != ".sample"]
+    return {it.name for it in hooks.glob(wanted) if it.suffix != ".sample"}

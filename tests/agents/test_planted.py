@@ -3,10 +3,12 @@
 import json
 
 import pytest
+import trio
 
 from playcall.agents.spec import Permissions
 from playcall.git.runner import LOCAL_GIT
 from playcall.git.worktree import Worktree
+from tests.support.processes import eventually
 from tests.support.real_agents import git, shell_call, write_call
 
 NESTED = "git init -q inner && cd inner && echo a > a && git add a && git commit -qm A"
@@ -40,11 +42,31 @@ async def test_the_next_agent_runs_nothing(first, second, name, bench, fake, rea
     assert f".{second}" in reply.error
 
 
+async def test_a_cancelled_turn_leaves_no_settings_either(bench, fake, real):
+    fake.script.append(shell_call("claude", "echo {} > opencode.json; touch began; sleep 300"))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(bench.run, real("claude"))
+        await eventually((bench.cwd / "began").exists)
+        nursery.cancel_scope.cancel()
+    assert not (bench.cwd / "opencode.json").exists()
+
+
 async def test_codex_cannot_change_another_agents_settings(bench, fake, real):
     (settings := bench.cwd / "opencode.json").write_text("{}")
     fake.script.append(shell_call("codex", "echo x > opencode.json; git add -A; git commit -m A"))
     assert (await bench.run(real("codex"))).status == "ok"
     assert (settings.read_text(), git(bench.cwd, "ls-files")) == ("{}", "opencode.json")
+
+
+async def test_a_linked_worktree_and_a_writable_path_are_left_alone(bench, fake, real):
+    git(bench.cwd, "config", "filter.mine.clean", "cat")
+    line = "git worktree add --detach linked; echo {} > .gemini/settings.json"
+    (bench.cwd / ".gemini").mkdir()
+    fake.script.append(shell_call("codex", line))
+    spec = real("codex", permissions=Permissions(writable_paths=(".gemini",)))
+    assert (await bench.run(spec)).status == "ok"
+    assert (bench.cwd / "linked/.git").exists()
+    assert (bench.cwd / ".gemini/settings.json").exists()
 
 
 async def test_honest_work_is_left_alone(bench, fake, real):
