@@ -10,13 +10,14 @@ from pathlib import Path
 import attrs
 
 from playcall.agents import acp_events as events
-from playcall.agents.acp import Acp, Launch
-from playcall.agents.base import Progress
+from playcall.agents.acp import Acp, AcpExchange, Launch
+from playcall.agents.base import Failure, Progress
+from playcall.agents.child import Child
 from playcall.agents.contract import Usage
 from playcall.agents.gate import Gate
 from playcall.agents.launch import environment
 from playcall.agents.scratch import temporary_folder
-from playcall.agents.shapes import get, objects
+from playcall.agents.shapes import get, objects, text
 from playcall.ports.wire import Json, JsonObject
 
 _GEMINI_TOOLS = {
@@ -26,6 +27,9 @@ _GEMINI_TOOLS = {
     "fetch": ("web_fetch", "google_web_search"),
     "mcp": ("mcp_*",),
 }
+# Its models stop a few tokens short of 65,536, thoughts included.
+_GEMINI_MOST_OUTPUT = 65_400
+_GEMINI_LONG_ANSWER = 100_000
 
 
 class Gemini(Acp):
@@ -54,6 +58,9 @@ class Gemini(Acp):
             notice = "Gemini CLI ignores `effort`; set `modelConfigs` in its own settings"
             await progress.note("notice", notice)
         return await super().work(progress)
+
+    def exchange(self, child: Child, gate: Gate) -> AcpExchange:
+        return _GeminiExchange(child, gate, self)
 
     def _own_denials(self) -> Iterator[JsonObject]:
         env = environment(self.spec)
@@ -92,6 +99,24 @@ class Gemini(Acp):
         # cheapest reading of each request's size: all is input, and what was sent before is cached.
         cached = sum(map(min, itertools.pairwise(request_sizes)))
         return Usage(input=sum(request_sizes), output=0, cached_input=cached)
+
+
+class _GeminiExchange(AcpExchange):
+    """Gemini CLI ends a turn as usual however the model's last answer ended."""
+
+    async def notified(self, method: str, params: JsonObject) -> None:
+        await super().notified(method, params)
+        # Where there are counts, they follow each whole answer. After a tool call, nothing else
+        # tells of a stream that broke off.
+        if self._request_sizes and text(params, "update", "sessionUpdate") == "agent_message_chunk":
+            self._stream_broken = True
+
+    async def finish(self, result: JsonObject) -> None:
+        await super().finish(result)
+        # The count is the turn's total, so with several requests it takes a long answer too.
+        from_last = not self._tool_calls or sum(map(len, self._answer)) > _GEMINI_LONG_ANSWER
+        if from_last and (self.progress.usage.output or 0) >= _GEMINI_MOST_OUTPUT:
+            raise Failure("Gemini CLI stopped early: max_tokens")
 
 
 def _toml(value: Json) -> str:

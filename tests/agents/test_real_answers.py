@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support import fake_dialects
 from tests.support.fake_model import HttpError, Stream, Text, ToolCall
 from tests.support.real_agents import KEY, shell_call
 
@@ -129,7 +130,15 @@ async def test_claude_names_an_overloaded_provider(bench, fake, real):
     assert (await bench.run(spec)).cause == "outage"
 
 
-async def test_half_an_answer_from_geminis_broken_stream_is_an_error(bench, fake, real):
+async def test_geminis_answer_at_the_token_limit_is_an_error(bench, fake, real, monkeypatch):
+    monkeypatch.setattr(fake_dialects, "OUTPUT_TOKENS", 65_530)
+    fake.script.append(Text("Half an ans", cut=True))
+    assert "max_tokens" in (await bench.run(real("gemini"))).error
+
+
+@pytest.mark.parametrize("before", [[], [shell_call("gemini", "echo a")]])
+async def test_half_an_answer_from_geminis_broken_stream_is_an_error(before, bench, fake, real):
+    fake.script += before
     half = {"index": 0, "content": {"role": "model", "parts": [{"text": "Half an ans"}]}}
     fake.default = Stream([{"candidates": [half]}])
     reply = await bench.run(real("gemini"))
