@@ -26,7 +26,8 @@ _SURE_NAME = re.compile(
     rf"|(?:db|sql|smtp|mail|ftp|ssh|redis|user|admin|root|proxy)_?(?:pass|pwd?)){_SUFFIXES}"
 )
 _LIKELY_NAME = re.compile(
-    rf"(?:token|(?:^|_)(?:key|pass|pwd?|pat|auth|authorization|cookie|sig|signature)){_SUFFIXES}"
+    r"(?:token|(?:^|_)(?:key|key_data|pass|pwd?|pat|auth|authorization|cookie|sig|signature))"
+    + _SUFFIXES
 )
 _SECRET_VARIABLE = re.compile(
     rf"(?:key|token|{_SECRET_WORDS}|_pass|_pwd?|_pat|cookie|authorization)s?\d*(?:_|$)|_auth$"
@@ -41,18 +42,21 @@ _JUDGED_LENGTH = 80
 _NAME_SO_FAR = re.compile(r"[\w.-]+")
 # What may stand between a name and its value, in the syntax of each kind of file.
 _SETTING = re.compile(
-    r"""(?<![\w.-])(?P<name>(?P<flag>--)?[\w.-]{1,100}+)(?:
+    r"""(?<![\w.-])(?P<docker>(?<=\bENV[ ]))?(?P<name>(?P<flag>--)?[\w.-]{1,100}+)(?:
         (?:["']\]?)?[ \t]{0,40}+(?:
             (?P<sign>:[ ]?\w+[ ]=|=>|:=|=(?![=~])|:(?!:))[ \t]{0,40}+
           | \r?\n[ \t+-]{0,40}+(?P<entry>value:[ ])          # a list of names and values
         )
       | (?P<tag>>)(?=[^<\n]{1,512}+</(?P=name)>)
-      | (?(flag)|(?<=password))(?P<space>[ \t]{1,40}+)(?!-)   # a flag, or a netrc
+      | (?(flag)|(?(docker)|(?<=password)))(?P<space>[ \t]{1,40}+)(?!-)   # a flag, ENV or a netrc
     )""",
     re.VERBOSE | re.ASCII,
 )
 _VALUE = re.compile(rf"[bfr]?(?P<quoted>{_QUOTED})|(?P<bare>{_BARE})")
-_LIST_ITEM = re.compile(r"""\s{0,80}+[\[,]\s{0,80}+(?=["'])|\r?\n[ \t+]{0,40}+- (?![\w.-]++:)""")
+_LIST_ITEM = re.compile(
+    r"""\s{0,80}+[\[,]\s{0,80}+(?=["']|(?=[\w-]{0,40}\d[A-Za-z])[\w-]{12,200}+[,\]])"""
+    r"|\r?\n[ \t+]{0,40}+- (?![\w.-]++:)"
+)
 _BLOCK_START = re.compile(r"[|>][-+]?\r?\n(?=[ \t+]++(?P<line>.{1,200}))")
 _BLOCK = re.compile(r"(?P<indent>[ \t+]++)(?P<text>.+(?:\n(?P=indent).+)*+)")
 _LINE_END = re.compile(r"[ \t]{0,40}+(?:#|\r?$)", re.MULTILINE)
@@ -136,7 +140,7 @@ def _secret_after(setting: re.Match[str]) -> Span | None:
     text, name, at = setting.string, setting["name"], setting.end()
     before = text[max(0, setting.start() - 200) : setting.start()]
     in_netrc = bool(setting["space"] and _NETRC.search(" ".join(before.rsplit(None, 2)[-2:])))
-    if setting["space"] and not (in_netrc or setting["flag"]):
+    if setting["space"] and not (in_netrc or setting["flag"] or setting["docker"] is not None):
         return None
     if start := _BLOCK_START.match(text, at):
         block = is_named_secret(name, start["line"]) and _BLOCK.match(text, start.end())

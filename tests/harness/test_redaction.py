@@ -110,6 +110,9 @@ DB_PASSWORD=«swordfish» ./run
 PGPASSWORD=«a&b;c!d» psql
 GITHUB_TOKEN=«dummy-value»
 SERVICE_KEY_2=«RANDOM»
+ACCESS_TOKENS: [«RANDOM», «RANDOM»]
+ENV API_KEY «RANDOM»
+    client-key-data: «RANDOM»
 git clone https://kim:«pw»@example.test/x.git
 amqp://kim:«p@ss%2Fword»@[::1]:5672
 https://kim:«a/b+c»@example.test
