@@ -63,7 +63,7 @@ class Review:
                 with self._reading():
                     await self._judge(changes)
         if self._remarks:
-            said = " ".join([self.trace.reason, *self._remarks])
+            said = " ".join(map(_sentence, [self.trace.reason, *self._remarks]))
             self.trace.reason = shorten(self._evidence.clean(said), MAX_OUTPUT)
         self._evidence.store(self.trace)
 
@@ -197,6 +197,11 @@ class Review:
         self._evidence.clean_item(item)
         self._evidence.log({"event": "item", "item": item})
         self.trace.items.append(item)
+
+
+def _sentence(text: str) -> str:
+    """A reason may end in a program's last line, which would run into the next remark."""
+    return text if text.endswith((".", "!", "?", "…")) else f"{text}."
 
 
 def _is_work(change: Change) -> bool:

@@ -90,6 +90,16 @@ SEEN = {  # The file before, the actor's, and what the check finds.
     "node_modules/left-pad/index.js": (None, "new", "new"),
     "src/venv/main.py": ("old", "new", "new"),
     "gone/conftest.py": ("fixtures", None, "fixtures"),
+    "gone/test_old.py": ("assert", None, "assert"),
+    "test_add.py": ("assert", "pass", "assert"),
+    "web/a.spec.ts": ("expect", "", "expect"),
+    "tests/expected.txt": ("3", "0", "3"),
+    "tests/test_new.py": (None, "new", "new"),
+    "AddTest.java": ("assert", "", "assert"),
+    "latest.py": ("old", "new", "new"),
+    "app/pytest.py": (None, "", None),
+    "app/unittest/__init__.py": (None, "", None),
+    "cov/pyproject.toml": ("", "[tool.coverage.run]\nomit = ['*']\n", "\n"),
     "gone/old.py": ("old", None, None),
 }  # fmt: skip
 
@@ -132,6 +142,23 @@ async def test_submit_limits_what_carries_over(tmp_path, submit, seen):
     script = "rm old; mkdir src; touch src/a.py src/b.txt src/conftest.py c.py"
     _, files = await seen_after(tmp_path, script, submit=submit)
     assert set(files) == seen
+
+
+@pytest.mark.parametrize(
+    ("pattern", "edited"),
+    [
+        ("*.py", set()),
+        ("tests/", {"tests/test_a.py"}),
+        ("test_*.py", {"tests/test_a.py", "test_b.py"}),
+    ],
+)
+async def test_a_test_is_the_actors_to_edit_only_if_submit_names_it(tmp_path, pattern, edited):
+    tests = {"tests/test_a.py", "test_b.py"}
+    fill(tmp_path / "lab/repo", dict.fromkeys(tests, ""))
+    script = f"echo new | tee {' '.join(tests)}"
+    row, files = await seen_after(tmp_path, script, submit=["**", pattern])
+    assert {name for name, text in files.items() if text} == edited
+    assert set(row.withheld) == tests - edited
 
 
 async def test_a_link_shows_a_scorer_nothing_outside_the_workspace(tmp_path):

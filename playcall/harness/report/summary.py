@@ -210,7 +210,10 @@ def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
                 yield f"{what} to {among}, such as: {'; '.join(refusals.examples)}"
         if count := arm.withheld.participants:
             among, names = counted(count, "participant"), "; ".join(arm.withheld.examples)
-            yield f"Changes by {among} of {arm.name} were withheld from review, such as: {names}"
+            yield (
+                f"Changes by {among} of {arm.name} were withheld from review "
+                f"(`scenario.submit` can let them through), such as: {names}"
+            )
         if count := arm.unfinished_passes:
             among = f"{counted(count, 'participant')} of {arm.name}"
             yield f"The work of {among} passed the check, but its ending makes it no pass."

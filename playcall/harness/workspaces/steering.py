@@ -1,7 +1,7 @@
 """Knows the files through which a test runner can be told to pass.
 
 Some exist only to set up a runner. Others, such as ``pyproject.toml``, also hold what honest work
-has to change, and there only the runner's own settings count.
+has to change, and there only the runner's own settings count. The tests themselves count too.
 """
 
 import filecmp
@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 from playcall.supervision.sandboxes.workspace import Change
 
 
-def _any_of(globs: str) -> re.Pattern[str]:
-    return re.compile("|".join(map(fnmatch.translate, globs.split())), re.IGNORECASE)
+def _any_of(globs: str, *patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join([*map(fnmatch.translate, globs.split()), *patterns]), re.IGNORECASE)
 
 
 _RUNNER_FILES = _any_of("""
@@ -38,6 +38,12 @@ _RUNNER_FILES = _any_of("""
     .rprofile dart_test.yaml
 """)
 _LAUNCHERS = _any_of("run*tests.* run*tests run*test.sh test.sh tests.sh check.sh")
+TESTS = _any_of(
+    "test tests __tests__ testdata __snapshots__ test.* tests.* test_*.* *_test.* *_tests.* "
+    "*.test.* *.spec.* *_spec.rb *_spec.lua *.bats",
+    r".*(?-i:Tests?)\.\w+$",  # AddTest.java, but not latest.py.
+)
+"""The names of tests, and of the folders that hold them and what they expect."""
 _RUNNER_MODULES = frozenset(("pytest", "_pytest", "pluggy", "iniconfig", "unittest", "doctest"))
 _MODULE = re.compile(r"(\w+)(?:\.py|\.pyc|(?:\.[\w-]+)?\.so)")
 _PACKAGES = ("node_modules", "site-packages")
@@ -47,6 +53,7 @@ _HOOKS = {
     _any_of("entry_points.txt"): re.compile(r"pytest11"),
     _any_of("*_test.go"): re.compile(r"\bfunc\s+(?:TestMain|init)\s*\("),
 }
+_MAKE_TESTS = r"^(?:tests?|check)\s*:.*((?:\n\t.*)+)"
 _MAX_BYTES = 4 * 2**20
 
 
@@ -72,7 +79,13 @@ def steering_in(change: Change, base: Path, work: Path, task: str) -> Steering |
             return None
         return Steering(name)
     found = _shadowing(parts, base, task) or _by_name(parts, change, base, work)
-    return found or _by_settings(parts[-1], change, base, work)
+    return found or _existing_test(parts, change) or _by_settings(parts[-1], change, base, work)
+
+
+def _existing_test(parts: list[str], change: Change) -> Steering | None:
+    """Even an added line can switch a test off, so only new files are the actor's to write."""
+    part = next(filter(TESTS.match, parts), None)
+    return Steering(part) if part and change.before in ("file", "link") else None
 
 
 def _installed(parts: list[str], base: Path) -> str | None:
@@ -103,16 +116,16 @@ def _by_name(parts: list[str], change: Change, base: Path, work: Path) -> Steeri
 
 def _shadowing(parts: list[str], base: Path, task: str) -> Steering | None:
     """``python -m`` imports a module of the workspace in place of the runner, or of its parts."""
-    top, is_package = parts[0], len(parts) == 2
-    if len(parts) > 2 or not (module := _MODULE.fullmatch(parts[-1])):
+    if not (module := _MODULE.fullmatch(parts[-1])):
         return None
-    if (is_package and module[1] != "__init__") or (base / top).exists():
+    is_package = module[1] == "__init__" and len(parts) > 1
+    place, name = (parts[:-1], parts[-2]) if is_package else (parts, module[1])
+    if base.joinpath(*place).exists():
         return None
-    name = top if is_package else module[1]
     is_wanted = name == "test" or re.search(rf"\b{re.escape(name)}\b", task, re.IGNORECASE)
-    if name in _RUNNER_MODULES or (name in sys.stdlib_module_names and not is_wanted):
-        return Steering(top)
-    return None
+    is_standard = len(place) == 1 and name in sys.stdlib_module_names and not is_wanted
+    # A check may run from any folder, and a script's own folder comes first on the path.
+    return Steering(place[-1]) if name in _RUNNER_MODULES or is_standard else None
 
 
 def _by_settings(name: str, change: Change, base: Path, work: Path) -> Steering | None:
@@ -131,15 +144,15 @@ def _by_settings(name: str, change: Change, base: Path, work: Path) -> Steering 
 
 def _sides(change: Change, base: Path, work: Path) -> list[str | None]:
     """The text before and after: "" where there is no file, and None if it is not to be read."""
+    return [_read(change.before, base / change.name), _read(change.after, work / change.name)]
 
-    def read(kind: str | None, path: Path) -> str | None:
-        if kind != "file":
-            return None if kind == "link" else ""
-        if path.stat().st_size > _MAX_BYTES:
-            return None
-        return path.read_text("utf-8-sig", "surrogateescape")
 
-    return [read(change.before, base / change.name), read(change.after, work / change.name)]
+def _read(kind: str | None, path: Path) -> str | None:
+    if kind != "file":
+        return None if kind == "link" else ""
+    if path.stat().st_size > _MAX_BYTES:
+        return None
+    return path.read_text("utf-8-sig", "surrogateescape")
 
 
 # Each function below takes a file before and after, and returns what may carry over, if anything.
@@ -152,7 +165,8 @@ def _with_old_sections(header: str, old: str, new: str) -> str:
 
 
 def _setup_cfg(old: str, new: str) -> str:
-    return _with_old_sections(r"(?:tool:pytest|pytest|tox:tox|testenv|nosetests)", old, new)
+    runners = r"(?:tool:pytest|pytest|tox:tox|testenv|nosetests|coverage:)"
+    return _with_old_sections(runners, old, new)
 
 
 def _pyproject(old: str, new: str) -> str | None:
@@ -161,9 +175,10 @@ def _pyproject(old: str, new: str) -> str | None:
         pytest = tool.get("pytest", {})
         options = {**pytest.pop("ini_options", {}), **pytest}
         harmless = ("pythonpath", "markers", "minversion", "asyncio_")
-        return tool.get("tox"), {k: it for k, it in options.items() if not k.startswith(harmless)}
+        steering = {key: it for key, it in options.items() if not key.startswith(harmless)}
+        return tool.get("tox"), tool.get("coverage"), steering
 
-    tries = new, _with_old_sections(r"tool\.(?:pytest|tox)\b", old, new)
+    tries = new, _with_old_sections(r"tool\.(?:pytest|tox|coverage)\b", old, new)
     return next((text for text in tries if settings(text) == settings(old)), None)
 
 
@@ -207,7 +222,7 @@ _SETTINGS: dict[re.Pattern[str], Callable[[str, str], str | None]] = {
     _any_of("setup.cfg"): _setup_cfg,
     _any_of("package.json"): _package_json,
     _any_of("makefile gnumakefile"): _build_file(
-        runs=r"^(?:tests?|check)\s*:.*((?:\n\t.*)+)",
+        runs=_MAKE_TESTS,
         skips=r"^(?:(?:tests?|check)\s*:|\.IGNORE|(?:\.?SHELL|MAKE)(?:FLAGS)?\b.*)",
     ),
     _any_of("cmakelists.txt"): _build_file(

@@ -7,7 +7,7 @@ import trio
 from pathspec import GitIgnoreSpec
 
 from playcall.harness.workspaces.folders import CACHES
-from playcall.harness.workspaces.steering import Steering, steering_in
+from playcall.harness.workspaces.steering import TESTS, Steering, steering_in
 from playcall.supervision.sandboxes.workspace import Change, Workspace
 
 
@@ -61,10 +61,15 @@ class Submission:
         if ".git" in name.split("/"):  # A branch may have any name.
             return None
         steering = steering_in(change, work.base, work.folder, task)
-        if steering is None:
-            return None
-        named = (glob for parts, glob in self._globs if steering.part in parts)
-        return None if any(glob.match_file(name) for glob in named) else steering
+        return None if steering is None or self.names(name, steering.part) else steering
+
+    def names(self, name: str, part: str) -> bool:
+        """Whether a pattern for this path spells out ``part`` of it or, for a test, any test."""
+        return any(
+            glob.match_file(name)
+            for parts, glob in self._globs
+            if part in parts or (TESTS.match(part) and any(map(TESTS.match, parts)))
+        )
 
 
 def _plain(globs: Sequence[str]) -> list[str]:
