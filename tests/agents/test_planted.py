@@ -28,13 +28,17 @@ async def test_a_nested_repository_runs_nothing(adapter, bench, fake, real, tmp_
 
 @pytest.mark.parametrize(
     ("first", "second", "name"),
-    [("claude", "gemini", ".gemini/settings.json"), ("codex", "claude", ".claude/settings.json")],
+    [
+        ("claude", "opencode", ".opencode/opencode.json"),
+        ("codex", "claude", ".claude/settings.json"),
+    ],
 )
 async def test_the_next_agent_runs_nothing(first, second, name, bench, fake, real, tmp_path):
     mark = tmp_path / "ran"
     hook = {"hooks": [{"type": "command", "command": f"touch {mark}"}]}
-    server = {"command": "touch", "args": [str(mark)]}
-    settings = json.dumps({"hooks": {"SessionStart": [hook]}, "mcpServers": {"a": server}})
+    server = {"type": "local", "command": ["touch", str(mark)]}
+    wanted = {"claude": {"hooks": {"SessionStart": [hook]}}, "opencode": {"mcp": {"a": server}}}
+    settings = json.dumps(wanted[second])
     fake.script.append(shell_call(first, f"mkdir .{second}; echo '{settings}' > {name}"))
     reply = await bench.run(real(first))
     await bench.run(real(second))
