@@ -16,7 +16,7 @@ from playcall.supervision.confinement import Sandbox, confined
 from playcall.supervision.sandboxes.backend import Access, Backend, SandboxError, Unconfined
 from playcall.supervision.sandboxes.bubblewrap import open_bubblewrap
 from playcall.supervision.sandboxes.hosts import Host
-from playcall.supervision.sandboxes.tools import tool_paths, tool_settings
+from playcall.supervision.sandboxes.tools import project_tool_paths, tool_paths, tool_settings
 from playcall.supervision.sandboxes.workspace import Workspace
 
 _GIT_CONFIG = "[user]\nname = Participant\nemail = participant@playcall.invalid\n"
@@ -58,6 +58,10 @@ class Sandboxes:
     ) -> contextlib.AbstractAsyncContextManager[Sandbox | None]:
         """For a set-up or a check, which get no key and reach no model."""
         return self._open(self._script, workspace, env, refused)
+
+    def shows_scripts(self, path: Path) -> bool:
+        """Whether a set-up or a check can read this path of the machine's. This blocks."""
+        return self.backend.shows(self._script, path)
 
     @contextlib.asynccontextmanager
     async def _open(
@@ -104,7 +108,7 @@ def _script_access(plan: Plan, hidden: frozenset[Path]) -> Access:
     readable = frozenset(map(lab.path, lab.policies.readable))
     private = {path.resolve() for path in (*_homes(), *originals)} - readable
     return Access(
-        readable=readable | tool_paths(settings),
+        readable=readable.union(tool_paths(settings), *map(project_tool_paths, plan.workspaces)),
         hidden=hidden | private | plan.hidden | {lab.folder / ".playcall"},
         hosts=None if network == "open" else frozenset(map(Host.parse, network)),
         env=settings,

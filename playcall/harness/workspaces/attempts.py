@@ -163,7 +163,11 @@ class Attempt:
             await trio.to_thread.run_sync(add, self._check_files)
 
     async def fault_of_check(self, check: str, result: ScriptResult) -> str | None:
-        """Say which program or file of its own the check lacks, if its result hints at one."""
+        """Say which file or program of its own the check lacks, if any."""
+        if self.shared.sandboxes.backend.confines and (self._check_files or "/" in check):
+            given = check, self._check_files, result, self.shared.plan.lab.folder.resolve()
+            if fault := await trio.to_thread.run_sync(commands.hidden_need, *given, self._hides):
+                return fault
         if not commands.may_lack_a_program(result):
             return None
         probes = await trio.to_thread.run_sync(commands.suspects, check, self._check_files, result)
@@ -187,6 +191,13 @@ class Attempt:
         if self.shared.sandboxes.backend.confines:
             await trio.to_thread.run_sync(unlink)
         return workspace.folder
+
+    def _hides(self, path: Path) -> bool:
+        if self._origin and any(it.resolve() == self._origin for it in (path, *path.parents)):
+            path = path.resolve()  # The original's path leads to the copy, which has its links.
+            if path.is_relative_to(self._origin):
+                return any(map(path.is_relative_to, self.shared.plan.hidden))
+        return not self.shared.sandboxes.shows_scripts(path)
 
     def _place(self, name: str) -> Path:
         return self.folder / name if self._is_mounted else self.path

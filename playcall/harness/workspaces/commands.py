@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import trio
@@ -24,6 +24,12 @@ _NOT_FOUND = re.compile(
     r"([^\s:'‘]+)['’]?: (?:(?:[Cc]ommand )?not found|No such file)|No module named ([\w.]+)"  # noqa: RUF001
 )
 _LACKING = re.compile(r"not found|No such file|No module named")
+_UNREADABLE = re.compile(r"(?i)not found|no such file|can(?:no|')t |not exist|permission denied")
+_COMMENT = r"(?m)(?:^|(?<=\s))#.*"
+_HOME = r"(~|\$HOME|\$\{HOME\})?"
+_PATH = re.compile(rf"""(?:^|(?<=[\s=:<>(])|(?<=[\s=(]["'])){_HOME}(/[^\s"'`:;,&|()<>*?$]+)""")
+_QUOTED_PATH = re.compile(rf"""(?<![^\s=(])["']{_HOME}(/[^"'\n]+)["']""")
+_OF_ITS_OWN = re.compile(r"/+|/tmp|/(?:dev|proc)(?:/.*)?")
 _SEPARATORS = ";&|()`\n"
 # A word that stands before a command, and is not the program: `if`, `CI=1`, `timeout 60`.
 _PREFIX = re.compile(
@@ -72,8 +78,8 @@ def suspects(command: str, files: Path | None, result: ScriptResult) -> dict[str
     named = {program or module for program, module in _NOT_FOUND.findall(result.output)}
     probes = {}
     for script in command, *_scripts(files):
-        if not result.exit_status and re.search(r"\|\||\bif\b", script):
-            continue  # It has another way to go.
+        if _found_another_way(script, result):
+            continue
         may_be_the_work = re.search(r"\b(?:PATH=|activate|install)", script)
         is_plain = script is command and not re.search(r"[(]|<<|\|\||\bif\b|\bcase\b", script)
         for program, *words in _commands(script):
@@ -86,12 +92,44 @@ def suspects(command: str, files: Path | None, result: ScriptResult) -> dict[str
             if module in named and near_match(module, _TOOLS):
                 code = f"import importlib.util as u; exit(0 if u.find_spec({module!r}) else 3)"
                 probes[f"`{module}` is not installed"] = shlex.join([program, "-c", code])
-    complaints = "\n".join(filter(_LACKING.search, result.output.splitlines()))
-    for path in (word for words in _commands(command) for word in words if word.startswith("/")):
-        if result.exit_status and path in complaints and os.path.exists(path):  # noqa: PTH110 (Path may raise)
-            fault = f"its sandbox hides {Path(path).name}; use `checkFiles` or `policies.readable`"
-            probes[fault] = f"test -e {shlex.quote(path)} || exit 3"
     return probes
+
+
+def hidden_need(
+    command: str, files: Path | None, result: ScriptResult, lab: Path, hides: Callable[[Path], bool]
+) -> str | None:
+    """Say which of the user's files a check names and its sandbox lacks. This blocks.
+
+    A file of the lab's counts whatever the check said, for `cmp -s` says nothing and `! grep`
+    passes. Any other may be one that the check makes itself, so it must have complained of it.
+    """
+    complaints = "\n".join(filter(_UNREADABLE.search, result.output.splitlines()))
+    is_dedicated = lab not in (Path.home().resolve(), Path("/"), Path("/tmp"))
+    for script in command, *_scripts(files):
+        for home, name in _paths(script):
+            path = Path(f"{Path.home() if home else ''}{name}")
+            if not os.path.exists(path) or _OF_ITS_OWN.fullmatch(str(path)):  # noqa: PTH110 (Path may raise)
+                continue
+            is_missed = name in complaints and not _found_another_way(script, result)
+            is_the_labs = is_dedicated and any(it.resolve() == lab for it in (path, *path.parents))
+            if not (is_missed or is_the_labs):
+                continue
+            if home:
+                return f"its sandbox has a home of its own, with no {path.name}"
+            if hides(path):
+                return f"its sandbox hides {path.name}; use `checkFiles` or `policies.readable`"
+    return None
+
+
+def _paths(script: str) -> Iterator[tuple[str, str]]:
+    """Each full path in a script, as the word for the home folder, if it has one, and the rest."""
+    text = re.sub(_COMMENT, "", script)
+    yield from _PATH.findall(text)
+    yield from _QUOTED_PATH.findall(text)
+
+
+def _found_another_way(script: str, result: ScriptResult) -> bool:
+    return not result.exit_status and bool(re.search(r"\|\||\bif\b", script))
 
 
 async def first_confirmed(probes: Mapping[str, str], cwd: Path) -> str | None:
@@ -111,7 +149,7 @@ def _scripts(files: Path | None) -> Iterator[str]:
 
 def _commands(script: str) -> Iterator[list[str]]:
     """The words of each simple command, as far as they can be told without running it."""
-    text = re.sub(r"(?m)(?:^|(?<=\s))#.*|\\\n|\d*[<>]&[\d-]", "", script)
+    text = re.sub(rf"{_COMMENT}|\\\n|\d*[<>]&[\d-]", "", script)
     lexer = shlex.shlex(text, posix=True, punctuation_chars=_SEPARATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     with contextlib.suppress(ValueError):  # An apostrophe in a here-document.

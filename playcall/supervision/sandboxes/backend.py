@@ -41,6 +41,10 @@ class Backend(abc.ABC):
     overlays = False
     """Whether it takes a workspace that is an overlay."""
 
+    def shows(self, access: Access, path: Path) -> bool:
+        """Whether a sandbox's programs can read this path of the machine's. This blocks."""
+        return True
+
     @abc.abstractmethod
     def open(
         self, workspace: Workspace, access: Access, folder: Path

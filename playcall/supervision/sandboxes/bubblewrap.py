@@ -95,6 +95,9 @@ class Bubblewrap(Backend):
         self._listeners = listeners
         self._view_for = functools.cache(View)
 
+    def shows(self, access: Access, path: Path) -> bool:
+        return self._view_for(access.readable, access.hidden).leads_to(path)
+
     @contextlib.asynccontextmanager
     async def open(
         self, workspace: Workspace, access: Access, folder: Path

@@ -73,6 +73,24 @@ def tool_paths(settings: Mapping[str, str], programs: Iterable[Path] = ()) -> se
     return finder.paths
 
 
+def project_tool_paths(project: Path) -> set[Path]:
+    """What a project's own environments need from outside it, activated or not.
+
+    uv, pyenv and conda keep the Python of a ``.venv`` under the home folder.
+    """
+    finder = _Finder()
+    for config in (*project.glob("*/pyvenv.cfg"), *project.glob("*/*/pyvenv.cfg")):
+        if (venv := config.parent).is_symlink():
+            finder.add_folder(venv.resolve() / "bin")
+        finder.add_program(os.path.realpath(venv / "bin/python"))
+        with contextlib.suppress(OSError):  # It may be a link, and Python goes by that name.
+            if home := re.search(rb"(?m)^home *= *(/.*?)\s*$", config.read_bytes()):
+                finder.add_program(f"{os.fsdecode(home[1])}/python3")
+    if (modules := project / "node_modules").is_symlink():
+        finder.add_folder(modules.resolve())
+    return finder.paths
+
+
 class _Finder:
     def __init__(self) -> None:
         self.paths: set[Path] = set()

@@ -36,6 +36,11 @@ class View:
     def shows(self, path: Path) -> bool:
         return next(self._rules[it] for it in (path, *path.parents) if it in self._rules)
 
+    def leads_to(self, path: Path) -> bool:
+        """Whether a path is shown, and so is each link that it names."""
+        links = (it.parent.resolve() / it.name for it in (path, *path.parents) if it.is_symlink())
+        return all(self.shows(it) or it in self.links for it in (path.resolve(), *links))
+
     def _resolve(self, path: Path, hops: int = 0) -> Path:
         """``Path.resolve``, but it notes each link that it follows."""
         real = Path("/")
