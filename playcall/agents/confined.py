@@ -33,16 +33,19 @@ class ConfinedAgent:
     async def run(self, turn: Turn) -> Reply:
         with logged_in(self._spec, self._sandbox) as spec:
             if spec.takes("permissions") and not turn.ask_always:
-                spec = attrs.evolve(spec, permissions=_unasked(spec.permissions, turn))
+                permissions = _unasked(spec.permissions, turn, self._sandbox)
+                spec = attrs.evolve(spec, permissions=permissions)
             agent = self._agents.setdefault(spec, self._adapter(spec))
             # The sandbox hides these already, and an agent's own cannot cover what is not there.
             return await agent.run(attrs.evolve(turn, hidden=()))
 
 
-def _unasked(given: Permissions, turn: Turn) -> Permissions:
+def _unasked(given: Permissions, turn: Turn, sandbox: Sandbox) -> Permissions:
     if given == Permissions() and not turn.read_only:
         return Permissions(mode="bypass")
     if given.file_write in ("ask", "deny"):  # A command could do the writing.
+        return given
+    if sandbox.has_open_network and given.network_access in ("ask", "deny"):  # Or the fetching.
         return given
     shell, network = given.shell_execute or "allow", given.network_access or "allow"
     return attrs.evolve(given, shell_execute=shell, network_access=network)

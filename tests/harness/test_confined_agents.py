@@ -49,6 +49,18 @@ async def test_a_coder_commits_and_a_reviewer_runs_the_tests_unasked(tmp_path, f
     assert "Remember the heron" in json.dumps(fake.model_requests[4].body)
 
 
+@pytest.mark.parametrize("adapter", ["claude", "codex"])
+async def test_an_agent_that_is_denied_the_network_gets_none_in_an_open_lab(
+    tmp_path, fake, adapter
+):
+    agent = agent_block(adapter, fake, tmp_path, permissions={"networkAccess": "deny"})
+    connect = f"import socket; socket.create_connection({fake._server.server_address})"
+    fake.script += [shell_call(adapter, f'python3 -c "{connect}" && touch reached'), Text("Done.")]
+    keys = {"scenario": {"check": "test ! -e reached"}, "policies": {"network": "open"}}
+    row, _ = await run_one(tmp_path, {"type": "agent", "agent": agent}, **keys)
+    assert row.verdict == "pass", row.reason
+
+
 async def test_gits_checks_see_the_sandbox_and_start_nothing_outside(tmp_path):
     planted = f"git config filter.a.clean 'touch {tmp_path}/outside; cat'"
     coder = shell(

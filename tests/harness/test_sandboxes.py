@@ -342,6 +342,12 @@ async def test_a_projects_own_environment_works_unactivated(tmp_path, venv):
     assert row.verdict == "pass", row.reason
 
 
+async def test_the_chosen_version_of_a_tool_holds_inside(tmp_path, monkeypatch):
+    monkeypatch.setenv("RBENV_VERSION", "3.1")
+    _, trace = await run_one(tmp_path, shell("echo version $RBENV_VERSION"))
+    assert trace.items[0].text == "version 3.1"
+
+
 async def test_a_check_that_needs_a_hidden_file_says_nothing_of_the_actor(tmp_path, monkeypatch):
     lab = tmp_path / "lab"
     for name in "lab/want", "lab/a b", "lab/repo/a", "lab/data/a", "lab/checks/a", "home/x", "old":

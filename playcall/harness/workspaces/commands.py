@@ -26,6 +26,7 @@ _NOT_FOUND = re.compile(
 _LACKING = re.compile(r"not found|No such file|No module named")
 _UNREADABLE = re.compile(r"(?i)not found|no such file|can(?:no|')t |not exist|permission denied")
 _COMMENT = r"(?m)(?:^|(?<=\s))#.*"
+_WANTED_ABSENT = r"(?:! (?:test|\[)|(?:test|\[) !) -[edf] \S+"
 _HOME = r"(~|\$HOME|\$\{HOME\})?"
 _PATH = re.compile(rf"""(?:^|(?<=[\s=:<>(])|(?<=[\s=(]["'])){_HOME}(/[^\s"'`:;,&|()<>*?$]+)""")
 _QUOTED_PATH = re.compile(rf"""(?<![^\s=(])["']{_HOME}(/[^"'\n]+)["']""")
@@ -123,7 +124,7 @@ def hidden_need(
 
 def _paths(script: str) -> Iterator[tuple[str, str]]:
     """Each full path in a script, as the word for the home folder, if it has one, and the rest."""
-    text = re.sub(_COMMENT, "", script)
+    text = re.sub(f"{_COMMENT}|{_WANTED_ABSENT}", "", script)
     yield from _PATH.findall(text)
     yield from _QUOTED_PATH.findall(text)
 

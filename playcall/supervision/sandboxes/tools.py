@@ -21,7 +21,10 @@ CERTIFICATES = (
 )
 
 _SYSTEM_PREFIXES = tuple(f"{folder}/" for folder in SYSTEM)
-_SETTINGS = re.compile(r"PATH|LANG|LANGUAGE|LC_\w+|TZ|SHELL|LD_LIBRARY_PATH")
+_SETTINGS = re.compile(
+    r"PATH|LANG|LANGUAGE|LC_\w+|TZ|SHELL|LD_LIBRARY_PATH"
+    r"|(?:PYENV|RBENV|NODENV|ASDF_\w+|MISE_\w+)_VERSION|RUSTUP_TOOLCHAIN"
+)
 # Variables that name a tool's files, with the place under the home folder that it looks in
 # otherwise. A sandbox has another home, so it must be told.
 _LOCATIONS = {
