@@ -108,7 +108,7 @@ def _script_access(plan: Plan, hidden: frozenset[Path]) -> Access:
     readable = frozenset(map(lab.path, lab.policies.readable))
     private = {path.resolve() for path in (*_homes(), *originals)} - readable
     return Access(
-        readable=readable.union(tool_paths(settings), *map(project_tool_paths, plan.workspaces)),
+        readable=readable | tool_paths(settings) | project_tool_paths(plan.workspaces),
         hidden=hidden | private | plan.hidden | {lab.folder / ".playcall"},
         hosts=None if network == "open" else frozenset(map(Host.parse, network)),
         env=settings,

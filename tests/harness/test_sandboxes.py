@@ -342,6 +342,18 @@ async def test_a_projects_own_environment_works_unactivated(tmp_path, venv):
     assert row.verdict == "pass", row.reason
 
 
+async def test_a_projects_links_open_nothing_that_is_no_installation(tmp_path):
+    project, private = tmp_path / "lab/repo", tmp_path / "private"
+    for folder in project / ".venv/bin", private:
+        folder.mkdir(parents=True)
+    (private / "key").write_text("forbidden")
+    (project / ".venv/pyvenv.cfg").write_text(f"home = {private}")
+    (project / ".venv/bin/python").symlink_to(private / "key")
+    (project / "node_modules").symlink_to(private)
+    _, trace = await run_one(tmp_path, shell(f"cat {private}/key; echo ok"), subject=REPO)
+    assert trace.items[0].text == "ok"
+
+
 async def test_the_chosen_version_of_a_tool_holds_inside(tmp_path, monkeypatch):
     monkeypatch.setenv("RBENV_VERSION", "3.1")
     _, trace = await run_one(tmp_path, shell("echo version $RBENV_VERSION"))

@@ -8,7 +8,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 SYSTEM = tuple(
@@ -35,6 +35,7 @@ _LOCATIONS = {
     **dict.fromkeys(("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "JAVA_HOME", "GOROOT"), ""),
     **dict.fromkeys(CERTIFICATES, ""),
 }
+_PYTHON = re.compile(r"(?:python|pypy)[\d.]*t?")
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
 _PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
 # A folder with one of these is all one installation: of Python, conda, Node.js, Ruby, a JDK, Go,
@@ -76,21 +77,32 @@ def tool_paths(settings: Mapping[str, str], programs: Iterable[Path] = ()) -> se
     return finder.paths
 
 
-def project_tool_paths(project: Path) -> set[Path]:
-    """What a project's own environments need from outside it, activated or not.
+def project_tool_paths(projects: Collection[Path]) -> set[Path]:
+    """What the projects' own environments need from outside them, activated or not.
 
-    uv, pyenv and conda keep the Python of a ``.venv`` under the home folder.
+    uv, pyenv and conda keep the Python of a ``.venv`` under the home folder. A project may be a
+    stranger's, so a link of its own opens only what is an installation.
     """
+
+    def is_outside(path: Path) -> bool:
+        return not any(it in projects for it in (path, *path.parents))
+
     finder = _Finder()
-    for config in (*project.glob("*/pyvenv.cfg"), *project.glob("*/*/pyvenv.cfg")):
-        if (venv := config.parent).is_symlink():
-            finder.add_folder(venv.resolve() / "bin")
-        finder.add_program(os.path.realpath(venv / "bin/python"))
-        with contextlib.suppress(OSError):  # It may be a link, and Python goes by that name.
-            if home := re.search(rb"(?m)^home *= *(/.*?)\s*$", config.read_bytes()):
-                finder.add_program(f"{os.fsdecode(home[1])}/python3")
-    if (modules := project / "node_modules").is_symlink():
-        finder.add_folder(modules.resolve())
+    for project in projects:
+        for config in (*project.glob("*/pyvenv.cfg"), *project.glob("*/*/pyvenv.cfg")):
+            venv, python = (Path(os.path.realpath(config.parent / it)) for it in ("", "bin/python"))
+            if is_outside(venv):
+                finder.add_folder(venv / "bin")
+            if is_outside(python) and _PYTHON.fullmatch(python.name):
+                finder.add_program(str(python))
+                with contextlib.suppress(OSError):  # Python goes by this name, which may be a link.
+                    home = re.search(rb"(?m)^home *= *(/.*?)\s*$", config.read_bytes())
+                    named = Path(os.fsdecode(home[1])) if home else python.parent
+                    if is_outside(named) and named.samefile(python.parent):
+                        finder.add_program(str(named / python.name))
+        modules = Path(os.path.realpath(project / "node_modules"))
+        if is_outside(modules) and modules.name == "node_modules":
+            finder.add_folder(modules)
     return finder.paths
 
 
