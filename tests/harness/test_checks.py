@@ -161,6 +161,18 @@ async def test_a_test_is_the_actors_to_edit_only_if_submit_names_it(tmp_path, pa
     assert set(row.withheld) == tests - edited
 
 
+@pytest.mark.parametrize(
+    ("submit", "verdict"), [([], "excluded"), (["run_tests.sh", "Makefile"], "fail")]
+)
+async def test_the_workspaces_own_launcher_may_lack_a_program(tmp_path, submit, verdict):
+    fill(tmp_path / "lab/repo", {"run_tests.sh": "absent\n", "Makefile": "test:\n\t@absent\n"})
+    checks = {"script": "sh ./run_tests.sh", "make": "make test", "own": "PATH=.:$PATH make test"}
+    cases = [{"id": name, "goal": "g", "check": it} for name, it in checks.items()]
+    keys = {"subject": REPO, "scenario": {"submit": submit} if submit else {}}
+    directory = await run_lab(tmp_path, shell("touch a"), cases=cases, **keys)
+    assert [by_case(directory)[name].verdict for name in checks] == [verdict, verdict, "fail"]
+
+
 async def test_a_link_shows_a_scorer_nothing_outside_the_workspace(tmp_path):
     fill(tmp_path / "lab/repo", {"a": "text"})
     _, files = await seen_after(tmp_path, f"ln -s {tmp_path}/lab/cases.jsonl answer; ln -s a b")

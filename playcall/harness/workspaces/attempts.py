@@ -170,7 +170,10 @@ class Attempt:
                 return fault
         if not commands.may_lack_a_program(result):
             return None
-        probes = await trio.to_thread.run_sync(commands.suspects, check, self._check_files, result)
+        scripts = commands.scripts_of(
+            check, self._check_files, self.work.base, self.shared.submission
+        )
+        probes = await trio.to_thread.run_sync(commands.suspects, check, scripts, result)
         if probes:
             # Without the actor's changes, so that it cannot have a failure taken for ours.
             control = await self._new(self.work.base, self.folder / "control")

@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import trio
@@ -14,6 +14,8 @@ import trio
 from playcall.files import near_match
 from playcall.harness.outcomes import HarnessError
 from playcall.harness.workspaces.folders import listed
+from playcall.harness.workspaces.steering import launchers
+from playcall.harness.workspaces.submission import Submission
 from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.supervision.script import run_script
 from playcall.supervision.timeouts import time_limit
@@ -70,7 +72,7 @@ def may_lack_a_program(result: ScriptResult) -> bool:
     return result.exit_status == 127 or bool(_LACKING.search(result.output))
 
 
-def suspects(command: str, files: Path | None, result: ScriptResult) -> dict[str, str]:
+def suspects(command: str, scripts: Iterable[str], result: ScriptResult) -> dict[str, str]:
     """What may be wrong with a check, each with a command that exits with 3 if it is.
 
     The actor's code can print anything. So only what the lab's own command or scripts call is
@@ -78,17 +80,18 @@ def suspects(command: str, files: Path | None, result: ScriptResult) -> dict[str
     """
     named = {program or module for program, module in _NOT_FOUND.findall(result.output)}
     probes = {}
-    for script in command, *_scripts(files):
+    for script in command, *scripts:
         if _found_another_way(script, result):
             continue
-        may_be_the_work = re.search(r"\b(?:PATH=|activate|install)", script)
+        may_be_the_work = re.search(r"\b(?:PATH=|activate|install)", f"{command}\n{script}")
         is_plain = script is command and not re.search(r"[(]|<<|\|\||\bif\b|\bcase\b", script)
         for program, *words in _commands(script):
             is_named = program in named or (is_plain and result.exit_status == 127)
             is_slip = program not in _TOOLS and near_match(program, _TOOLS)
             is_defined = may_be_the_work or re.search(rf"{re.escape(program)}\s*\(\)", script)
             if is_named and _PROGRAM.fullmatch(program) and (is_slip or not is_defined):
-                probes[f"`{program}` is not installed"] = f"command -v {program} || exit 3"
+                probe = f"command -v {program} || test -e node_modules/.bin/{program} || exit 3"
+                probes[f"`{program}` is not installed"] = probe
             module = words[1] if words[:1] == ["-m"] and words[1:] else ""
             if module in named and near_match(module, _TOOLS):
                 code = f"import importlib.util as u; exit(0 if u.find_spec({module!r}) else 3)"
@@ -138,6 +141,15 @@ async def first_confirmed(probes: Mapping[str, str], cwd: Path) -> str | None:
         if (await run_command(probe, cwd, None))[1].exit_status == 3:
             return fault
     return None
+
+
+def scripts_of(check: str, files: Path | None, base: Path, submission: Submission) -> Iterator[str]:
+    """The shell scripts that a check may run, and that no actor can change. This blocks."""
+    for words in _commands(check):
+        for name, script in launchers(words, base):
+            if not submission.names(name, Path(name).name):
+                yield script
+    yield from _scripts(files)
 
 
 def _scripts(files: Path | None) -> Iterator[str]:

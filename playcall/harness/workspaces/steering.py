@@ -4,6 +4,7 @@ Some exist only to set up a runner. Others, such as ``pyproject.toml``, also hol
 has to change, and there only the runner's own settings count. The tests themselves count too.
 """
 
+import contextlib
 import filecmp
 import fnmatch
 import json
@@ -11,7 +12,7 @@ import re
 import sys
 import tomllib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,6 +81,28 @@ def steering_in(change: Change, base: Path, work: Path, task: str) -> Steering |
         return Steering(name)
     found = _shadowing(parts, base, task) or _by_name(parts, change, base, work)
     return found or _existing_test(parts, change) or _by_settings(parts[-1], change, base, work)
+
+
+def launchers(words: list[str], base: Path) -> Iterator[tuple[str, str]]:
+    """The workspace's files that a command runs tests through: each name, and its shell text."""
+
+    def read(name: str) -> str:
+        return _read("file", base / name) or "" if (base / name).is_file() else ""
+
+    for word in words:
+        if _LAUNCHERS.match(Path(word).name) and not word.startswith(("/", "..")):
+            yield word.removeprefix("./"), read(word)
+    # A Makefile that sets PATH may be calling what the actor was to build.
+    if (
+        words[0] == "make"
+        and {"test", "tests", "check"} & set(words)
+        and "PATH" not in read("Makefile")
+    ):
+        recipes = re.findall(_MAKE_TESTS, read("Makefile"), re.MULTILINE)
+        yield "Makefile", "".join(recipes).replace("\t@", "")
+    if words[0] in ("npm", "pnpm", "yarn") and "test" in words:
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            yield "package.json", str(json.loads(read("package.json"))["scripts"]["test"])
 
 
 def _existing_test(parts: list[str], change: Change) -> Steering | None:
