@@ -18,7 +18,7 @@ from benchmarks.breadth.watch import Timed, Watch
 from benchmarks.breadth.works import Work
 from benchmarks.work import TASK, expect
 from playcall import host
-from playcall.agents.redaction import Redaction
+from playcall.agents.secrets.redaction import Redaction
 
 Driver: TypeAlias = Callable[["Library", int, Path, Watch], Coroutine[Any, Any, None]]
 

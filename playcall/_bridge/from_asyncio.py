@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import outcome
 import trio
 
-from playcall._bridge.call import Call, wait_for_port
+from playcall._bridge.engine_call import Call, wait_for_port
 from playcall._bridge.handles import Handle
 from playcall._bridge.thread import Mailbox, hold
 

@@ -14,7 +14,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import outcome
 import trio
 
-from playcall._bridge.call import Call, wait_for_port
+from playcall._bridge.engine_call import Call, wait_for_port
 from playcall._bridge.handles import Handle
 from playcall._bridge.thread import hold
 

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, TypeVar
 
 import attrs
 
-from playcall._bridge.call import bridge_call
+from playcall._bridge.engine_call import bridge_call
 from playcall._bridge.handles import StoreHandle
 from playcall.agents.spec import AgentSpec
 from playcall.git.runner import GitRunner

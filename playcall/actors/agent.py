@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from playcall.actors.scene import Scene
+from playcall.actors.context import Scene
 from playcall.machine.events import Replied
 from playcall.machine.position import Step
 from playcall.machine.states import IDENTITY, AgentState, BaseState, WorkingState

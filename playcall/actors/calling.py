@@ -1,6 +1,6 @@
 """Makes a call known to `playcall.current_call` while its port runs."""
 
-from playcall.actors.scene import Stage
+from playcall.actors.context import Stage
 from playcall.machine.position import Step
 from playcall.machine.states import PlayerState, changes_of
 from playcall.ports.current import CallInfo, PortKind, active_call

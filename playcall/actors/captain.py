@@ -10,7 +10,7 @@ from playcall.actors.agent import (
 )
 from playcall.actors.calling import Calling
 from playcall.actors.changes import NOTE, prepare_step
-from playcall.actors.scene import Scene
+from playcall.actors.context import Scene
 from playcall.machine.position import Step
 from playcall.machine.states import CaptainState
 from playcall.ports.results import CaptainResult

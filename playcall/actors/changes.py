@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from playcall.actors.scene import Scene
+from playcall.actors.context import Scene
 from playcall.git.baseline import Baseline
 from playcall.git.rules import check, listed, shown
 from playcall.machine.events import Breached, Chose, Observed

@@ -2,7 +2,7 @@
 
 from playcall.actors.agent import expect
 from playcall.actors.calling import Calling
-from playcall.actors.scene import Scene
+from playcall.actors.context import Scene
 from playcall.machine.events import ChildParked, Chose, Failed
 from playcall.machine.position import Child, Step
 from playcall.machine.states import DONE, CallState

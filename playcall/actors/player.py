@@ -1,6 +1,5 @@
 """A role's player does a state's work."""
 
-from playcall.actors import marker
 from playcall.actors.agent import (
     allow_second_try,
     compose_prompt,
@@ -11,7 +10,8 @@ from playcall.actors.agent import (
 )
 from playcall.actors.calling import Calling
 from playcall.actors.changes import NOTE, prepare_step
-from playcall.actors.scene import Scene
+from playcall.actors.context import Scene
+from playcall.actors.judging import marker
 from playcall.machine.position import Step
 from playcall.machine.states import PlayerState
 from playcall.ports.results import PlayerResult

@@ -7,7 +7,7 @@ import msgspec
 
 from playcall.actors.agent import expect, identities_named, place
 from playcall.actors.calling import Calling
-from playcall.actors.scene import Scene
+from playcall.actors.context import Scene
 from playcall.files.faults import describe
 from playcall.machine.events import Chose, Failed
 from playcall.machine.position import Step
@@ -18,8 +18,8 @@ from playcall.ports.ports import SCRIPT_TOPIC
 from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import Json, JsonObject, checked_text, detach
-from playcall.supervision.marks import owned_by
 from playcall.supervision.output import watching_output
+from playcall.supervision.process.marks import owned_by
 
 
 async def run_script(scene: Scene, step: Step, state: ScriptState) -> None:

@@ -1,8 +1,8 @@
 """Any program as an agent: the prompt on its stdin, the reply on its stdout."""
 
 from playcall.agents.base import Adapter, Failure, Progress, valid_text
-from playcall.agents.child import open_child
-from playcall.agents.framing import check_size
+from playcall.agents.programs.child import open_child
+from playcall.agents.programs.framing import check_size
 
 
 class CommandAgent(Adapter):

@@ -7,7 +7,7 @@ import attrs
 
 from playcall.agents.base import Failure
 from playcall.agents.contract import Turn
-from playcall.agents.launch import environment
+from playcall.agents.programs.executable import environment
 from playcall.agents.spec import AgentSpec, McpServer
 
 

@@ -5,9 +5,9 @@ import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 
-from playcall.agents.confined import ConfinedAgent
 from playcall.agents.contract import Agent
-from playcall.agents.launch import why_keyless, why_missing
+from playcall.agents.programs.confined import ConfinedAgent
+from playcall.agents.programs.executable import why_keyless, why_missing
 from playcall.agents.spec import AgentSpec
 from playcall.supervision.confinement import current_sandbox
 
@@ -43,7 +43,7 @@ def readiness(spec: AgentSpec, cwd: Path | None = None) -> str | None:
     This starts no program, calls no model and reads no login.
     """
     if spec.adapter == "openai":
-        from playcall.agents.http import proxy_problem  # Importing httpx is slow.
+        from playcall.agents.openai.http import proxy_problem  # Importing httpx is slow.
 
         return why_keyless(spec) or proxy_problem(spec.endpoint)
     return None if spec.adapter == "scripted" else why_missing(spec, cwd)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from playcall.agents.patterns import mistake_in
+from playcall.agents.approvals.patterns import mistake_in
 from playcall.files import Fault, ValidationError, did_you_mean
 from playcall.ports.wire import camel_case
 

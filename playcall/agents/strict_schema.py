@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from playcall.agents.shapes import get
+from playcall.agents.loose_json import get
 from playcall.ports.wire import Json, JsonObject
 
 MAX_REPLY_TOKENS = 16_000

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cyclopts import CycloptsError, UnknownCommandError, UnknownOptionError, UnusedCliTokensError
 
-from playcall.cli import output
 from playcall.cli.app import build_app, unknown_command
+from playcall.cli.terminal import output
 from playcall.ports.errors import PlaycallError
 
 

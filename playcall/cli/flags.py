@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 import attrs
 from cyclopts import Parameter
 
-from playcall.cli.output import warn
+from playcall.cli.terminal.output import warn
 from playcall.ports.errors import PlaycallError
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class ConfigFlags:
 
     def load(self, *, partly: bool = False) -> "Config":
         """With ``partly``, a fault is only a warning until something needs the part it is in."""
-        from playcall.host.config import load_config, load_sound_part
+        from playcall.host.planning.config import load_config, load_sound_part
 
         config = (load_sound_part if partly else load_config)(self.config, self.overlays or ())
         for faults in config.left_out.values():
@@ -101,7 +101,7 @@ class AgentFlags(ConfigFlags):
 
     def recasting(self, config: "Config", *, reload: bool) -> dict[str, Any]:
         """The keywords for reopening a session. It keeps each agent that no flag replaces."""
-        from playcall.host.plan import Player
+        from playcall.host.planning.plan import Player
 
         if reload:
             return {"config": config, "players": self.players, "captain": self.captain}

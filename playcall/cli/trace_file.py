@@ -8,7 +8,7 @@ from typing import Self
 
 import msgspec
 
-from playcall.cli.output import warn
+from playcall.cli.terminal.output import warn
 from playcall.ports.errors import PlaycallError
 from playcall.ports.wire import JsonObject
 from playcall.snapshot.sqlite import SqliteStore

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import attrs
 
-from playcall._drafts import replacing
+from playcall._atomic_write import replacing
 from playcall.git.worktree import Worktree
 from playcall.ports.errors import GitError, WorktreeBusy
 

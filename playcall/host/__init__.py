@@ -10,14 +10,6 @@
             report = await run.reply("yes")                         # or resume(), or stop()
 """
 
-from playcall.host.actions import Action
-from playcall.host.config import (
-    Config,
-    Notifications,
-    default_config_path,
-    load_config,
-    parse_config,
-)
 from playcall.host.errors import (
     LimitReached,
     RateLimited,
@@ -27,13 +19,21 @@ from playcall.host.errors import (
     SpendUnknown,
     VisitLimitReached,
 )
-from playcall.host.launch import prepare
-from playcall.host.library import Source, builtin_ids, find_playbook, playbook_ids
 from playcall.host.observer import AgentCall, Observer
-from playcall.host.opening import open_run, reopen_run
-from playcall.host.plan import Entry, Plan, Player
+from playcall.host.planning.config import (
+    Config,
+    Notifications,
+    default_config_path,
+    load_config,
+    parse_config,
+)
+from playcall.host.planning.library import Source, builtin_ids, find_playbook, playbook_ids
+from playcall.host.planning.plan import Entry, Plan, Player
+from playcall.host.planning.prepare import prepare
 from playcall.host.report import CallRecord, DeclinedRequest, Listing, Place, Report, Status
-from playcall.host.run import Run
+from playcall.host.running.actions import Action
+from playcall.host.running.opening import open_run, reopen_run
+from playcall.host.running.run import Run
 from playcall.host.sessions import (
     Explanation,
     default_store_path,

@@ -6,15 +6,15 @@ from pathlib import Path
 import attrs
 import platformdirs
 
-from playcall.host.actions import Action, stored_actions
-from playcall.host.config import StrPath
-from playcall.host.crew import Crew
-from playcall.host.plan import Plan
+from playcall.host.planning.config import StrPath
+from playcall.host.planning.plan import Plan
+from playcall.host.planning.stored_plan import get_plan
 from playcall.host.records import CONVERTER, Records
 from playcall.host.report import CallRecord, Listing, Report, Status, Summary
-from playcall.host.run import Run
+from playcall.host.running.actions import Action, stored_actions
+from playcall.host.running.agent_calls import Crew
+from playcall.host.running.run import Run
 from playcall.host.settings import Settings
-from playcall.host.stored_plan import get_plan
 from playcall.ports.errors import StoreError
 from playcall.snapshot.sqlite import SqliteStore, StoredSession
 

@@ -12,7 +12,7 @@ from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
 from playcall.git.runner import LOCAL_GIT, GitRunner
 from playcall.host.observer import AgentCall, Observer
-from playcall.host.visits import MAX_VISITS
+from playcall.host.running.visits import MAX_VISITS
 from playcall.ports.ports import ScriptRunner
 from playcall.supervision.script import run_script
 

@@ -8,7 +8,7 @@ import graphlay
 
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import READY
-from playcall.pages.shapes import Arrow, Box, Point, arrows_of, box_of, tag
+from playcall.pages.boxes import Arrow, Box, Point, arrows_of, box_of, tag
 
 MAX_SPAN = 12
 """An arrow over more layers ends in a tag that names its target. Nobody could follow it, and many

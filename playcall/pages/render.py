@@ -9,13 +9,13 @@ from pathlib import Path
 
 import jinja2
 
-from playcall._drafts import replacing
+from playcall._atomic_write import replacing
 from playcall._html import page_environment
 from playcall.agents.cost import Spend
 from playcall.host import Explanation
 from playcall.machine.playbook import Playbook
+from playcall.pages.boxes import rounded
 from playcall.pages.layout import lay_out
-from playcall.pages.shapes import rounded
 from playcall.pages.timeline import Timeline
 from playcall.ports.errors import PlaycallError
 from playcall.ports.wire import Json

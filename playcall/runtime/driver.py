@@ -5,8 +5,8 @@ import contextlib
 import outcome
 import trio
 
-from playcall.actors.classifier import classify
-from playcall.actors.judge import named_outcome
+from playcall.actors.judging.classifier import classify
+from playcall.actors.judging.judge import named_outcome
 from playcall.actors.nested import call_details, conclude
 from playcall.machine import events
 from playcall.machine.events import Answer, BossEvent, Jump, Start, name_of
@@ -19,9 +19,9 @@ from playcall.ports.values import ErrorInfo, Receipt, RunResult
 from playcall.ports.wire import JsonObject, to_json
 from playcall.runtime.boundary import Boundary
 from playcall.runtime.control import offers, open_jumps, result_of
-from playcall.runtime.outbox import Outbox
+from playcall.runtime.emitter import Outbox
+from playcall.runtime.invocations import Strand
 from playcall.runtime.payloads import error_ending, located, opening, settled_payload
-from playcall.runtime.strand import Strand
 from playcall.runtime.worktree import hold_worktree, note_departure
 
 

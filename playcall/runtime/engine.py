@@ -1,6 +1,6 @@
 """The machine of one session, and all that it says as it moves. Nothing here waits."""
 
-from playcall.actors.scene import Stage
+from playcall.actors.context import Stage
 from playcall.machine import events
 from playcall.machine.events import Effect, Event, Fork, Invoke, Retry
 from playcall.machine.position import Position, descriptor, pending_questions
@@ -10,9 +10,9 @@ from playcall.machine.transition import transition
 from playcall.ports.ports import STATE_TOPIC
 from playcall.ports.values import Identity, PendingQuestion
 from playcall.ports.wire import JsonObject, to_json
-from playcall.runtime.outbox import Outbox
+from playcall.runtime.emitter import Outbox
 from playcall.runtime.payloads import located, transition_payload
-from playcall.snapshot.journal import Journal
+from playcall.snapshot.checkpoints import Journal
 from playcall.snapshot.saved import Saved
 
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import attrs
 from msgspec.structs import replace
 
+from playcall.actors.context import Stage
 from playcall.actors.conversations import Conversations
-from playcall.actors.scene import Stage
 from playcall.git.runner import GitRunner
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import initial
@@ -17,7 +17,7 @@ from playcall.ports.values import Identity, RoleBinding
 from playcall.ports.wire import JsonObject
 from playcall.runtime.engine import Engine
 from playcall.runtime.recovery import recover
-from playcall.snapshot.journal import Journal
+from playcall.snapshot.checkpoints import Journal
 from playcall.snapshot.saved import NO_SEQUENCES, Saved
 
 

@@ -9,7 +9,7 @@ from playcall.ports.values import ErrorInfo, Receipt
 from playcall.ports.wire import JsonObject, to_json
 from playcall.runtime.control import result_of
 from playcall.runtime.payloads import settled_payload, transition_payload
-from playcall.snapshot.journal import Remains
+from playcall.snapshot.checkpoints import Remains
 from playcall.snapshot.saved import Saved, Unsent
 
 _INTERRUPTED = ErrorInfo.of(Interrupted("the process ended in the middle of a step"))

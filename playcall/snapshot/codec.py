@@ -12,7 +12,7 @@ from playcall.machine.playbook import Playbook
 from playcall.machine.position import Position, descriptor, pending_child, pending_questions
 from playcall.ports.errors import SnapshotError
 from playcall.ports.wire import JsonObject, to_json
-from playcall.snapshot.fit import fit
+from playcall.snapshot.compatibility import fit
 from playcall.snapshot.saved import (
     Machine,
     Saved,

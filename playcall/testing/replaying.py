@@ -7,12 +7,12 @@ import msgspec
 from playcall.machine.playbook import Playbook
 from playcall.ports.errors import PortError
 from playcall.testing.divergence import Divergence
-from playcall.testing.follower import Follower
 from playcall.testing.recording import Recorded, Trace, damaged, read_trace
+from playcall.testing.session_replay import Follower
 
 if TYPE_CHECKING:
     from playcall.host import Config
-    from playcall.host.config import StrPath
+    from playcall.host.planning.config import StrPath
 
 # What following an event raises when its payload is not as a session writes it.
 _MALFORMED = (LookupError, TypeError, AttributeError, msgspec.ValidationError, PortError)
@@ -34,7 +34,7 @@ def replay(playbook: "StrPath | Playbook", trace: Trace, *, config: "Config | No
             in the middle of a step.
     """
     __tracebackhide__ = True
-    from playcall.host.launch import survey
+    from playcall.host.planning.prepare import survey
 
     plan = survey(playbook, config)
     playbooks = {name: entry.playbook for name, entry in plan.entries.items()}

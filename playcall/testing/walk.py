@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from playcall.actors.verdict import asked_for, field_value, whole_reply_fields
-from playcall.host.launch import ANYONE
-from playcall.host.plan import Plan
+from playcall.actors.judging.verdict import asked_for, field_value, whole_reply_fields
+from playcall.host.planning.plan import Plan
+from playcall.host.planning.prepare import ANYONE
 from playcall.machine import events
 from playcall.machine.conditions import names_read
 from playcall.machine.events import Asked, Chose, Event, Failed
@@ -41,8 +41,8 @@ from playcall.ports.results import (
 from playcall.ports.values import ErrorInfo, Identity, RunResult
 from playcall.ports.wire import Json, JsonObject
 from playcall.runtime.control import result_of
-from playcall.testing.desk import Desk, Request
-from playcall.testing.ways import ERROR, Way, distances, ways_of
+from playcall.testing.exits import ERROR, Way, distances, ways_of
+from playcall.testing.simulation import Desk, Request
 
 MAX_VISITS = 1000
 _PATIENCE = 10

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playcall.agents.account import SpendAccount
 from playcall.agents.contract import Usage
+from playcall.agents.cost.account import SpendAccount
 
 
 def spend(account, call, usd):

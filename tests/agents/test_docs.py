@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from playcall.host.config import load_config
+from playcall.host.planning.config import load_config
 from tests.support.docs import blocks
 
 PAGE = "docs/agents.md"

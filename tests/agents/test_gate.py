@@ -2,10 +2,10 @@
 
 import pytest
 
+from playcall.agents.approvals.decisions import Gate
+from playcall.agents.approvals.git_commands import only_commits
 from playcall.agents.base import Progress
 from playcall.agents.contract import Turn, Usage
-from playcall.agents.gate import Gate
-from playcall.agents.git import only_commits
 from playcall.agents.spec import AgentSpec, Permissions
 from playcall.files import parse_yaml
 from tests.support.real_agents import git

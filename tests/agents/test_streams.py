@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playcall.agents import framing
 from playcall.agents.contract import Decision, Turn
+from playcall.agents.programs import framing
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
 from tests.support.processes import running_in

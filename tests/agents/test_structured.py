@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 
-from playcall.actors.reply_schema import TEXT, choice_schema
+from playcall.actors.judging.reply_schema import TEXT, choice_schema
 from playcall.agents.contract import Turn
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec

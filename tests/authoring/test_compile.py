@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import playcall
-from playcall.cli.compiling import PLAYBOOK
+from playcall.cli.commands.compiling import PLAYBOOK
 from tests.support.fake_model import Text
 from tests.support.real_agents import agent_block
 

@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 
-from playcall.cli.schemas import schema_of
+from playcall.cli.commands.schemas import schema_of
 from playcall.files import ValidationError, parse_yaml, read_yaml
 from playcall.host import parse_config
 from tests.support.docs import ROOT, blocks

@@ -6,7 +6,7 @@ import signal
 import sys
 
 from playcall.cli import main
-from playcall.snapshot import sqlite_worker
+from playcall.snapshot.sqlite import worker as sqlite_worker
 
 if __name__ == "__main__":
     fatal, *arguments = sys.argv[1:]

@@ -6,7 +6,7 @@ import pytest
 
 from playcall.harness import check_conformance, evaluate, load_persona
 from playcall.harness.computer_use import Provider, actions
-from playcall.harness.personas import PATIENCE, SKILL
+from playcall.harness.lab.personas import PATIENCE, SKILL
 from tests.browser.support import (
     Site,
     items,

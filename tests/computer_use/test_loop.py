@@ -8,7 +8,6 @@ import trio
 import playcall
 from playcall.agents.contract import Usage
 from playcall.harness import HarnessError, Scenario
-from playcall.harness.budget import Budget
 from playcall.harness.computer_use import (
     ActionFailed,
     ActionRejected,
@@ -18,6 +17,7 @@ from playcall.harness.computer_use import (
     Turn,
     actions,
 )
+from playcall.harness.execution.budget import Budget
 from tests.browser.support import items, participate, stored_text, write_lab
 from tests.computer_use.support import CLICK, HANG, WAIT, Counter, Script, do, ending, run_loop, say
 

@@ -1,7 +1,7 @@
 import pytest
 
 from playcall.files import ValidationError
-from playcall.harness.cases import Case, read_cases
+from playcall.harness.lab.cases import Case, read_cases
 
 CLEAN = 'id,goal,successText\n1,"Fix é, then\n""test"" it",done\n2,Second,\n'
 CASES = [

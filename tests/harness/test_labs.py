@@ -2,9 +2,9 @@ import pytest
 
 from playcall import harness
 from playcall.files import ValidationError
-from playcall.harness.plan import make_plan
-from playcall.harness.registry import RegistryError
-from playcall.harness.rundir import RunDirectoryError
+from playcall.harness.actors.registry import RegistryError
+from playcall.harness.evidence.rundir import RunDirectoryError
+from playcall.harness.lab.plan import make_plan
 from tests.harness.labs import (
     PUPPET,
     UNCONFINED,

@@ -1,9 +1,9 @@
 import pytest
 
-from playcall.agents.redaction import digest
+from playcall.agents.secrets.redaction import digest
 from playcall.files import ValidationError
 from playcall.harness import load_persona
-from playcall.harness.personas import PATIENCE, Traits, directives
+from playcall.harness.lab.personas import PATIENCE, Traits, directives
 from tests.harness.labs import run_lab, run_one, shell
 
 LIBRARIAN = """\

@@ -1,7 +1,7 @@
 import pytest
 
+from playcall.agents.approvals.policy import ApprovalPolicy
 from playcall.agents.contract import ApprovalRequest
-from playcall.agents.policy import ApprovalPolicy
 
 ALLOW = ("read:*", "write:src/*", "bash:git diff *", "bash:a && b", "bash:ls [ab]?", "mcp__web__*")
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playcall import harness
-from playcall.agents.redaction import SECRET, Redaction, secrets_in
+from playcall.agents.secrets.redaction import SECRET, Redaction, secrets_in
 from playcall.harness import Score, verify_run
 from tests.harness.labs import KEY, UNCONFINED, all_text, run_lab, run_one, scripted, shell
 

@@ -8,7 +8,7 @@ import trio
 import playcall
 from playcall import harness
 from playcall.harness import RunDirectory
-from playcall.harness.rundir import RunDirectoryError
+from playcall.harness.evidence.rundir import RunDirectoryError
 from tests.harness.labs import (
     PUPPET,
     UNCONFINED,

@@ -17,7 +17,7 @@ import pytest
 
 from playcall import Abort
 from playcall.harness import HarnessError, RunDirectory, Score
-from playcall.harness.shard import see_through
+from playcall.harness.execution.shard import see_through
 from tests.harness.labs import (
     PUPPET,
     endings,

@@ -6,8 +6,8 @@ import pytest
 import trio
 
 from playcall import Abort, PlaycallError, harness
+from playcall.agents.approvals.policy import ApprovalPolicy
 from playcall.agents.contract import ApprovalRequest, Usage
-from playcall.agents.policy import ApprovalPolicy
 from playcall.harness import ActorInput, Capabilities, Driver, Ending, Scenario, Score
 from playcall.ports.errors import TeardownError
 from tests.harness.labs import PUPPET, UNCONFINED, goals, run_lab, run_one, scripted, shell

@@ -4,7 +4,7 @@ import pytest
 
 from playcall.files import ValidationError
 from playcall.host import default_config_path, load_config, parse_config, prepare
-from playcall.host.launch import recast
+from playcall.host.planning.prepare import recast
 from tests.host.support import ONE_STEP, calling, write
 
 SCRIPTED = {"adapter": "scripted", "replies": ["ok"]}

@@ -8,12 +8,11 @@ import subprocess
 import msgspec
 from PIL import Image
 
-from playcall.harness.evidence import transcript
-from playcall.harness.outcomes import STATUS, VERDICT
-from playcall.harness.plan import folder_of
-from playcall.harness.rows import Cost, Row, Tokens, Totals
-from playcall.harness.rundir import RUN_SCHEMA, Arm, Run
-from playcall.harness.trace import (
+from playcall.harness.evidence.folder import transcript
+from playcall.harness.evidence.outcomes import STATUS, VERDICT
+from playcall.harness.evidence.rows import Cost, Row, Tokens, Totals
+from playcall.harness.evidence.rundir import RUN_SCHEMA, Arm, Run
+from playcall.harness.evidence.trace import (
     TRACE_SCHEMA,
     Capabilities,
     Ids,
@@ -24,6 +23,7 @@ from playcall.harness.trace import (
     TracePersona,
     encode,
 )
+from playcall.harness.lab.plan import folder_of
 from tests.support.real_agents import PLAYCALL, clean_env
 
 WHEN = "2026-01-31T09:30:00.000Z"

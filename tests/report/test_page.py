@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from playcall.harness import Feedback
+from playcall.harness.evidence.trace import CommandRef, ScreenshotRef, TraceItem
 from playcall.harness.report import embedding, write_report
-from playcall.harness.trace import CommandRef, ScreenshotRef, TraceItem
 from tests.browser.support import PATIENCE_MS
 from tests.report.runs import first_trace, large_run, message, png, result, write_run
 

@@ -2,8 +2,8 @@ import pytest
 
 from playcall import PlaycallError
 from playcall.harness import Feedback
+from playcall.harness.evidence.rows import Cost, Spending
 from playcall.harness.report import summarize, write_report
-from playcall.harness.rows import Cost, Spending
 from tests.report.runs import edit, result, write_run
 
 

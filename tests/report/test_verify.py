@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from playcall import PlaycallError
+from playcall.harness.evidence.trace import ScreenshotRef, TraceItem
 from playcall.harness.report import write_report
-from playcall.harness.trace import ScreenshotRef, TraceItem
 from playcall.harness.verify import verify_run
 from tests.harness.labs import KEY, PUPPET, goals, run_lab, scripted
 from tests.report.runs import edit, first_trace, message, png, result, write_run

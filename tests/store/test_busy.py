@@ -11,8 +11,9 @@ import pytest
 import trio
 
 from playcall.ports.errors import StoreError
-from playcall.snapshot import sqlite_busy, sqlite_worker
+from playcall.snapshot.sqlite import busy as sqlite_busy
 from playcall.snapshot.sqlite import open_store
+from playcall.snapshot.sqlite import worker as sqlite_worker
 from tests.store.sessions import checkpoint, child, ids, numbers, start_user
 
 # What this release wrote for checkpoint("a", {"x": b"1"}, 0) and the record r=2.

@@ -4,7 +4,7 @@ import subprocess
 import psutil
 import trio
 
-from playcall.supervision.census import take_census
+from playcall.supervision.process.table import take_census
 
 
 async def test_on_macos_processes_with_no_environment_cost_no_wait(monkeypatch, autojump_clock):

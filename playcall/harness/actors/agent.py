@@ -10,12 +10,12 @@ from playcall.agents.contract import Agent, ApprovalRequest, Decision, Reply, Tu
 from playcall.agents.limits import LimitWaits
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
-from playcall.harness.actors import casting
-from playcall.harness.contract import Actor, ActorInput, ActorResult, Setup
-from playcall.harness.outcomes import Ending
-from playcall.harness.provider_failures import ending_of, wait_for_reset
-from playcall.harness.recorder import Driver, Recorder, record
-from playcall.harness.trace import Capabilities, Ids, ModelSettings, Protocol
+from playcall.harness.actors import agent_setup as casting
+from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
+from playcall.harness.evidence.outcomes import Ending
+from playcall.harness.evidence.recorder import Driver, Recorder, record
+from playcall.harness.evidence.trace import Capabilities, Ids, ModelSettings, Protocol
+from playcall.harness.execution.provider_failures import ending_of, wait_for_reset
 
 _STREAMING = ("claude", "openai", "command", "scripted")
 

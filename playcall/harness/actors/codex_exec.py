@@ -11,23 +11,23 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 
-from playcall.agents import codex_events
 from playcall.agents.base import Failure, Progress, valid_text
-from playcall.agents.child import Child, open_child
-from playcall.agents.confined import logged_in
+from playcall.agents.codex import events as codex_events
 from playcall.agents.contract import Reply, Turn, Usage
 from playcall.agents.limits import LimitWaits
+from playcall.agents.loose_json import get, text
+from playcall.agents.programs.child import Child, open_child
+from playcall.agents.programs.confined import logged_in
+from playcall.agents.programs.scratch import temporary_folder
 from playcall.agents.retries import Retries, stated_wait
-from playcall.agents.scratch import temporary_folder
-from playcall.agents.shapes import get, text
 from playcall.agents.spec import AgentSpec, Permissions
 from playcall.files import Fault, ValidationError
-from playcall.harness.actors import casting
-from playcall.harness.contract import Actor, ActorInput, ActorResult, Setup
-from playcall.harness.outcomes import CompletionReason, Ending, HarnessError
-from playcall.harness.provider_failures import ending_of, wait_for_reset
-from playcall.harness.recorder import Driver, Recorder, record
-from playcall.harness.trace import ACTIONS, Capabilities, Ids, ModelSettings
+from playcall.harness.actors import agent_setup as casting
+from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
+from playcall.harness.evidence.outcomes import CompletionReason, Ending, HarnessError
+from playcall.harness.evidence.recorder import Driver, Recorder, record
+from playcall.harness.evidence.trace import ACTIONS, Capabilities, Ids, ModelSettings
+from playcall.harness.execution.provider_failures import ending_of, wait_for_reset
 from playcall.ports.wire import JsonObject, camel_case
 from playcall.supervision.confinement import current_sandbox
 

@@ -12,13 +12,13 @@ from playcall.agents.cost import Spend
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
 from playcall.files import Converter, Fault, ValidationError
-from playcall.harness.actors import casting
-from playcall.harness.contract import Actor, ActorInput, ActorResult, Setup
-from playcall.harness.evidence import script_item
-from playcall.harness.outcomes import Ending
-from playcall.harness.provider_failures import ending_of, is_excused, note_wait
-from playcall.harness.recorder import Driver, Recorder, record
-from playcall.harness.trace import Capabilities
+from playcall.harness.actors import agent_setup as casting
+from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
+from playcall.harness.evidence.folder import script_item
+from playcall.harness.evidence.outcomes import Ending
+from playcall.harness.evidence.recorder import Driver, Recorder, record
+from playcall.harness.evidence.trace import Capabilities
+from playcall.harness.execution.provider_failures import ending_of, is_excused, note_wait
 from playcall.machine.states import ScriptState
 from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.ports.wire import JsonObject

@@ -2,7 +2,7 @@
 
 import re
 
-from playcall.agents.redaction import MIN_SECRET_LENGTH, replace_spans
+from playcall.agents.secrets.redaction import MIN_SECRET_LENGTH, replace_spans
 from playcall.harness.browser.urls import REDACTED_URL, URL, login_of, sanitise
 
 TYPED = "[typed-text]"

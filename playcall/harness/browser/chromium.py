@@ -13,11 +13,11 @@ import trio
 from playcall._extras import missing_extra
 from playcall.harness.browser.bridge import Bridge, open_bridge
 from playcall.harness.browser.urls import LOOPBACK
-from playcall.harness.outcomes import HarnessError
+from playcall.harness.evidence.outcomes import HarnessError
 from playcall.supervision import clock
-from playcall.supervision.marks import marked, new_mark
-from playcall.supervision.teardown import Teardown
-from playcall.supervision.watchdog import watchdog
+from playcall.supervision.process.marks import marked, new_mark
+from playcall.supervision.process.teardown import Teardown
+from playcall.supervision.process.watchdog import watchdog
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser, CDPSession, Playwright

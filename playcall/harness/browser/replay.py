@@ -10,8 +10,8 @@ from playcall.harness.browser.chromium import PageError, PageTimeout
 from playcall.harness.browser.steps import Expectation, Step
 from playcall.harness.browser.tab import SETTLE, Tab, View, refusal_notice
 from playcall.harness.browser.urls import sanitise
-from playcall.harness.recorder import Recorder
-from playcall.harness.trace import TraceItem
+from playcall.harness.evidence.recorder import Recorder
+from playcall.harness.evidence.trace import TraceItem
 
 _POLL = 0.1
 _STATE_TEXT = 4000

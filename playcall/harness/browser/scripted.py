@@ -7,6 +7,7 @@ from attrs.validators import gt
 
 from playcall.agents.contract import Usage
 from playcall.files import Fault, ValidationError, parse_yaml, read_text
+from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
 from playcall.harness.browser.censor import Censor
 from playcall.harness.browser.chromium import browser_obstacles
 from playcall.harness.browser.replay import Replay
@@ -14,11 +15,10 @@ from playcall.harness.browser.settings import checked_app_url, options_of
 from playcall.harness.browser.steps import read_steps
 from playcall.harness.browser.tab import Surface, open_tab
 from playcall.harness.browser.urls import without_login
-from playcall.harness.contract import Actor, ActorInput, ActorResult, Setup
-from playcall.harness.lab import DEVICES, ActorEntry, Lane
-from playcall.harness.outcomes import Ending
-from playcall.harness.recorder import Driver, Recorder, record
-from playcall.harness.trace import Capabilities
+from playcall.harness.evidence.outcomes import Ending
+from playcall.harness.evidence.recorder import Driver, Recorder, record
+from playcall.harness.evidence.trace import Capabilities
+from playcall.harness.lab.definition import DEVICES, ActorEntry, Lane
 
 _SURFACES = {
     **{name: Surface(*size, mobile=size[0] < 1000) for name, size in DEVICES.items()},

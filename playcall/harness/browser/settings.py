@@ -3,9 +3,9 @@
 from typing import TypeVar
 
 from playcall.files import Document, Fault, ValidationError
+from playcall.harness.actors.contract import Setup
 from playcall.harness.browser.urls import ON_LOOPBACK, is_loopback, web_address
-from playcall.harness.contract import Setup
-from playcall.harness.lab import Lab
+from playcall.harness.lab.definition import Lab
 
 T = TypeVar("T")
 

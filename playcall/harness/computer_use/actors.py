@@ -11,29 +11,29 @@ import attrs
 
 from playcall._extras import missing_extra
 from playcall.agents.cost import rate_for
-from playcall.agents.launch import environment
+from playcall.agents.programs.executable import environment
 from playcall.agents.registry import readiness
 from playcall.agents.spec import AgentSpec
 from playcall.files import Fault, ValidationError, did_you_mean
-from playcall.harness.actors import casting
+from playcall.harness.actors import agent_setup as casting
+from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
 from playcall.harness.browser.censor import Censor
 from playcall.harness.browser.chromium import browser_obstacles
 from playcall.harness.browser.settings import checked_app_url, options_of
 from playcall.harness.computer_use.anthropic import ANTHROPIC, AnthropicProvider
 from playcall.harness.computer_use.backstop import Limits
 from playcall.harness.computer_use.endings import CLOSING
-from playcall.harness.computer_use.journal import COUNTS, Journal
 from playcall.harness.computer_use.local import LocalProvider
 from playcall.harness.computer_use.loop import Loop
 from playcall.harness.computer_use.openai import OPENAI, OpenAiProvider
 from playcall.harness.computer_use.ports import Executor, Provider
 from playcall.harness.computer_use.screen import open_screen
+from playcall.harness.computer_use.tracing import COUNTS, Journal
 from playcall.harness.computer_use.vendor import Vendor
-from playcall.harness.contract import Actor, ActorInput, ActorResult, Setup
-from playcall.harness.lab import DEVICES
-from playcall.harness.outcomes import Ending
-from playcall.harness.recorder import Driver, Recorder, record
-from playcall.harness.trace import Capabilities, Ids, ModelSettings
+from playcall.harness.evidence.outcomes import Ending
+from playcall.harness.evidence.recorder import Driver, Recorder, record
+from playcall.harness.evidence.trace import Capabilities, Ids, ModelSettings
+from playcall.harness.lab.definition import DEVICES
 from playcall.supervision import clock
 
 Port = TypeVar("Port", Executor, Provider)

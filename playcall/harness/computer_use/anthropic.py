@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping
 import attrs
 
 from playcall.agents.contract import Usage
-from playcall.agents.framing import parse_object
-from playcall.agents.shapes import get, number, objects, text
+from playcall.agents.loose_json import get, number, objects, text
+from playcall.agents.programs.framing import parse_object
 from playcall.harness.computer_use import debrief
 from playcall.harness.computer_use.actions import Action, parse_action
 from playcall.harness.computer_use.ports import Interruption, Provider, Request, Turn, UnusableReply
 from playcall.harness.computer_use.vendor import Endpoint, Refusal, Vendor
-from playcall.harness.trace import Capabilities, ModelSettings
+from playcall.harness.evidence.trace import Capabilities, ModelSettings
 from playcall.ports.wire import JsonObject
 
 ANTHROPIC = Vendor("Anthropic", "https://api.anthropic.com")

@@ -6,9 +6,9 @@ import msgspec
 import trio
 
 from playcall.agents.contract import Usage
-from playcall.harness.computer_use.journal import Journal
 from playcall.harness.computer_use.ports import Provider, Request, Turn, UnusableReply
-from playcall.harness.trace import ClosingReport, Debrief
+from playcall.harness.computer_use.tracing import Journal
+from playcall.harness.evidence.trace import ClosingReport, Debrief
 from playcall.ports.wire import JsonObject
 from playcall.supervision import clock
 

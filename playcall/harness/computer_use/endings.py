@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from playcall.harness.computer_use.ports import Interruption, Observation, Turn
-from playcall.harness.lab import StateEquals, StopRule, StopWhen
-from playcall.harness.outcomes import Ending
-from playcall.harness.trace import DeclaredOutcome
+from playcall.harness.evidence.outcomes import Ending
+from playcall.harness.evidence.trace import DeclaredOutcome
+from playcall.harness.lab.definition import StateEquals, StopRule, StopWhen
 
 CLOSING = """\
 Work as this person would, with nobody to ask. Stop when you have reached the goal, when this \

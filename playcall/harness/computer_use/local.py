@@ -3,17 +3,17 @@
 import re
 from pathlib import Path
 
-from playcall.actors.recover import NoAnswerFound, recover_object
+from playcall.actors.judging.json_answer import NoAnswerFound, recover_object
 from playcall.agents import contract
+from playcall.agents.loose_json import get, objects, text
 from playcall.agents.registry import make_agent
-from playcall.agents.shapes import get, objects, text
 from playcall.agents.spec import AgentSpec
 from playcall.harness.computer_use import debrief
 from playcall.harness.computer_use.actions import parse_action
 from playcall.harness.computer_use.endings import declared_outcome
 from playcall.harness.computer_use.ports import Provider, Request, Turn, UnusableReply
-from playcall.harness.provider_failures import ProviderError, is_excused
-from playcall.harness.trace import Capabilities, DeclaredOutcome, ModelSettings
+from playcall.harness.evidence.trace import Capabilities, DeclaredOutcome, ModelSettings
+from playcall.harness.execution.provider_failures import ProviderError, is_excused
 from playcall.ports.wire import JsonObject
 
 _MAX_ACTIONS = 3

@@ -12,7 +12,6 @@ from playcall.harness.computer_use.actions import Action, Wait, is_idle, title
 from playcall.harness.computer_use.backstop import Backstop, Limits
 from playcall.harness.computer_use.debrief import debrief
 from playcall.harness.computer_use.endings import INTERRUPTED, declared_outcome, matching_rule
-from playcall.harness.computer_use.journal import Journal
 from playcall.harness.computer_use.ports import (
     ActionFailed,
     ActionRejected,
@@ -24,9 +23,10 @@ from playcall.harness.computer_use.ports import (
     Turn,
     UnusableReply,
 )
-from playcall.harness.lab import StopWhen
-from playcall.harness.outcomes import Ending, HarnessError, hold_to
-from playcall.harness.provider_failures import ProviderError, wait_for_reset
+from playcall.harness.computer_use.tracing import Journal
+from playcall.harness.evidence.outcomes import Ending, HarnessError, hold_to
+from playcall.harness.execution.provider_failures import ProviderError, wait_for_reset
+from playcall.harness.lab.definition import StopWhen
 from playcall.supervision import clock
 from playcall.supervision.timeouts import time_limit
 

@@ -7,8 +7,8 @@ import attrs
 
 from playcall.agents.base import png_url
 from playcall.agents.contract import Usage
-from playcall.agents.framing import parse_object
-from playcall.agents.shapes import get, objects, text
+from playcall.agents.loose_json import get, objects, text
+from playcall.agents.programs.framing import parse_object
 from playcall.harness.computer_use import debrief
 from playcall.harness.computer_use.actions import Action, Keypress, parse_action
 from playcall.harness.computer_use.ports import (
@@ -20,7 +20,7 @@ from playcall.harness.computer_use.ports import (
     UnusableReply,
 )
 from playcall.harness.computer_use.vendor import Endpoint, Refusal, Vendor
-from playcall.harness.trace import Capabilities, ModelSettings
+from playcall.harness.evidence.trace import Capabilities, ModelSettings
 from playcall.ports.wire import JsonObject
 
 OPENAI = Vendor("OpenAI", "https://api.openai.com/v1")

@@ -12,7 +12,7 @@ import attrs
 
 from playcall.agents.contract import Usage
 from playcall.harness.computer_use.actions import Action
-from playcall.harness.trace import Capabilities, DeclaredOutcome, ModelSettings
+from playcall.harness.evidence.trace import Capabilities, DeclaredOutcome, ModelSettings
 from playcall.ports.wire import Json
 
 Interruption: TypeAlias = Literal[

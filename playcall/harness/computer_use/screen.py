@@ -11,10 +11,10 @@ from playcall.harness.browser.tab import SETTLE, Surface, Tab, open_tab, refusal
 from playcall.harness.browser.urls import without_login
 from playcall.harness.computer_use import actions
 from playcall.harness.computer_use.actions import Action, Pointing
-from playcall.harness.computer_use.journal import Journal
 from playcall.harness.computer_use.keys import playwright_keys
 from playcall.harness.computer_use.ports import ActionFailed, ActionRejected, Executor, Observation
-from playcall.harness.outcomes import HarnessError
+from playcall.harness.computer_use.tracing import Journal
+from playcall.harness.evidence.outcomes import HarnessError
 
 _LONGEST_WAIT = 30.0
 _GRID = 32

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 from playcall._wording import counted
+from playcall.harness.evidence.rows import Cost
+from playcall.harness.evidence.trace import Record
 from playcall.harness.report import wording
 from playcall.harness.report.estimates import Estimate, estimate
 from playcall.harness.report.tally import ArmTally
-from playcall.harness.rows import Cost
-from playcall.harness.trace import Record
 
 Conclusion: TypeAlias = Literal["better", "worse", "unclear"]
 

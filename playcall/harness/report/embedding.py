@@ -12,11 +12,11 @@ import msgspec
 from markupsafe import Markup
 
 from playcall._wording import shorten
+from playcall.harness.evidence.rows import Row
+from playcall.harness.evidence.rundir import DIFF_FILE, Run, RunDirectory, RunDirectoryError
+from playcall.harness.evidence.trace import ScreenshotRef, TraceItem, decode_trace, encode
 from playcall.harness.report.reading import beside, is_blurred, read_file, read_rows, size_of
 from playcall.harness.report.tally import Tally
-from playcall.harness.rows import Row
-from playcall.harness.rundir import DIFF_FILE, Run, RunDirectory, RunDirectoryError
-from playcall.harness.trace import ScreenshotRef, TraceItem, decode_trace, encode
 
 MAX_ROWS, ROW_BYTES = 100_000, 12 * 2**20
 MAX_TRANSCRIPTS, TRANSCRIPT_BYTES = 400, 4 * 2**20

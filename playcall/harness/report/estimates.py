@@ -14,7 +14,7 @@ import math
 from collections.abc import Mapping
 from statistics import NormalDist
 
-from playcall.harness.trace import Record
+from playcall.harness.evidence.trace import Record
 
 CONFIDENCE = 0.95
 

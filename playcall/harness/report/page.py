@@ -6,14 +6,14 @@ from pathlib import Path
 
 import jinja2
 
-from playcall._drafts import replacing
+from playcall._atomic_write import replacing
 from playcall._html import page_environment
 from playcall._wording import counted, shorten
+from playcall.harness.evidence.rundir import REPORT_FILE, RunDirectory
 from playcall.harness.report import charts, wording
 from playcall.harness.report.embedding import Embedding, as_script
 from playcall.harness.report.summary import Summary, survey
 from playcall.harness.report.tally import Tally
-from playcall.harness.rundir import REPORT_FILE, RunDirectory
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -6,9 +6,15 @@ import struct
 from collections.abc import Iterator
 
 from playcall.harness.browser import blur
-from playcall.harness.plan import MAX_PARTICIPANTS
-from playcall.harness.rows import Row
-from playcall.harness.rundir import RESULTS_FILE, RUN_FILE, Run, RunDirectory, RunDirectoryError
+from playcall.harness.evidence.rows import Row
+from playcall.harness.evidence.rundir import (
+    RESULTS_FILE,
+    RUN_FILE,
+    Run,
+    RunDirectory,
+    RunDirectoryError,
+)
+from playcall.harness.lab.plan import MAX_PARTICIPANTS
 
 MAX_FILE_BYTES = 256 * 2**20
 PNG = b"\x89PNG\r\n\x1a\n"

@@ -10,15 +10,19 @@ from typing import Any
 import msgspec
 
 from playcall._wording import counted
-from playcall.harness.migration import BEGUN_IN_FIRST_SCHEMA_NOTE, FIRST_SCHEMA, FIRST_SCHEMA_NOTE
+from playcall.harness.evidence.migration import (
+    BEGUN_IN_FIRST_SCHEMA_NOTE,
+    FIRST_SCHEMA,
+    FIRST_SCHEMA_NOTE,
+)
+from playcall.harness.evidence.rows import Cost, Totals
+from playcall.harness.evidence.rundir import Run, RunDirectory
+from playcall.harness.evidence.trace import Record
 from playcall.harness.report import wording
 from playcall.harness.report.comparison import Comparison, compare
 from playcall.harness.report.estimates import CONFIDENCE, Estimate, estimate, pass_at
 from playcall.harness.report.reading import read_rows, read_run
 from playcall.harness.report.tally import MAX_ARMS, ArmTally, Finding, Outcome, Tally
-from playcall.harness.rows import Cost, Totals
-from playcall.harness.rundir import Run, RunDirectory
-from playcall.harness.trace import Record
 from playcall.ports.errors import PlaycallError
 
 _KS = (1, 2, 3, 5, 10, 100)

@@ -3,9 +3,9 @@
 from array import array
 from collections.abc import Iterable, Iterator
 
-from playcall.harness.rows import Feedback, Row, Spending, Totals
-from playcall.harness.rundir import Arm, Run
-from playcall.harness.trace import Record
+from playcall.harness.evidence.rows import Feedback, Row, Spending, Totals
+from playcall.harness.evidence.rundir import Arm, Run
+from playcall.harness.evidence.trace import Record
 
 MAX_ARMS = 12
 """With more, the lanes of each actor are pooled: they are then a crowd, not alternatives."""

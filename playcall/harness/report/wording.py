@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from playcall.harness.outcomes import EXCLUSIONS
+from playcall.harness.evidence.outcomes import EXCLUSIONS
+from playcall.harness.evidence.rows import Cost
 from playcall.harness.report.estimates import Estimate
-from playcall.harness.rows import Cost
 
 
 def percent(share: float) -> str:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from playcall.harness.personas import PATIENCE, accessibility_directive
-from playcall.harness.rundir import Arm
-from playcall.harness.trace import Trace
+from playcall.harness.evidence.rundir import Arm
+from playcall.harness.evidence.trace import Trace
+from playcall.harness.lab.personas import PATIENCE, accessibility_directive
 
 _BACKSTOP = "computer-use backstop gave up"
 _OUTCOME_LINE = re.compile(

@@ -9,10 +9,9 @@ from typing import Any, Literal
 import msgspec
 
 from playcall._wording import counted, shorten
-from playcall.agents.redaction import Redaction
-from playcall.harness.report.reading import read_file, read_rows, read_run
-from playcall.harness.rows import Row, Totals
-from playcall.harness.rundir import (
+from playcall.agents.secrets.redaction import Redaction
+from playcall.harness.evidence.rows import Row, Totals
+from playcall.harness.evidence.rundir import (
     PATCH_FILE,
     RESULTS_FILE,
     RUN_FILE,
@@ -21,7 +20,8 @@ from playcall.harness.rundir import (
     RunDirectory,
     RunDirectoryError,
 )
-from playcall.harness.trace import Record, decode_trace
+from playcall.harness.evidence.trace import Record, decode_trace
+from playcall.harness.report.reading import read_file, read_rows, read_run
 from playcall.harness.verify import traces
 from playcall.harness.verify.fidelity import persona_faults
 from playcall.harness.verify.scan import Scan

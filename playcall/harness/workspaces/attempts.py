@@ -12,10 +12,10 @@ from typing import TypeAlias
 import attrs
 import trio
 
-from playcall.agents.scratch import remove
-from playcall.harness.outcomes import HarnessError
-from playcall.harness.plan import Participant, Plan
-from playcall.harness.sandboxes import Sandboxes
+from playcall.agents.programs.scratch import remove
+from playcall.harness.evidence.outcomes import HarnessError
+from playcall.harness.execution.sandboxes import Sandboxes
+from playcall.harness.lab.plan import Participant, Plan
 from playcall.harness.workspaces import commands
 from playcall.harness.workspaces.bases import Bases, discard
 from playcall.harness.workspaces.folders import copy_tree, lay_over

@@ -8,8 +8,8 @@ from pathlib import Path
 import attrs
 import trio
 
-from playcall.agents.scratch import remove
-from playcall.harness.outcomes import HarnessError
+from playcall.agents.programs.scratch import remove
+from playcall.harness.evidence.outcomes import HarnessError
 
 MAX_IDLE = 8
 """With a workspace for each case, keeping them all would fill the disk."""

@@ -12,7 +12,7 @@ from pathlib import Path
 import trio
 
 from playcall.files import near_match
-from playcall.harness.outcomes import HarnessError
+from playcall.harness.evidence.outcomes import HarnessError
 from playcall.harness.workspaces.folders import listed
 from playcall.harness.workspaces.steering import launchers
 from playcall.harness.workspaces.submission import Submission

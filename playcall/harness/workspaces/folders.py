@@ -8,7 +8,7 @@ from pathlib import Path
 
 import trio
 
-from playcall.harness.rundir import LOCK_FILE, RUN_FILE
+from playcall.harness.evidence.rundir import LOCK_FILE, RUN_FILE
 from playcall.supervision.sandboxes.workspace import Workspace
 
 CACHES = frozenset(("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"))

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from playcall.host.frame import Frame
-from playcall.host.plan import Plan
+from playcall.host.planning.plan import Plan
+from playcall.host.running.tree import Frame
 from playcall.ports.wire import Json, JsonObject, to_json
 
 VALUE_LENGTH = 2000

@@ -5,7 +5,7 @@ from typing import Literal
 import trio
 
 from playcall.agents.contract import Reply
-from playcall.host.crew import Crew, Purpose
+from playcall.host.running.agent_calls import Crew, Purpose
 from playcall.host.shell.briefing import with_journal
 from playcall.ports.errors import PlaycallError
 from playcall.ports.values import ErrorInfo

@@ -7,12 +7,12 @@ from typing import Literal, TypeAlias
 import attrs
 
 from playcall.agents.spec import AgentSpec
-from playcall.host.config import Config, StrPath
 from playcall.host.errors import Refused
-from playcall.host.opening import open_run, reopen_run
-from playcall.host.plan import Plan, Player
+from playcall.host.planning.config import Config, StrPath
+from playcall.host.planning.plan import Plan, Player
 from playcall.host.report import Listing, Report
-from playcall.host.run import Run
+from playcall.host.running.opening import open_run, reopen_run
+from playcall.host.running.run import Run
 from playcall.host.sessions import CHAT, list_sessions
 from playcall.host.settings import Settings
 from playcall.host.shell import briefing

@@ -5,10 +5,10 @@ from typing import Literal
 
 import attrs
 
-from playcall.actors.recover import NoAnswerFound, recover_object
-from playcall.actors.reply_schema import TEXT, choice_schema, without_nulls
+from playcall.actors.judging.json_answer import NoAnswerFound, recover_object
+from playcall.actors.judging.reply_schema import TEXT, choice_schema, without_nulls
 from playcall.files import Converter, ValidationError
-from playcall.host.plan import Plan
+from playcall.host.planning.plan import Plan
 
 CONTROLS = {
     "stop": "Give up the running playbook, with no model call",

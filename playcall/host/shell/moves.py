@@ -5,9 +5,9 @@ from typing import Literal
 import attrs
 
 from playcall.host.errors import Refused
-from playcall.host.frame import Frame
 from playcall.host.report import OVER, RESUMABLE, Report
-from playcall.host.run import Run
+from playcall.host.running.run import Run
+from playcall.host.running.tree import Frame
 from playcall.host.shell.decision import Decision
 from playcall.ports.errors import PlaycallError, StoreError
 

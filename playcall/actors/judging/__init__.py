@@ -1,0 +1,1 @@
+"""From a model's free text to one of a state's outcomes."""

@@ -1,0 +1,224 @@
+"""Codex, through the JSON-RPC protocol of ``codex app-server``."""
+
+import contextlib
+import importlib.metadata
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from playcall.agents.approvals.decisions import Gate
+from playcall.agents.approvals.planted import nothing_planted
+from playcall.agents.base import Adapter, Failure, Progress, png_url, valid_text
+from playcall.agents.codex import events, rules, settings
+from playcall.agents.contract import Decision
+from playcall.agents.cost import add_usage
+from playcall.agents.loose_json import get, text
+from playcall.agents.mcp import servers_for
+from playcall.agents.programs.child import Child, open_child
+from playcall.agents.programs.rpc import RpcClient
+from playcall.agents.programs.scratch import temporary_folder
+from playcall.agents.retries import Retries, stated_wait
+from playcall.agents.spec import AgentSpec
+from playcall.agents.strict_schema import reply_token_limit, strict_form
+from playcall.ports.wire import Json, JsonObject
+from playcall.supervision.confinement import current_sandbox
+
+_CHARACTERS_PER_TOKEN = 4
+
+
+class Codex(Adapter):
+    async def work(self, progress: Progress) -> str:
+        gate = await Gate.open(self.spec, progress)
+        arguments = ("app-server", "--listen", "stdio://")
+        async with nothing_planted(self.spec, gate, ".codex"):
+            with _surroundings(gate) as scratch:
+                async with open_child(self.spec, progress.turn.cwd, arguments) as child:
+                    answer = await _Exchange(child, gate).run(self.spec, scratch)
+                    await child.dismiss()
+        return answer
+
+
+@contextlib.contextmanager
+def _surroundings(gate: Gate) -> Iterator[Path]:
+    """Yield a temporary folder for its commands, and mend what they leave in the repository."""
+    if current_sandbox():  # All there is its own, and is thrown away.
+        yield Path("/tmp")
+        return
+    guard = gate.repository.guarded() if gate.repository else contextlib.nullcontext()
+    with guard, settings.mount_points_removed(gate), temporary_folder() as scratch:
+        yield scratch
+
+
+class _Exchange(RpcClient):
+    def __init__(self, child: Child, gate: Gate) -> None:
+        super().__init__(child)
+        self._gate, self._progress = gate, gate.progress
+        self._retries = Retries(
+            gate.progress,
+            "Codex",
+            key_fix="run `codex login`, or set a valid key for its model provider",
+            address_fix="check the network and the provider's `base_url` in Codex's config.toml",
+        )
+        self._thread = ""
+        self._started = False
+        self._room = 0
+        self._ending: JsonObject | None = None
+        self._answer = events.Answer()
+        self._totals: dict[str, Json] = {}
+        self._limits = events.RateLimits()
+        self._running: dict[str, JsonObject] = {}
+
+    async def run(self, spec: AgentSpec, scratch: Path) -> str:
+        turn = self._progress.turn
+        # Codex takes no token limit, so characters are counted here.
+        self._room = reply_token_limit(spec.effort) * _CHARACTERS_PER_TOKEN
+        client = {"name": "playcall", "version": importlib.metadata.version("playcall")}
+        await self.call("initialize", clientInfo=client, capabilities={"experimentalApi": True})
+        self.send(method="initialized")
+        await self._open_thread(spec, scratch)
+        content = [{"type": "image", "url": png_url(image)} for image in turn.images]
+        await self.call(
+            "turn/start",
+            threadId=self._thread,
+            input=[*content, {"type": "text", "text": valid_text(turn.prompt)}],
+            effort=spec.effort,
+            outputSchema=turn.reply_schema and strict_form(turn.reply_schema),
+            environments=None if turn.tools else [],
+        )
+        while self._ending is None:
+            await self.serve()
+        if (status := text(self._ending, "status")) != "completed":
+            error = self._ending.get("error")
+            message = text(error, "message") or f"the turn was {status or 'cut short'}"
+            wait = self._limits.seconds_to_reset() or stated_wait(message)
+            raise self._retries.failure(events.final_status(error), message, wait)
+        self._progress.resumable_as(self._thread)
+        return str(self._answer)
+
+    async def _open_thread(self, spec: AgentSpec, scratch: Path) -> None:
+        turn = self._progress.turn
+        if turn.tools:
+            params = settings.permitted(self._gate, scratch, await self._has_own_grants())
+            params["config"] = params["config"] | settings.mcp_servers(servers_for(spec, turn))
+        else:
+            params = settings.without_tools(await self.call("config/read", cwd=str(self._gate.cwd)))
+        # Codex forgets these between processes, so a resumed thread is given them all again.
+        params |= {
+            "model": spec.model,
+            "developerInstructions": spec.instruction,
+            "approvalsReviewer": "user",
+        }
+        if turn.resume:
+            # A new thread takes the process's folder. Were it named, Codex would mark it as
+            # trusted in the user's config for good.
+            params |= {"threadId": turn.resume, "excludeTurns": True, "cwd": str(self._gate.cwd)}
+        opened = await self.call("thread/resume" if turn.resume else "thread/start", **params)
+        self._thread = text(opened, "thread", "id")
+        if turn.resume and self._thread != turn.resume:
+            raise self._retries.conversation_lost()
+        if model := text(opened, "model"):
+            self._progress.runs_on(model)
+
+    async def _has_own_grants(self) -> bool:
+        """Whether the user's rules let out commands that a denial has to keep in the sandbox."""
+        gate, given = self._gate, self._gate.permissions
+        confined = "deny" in (given.file_write, given.network_access)
+        if not (confined or given.shell_execute == "deny" or gate.screens("bash")):
+            return False
+        config = await self.call("config/read", cwd=str(gate.cwd), includeLayers=True)
+        rules.check_denials(gate, allowed := rules.allowed_commands(config))
+        return confined and bool(allowed)
+
+    def refused(self, method: str, error: JsonObject) -> Failure:
+        message = text(error, "message")
+        if method == "thread/resume" and re.search("no rollout found|invalid .* id", message):
+            return self._retries.conversation_lost(message)
+        return Failure(f"Codex refused {method}: {message}")
+
+    async def notified(self, method: str, params: JsonObject) -> None:
+        ours = params.get("threadId", self._thread) == self._thread  # Subagents have their own.
+        match method:
+            case "turn/started" if ours:
+                self._started = True
+            case "turn/completed" if ours:
+                self._ending = get(dict, params, "turn") or {}
+            case "item/started" | "item/completed" if raw := get(dict, params, "item"):
+                await self._item(raw, done=method == "item/completed", ours=ours)
+            case "item/agentMessage/delta" if self._progress.turn.reply_schema:
+                self._room -= len(text(params, "delta"))
+                if self._room < 0:
+                    raise Failure("Codex stopped early: its answer ran past the bound on a verdict")
+            case "turn/plan/updated":
+                await self._progress.note("plan", events.plan(params))
+            case "thread/tokenUsage/updated":
+                await self._count(text(params, "threadId"), params.get("tokenUsage"))
+            case "account/rateLimits/updated":
+                self._limits.update(params.get("rateLimits"))
+            case "warning" | "configWarning" | "deprecationNotice":
+                await self._progress.warn(text(params, "message") or text(params, "summary"))
+            case "mcpServer/startupStatus/updated" if params.get("status") == "failed":
+                name, why = text(params, "name"), text(params, "error")
+                await self._progress.warn(f"MCP server {name}: {why or 'failed'}")
+            case "error" if ours and params.get("willRetry"):
+                await self._retrying(params.get("error"))
+
+    async def _retrying(self, error: Json) -> None:
+        self._answer.interrupted()
+        message = text(error, "additionalDetails") or text(error, "message")
+        if re.search(r"\bwss?://", message):  # If WebSockets stay shut, it turns to HTTP.
+            await self._retries.announce(message)
+        elif status := events.http_status(error):
+            await self._retries.retrying(status, message)
+        else:
+            await self._retries.retrying_after(message)
+
+    async def _item(self, raw: JsonObject, *, done: bool, ours: bool) -> None:
+        if done:
+            self._running.pop(text(raw, "id"), None)
+        else:
+            self._running[text(raw, "id")] = raw
+        if item := events.item(raw, done=done):
+            self._progress.resumable_as(self._thread)
+            self._retries.succeeded()
+            if ours and item.kind == "message":
+                self._answer.add(raw)
+            elif ours and not done:
+                self._answer.interrupted()
+            await self._progress.emit(item)
+
+    async def _count(self, thread: str, counts: Json) -> None:
+        # Codex repeats a count now and then, and restates an earlier turn's on resuming.
+        before, self._totals[thread] = self._totals.get(thread), get(dict, counts, "total")
+        if self._started and self._totals[thread] != before:
+            latest = events.usage(get(dict, counts, "last"))
+            await self._progress.used(add_usage(self._progress.usage, latest))
+
+    async def asked(self, method: str, params: JsonObject) -> JsonObject | None:
+        decision: Decision
+        match method:
+            case "item/commandExecution/requestApproval":
+                if host := text(params, "networkApprovalContext", "host"):
+                    decision = await self._gate.fetch(host)
+                else:
+                    line = events.inner_command(text(params, "command"))
+                    decision = await self._gate.command(line, leaves_sandbox=True)
+                return {"decision": decision.decision}
+            case "item/fileChange/requestApproval":
+                change = self._running.get(text(params, "itemId"))
+                return {"decision": (await self._gate.write(events.changed(change))).decision}
+            case "item/permissions/requestApproval":
+                decision = await self._gate.other("permissions", text(params, "reason"))
+                accepted = decision.decision == "accept"
+                return {"permissions": params.get("permissions") if accepted else {}}
+            case "mcpServer/elicitation/request":
+                if not text(params, "_meta", "codex_approval_kind"):
+                    return {"action": "decline"}  # A form, which there is nobody to fill in.
+                return {"action": (await self._gate.other(self._mcp_tool(params))).decision}
+            case "item/tool/requestUserInput":
+                return {"answers": {}}
+        return None
+
+    def _mcp_tool(self, request: JsonObject) -> str:
+        server = text(request, "serverName")
+        tools = [text(raw, "tool") for raw in self._running.values() if raw.get("server") == server]
+        return "__".join(["mcp", server, *tools[-1:]])

@@ -1,0 +1,1 @@
+"""Starting an agent's program, and talking to it."""

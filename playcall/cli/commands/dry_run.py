@@ -1,0 +1,231 @@
+"""``run --dry-run``: the prompts, commands and route of a run that does not happen."""
+
+import sys
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from playcall.actors.judging.verdict import field_value
+from playcall.cli.commands.authoring import DryRunFlags
+from playcall.cli.commands.run import piped_text
+from playcall.cli.flags import AgentFlags, pairs
+from playcall.cli.terminal import output
+from playcall.cli.terminal import status as standing
+from playcall.cli.terminal.ask import someone_is_there
+from playcall.files import Fault, ValidationError, did_you_mean
+from playcall.host import Plan, Report
+from playcall.host.planning.options import read_value
+from playcall.host.planning.prepare import survey
+from playcall.machine.graph import edges
+from playcall.machine.playbook import Playbook
+from playcall.machine.states import (
+    NEEDS_REPLY,
+    AgentState,
+    AskState,
+    FieldType,
+    PassingState,
+    WorkingState,
+)
+from playcall.ports.errors import PlaycallError
+from playcall.ports.results import ScriptRequest
+from playcall.ports.wire import Json, JsonObject, to_json
+from playcall.testing.exits import ERROR, Way
+from playcall.testing.simulation import Request
+from playcall.testing.walk import Stuck, Walk
+
+
+def dry_run(
+    playbook: str,
+    text: str | None,
+    agents: AgentFlags,
+    option: list[str] | None,
+    cwd: Path,
+    flags: DryRunFlags,
+    *,
+    trace: Path | None,
+    as_json: bool,
+) -> int:
+    if not flags.dry_run:
+        raise PlaycallError("--choose and --field are for a dry run; add --dry-run")
+    if trace:
+        raise PlaycallError("a dry run has no trace; --json gives its steps")
+    plan = survey(
+        playbook,
+        agents.load(partly=True),
+        players=agents.players,
+        captain=agents.captain,
+        options=pairs("--option", "NAME=VALUE", option),
+        cwd=cwd,
+    )
+    choices: dict[str, deque[str]] = {}
+    for word in flags.choose or ():
+        [(key, names)] = pairs("--choose", "STATE=OUTCOME", [word]).items()
+        choices.setdefault(key, deque()).extend(name.strip() for name in names.split(","))
+    fields = pairs("--field", "NAME=VALUE", flags.field)
+    values = {name: read_value(value, None) for name, value in fields.items()}
+    if faults := [*_bad_choices(plan, choices), *_bad_fields(plan, values)]:
+        raise ValidationError(faults)
+    asking = not (choices or as_json) and sys.stdin.isatty() and someone_is_there()
+    guide = _Guide(choices, asking=asking, quiet=as_json)
+    if text is None and plan.playbook.input and not sys.stdin.isatty():
+        text = piped_text().strip()
+    task = text or f"<{plan.playbook.input or 'task'}>"
+    ending: JsonObject
+    try:
+        result = Walk(plan, plan.playbook.id, guide, values).run(task)
+        report = Report(
+            session_id="", status="succeeded" if result.success else "ended", result=result
+        )
+        ending, words = to_json(result), standing.describe(report, plan)
+    except Stuck as stuck:
+        ending = {"outcome": "failed", "error": to_json(stuck.error)}
+        words = f"✗ The run would stop in {stuck}"
+    if as_json:
+        output.print_json(ending | {"dryRun": True, "steps": guide.steps})
+    else:
+        output.say(f"\n{words}")
+    for key, left in choices.items():
+        if left:
+            output.warn(f"the walk had no use for --choose {key}={','.join(left)}")
+    output.note("This was a dry run: no agent was called and no script ran.")
+    return output.OK if ending.get("success") else output.FAILED
+
+
+class _Guide:
+    def __init__(self, choices: Mapping[str, deque[str]], *, asking: bool, quiet: bool) -> None:
+        self.steps: list[JsonObject] = []
+        self._choices = choices
+        self._asking = asking
+        self._quiet = quiet
+        self._open: dict[tuple[str, str], JsonObject] = {}
+
+    def show(self, walk: Walk, state_id: str, request: Request | str) -> None:
+        facts: JsonObject
+        if isinstance(request, str):
+            who, text, facts = "asks the Boss", request, {"question": request}
+        elif isinstance(request, ScriptRequest):
+            env = "".join(f"{name}={value}\n" for name, value in request.env.items())
+            who, text = "script", f"{env}$ {request.command}"
+            facts = {"command": request.command, "env": request.env}
+            if request.stdin is not None:
+                text, facts["stdin"] = f"{text}\nstdin: {request.stdin}", request.stdin
+        else:
+            details = request.details
+            keys = {"roleId": "roleId", "prompt": "prompt", "playbookId": "call", "text": "text"}
+            facts = {name: details[key] for key, name in keys.items() if key in details}
+            who = f"calls {facts['call']}" if "call" in facts else facts.get("roleId", "Captain")
+            text = facts.get("prompt") or facts.get("text", "")
+        self._begin(walk, state_id).update(facts)
+        about = walk.playbook.working[state_id].description or ""
+        self._say(walk, f"● {_name(walk, state_id)}  {who}  {output.one_line(about)}".rstrip())
+        for line in output.visible(text).rstrip().split("\n"):
+            self._say(walk, f"  │ {line}".rstrip())
+
+    def choose(self, walk: Walk, state_id: str, ways: Sequence[Way]) -> Way:
+        for key in (f"{walk.playbook.id}.{state_id}", state_id):
+            if (left := self._choices.get(key)) and (way := _named(left[0], ways)):
+                left.popleft()
+                return way
+        real = [way for way in ways if way.outcome not in (ERROR, NEEDS_REPLY) or way.target]
+        return self._ask(walk, ways) if self._asking and len(real) > 1 else ways[0]
+
+    def moved(self, walk: Walk, state_id: str, way: Way) -> None:
+        key = walk.playbook.id, state_id
+        just_shown = key in self._open and self._open[key] is self.steps[-1]
+        label = "" if just_shown else f"{_name(walk, state_id)}: "
+        step = self._open.get(key) or self._begin(walk, state_id)
+        del self._open[key]
+        step |= {"outcome": way.outcome, "next": way.target, "assumed": way.assumed}
+        self._say(walk, f"  {label}{way}{'  (assumed)' * way.assumed}")
+
+    def _begin(self, walk: Walk, state_id: str) -> JsonObject:
+        step: JsonObject = {"playbookId": walk.playbook.id, "stateId": state_id}
+        step |= {"outcome": None, "next": None, "assumed": False}
+        self.steps.append(step)
+        self._open[walk.playbook.id, state_id] = step
+        return step
+
+    def _ask(self, walk: Walk, ways: Sequence[Way]) -> Way:
+        from playcall.cli.terminal.editor import ask
+
+        numbered = {str(number): way for number, way in enumerate(ways, 1)}
+        for number, way in numbered.items():
+            output.note(f"{_indent(walk)}  {number}. {way}")
+        while word := ask("which way? [1]").strip():
+            if chosen := numbered.get(word) or _named(word, ways):
+                return chosen
+            hint = did_you_mean(word, dict.fromkeys(way.outcome for way in ways))
+            output.note(f"There is no way {word!r}; {hint or 'give its number'}")
+        return ways[0]
+
+    def _say(self, walk: Walk, line: str) -> None:
+        if not self._quiet:
+            output.say(_indent(walk) + line)
+
+
+def _named(word: str, ways: Sequence[Way]) -> Way | None:
+    """The best way with this outcome, or else with this target."""
+    matches = [way for way in ways if way.outcome == word]
+    return next(iter(matches or [way for way in ways if way.target == word]), None)
+
+
+def _name(walk: Walk, state_id: str) -> str:
+    return f"{walk.playbook.id}.{state_id}" if walk.path[1:] else state_id
+
+
+def _indent(walk: Walk) -> str:
+    return "    " * (len(walk.path) - 1)
+
+
+def _bad_choices(plan: Plan, choices: Mapping[str, Sequence[str]]) -> Iterator[Fault]:
+    known: dict[str, dict[str, None]] = {}
+    for name, entry in plan.entries.items():
+        for state_id, words in _words(entry.playbook).items():
+            for key in (state_id, f"{name}.{state_id}"):
+                known.setdefault(key, {}).update(dict.fromkeys(words))
+    for key, names in choices.items():
+        if key not in known:
+            hint = did_you_mean(key, [it for it in known if ("." in it) == ("." in key)])
+            yield Fault((), f"--choose {key}: there is no such state", hint)
+            continue
+        for word in names:
+            if word not in known[key]:
+                message = f"--choose {key}: {word!r} is no outcome of it"
+                yield Fault((), message, did_you_mean(word, known[key]))
+
+
+def _words(playbook: Playbook) -> dict[str, list[str]]:
+    """What may be chosen in each state: an outcome, a state that it leads to, or a mishap."""
+    words: dict[str, list[str]] = {}
+    for _, state_id, state in playbook.walk():
+        if isinstance(state, WorkingState):
+            words[state_id] = list(state.choices)
+            words[state_id] += [ERROR] * (not isinstance(state, AskState))
+            words[state_id] += [NEEDS_REPLY] * isinstance(state, AgentState)
+        elif isinstance(state, PassingState):
+            words[state_id] = []
+    for edge in edges(playbook):
+        if edge.kind == "next":
+            words[edge.source].append(edge.target)
+    return words
+
+
+def _bad_fields(plan: Plan, fields: Mapping[str, Json]) -> Iterator[Fault]:
+    playbooks = [entry.playbook for entry in plan.entries.values()]
+    states = [state for it in playbooks for state in it.working.values()]
+    written = {name: None for it in states for path, name in it.writes() if path != ("into",)}
+    outcomes = [outcome for it in states for outcome in it.outcomes.values()]
+    for name, value in fields.items():
+        if name not in written:
+            yield Fault((), f"--field {name}: no step fills it", did_you_mean(name, written))
+        misfits = [_misfit(value, it.fields[name], name) for it in outcomes if name in it.fields]
+        if misfits and all(misfits):
+            yield Fault((), f"--field {misfits[0]}")
+
+
+def _misfit(value: Json, kind: FieldType, name: str) -> str | None:
+    try:
+        field_value(value, kind, name)
+    except ValueError as error:
+        return str(error)
+    return None

@@ -1,0 +1,153 @@
+"""``playcall report`` and ``playcall verify``."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from playcall.cli.flags import AsJson
+from playcall.cli.terminal import output
+
+if TYPE_CHECKING:
+    from playcall.harness.report import Summary
+
+_FINDINGS_SHOWN = 3
+
+
+def report(directory: Path, /, *, baseline: str | None = None, json: AsJson = False) -> int:
+    """Print a run's pass rates, comparisons and cost, and write its report.html afresh.
+
+    Args:
+        directory: The run directory that `eval` wrote. The run may still be going.
+        baseline: The actor that the others are compared with. The default is the lab's first.
+    """
+    from playcall.harness.evidence.rundir import RunDirectory
+    from playcall.harness.report.page import write_page
+    from playcall.harness.report.summary import survey
+
+    summary, tally = survey(source := RunDirectory(directory), baseline)
+    page = None
+    try:
+        page = write_page(source, summary, tally).absolute()
+    except OSError as error:  # The figures of a read-only run are still worth having.
+        output.warn(f"the page cannot be written in {directory}: {error.strerror}")
+    if json:
+        output.print_json({**summary.to_json(), "page": page and str(page)})
+    else:
+        _print(summary, page)
+    return output.OK
+
+
+def verify(directory: Path, /, *, json: AsJson = False) -> int:
+    """Check that a run's evidence is sound, and say whether it may be shared.
+
+    Args:
+        directory: The run directory that `eval` wrote.
+    """
+    from rich.text import Text
+
+    from playcall.harness.verify import verify_run
+
+    found = verify_run(directory)
+    if json:
+        output.print_json(found.to_json())
+    else:
+        for check in found.checks:
+            mark = ("ok    ", "green") if check.ok else ("FAILED", "bold red")
+            message = output.one_line(check.message, 2000)
+            output.say(Text.assemble(mark, f"  {check.name:<17} {message}"))
+        safety = found.share_safety
+        reasons = " ".join(safety.reasons) or "Names and other personal data are not looked for."
+        output.say(f"\n{safety.status}: {output.one_line(reasons, 2000)}")
+    return output.OK if found.ok else output.FAILED
+
+
+def print_summary(path: Path) -> None:
+    """Print the figures of a run whose page is written already."""
+    from playcall.harness.evidence.rundir import REPORT_FILE
+    from playcall.harness.report import summarize
+
+    _print(summarize(path), path / REPORT_FILE)
+
+
+def _print(summary: "Summary", page: Path | None) -> None:
+    from rich.text import Text
+
+    run = summary.run
+    output.say(Text(output.one_line(run.title or run.lab_id), "bold"))
+    if summary.warning:
+        output.say(Text(summary.warning, "yellow"))
+    if run.totals.participants:
+        for print_part in _print_rates, _print_costs, _print_endings:
+            output.say()
+            print_part(summary)
+    for comparison in summary.comparisons:
+        output.say(Text(output.one_line(comparison.sentence, 1000), "bold"))
+        if comparison.cost_sentence:
+            output.say(output.one_line(comparison.cost_sentence, 1000))
+        output.say()
+    for finding in summary.feedback[:_FINDINGS_SHOWN]:
+        said = output.one_line(f"{finding.feedback.summary} {finding.feedback.actual}")
+        output.say(f"Feedback ({finding.count:,} of {summary.feedback_count:,}): {said}")
+    for note in summary.notes:
+        output.say(output.one_line(note, 1000))
+    if run.totals.participants:
+        output.say(f"Spent: {run.totals.spend}")
+    if page:
+        output.say(f"Page: {page}")
+
+
+def _print_rates(summary: "Summary") -> None:
+    from playcall.harness.report.wording import percent, rate_range
+
+    k = max((k for actor in summary.actors for k in actor.pass_at), default=1)
+    any_excluded = bool(summary.run.totals.excluded)
+    header = [
+        "actor",
+        "passed",
+        *["excluded"] * any_excluded,
+        "rate",
+        "95% interval",
+        *[f"pass@{k}"] * (k > 1),
+    ]
+    lines = []
+    for actor in summary.actors:
+        rate, best = actor.pass_rate, actor.pass_at.get(k)
+        line = [actor.name, f"{actor.passed:,}/{actor.finished:,}"]
+        line += [f"{actor.excluded:,}"] * any_excluded
+        line += [percent(rate.value), rate_range(rate)] if rate else ["-", "-"]
+        lines.append([*line, percent(best.value) if best else "-"][: len(header)])
+    output.print_table(header, lines)
+
+
+def _print_costs(summary: "Summary") -> None:
+    from playcall.harness.report.wording import cost_each, duration
+
+    output.print_table(
+        ("actor", "median time", "cost per participant", "cost per pass"),
+        (
+            (
+                actor.name,
+                duration(actor.duration_ms.median) if actor.duration_ms else "-",
+                cost_each(actor.finished_cost, actor.finished),
+                cost_each(actor.finished_cost, actor.passed),
+            )
+            for actor in summary.actors
+        ),
+    )
+
+
+def _print_endings(summary: "Summary") -> None:
+    names = [output.one_line(actor.name) for actor in summary.actors]
+    for excluded, heading in (False, "outcome"), (True, "exclusion"):
+        lines = [
+            (
+                " ".join(filter(None, (it.exclusion or it.completion_reason, it.stop_cause))),
+                it.verdict,
+                *(f"{count:,}" for count in counts),
+                it.reason,
+            )
+            for it, counts in summary.endings()
+            if bool(it.exclusion) == excluded
+        ]
+        if lines:
+            output.print_table((heading, "verdict", *names, "for example"), lines)
+            output.say()

@@ -1,0 +1,116 @@
+"""One stretch of a session's work, from opening it to saying how it ended."""
+
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import TypeAlias
+
+import attrs
+
+from playcall.cli.signals import catch_signals
+from playcall.cli.terminal import output
+from playcall.cli.terminal import status as standing
+from playcall.cli.terminal.loose_ends import LooseEnds
+from playcall.cli.terminal.progress import Progress
+from playcall.cli.terminal.screen import duration
+from playcall.cli.trace_file import TraceFile
+from playcall.host import (
+    Notifications,
+    Report,
+    RetryNeeded,
+    Run,
+    Settings,
+    default_store_path,
+    find_session,
+    open_store,
+)
+from playcall.host.report import RESUMABLE
+from playcall.ports.errors import PlaycallError
+from playcall.ports.values import ErrorInfo
+from playcall.ports.wire import to_json
+from playcall.snapshot.sqlite import SqliteStore
+from playcall.supervision.abort import Abort
+
+Opener: TypeAlias = Callable[[SqliteStore, Settings], AbstractAsyncContextManager[Run]]
+Act: TypeAlias = Callable[[Run, Abort], Awaitable[Report]]
+
+
+@attrs.frozen(kw_only=True)
+class Conductor:
+    """What ``run``, ``reply`` and ``resume`` have in common."""
+
+    notices: Notifications
+    max_usd: float | None
+    trace: Path | None
+    as_json: bool
+    session: str | None = None
+    """The stored session that goes on, if this is no new one."""
+    config_flags: Sequence[object] = ()
+    """They follow a failure's advice, so that ``--reload`` would read the same files."""
+
+    async def conduct(self, opener: Opener, act: Act) -> int:
+        """Open the session, ``act`` on it, print where it then stands, and return the exit code."""
+        progress, run = Progress(self.notices), None
+        with catch_signals(progress.stopping) as signals:
+            try:
+                async with contextlib.AsyncExitStack() as stack:
+                    with signals.cancelling() as opening:  # Another process may hold the file.
+                        store = await stack.enter_async_context(open_store(default_store_path()))
+                    if opening.cancelled_caught:
+                        return signals.exit_code(output.REFUSED)
+                    if self.trace:
+                        known = self.session and await find_session(store, self.session)
+                        trace = TraceFile(self.trace, known.session_id if known else None)
+                        progress.trace = stack.enter_context(trace)
+                    settings = progress.settings(self.max_usd)
+                    run = await stack.enter_async_context(opener(store, settings))
+                    if progress.trace:
+                        await progress.trace.catch_up(store, run.session_id)
+                    with progress.following(run):
+                        report = await act(run, signals.abort)
+                    loose = await LooseEnds.find(report.declined, run.plan.cwd)
+            except RetryNeeded as error:
+                assert run is not None
+                advice = standing.describe(run.report, run.plan, self._flags)
+                output.note(advice)
+                if self.as_json:
+                    output.print_json(
+                        run.report.to_json() | {"error": to_json(ErrorInfo.of(error))}
+                    )
+                return output.REFUSED
+            except (PlaycallError, OSError) as error:
+                if run is None or not progress.has_worked:
+                    raise
+                (await LooseEnds.find(run.crew.declined.all, run.plan.cwd)).print()
+                self._broke(run, error)
+                return signals.exit_code(output.FAILED)
+            progress.turn_ended(report, aborted=signals.abort.aborted)
+            with signals.parting():
+                self._print(report, loose, run, time.monotonic() - progress.screen.started)
+            return signals.exit_code(standing.exit_code(report))
+
+    @property
+    def _flags(self) -> tuple[object, ...]:
+        return ("--trace", self.trace.absolute()) if self.trace else ()
+
+    def _print(self, report: Report, loose: LooseEnds, run: Run, seconds: float) -> None:
+        facts = [f"session {output.short(report.session_id)}", duration(seconds)]
+        output.note(" · ".join([*facts, str(report.spend)] if report.spend.calls else facts))
+        loose.print()
+        config_flags = self.config_flags if report.status == "failed" else ()
+        words = standing.describe(report, run.plan, (*config_flags, *self._flags))
+        if self.as_json or report.status in RESUMABLE:
+            output.note(words)
+        else:
+            output.say(words)
+        if self.as_json:
+            output.print_json(report.to_json() | {"uncommitted": loose.uncommitted})
+
+    def _broke(self, run: Run, error: Exception) -> None:
+        """The store, say, failed in mid-run. Work was done, so this is no refusal."""
+        name, facts = type(error).__name__, {"sessionId": run.session_id}
+        output.complain(name, str(error), as_json=self.as_json, **facts)
+        output.note("Every step that was saved is kept. Once that is mended, continue with:")
+        output.note(f"  {output.command_line('resume', run.session_id, *self._flags)}")

@@ -1,0 +1,161 @@
+"""``sessions``, ``show`` and ``stop``: stored sessions, with no agent called."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter, validators
+
+from playcall.cli.flags import AsJson, SessionId, TracePath
+from playcall.cli.terminal import output
+
+if TYPE_CHECKING:
+    from playcall.host import Explanation, Listing, Report
+
+
+def sessions(
+    *,
+    limit: Annotated[int, Parameter(metavar="N", validator=validators.Number(gt=0, lt=2**63))] = 20,
+    here: bool = False,
+    json: AsJson = False,
+) -> None:
+    """List sessions, the last used first.
+
+    Args:
+        limit: How many to list. The default is 20.
+        here: List only those that work in this directory.
+    """
+    import trio
+
+    from playcall.host import default_store_path, list_sessions, open_store
+
+    async def look() -> "list[Listing]":
+        async with open_store(default_store_path()) as store:
+            return await list_sessions(store, limit=limit + 1, cwd="." if here else None)
+
+    found = trio.run(look)
+    if json:
+        listed = [it.to_json() for it in found[:limit]]
+        output.print_json({"sessions": listed, "more": len(found) > limit})
+    elif not found:
+        output.note("There are no sessions here." if here else "There are no sessions yet.")
+    else:
+        rows = [
+            (output.short(it.session_id), _kind(it), it.status, _time(it.updated), it.title)
+            for it in found[:limit]
+        ]
+        output.print_table(("SESSION", "PLAYBOOK", "STATUS", "UPDATED", "TASK"), rows)
+        if len(found) > limit:
+            output.note("There are older ones; raise --limit to see them.")
+
+
+def show(
+    session: SessionId,
+    /,
+    *,
+    trace: TracePath = None,
+    html: Annotated[Path | None, Parameter(metavar="FILE")] = None,
+    json: AsJson = False,
+) -> None:
+    """Explain where a session stands, what its agents did and cost, and how to go on.
+
+    Args:
+        html: Write a page with the path taken, a timeline, and every prompt and reply.
+    """
+    import trio
+
+    from playcall.cli.trace_file import TraceFile
+    from playcall.host import default_store_path, explain, open_store
+    from playcall.ports.wire import to_json
+
+    async def look() -> "Explanation":
+        async with open_store(default_store_path()) as store:
+            found = await explain(store, await store.complete_id(session))
+            if trace:
+                with TraceFile(trace, None) as file:
+                    await file.catch_up(store, *found.roots)
+            if html:
+                from playcall.pages import write_session_page
+
+                await write_session_page(html, store, found)
+                output.note(f"Wrote {html}")
+            return found
+
+    found = trio.run(look)
+    if json:
+        calls = [
+            to_json(call) | {"actions": to_json(found.actions.get(call.number, []))}
+            for call in found.calls
+        ]
+        output.print_json(found.listing.to_json() | found.report.to_json() | {"calls": calls})
+    else:
+        _print_explanation(found)
+
+
+def stop(session: SessionId, /, *, json: AsJson = False) -> None:
+    """End a session for good, with no model call. If a process is running it, that is ended."""
+    import trio
+
+    from playcall.cli.commands.stopping import stop_session
+
+    report: Report = trio.run(stop_session, session)
+    if json:
+        output.print_json(report.to_json())
+    elif report.status == "stopped":
+        output.say(f"Session {report.session_id} is stopped.")
+    else:
+        output.say(f"Session {report.session_id} stays {report.status}. Nothing of it runs now.")
+
+
+def _print_explanation(found: "Explanation") -> None:
+    from playcall.cli.terminal import status as standing
+    from playcall.cli.terminal.actions import latest_actions
+
+    listing, report, plan = found.listing, found.report, found.plan
+    facts = {
+        "session": listing.session_id,
+        "playbook": _kind(listing),
+        "task": listing.title,
+        "status": report.status,
+        "state": standing.place(report),
+        "directory": listing.cwd,
+        "players": ", ".join(f"{name}={agent}" for name, agent in plan.players.items()),
+        "started": _time(listing.created),
+        "updated": _time(listing.updated),
+        "used": str(report.spend) if report.spend.calls else "",
+    }
+    for label, fact in facts.items():
+        if fact:
+            output.say(f"{label:<10} {fact}")
+    if found.calls:
+        output.say()
+        rows = [
+            (
+                str(call.number),
+                ".".join(filter(None, (call.playbook_id, call.state_id))) or "chat",
+                call.player_id if call.kind != "judge" else "judge",
+                call.status,
+                str(call.spend),
+            )
+            for call in found.calls
+        ]
+        output.print_table(("CALL", "STATE", "AGENT", "ENDED", "USED"), rows)
+    if found.actions:
+        output.say("\n".join(["", *latest_actions(found)]))
+    output.say()
+    if listing.playbook_id:
+        output.say(standing.describe(report, plan))
+    else:
+        for question in report.pending_questions:
+            output.say(standing.asking(question))
+        output.say(
+            f"Continue with:\n  {output.command_line('chat', '--session', report.session_id)}"
+        )
+
+
+def _kind(listing: "Listing") -> str:
+    return listing.playbook_id or "(chat)"
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M}"

@@ -1,0 +1,61 @@
+"""The view on a terminal: the lines that stay, and below them what each agent is doing."""
+
+import time
+from typing import cast
+
+from rich.console import Group
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from playcall.cli.terminal.output import console
+from playcall.cli.terminal.screen import Activity, Part, Screen, duration
+
+
+class LiveScreen(Screen):
+    def __init__(self) -> None:
+        super().__init__()
+        self._console = console(stderr=True)
+        self._spinner = Spinner("dots", style="cyan")
+        self._live: Live | None = None
+
+    def show(self, *parts: Part) -> None:
+        # A hanging indent, so that what an agent wrote never begins a line.
+        lines = Text.assemble(*parts).wrap(self._console, max(self._console.width - 4, 20))
+        self._console.print(Text("\n    ").join(lines), soft_wrap=True)
+
+    def start(self) -> None:
+        self._live = Live(
+            console=self._console,
+            get_renderable=self._render,
+            refresh_per_second=10,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._live.start(refresh=True)
+
+    def stop(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+
+    def _render(self) -> Group:
+        """Rich calls this from its own thread, so it only reads, and copies what it loops over."""
+        now = time.monotonic()
+        activities = list(self.activities.values())
+        total = sum((it.spend for it in activities if it.spend), self.spend)
+        footer = [self.place, duration(now - self.started), str(total) if total.calls else ""]
+        lines = [Text(), *(self._row(activity, now) for activity in activities)]
+        lines.append(Text(" · ".join(filter(None, footer)), "dim"))
+        for line in lines:
+            line.truncate(self._console.width - 1, overflow="ellipsis")
+        return Group(*lines)
+
+    def _row(self, activity: Activity, now: float) -> Text:
+        return Text.assemble(
+            cast(Text, self._spinner.render(now)),
+            (f" {activity.state}  ", "bold"),
+            (activity.who, "cyan"),
+            (f"  {duration(now - activity.started)}  ", "dim"),
+            activity.doing,
+        )

@@ -1,0 +1,53 @@
+"""What a run's closing lines always name, however it ended."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+
+from playcall.cli.terminal import output
+from playcall.git.rules import MAX_NAMED, listed, shown
+from playcall.git.runner import LOCAL_GIT
+from playcall.git.worktree import Worktree
+from playcall.git.writers import files_being_written
+from playcall.host import DeclinedRequest
+from playcall.ports.errors import GitError
+from playcall.supervision import clock
+
+_PATIENCE = 10.0
+
+
+@attrs.frozen
+class LooseEnds:
+    declined: Sequence[DeclinedRequest]
+    uncommitted: Sequence[str] | None = ()
+    """``None`` if Git could not say."""
+
+    @classmethod
+    async def find(cls, declined: Sequence[DeclinedRequest], cwd: Path) -> "LooseEnds":
+        return cls(declined, await _uncommitted(cwd))
+
+    def print(self) -> None:
+        requests = list(dict.fromkeys(self.declined))
+        for it in requests[-MAX_NAMED:]:
+            why = f" ({output.one_line(it.reason, 400)})" if it.reason else ""
+            output.note(f"! Declined for {it.player_id}: {output.one_line(it.request)}{why}")
+        if len(requests) > MAX_NAMED:
+            output.note(f"! {len(requests) - MAX_NAMED:,} earlier requests were declined too.")
+        if self.uncommitted is None:
+            output.note("! Git could not say which files are uncommitted; see `git status`.")
+        elif self.uncommitted:
+            output.note(f"! Uncommitted: {listed(self.uncommitted)}")
+
+
+async def _uncommitted(cwd: Path) -> list[str] | None:
+    worktree = None
+    with clock.move_on_after(_PATIENCE):
+        try:
+            worktree = await Worktree.find(LOCAL_GIT, str(cwd))
+            files = (await worktree.look(copy=False)).files
+        except GitError:
+            return None if worktree else []
+        logs = files_being_written(worktree.top) if files else set()
+        return [shown(path) for path in sorted(files.keys() - logs)]
+    return None

@@ -1,0 +1,152 @@
+"""Where a session stands, in words, and the commands that take it further."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from playcall.cli.terminal import output
+from playcall.cli.terminal.output import command_line
+from playcall.host import (
+    CallRecord,
+    Plan,
+    RateLimited,
+    Report,
+    SpendCapReached,
+    SpendUnknown,
+    VisitLimitReached,
+)
+from playcall.machine.states import AskState, PlayerState, ScriptState, State
+from playcall.ports.errors import ConditionError, PlaceholderError, UnpassableValue
+from playcall.ports.values import PendingQuestion
+from playcall.ports.wire import Json
+
+_OF_THE_CONVERSATION = ("context_too_long", "conversation_lost")
+
+
+def exit_code(report: Report) -> int:
+    codes = {"succeeded": output.OK, "waiting": output.WAITING}
+    return codes.get(report.status, output.FAILED)
+
+
+def describe(report: Report, plan: Plan, flags: Sequence[object] = ()) -> str:
+    """``flags`` go on the end of each command that is suggested."""
+    return "\n".join(_lines(report, plan, flags))
+
+
+def place(report: Report) -> str:
+    return " > ".join(f"{it.playbook_id}.{it.state_id}" for it in report.stack)
+
+
+def asking(question: PendingQuestion) -> str:
+    asker = question.asker.role_id or question.question_id
+    return f"? {asker} asks:\n{_indented(question.question)}"
+
+
+def _lines(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]:
+    match report.status:
+        case "succeeded" | "ended":
+            assert report.result is not None
+            mark, ending = ("✓", "Done.") if report.result.success else ("✗", "Ended in failure.")
+            yield f"{mark} {report.result.state_description or ending}"
+            yield from _output(report.result.output)
+        case "waiting":
+            for question in report.pending_questions:
+                yield asking(question)
+                yield from _how_to_reply(report, plan, question, flags)
+        case "failed" | "aborted" | "interrupted":
+            where = f" in {place(report)}" if report.stack else ""
+            why = f": {report.error.message}" if report.error else "."
+            yield f"✗ {'Stopped' if _limited(report) else report.status.capitalize()}{where}{why}"
+            yield from _how_to_resume(report, plan, flags)
+        case status:
+            yield f"The session is {status}."
+
+
+def _how_to_reply(
+    report: Report, plan: Plan, question: PendingQuestion, flags: Sequence[object]
+) -> Iterator[str]:
+    if len(report.pending_questions) > 1:
+        flags = ("--question", question.question_id, *flags)
+    state = plan.entries[report.stack[-1].playbook_id].playbook.working.get(question.question_id)
+    choices = list(state.outcomes) if isinstance(state, AskState) else []
+    yield "Answer with one of:" if len(choices) > 1 else "Answer with:"
+    for answer in choices if len(choices) > 1 else ["YOUR ANSWER"]:
+        yield f"  {command_line('reply', report.session_id, answer, *flags)}"
+
+
+def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]:
+    if _would_fail_again(report, plan):
+        yield "That step would fail the same way again. Change the playbook, and start a new run."
+        return
+    if report.repeats:
+        cut_short = ", ".join(report.repeats)
+        yield f"{cut_short} may have had effects. Look at {plan.cwd}, then run it again with:"
+        flags = ("--retry", *flags)
+    elif report.error and report.error.name == SpendCapReached.__name__:
+        yield "Continue under a higher cap, such as:"
+        flags = ("--max-usd", max(1, round(2 * report.spend.usd)), *flags)
+    elif report.error and report.error.name == SpendUnknown.__name__:
+        yield "Continue without a cap:"
+        flags = ("--max-usd", "inf", *flags)
+    elif report.error and report.error.name == ConditionError.__name__:
+        yield "If the condition is at fault, change the playbook and start a new run."
+        yield "If the script's output is, run the script again with:"
+    elif (call := report.failed_call) and call.cause in _OF_THE_CONVERSATION:
+        advice, more = _leave_conversation(call, plan)
+        yield advice
+        flags = (*more, *flags)
+    elif report.status == "failed" and _an_agent_may_have_failed(report, plan):
+        yield "Try that step again (add --reload if you have changed the config):"
+    else:
+        yield "Continue with:"
+    yield f"  {command_line('resume', report.session_id, *flags)}"
+
+
+def _leave_conversation(call: CallRecord, plan: Plan) -> tuple[str, tuple[str, ...]]:
+    if call.resumed:
+        return "That conversation cannot go on. Run the step in a new one:", ("--fresh",)
+    advice = "That did not fit even a new conversation. Name an AGENT with a larger context:"
+    state = plan.entries[call.playbook_id or ""].playbook.working.get(call.state_id or "")
+    if call.kind == "player" and isinstance(state, PlayerState):
+        return advice, ("--fresh", "--player", f"{state.role}=AGENT")
+    return advice, ("--captain", "AGENT")
+
+
+def _would_fail_again(report: Report, plan: Plan) -> bool:
+    """A resume has the same context, and the same reply. Only a script gives its values anew."""
+    name = report.error and report.error.name
+    if name == ConditionError.__name__:
+        return not isinstance(_stopped_state(report, plan), ScriptState)
+    return name in (UnpassableValue.__name__, PlaceholderError.__name__)
+
+
+def _stopped_state(report: Report, plan: Plan) -> State | None:
+    leaf = report.stack[-1]
+    return plan.entries[leaf.playbook_id].playbook.states.get(leaf.state_id or "")
+
+
+def _an_agent_may_have_failed(report: Report, plan: Plan) -> bool:
+    state = _stopped_state(report, plan)
+    return bool(plan.players) and not isinstance(state, ScriptState) and not _limited(report)
+
+
+def _limited(report: Report) -> bool:
+    limits = SpendCapReached, SpendUnknown, RateLimited, VisitLimitReached
+    return report.error is not None and report.error.name in (it.__name__ for it in limits)
+
+
+def _output(value: Json) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, member in value.items():
+            text = _text(member)
+            yield f"{key}:\n{_indented(text)}" if "\n" in text else f"{key}: {text}"
+    elif value is not None:
+        yield _text(value)
+
+
+def _text(value: Json) -> str:
+    return value.rstrip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _indented(text: str) -> str:
+    """The bar keeps an agent's words from passing for ours, such as a command to paste."""
+    return "\n".join(f"  │ {line}" for line in output.plain(text).strip().split("\n"))

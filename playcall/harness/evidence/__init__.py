@@ -1,0 +1,1 @@
+"""The run directory: what is kept of each participant, and how it is read."""

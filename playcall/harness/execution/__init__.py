@@ -1,0 +1,1 @@
+"""Running a lab's participants, in one process or in many."""

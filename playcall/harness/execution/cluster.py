@@ -1,0 +1,201 @@
+"""Shards on a Ray cluster. Ray places the workers and carries their evidence to the driver."""
+
+import contextlib
+import functools
+import itertools
+import logging
+import os
+import platform
+import queue
+import signal as signals
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import attrs
+import ray
+import trio
+
+from playcall.agents.programs.scratch import remove
+from playcall.harness.evidence.folder import write_file
+from playcall.harness.evidence.outcomes import HarnessError, plain_errors
+from playcall.harness.evidence.rows import Row
+from playcall.harness.evidence.rundir import PATCH_FILE, decode_row
+from playcall.harness.evidence.trace import encode
+from playcall.harness.evidence.writer import Ledger
+from playcall.harness.execution.budget import Purse
+from playcall.harness.execution.participant import OVERTIME
+from playcall.harness.execution.shard import Shard, run_shard, scratch_prefix, see_through
+from playcall.ports.errors import PlaycallError
+from playcall.supervision import clock
+from playcall.supervision.abort import Abort, until_aborted
+
+_Parcel: TypeAlias = tuple[bytes, dict[str, bytes]]
+"""A row, and its participant's files by their path in the run directory."""
+
+_POLL_SECONDS = 0.05
+_START_SECONDS = 2.0
+_CONNECT_SECONDS = 10.0
+_BACKLOG = 1000
+
+
+class ShardWorker:
+    """A Ray actor. Its shard runs in a thread, so that it can be asked for results meanwhile."""
+
+    def __init__(self, shard: Shard, purse: Any) -> None:
+        self._parcels = queue.Queue[_Parcel](_BACKLOG)
+        self._stopping = False
+        self._work = ThreadPoolExecutor(1).submit(self._run, shard, purse)
+
+    def collect(self, stop: bool) -> tuple[list[_Parcel], bool, str | None]:
+        """Return what is finished, whether that is the last of it, and the error if any."""
+        self._stopping = stop
+        done = self._work.done()
+        parcels = [self._parcels.get() for _ in range(self._parcels.qsize())]
+        return parcels, done, self._work.result() if done else None
+
+    def _run(self, shard: Shard, purse: Any) -> str | None:
+        try:
+            prefix = scratch_prefix(shard.run_root)
+            with plain_errors(), tempfile.TemporaryDirectory(prefix=prefix) as root:
+                trio.run(self._main, shard, purse, Path(root))
+        except PlaycallError as error:
+            return f"on the Ray node {platform.node()}: {error}"
+        return None
+
+    async def _main(self, shard: Shard, purse: Any, root: Path) -> None:
+        signal = Abort()
+
+        def add_to_total(usd: float) -> float:
+            return float(ray.get(purse.add.remote(usd)))
+
+        async def obey() -> None:
+            while not self._stopping:  # noqa: ASYNC110 (another thread sets it)
+                await trio.sleep(_POLL_SECONDS)
+            signal.abort()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(obey)
+            deliver = functools.partial(self._pack, root)
+            await run_shard(shard, shard.plan(), signal, add_to_total, deliver, evidence_root=root)
+            nursery.cancel_scope.cancel()
+
+    def _pack(self, root: Path, row: Row) -> None:
+        folder = (root / row.trace_path).parent
+        paths = filter(Path.is_file, folder.rglob("*"))
+        files = {str(path.relative_to(root)): path.read_bytes() for path in paths}
+        self._parcels.put((encode(row), files))
+        remove(folder)
+
+
+async def run_on_ray(
+    whole: Shard, workers: int | None, ledger: Ledger, signal: Abort, address: str
+) -> None:
+    await until_aborted(signal, functools.partial(_knock, address))
+    if signal.aborted:
+        return
+    with _connected(address):
+        purse: Any = None
+        if whole.lab.caps.max_total_usd is not None:
+            # Beside the driver, since the total must outlive any other node.
+            here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
+                ray.get_runtime_context().get_node_id(), soft=True
+            )
+            purse = ray.remote(Purse).options(num_cpus=0, scheduling_strategy=here)
+            purse = purse.remote(ledger.spent_usd)
+        workers = workers or max(1, int(ray.cluster_resources().get("CPU", 1)))
+        launch = functools.partial(_launch, ledger, signal, purse)
+        async with trio.open_nursery() as nursery:
+            for shard in _split(whole, workers, len(ledger.run.arms)):
+                nursery.start_soon(see_through, shard, ledger, signal, launch)
+
+
+def _split(whole: Shard, workers: int, seats: int) -> Iterator[Shard]:
+    shares = whole.shares(workers)
+    masks = [bytearray(len(whole.members)) for _ in shares]
+    # Dealt seat by seat, so that no worker is left with all of the slowest actor.
+    hands = itertools.cycle(masks)
+    for seat in range(seats):
+        for number in range(seat, len(whole.members), seats):
+            if whole.members[number]:
+                next(hands)[number] = 1
+    for mask, share in zip(masks, shares, strict=True):
+        yield attrs.evolve(whole, members=bytes(mask), concurrency=share)
+
+
+async def _launch(ledger: Ledger, signal: Abort, purse: Any, shard: Shard) -> str | None:
+    kind = ray.remote(ShardWorker).options(num_cpus=1, scheduling_strategy="SPREAD")
+    worker: Any = kind.remote(shard, purse)
+    asked, started, done, stop = None, False, False, False
+
+    async def relay() -> None:
+        nonlocal asked, started, done
+        while not done:
+            asked = asked or worker.collect.remote(stop).future()
+            await trio.sleep(_POLL_SECONDS)
+            if asked.done():
+                answer, asked = asked, None
+                parcels, done, error = answer.result()
+                started = True
+                for parcel in parcels:
+                    _unpack(parcel, ledger)
+                if error:
+                    raise HarnessError(error)
+
+    try:
+        try:
+            await until_aborted(signal, relay)
+        finally:
+            # One that still waits for a free CPU has nothing to wind up.
+            with clock.move_on_after(OVERTIME if started else _START_SECONDS, shield=True):
+                stop = True
+                await relay()
+    except ray.exceptions.RayError as error:
+        return str(error)
+    finally:
+        ray.kill(worker)
+    return None
+
+
+def _unpack(parcel: _Parcel, ledger: Ledger) -> None:
+    line, files = parcel
+    for name, data in files.items():
+        (path := ledger.path / name).parent.mkdir(parents=True, exist_ok=True)
+        if path.name == PATCH_FILE:
+            path.touch(0o600)
+        write_file(path, data)
+    ledger.add(decode_row(line))
+
+
+async def _knock(address: str) -> None:
+    """Ray would try a wrong address for many minutes, deaf to Ctrl-C."""
+    host, _, port = address.rpartition(":")
+    if port.isdecimal() and "/" not in host:
+        try:
+            with clock.fail_after(_CONNECT_SECONDS):
+                await (await trio.open_tcp_stream(host.strip("[]"), int(port))).aclose()
+        except (OSError, OverflowError, trio.TooSlowError):
+            raise HarnessError(f"nothing answers at {address}; is Ray running there?") from None
+
+
+@contextlib.contextmanager
+def _connected(address: str) -> Iterator[None]:
+    if ray.is_initialized():
+        yield
+        return
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    node: dict[str, Any] = {"include_dashboard": False} if address == "local" else {}
+    on_terminate = signals.getsignal(signals.SIGTERM)
+    try:
+        # Not in a thread: on Linux, the processes of a local node die with the thread.
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **node)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise HarnessError(f"cannot use Ray at {address}: {error}") from error
+    if signals.getsignal(signals.SIGTERM) is not on_terminate:
+        signals.signal(signals.SIGTERM, on_terminate)  # Ray's would exit with no teardown.
+    try:
+        yield
+    finally:
+        ray.shutdown()

@@ -1,0 +1,213 @@
+"""One participant from start to row: its workspace, its actor, the check and the scorer."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import attrs
+import trio
+
+from playcall._wording import shorten
+from playcall.agents.secrets.redaction import Redaction
+from playcall.harness.actors.contract import TRACE_FILE, ActorInput, ActorResult, Scenario
+from playcall.harness.evidence.folder import Evidence
+from playcall.harness.evidence.outcomes import ABORTED, Ending, HarnessError, shortage_behind
+from playcall.harness.evidence.recorder import Driver, Recorder, record
+from playcall.harness.evidence.rows import Feedback, Row
+from playcall.harness.evidence.trace import Trace, exclusion_of, judged_status, verdict_of
+from playcall.harness.execution.budget import Budget
+from playcall.harness.execution.disk import DiskMonitor
+from playcall.harness.execution.review import Review
+from playcall.harness.execution.shared import Shared
+from playcall.harness.lab.plan import Participant, Plan, folder_of
+from playcall.harness.workspaces.attempts import Attempt, LabChangedError, Workspaces
+from playcall.ports.errors import PlaycallError
+from playcall.supervision.abort import Abort, until_aborted
+from playcall.supervision.timeouts import time_limit
+
+OVERTIME = 60.0
+"""Seconds after which an actor that ignores its deadline or an abort is cancelled."""
+MAX_ROW_TEXT = 300
+MAX_ROW_ENTRIES = 10
+
+
+@attrs.frozen(kw_only=True)
+class Stage:
+    """What the participants of one worker have in common."""
+
+    plan: Plan
+    run_root: Path
+    scratch: Path
+    redaction: Redaction
+    budget: Budget
+    signal: Abort
+    shared: Shared
+    disk: DiskMonitor
+    workspaces: Workspaces
+
+
+async def play(stage: Stage, participant: Participant) -> Row:
+    """Run a participant. What goes wrong is in its row, unless it is the run that cannot go on."""
+    plan, case = stage.plan, participant.case
+    if (label := stage.redaction.redact_text(case.id)) != case.id:
+        # Reports go by the label, and two ids may be redacted to the same words.
+        label += f"#{participant.number // len(plan.seats) % len(plan.cases) + 1}"
+    folder = folder_of(participant.number, participant.seat.arm.actor, label)
+    scenario = plan.lab.scenario
+    scripted = case.check or scenario.check or case.setup or scenario.setup
+    if not (scripted or plan.scorer is not None or participant.seat.actor.uses_workspace):
+        input = input_for(stage, participant, stage.scratch, folder)
+        return _row(participant, label, input, await _act(participant, input), [])
+    await until_aborted(stage.signal, stage.disk.wait_for_room)
+    async with stage.workspaces.open(participant) as attempt:
+        hidden = stage.run_root, *plan.answers(case)
+        input = input_for(stage, participant, attempt.path, folder, hidden)
+        async with stage.disk.watching(attempt.folder) as disk:
+            watched = attrs.evolve(input, disk=disk)
+            result, findings = await _in_workspace(participant, attempt, watched)
+    if disk.ending:
+        await until_aborted(stage.signal, stage.disk.wait_for_room)
+        _overrule(input, result.trace, disk.ending)
+    row = _row(participant, label, input, result, findings)
+    row.refused_hosts = _first_few(map(stage.redaction.redact_text, attempt.refused_hosts))
+    return row
+
+
+def input_for(
+    stage: Stage, participant: Participant, cwd: Path, folder: str, hidden: tuple[Path, ...] = ()
+) -> ActorInput:
+    lab, seat, case = stage.plan.lab, participant.seat, participant.case
+    goal = "\n\n".join(filter(None, (seat.actor.setup.entry.mission, case.goal)))
+    return ActorInput(
+        cwd=cwd,
+        run_root=stage.run_root,
+        folder=folder,
+        scenario=Scenario(case.id, stage.plan.title or case.id, goal, case.success_text),
+        timeout_ms=seat.timeout_ms,
+        persona=seat.persona,
+        lane_focus=seat.focus,
+        approval=lab.policies.approval,
+        hidden=hidden,
+        redaction=stage.redaction,
+        blur_frames=lab.policies.redact_screenshots,
+        model=seat.actor.setup.entry.model,
+        signal=stage.signal,
+        budget=stage.budget,
+        shared=stage.shared,
+    )
+
+
+async def _act(participant: Participant, input: ActorInput) -> ActorResult:
+    try:
+        with time_limit(input.timeout_ms / 1000 + OVERTIME, trio.CancelScope()):
+            result = await participant.seat.actor.run(input)
+            if not isinstance(result, ActorResult):
+                raise TypeError(f"the actor returned {type(result).__name__}, not an ActorResult")
+            return result
+    except Exception as error:
+        return await _failure(participant, input, error)
+    return await _failure(participant, input, Ending("timed_out", "It went on past its deadline."))
+
+
+async def _failure(
+    participant: Participant, input: ActorInput, cause: Exception | Ending
+) -> ActorResult:
+    async def fail(recorder: Recorder) -> Ending:
+        if isinstance(cause, Ending):
+            return cause
+        raise cause
+
+    seat = participant.seat
+    driver = Driver(seat.arm.type, "json-stream", seat.arm.route, seat.actor.capabilities())
+    return await record(input, driver, fail, prompt=input.prompt())
+
+
+async def _in_workspace(
+    participant: Participant, attempt: Attempt, input: ActorInput
+) -> tuple[ActorResult, list[Feedback]]:
+    try:
+        await until_aborted(input.signal, attempt.prepare)
+        if input.signal.aborted:
+            return await _failure(participant, input, ABORTED), []
+        if input.disk:
+            input.disk.begin()
+        async with attempt.confine_actor():
+            result = await _act(participant, input)
+    except LabChangedError:
+        raise
+    except OSError as error:
+        cause = shortage_behind(error) or "setup"
+        problem = HarnessError(f"the workspace cannot be copied: {error}", cause)
+        return await _failure(participant, input, problem), []
+    except PlaycallError as error:
+        return await _failure(participant, input, error), []
+    review = Review(attempt, input, result.trace)
+    await review.run()
+    return result, review.feedback
+
+
+def _overrule(input: ActorInput, trace: Trace, ending: Ending) -> None:
+    """Store a trace that may not have fitted on the disk, with the ending that this calls for."""
+    evidence = Evidence(input)
+    evidence.folder.mkdir(exist_ok=True)
+    trace.adapter_score = None
+    evidence.amend(trace, ABORTED if exclusion_of(trace) == "stopped" else ending)
+    evidence.store(trace)
+
+
+def _row(
+    who: Participant, case: str, input: ActorInput, result: ActorResult, findings: list[Feedback]
+) -> Row:
+    arm, trace = who.seat.arm, result.trace
+    trace_path = f"{input.folder}/{TRACE_FILE}"
+    status, score = judged_status(trace), trace.adapter_score
+    verdict, reason = verdict_of(trace), trace.reason
+    if status == "incomplete" and trace.status == "passed":
+        reason = f"It neither acted nor said anything. {reason}"
+    elif status == "passed" and score and score.status != "pass":
+        reason = f"The score is {score.status}: {score.summary}"
+    row = Row(
+        id="/".join(filter(None, (arm.actor, arm.lane, case, str(who.repeat)))),
+        index=who.number,
+        actor=arm.actor,
+        lane=arm.lane,
+        persona=arm.persona,
+        case=case,
+        repeat=who.repeat,
+        status=trace.status,
+        completion_reason=trace.completion_reason,
+        stop_cause=trace.stop_cause,
+        verdict=verdict,
+        exclusion=exclusion_of(trace),
+        reason=shorten(reason, MAX_ROW_TEXT),
+        duration_ms=trace.duration_ms,
+        trace_path=trace_path,
+        score=score.score if score else None,
+        check=trace.check,
+        withheld=trace.withheld,
+    )
+    if trace.counts.get("approvals"):
+        asked = (item for item in trace.items if item.kind == "approval")
+        row.declined = _first_few(item.title for item in asked if item.status == "decline")
+    row.add_spend(result.spend, result.spend)
+    if candidates := [*_frictions(trace), *findings]:
+        for candidate in candidates:
+            candidate.evidence = (trace_path,)
+        row.feedback = tuple(candidates)
+    return row
+
+
+def _first_few(texts: Iterable[str]) -> tuple[str, ...]:
+    different = list(dict.fromkeys(texts))[:MAX_ROW_ENTRIES]
+    return tuple(shorten(text, MAX_ROW_TEXT) for text in different)
+
+
+def _frictions(trace: Trace) -> Iterator[Feedback]:
+    def friction(summary: str, actual: str) -> Feedback:
+        expected = "The participant reaches its goal unhindered."
+        return Feedback(summary=summary, expected=expected, actual=actual, owner="unknown")
+
+    if trace.completion_reason == "gave_up":
+        yield friction("The participant gave up.", trace.reason)
+    if trace.debrief and trace.debrief.report:
+        for report in trace.debrief.report.friction_reports:
+            yield friction("The participant reported friction.", report)

@@ -1,0 +1,209 @@
+"""What follows an actor's work: the patch, the check and the scorer."""
+
+import contextlib
+import copy
+import errno
+import math
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import trio
+
+from playcall._wording import shorten
+from playcall.harness.actors.contract import ActorInput
+from playcall.harness.evidence.folder import MAX_OUTPUT, Evidence, script_item, transcript
+from playcall.harness.evidence.outcomes import ABORTED, Ending, excluded, shortage_behind
+from playcall.harness.evidence.rows import Feedback
+from playcall.harness.evidence.rundir import DIFF_FILE, PATCH_FILE
+from playcall.harness.evidence.trace import (
+    CHECK_ID,
+    Trace,
+    TraceItem,
+    exclusion_of,
+    is_hollow,
+    verdict_of,
+)
+from playcall.harness.execution.scoring import ScoringContext, consult
+from playcall.harness.workspaces.attempts import Attempt, LabChangedError
+from playcall.harness.workspaces.commands import last_line, run_command
+from playcall.harness.workspaces.folders import CACHES
+from playcall.harness.workspaces.patch import TooLargeError, patched
+from playcall.ports.errors import GitError, PlaycallError
+from playcall.supervision.sandboxes.workspace import Change, Workspace
+from playcall.supervision.timeouts import time_limit
+
+MAX_WITHHELD = 20
+
+_NAMED_IN_REASON = 3
+
+
+class Review:
+    """Amends a trace in place, and stores it again."""
+
+    def __init__(self, attempt: Attempt, input: ActorInput, trace: Trace) -> None:
+        self.trace = trace
+        self.feedback: list[Feedback] = []
+        self._attempt = attempt
+        self._scorer = attempt.shared.plan.scorer
+        self._input = input
+        self._evidence = Evidence(input)
+        self._remarks: list[str] = []
+        self._patched = trio.Event()
+        """Until then nothing may run in the fresh workspace, which shares the actor's files."""
+
+    async def run(self) -> None:
+        with self._in_time(math.inf), self._reading():
+            changes = await self._attempt.changes()
+            if is_hollow(self.trace) and any(map(_is_work, changes)):  # It may work without a word.
+                self._add(TraceItem("changes", "file_change", "completed", "Changed the workspace"))
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._keep_patch, patched(changes))
+                with self._reading():
+                    await self._judge(changes)
+        if self._remarks:
+            said = " ".join(map(_sentence, [self.trace.reason, *self._remarks]))
+            self.trace.reason = shorten(self._evidence.clean(said), MAX_OUTPUT)
+        self._evidence.store(self.trace)
+
+    def end(self, ending: Ending) -> None:
+        """Give the trace another ending, unless it is excluded already."""
+        if not exclusion_of(self.trace):
+            self._evidence.amend(self.trace, ending)
+
+    def _conclude(self, ending: Ending) -> None:
+        """An actor that did not finish keeps its own ending, and the row tells of both."""
+        if self.trace.status == "passed":
+            self.end(ending)
+        else:
+            self._remarks.insert(0, ending.reason)
+
+    @contextlib.contextmanager
+    def _in_time(self, seconds: float) -> Iterator[None]:
+        with time_limit(seconds, scope := trio.CancelScope()):
+            self._input.signal.attach(scope)
+            try:
+                yield
+            finally:
+                self._input.signal.detach(scope)
+        if scope.cancelled_caught and self._input.signal.aborted:
+            self.end(ABORTED)
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            # The lab's own files raise HarnessError, so this may be the actor's doing.
+            reason, cause = f"The work cannot be read: {error}", shortage_behind(error)
+            self._conclude(excluded(cause, reason) if cause else Ending("step_failed", reason))
+
+    async def _keep_patch(self, files: list[Change]) -> None:
+        with self._reading():
+            if files:
+                await self._write_patch(files)
+        self._patched.set()
+
+    async def _write_patch(self, files: list[Change]) -> None:
+        attempt, clean = self._attempt, self._evidence.clean
+        try:
+            patch, diff = await attempt.shared.patches.make(
+                attempt.work, files, attempt.folder, clean
+            )
+        except (TooLargeError, GitError) as error:
+            if os.strerror(errno.ENOSPC) in str(error):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+            self._remarks.append(f"There is no patch: {error}.")
+        else:
+            patch.chmod(0o600)
+            shutil.move(patch, self._evidence.folder / PATCH_FILE)
+            self._evidence.write(DIFF_FILE, diff.encode())
+
+    async def _judge(self, changes: list[Change]) -> None:
+        """The check and the scorer each get as long as the actor had."""
+        check = None if is_hollow(self.trace) else self._attempt.check
+        if exclusion_of(self.trace) or not (check or self._scorer is not None):
+            return
+        seconds = self._input.timeout_ms / 1000
+        workspace, withheld = await self._attempt.submit(changes, self._input.scenario.goal)
+        if withheld:
+            self.trace.withheld = tuple(map(self._evidence.clean, withheld[:MAX_WITHHELD]))
+            more = len(withheld) - _NAMED_IN_REASON
+            names = ", ".join(withheld[:_NAMED_IN_REASON]) + f" and {more:,} more" * (more > 0)
+            self._remarks.append(f"Withheld from review: {names}.")
+        if check:
+            try:
+                self._conclude(await self._check(check, workspace, seconds))
+            except LabChangedError:
+                raise
+            except (OSError, PlaycallError) as error:
+                cause = shortage_behind(error) or "check"
+                self._conclude(excluded(cause, f"The check cannot run: {error}"))
+        if self._scorer is not None and not exclusion_of(self.trace):
+            await self._patched.wait()
+            folder = await self._attempt.for_scorer(workspace)
+            problem: str | None = "it ran out of time"
+            with self._in_time(seconds):
+                problem = await self._score(folder)
+            if problem and not exclusion_of(self.trace):
+                self._scorer_broke(problem)
+
+    async def _check(self, command: str, workspace: Workspace, seconds: float) -> Ending:
+        attempt, result = self._attempt, None
+        await attempt.add_check_files(workspace)
+        async with attempt.confine(workspace):
+            await self._patched.wait()
+            with time_limit(seconds, trio.CancelScope()):
+                request, result = await run_command(command, workspace.path, attempt.case.id)
+        if result is None:
+            self.trace.check = "timed_out"
+            return Ending("timed_out", "The check ran out of time.")
+        self._add(item := script_item(CHECK_ID, f"Check: {command}", request, result))
+        if fault := await attempt.fault_of_check(command, result):
+            return excluded("check", f"The check cannot run: {fault}.")
+        self.trace.check = "failed" if result.exit_status else "passed"
+        if result.exit_status:
+            said = last_line((item.command and item.command.output_tail) or "")
+            reason = f"The check exited with status {result.exit_status}. {shorten(said, 120)}"
+            return Ending("step_failed", reason.strip())
+        return Ending("goal_satisfied", "The check passed.")
+
+    async def _score(self, folder: Path) -> str | None:
+        """Keep the scorer's findings, or return what is wrong with it."""
+        shown = copy.deepcopy(self.trace)
+        context = ScoringContext(self._attempt.case, shown, transcript(shown), folder)
+        try:
+            score, feedback = await consult(self._scorer, context)
+            self.trace.adapter_score = score and self._evidence.clean_all(score)
+            self.feedback += map(self._evidence.clean_all, feedback)
+        except (Exception, SystemExit) as error:
+            return f"{type(error).__name__}: {error}"
+        return None
+
+    def _scorer_broke(self, problem: str) -> None:
+        actual = shorten(self._evidence.clean(problem), MAX_OUTPUT)
+        self.trace.adapter_score = None
+        # No score could have saved one that has failed, and its failure may be what broke it.
+        if verdict_of(self.trace) == "pass":
+            self.end(excluded("scorer", f"The scorer broke: {problem}"))
+        self.feedback.append(
+            Feedback(
+                summary="The scorer broke.", expected="A score.", actual=actual, owner="harness"
+            )
+        )
+
+    def _add(self, item: TraceItem) -> None:
+        self._evidence.clean_item(item)
+        self._evidence.log({"event": "item", "item": item})
+        self.trace.items.append(item)
+
+
+def _sentence(text: str) -> str:
+    """A reason may end in a program's last line, which would run into the next remark."""
+    return text if text.endswith((".", "!", "?", "…")) else f"{text}."
+
+
+def _is_work(change: Change) -> bool:
+    """Looking around leaves caches too, and ``git status`` rewrites the index."""
+    return change.name != ".git/index" and CACHES.isdisjoint(change.name.split("/"))

@@ -1,0 +1,1 @@
+"""What a user writes for an evaluation, and the plan that is made of it."""

@@ -1,0 +1,303 @@
+"""From a lab to its participants, with every fault found before anything starts."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import attrs
+
+from playcall.agents.programs.confined import model_hosts
+from playcall.agents.secrets.redaction import digest
+from playcall.files import Converter, Fault, KeyPath, ValidationError, read_yaml
+from playcall.harness.actors.contract import Actor, LaneFocus, Setup
+from playcall.harness.actors.registry import actor_class
+from playcall.harness.evidence.rundir import PARTICIPANTS, Arm
+from playcall.harness.execution.scoring import load_scorer
+from playcall.harness.lab.cases import Case, Cases, read_cases
+from playcall.harness.lab.definition import Lab, LabFile, Lane
+from playcall.harness.lab.personas import Persona, directives, load_persona
+from playcall.harness.lab.routing import lane_of, routing_faults
+from playcall.harness.workspaces.folders import stamp, tree_digest
+from playcall.ports.errors import PlaycallError, SpawnError
+
+MAX_PARTICIPANTS = 10_000_000
+
+_UNSAFE = re.compile(r"[^\w.-]+", re.ASCII)
+
+
+@attrs.frozen
+class Seat:
+    """An actor on one of its lanes, ready to run."""
+
+    arm: Arm
+    actor: Actor
+    persona: Persona | None
+    focus: LaneFocus | None
+    timeout_ms: int
+
+
+class Participant(NamedTuple):
+    number: int
+    seat: Seat
+    case: Case
+    repeat: int
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    lab: Lab
+    seats: tuple[Seat, ...]
+    cases: Cases
+    title: str | None
+    """That of the scenario file."""
+    scorer: object
+    workspaces: frozenset[Path]
+    hidden: frozenset[Path]
+    """What no workspace may hold: the lab, its cases, its checks and its scorer."""
+    own_files: tuple[Path, ...]
+    """The lab, its cases and its scorer."""
+    check_files: frozenset[Path]
+    stamps: Mapping[Path, int]
+    """Of the workspaces and check files, when the plan was made."""
+    sandbox: Literal["bubblewrap", "none"] | None
+    """What confines the programs that the lab starts, or ``None`` if it starts none."""
+    warnings: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.seats) * len(self.cases) * self.lab.execution.repeats
+
+    def __getitem__(self, index: int) -> Participant:
+        """Seats come innermost, so a run that is cut short still compares like with like."""
+        turn, seat = divmod(index, len(self.seats))
+        repeat, case = divmod(turn, len(self.cases))
+        return Participant(index, self.seats[seat], self.cases[case], repeat + 1)
+
+    def answers(self, case: Case) -> list[Path]:
+        """The files that show how a case will be judged."""
+        files = case.check_files or self.lab.scenario.check_files
+        return [*self.own_files, *([self.lab.path(files)] if files else [])]
+
+    def is_unchanged(self, path: Path) -> bool:
+        """Whether a workspace's original, or check files, are still as planned. This blocks."""
+        return path.exists() and stamp(path, self.hidden) == self.stamps[path]
+
+    def digests(self) -> dict[str, str]:
+        """A digest of each part that decides the results. Caps and concurrency do not."""
+        lab = self.lab
+        keys = attrs.asdict(lab, recurse=False, filter=lambda it, _: it in attrs.fields(LabFile))
+        keys = Converter().unstructure(keys)
+        for section, key in _NOT_DIGESTED:
+            (keys[section] if section else keys).pop(key, None)
+        sources = [source for seat in self.seats for source in seat.actor.sources()]
+        sources += [lab.find("scenarios", lab.scenario.ref)] if lab.scenario.ref else []
+        sources += [lab.path(lab.review.scorer.ref)] if lab.review.scorer else []
+        sources += [] if self.scorer is None else [type(self.scorer).__qualname__]
+        parts = {
+            "settings": keys,
+            "cases": self.cases.digest,
+            "personas": [seat.persona and seat.persona.section for seat in self.seats],
+            "playbooks, agents or scorer": [
+                tree_digest(it) if isinstance(it, Path) else it for it in dict.fromkeys(sources)
+            ],
+            "check files": [tree_digest(path) for path in sorted(self.check_files)],
+            "workspace": [tree_digest(path, self.hidden) for path in sorted(self.workspaces)],
+        }
+        here = f"{lab.folder}/"  # A lab that was moved is the same lab.
+        return {name: digest(repr(part).replace(here, ""), 16) for name, part in parts.items()}
+
+
+_NOT_DIGESTED = (
+    *((None, key) for key in ("schema", "title", "description", "rates")),
+    *(("execution", key) for key in ("caps", "concurrency")),
+    *(("scenario", key) for key in ("caps", "mode")),
+)
+
+
+def folder_of(index: int, actor: str, case: str) -> str:
+    """A participant's folder. Its number makes it unique, whatever the file system folds."""
+    return f"{PARTICIPANTS}/{index:05}-{actor}-{_UNSAFE.sub('-', case)[:40]}"
+
+
+def make_plan(
+    lab: Lab, *, scorer: object = None, supplied: Mapping[str, Any] | None = None
+) -> Plan:
+    """Check a lab and all that it names, or raise `ValidationError`. No program is started."""
+    lab.document.refuse(routing_faults(lab))
+    planner = _Planner(lab)
+    planner.check_policies()
+    scenario = planner.scenario()
+    seats = tuple(planner.seats(scenario, supplied or {}))
+    cases = Cases(planner.cases(scenario, scored=bool(lab.review.scorer) or scorer is not None))
+    if scorer is None and lab.review.scorer:
+        with planner.at("review", "scorer", "ref"):
+            scorer = load_scorer(lab.path(lab.review.scorer.ref))
+    if len(seats) * len(cases) * lab.execution.repeats > MAX_PARTICIPANTS:
+        planner.faults.append(Fault((), f"has over {MAX_PARTICIPANTS:,} participants"))
+    lab.document.refuse(planner.faults)
+    named = lab.scenario.cases, lab.review.scorer.ref if lab.review.scorer else None
+    own = [*(lab.path(it) for it in named if it), lab.document.place(()).file]
+    own_files = tuple(Path(it).resolve() for it in own if it)
+    hidden = frozenset({*planner.check_files, *own_files})
+    return Plan(
+        lab=lab,
+        seats=seats,
+        cases=cases,
+        title=scenario.title,
+        scorer=scorer,
+        workspaces=frozenset(planner.workspaces),
+        check_files=frozenset(planner.check_files),
+        own_files=own_files,
+        hidden=hidden,
+        stamps={path: stamp(path, hidden) for path in planner.workspaces | planner.check_files},
+        sandbox=planner.sandbox(seats),
+        warnings=tuple(dict.fromkeys([*lab.warnings, *planner.warnings])),
+    )
+
+
+@attrs.frozen
+class _ScenarioFile:
+    """The part of a scenario file that every route reads."""
+
+    id: str | None = None
+    title: str | None = None
+    goal: str | None = None
+    persona: str | None = None
+
+
+class _Planner:
+    def __init__(self, lab: Lab) -> None:
+        self.lab = lab
+        self.faults: list[Fault] = []
+        self.warnings: list[str] = []
+        self.workspaces: set[Path] = set()
+        self.check_files: set[Path] = set()
+        self._has_scripts = False
+
+    @contextlib.contextmanager
+    def at(self, *path: str | int) -> Iterator[None]:
+        """Keep an error as faults at this place in the lab, and go on after the block."""
+        try:
+            yield
+        except ValidationError as error:
+            self.faults += [fault if fault.file else fault.under(*path) for fault in error.faults]
+        except PlaycallError as error:
+            self.faults.append(Fault(path, str(error)))
+
+    def scenario(self) -> _ScenarioFile:
+        if ref := self.lab.scenario.ref:
+            with self.at("scenario", "ref"):
+                document = read_yaml(self.lab.find("scenarios", ref))
+                return document.structure(_ScenarioFile, on_unknown=lambda fault: None)
+        return _ScenarioFile()
+
+    def seats(self, scenario: _ScenarioFile, supplied: Mapping[str, Any]) -> Iterator[Seat]:
+        lab, names = self.lab, set[tuple[str, str | None]]()
+        for index, entry in enumerate(lab.actors):
+            at = ("actors", index)
+            kind = actor_class(entry.type)
+            if any(other.name == entry.name for other in lab.actors[:index]):
+                self.faults.append(Fault(at, f"{entry.name!r} is taken", "give it its own `id`"))
+                continue
+            has_goal = entry.mission or lab.scenario.cases or lab.scenario.ref
+            if kind.uses_model and not has_goal:
+                self.faults.append(Fault(at, "has no goal", "give `mission` or `scenario.cases`"))
+            with self.at(*at):
+                for number, given in enumerate(lanes := kind.lanes(entry), 1):
+                    lane = attrs.evolve(
+                        given,
+                        id=given.id or (f"lane-{number}" if len(lanes) > 1 else None),
+                        persona=given.persona or entry.persona or scenario.persona,
+                        stop_when=given.stop_when or entry.stop_when,
+                    )
+                    if (entry.name, lane.id) in names:
+                        raise PlaycallError(f"has two lanes with the id {lane.id!r}")
+                    names.add((entry.name, lane.id))
+                    yield self._seat(kind(Setup(lab, entry, lane, supplied)), lane, at)
+
+    def cases(self, scenario: _ScenarioFile, *, scored: bool) -> Iterator[Case]:
+        """A case that was meant to be judged and is not would pass, whatever the actor did."""
+        shared, unchecked, unjudged, any_judged = self.lab.scenario, None, None, False
+        for case in self._read_cases(scenario):
+            checked = case.check or shared.check
+            self._has_scripts |= bool(checked or case.setup or shared.setup)
+            if not checked and (case.check_files or shared.check_files):
+                unchecked = unchecked or case.id
+            if checked or case.success_text or scored:
+                any_judged = True
+            else:
+                unjudged = unjudged or case.id
+            yield case
+        if unchecked:
+            message = f"the case {unchecked!r} has `checkFiles`, but no `check` to run them"
+            self.faults.append(Fault(("scenario",), message))
+        elif unjudged and any_judged:
+            message = f"unlike others, the case {unjudged!r} has no check, so any answer passes"
+            self._hinder([Fault(("scenario", "cases"), message)], refuse=False)
+
+    def sandbox(self, seats: Iterable[Seat]) -> Literal["bubblewrap", "none"] | None:
+        if not (self._has_scripts or any(seat.actor.uses_workspace for seat in seats)):
+            return None
+        return "none" if self.lab.execution.sandbox == "none" else "bubblewrap"
+
+    def check_policies(self) -> None:
+        lab = self.lab
+        for index, path in enumerate(lab.policies.readable):
+            if not lab.path(path).exists():
+                self.faults.append(Fault(("policies", "readable", index), f"there is no {path}"))
+        if lab.execution.sandbox == "none" and lab.policies.network not in ((), "open"):
+            message = "cannot be held with `sandbox: none`"
+            self.faults.append(Fault(("policies", "network"), message, "remove one of the two"))
+
+    def _read_cases(self, scenario: _ScenarioFile) -> Iterator[Case]:
+        lab = self.lab
+        self._need(lab.subject.path, self.workspaces, ("subject", "path"))
+        self._need(lab.scenario.check_files, self.check_files, ("scenario", "checkFiles"))
+        if lab.scenario.cases is None:
+            yield Case(id=scenario.id or "mission", goal=scenario.goal or "")
+            return
+        with self.at("scenario", "cases"):
+            for case in read_cases(lab.path(lab.scenario.cases), self.warnings):
+                self._need(case.workspace, self.workspaces, ("scenario", "cases"))
+                self._need(case.check_files, self.check_files, ("scenario", "cases"))
+                yield case
+
+    def _need(self, relative: str | Path | None, found: set[Path], at: KeyPath) -> None:
+        if relative is not None and (path := self.lab.path(relative)) not in found:
+            found.add(path)
+            if not (path.is_dir() or (found is self.check_files and path.is_file())):
+                self.faults.append(Fault(at, f"there is no folder {relative}"))
+
+    def _seat(self, actor: Actor, lane: Lane, at: KeyPath) -> Seat:
+        lab, entry = self.lab, actor.setup.entry
+        for obstacle in (Fault(at, message) for message in actor.obstacles()):
+            self._hinder([obstacle], lab.live)
+        try:
+            for spec in actor.agents() if lab.execution.sandbox != "none" else ():
+                model_hosts(spec)
+        except (SpawnError, ValueError) as error:
+            self._hinder([Fault(at, f"its model cannot be found: {error}")], lab.live)
+        persona = None
+        try:
+            if lane.persona:
+                path = lab.find("personas", lane.persona)
+                persona = load_persona(path, lambda fault: self._hinder([fault], False))
+        except ValidationError as error:
+            self._hinder(list(error.faults), lab.live and actor.uses_model)
+        traits = directives(persona).traits_applied if persona and actor.uses_model else ()
+        route = lane_of(type(actor), lab.subject.source)
+        assert route
+        arm = Arm(entry.name, entry.type, route, lane.id, persona.id if persona else None, traits)
+        minutes = lab.caps.max_minutes
+        limits = [lab.execution.timeout_ms, minutes and max(1, round(minutes * 60_000))]
+        timeout = int(min(filter(None, limits), default=actor.default_timeout_ms))
+        name = lane.id or entry.name
+        focus = LaneFocus(name, name, lane.instruction) if lane.instruction else None
+        return Seat(arm, actor, persona, focus, timeout)
+
+    def _hinder(self, faults: list[Fault], refuse: bool) -> None:
+        if refuse:
+            self.faults += faults
+        else:
+            self.warnings += [str(self.lab.document.locate(fault)) for fault in faults]

@@ -1,0 +1,1 @@
+"""From a config and a playbook's name to a checked plan."""

@@ -1,0 +1,67 @@
+"""Which conversation each player continues, across playbooks and processes."""
+
+from collections.abc import Mapping
+
+import attrs
+
+from playcall.host.planning.config import CAPTAIN
+from playcall.host.planning.plan import Plan, Player
+from playcall.host.records import Records
+
+
+@attrs.frozen
+class Conversation:
+    adapter: str
+    resume_token: str | None = None
+
+
+class Ledger:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._conversations = dict(records.under("player", Conversation))
+
+    def token(self, player: Player) -> str | None:
+        """A token means nothing to another adapter, which a player has after being recast."""
+        known = self._conversations.get(player.id)
+        return known.resume_token if known and known.adapter == player.agent.adapter else None
+
+    def keep(self, player: Player, token: str | None) -> None:
+        self._store(player.id, Conversation(player.agent.adapter, token))
+
+    def hand_over(self, before: Plan, after: Plan, *, fresh: bool) -> list[str]:
+        """Say which roles lose their conversation in a change of plan; with ``fresh``, all do."""
+        roles = [
+            (role, self.token(player), after.entries[name].roles[role])
+            for name, entry in before.entries.items()
+            for role, player in entry.roles.items()
+        ]
+        for name, known in self._conversations.items() if fresh else ():
+            if name != CAPTAIN:  # A chat's Captain gets over a lost conversation by itself.
+                self._store(name, Conversation(known.adapter))
+        lost = [role for role, token, player in roles if token and token != self.token(player)]
+        return [f"The {role} goes on in another conversation." for role in dict.fromkeys(lost)]
+
+    def _store(self, name: str, conversation: Conversation) -> None:
+        if self._conversations.get(name) != conversation:
+            self._conversations[name] = conversation
+            self._records.put(f"player/{name}", conversation)
+
+
+@attrs.frozen
+class RoleTokens:
+    """The ledger as one playbook sees it: the runtime's ``PlayerSessions``."""
+
+    _ledger: Ledger
+    _roles: Mapping[str, Player]
+
+    def select(self, role: str, /) -> str | None:
+        return self._ledger.token(self._roles[role])
+
+    def update(self, role: str, token: str | None, /) -> None:
+        self._ledger.keep(self._roles[role], token)
+
+    def snapshot(self) -> Mapping[str, str]:
+        return {role: token for role in self._roles if (token := self.select(role))}
+
+    def restore(self, tokens: Mapping[str, str], /) -> None:
+        """Keep the ledger: a parent's copy of a token is older than what its child did with it."""

@@ -1,0 +1,67 @@
+"""Reading a stack of playbooks as one status."""
+
+from collections.abc import Sequence
+
+from playcall.host.report import CallRecord, Report, Status
+from playcall.host.running.meter import Meter
+from playcall.host.running.tree import Frame
+from playcall.host.running.waits import RateLimitWaits, step_key
+from playcall.machine.states import ParallelState
+from playcall.ports.errors import Aborted, Interrupted
+
+_STOPS: dict[str, Status] = {
+    Interrupted.__name__: "interrupted",
+    Aborted.__name__: "aborted",
+    KeyboardInterrupt.__name__: "aborted",
+}
+
+
+def report_on(root: Frame, session_id: str, meter: Meter, waits: RateLimitWaits) -> Report:
+    stack, floor = root.stack(), root.floor()
+    errors = [error for frame in stack if (error := frame.result.error)]
+    repeats = tuple(_repeats(stack, waits))
+    status: Status
+    if root.result.outcome == "terminal":
+        status = "succeeded" if root.result.success else "ended"
+    elif floor.dismissed:
+        status = "interrupted"
+    elif floor.view.pending_questions:
+        status = "waiting"
+    elif errors and not repeats:
+        status = _STOPS.get(errors[-1].name, "failed")
+    else:
+        status = "interrupted"
+    return Report(
+        session_id=session_id,
+        status=status,
+        result=root.result,
+        stack=tuple(frame.place for frame in stack),
+        pending_questions=floor.view.pending_questions if status == "waiting" else (),
+        error=errors[-1] if errors else None,
+        failed_call=_failed_call(stack[-1], meter) if status == "failed" else None,
+        repeats=repeats,
+        spend=meter.spend,
+    )
+
+
+def _failed_call(frame: Frame, meter: Meter) -> CallRecord | None:
+    """The latest call of the state that stopped, or of one of its branches, if that call failed."""
+    state_id = frame.place.state_id or ""
+    state = frame.entry.playbook.states.get(state_id)
+    names = state.parallel if isinstance(state, ParallelState) else (state_id,)
+    latest = {
+        call.state_id: call
+        for call in meter.calls.values()
+        if call.session_id == frame.identity.session_id and call.state_id in names
+    }
+    return next((call for call in latest.values() if call.status == "error"), None)
+
+
+def _repeats(stack: Sequence[Frame], waits: RateLimitWaits) -> list[str]:
+    return [
+        f"{frame.identity.playbook_id}.{state_id}"
+        for frame in stack
+        for action in frame.view.actions[:1]
+        for state_id in action.repeats or ()
+        if step_key(frame.identity.session_id, state_id) not in waits
+    ]

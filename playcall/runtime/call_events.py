@@ -1,0 +1,68 @@
+"""A call's pair of trace events."""
+
+from collections.abc import Coroutine
+from types import TracebackType
+from typing import Any, Self
+
+from playcall.actors.context import CallKind
+from playcall.ports.errors import WorkflowError
+from playcall.ports.wire import JsonObject
+from playcall.runtime.boundary import Boundary
+from playcall.runtime.payloads import error_ending
+
+_NAMES = {
+    kind: (f"{kind}Call", f"{kind}.call.started", f"{kind}.call.finished")
+    for kind in ("player", "captain", "judge", "playbook")
+}
+
+
+class Call:
+    """Emits a start, and exactly one finish however the block ends.
+
+    A strand uses one for all its calls. Each object that is made for a call, and lives while its
+    port waits, brings the next pass of the garbage collector nearer.
+    """
+
+    __slots__ = ("_boundary", "_finish", "_finished", "_id", "_refused")
+
+    def __init__(self, boundary: Boundary) -> None:
+        self._boundary = boundary
+
+    def begin(self, kind: CallKind, start: JsonObject, finish: JsonObject) -> Self:
+        outbox = self._boundary.engine.outbox
+        sequence, started, self._finished = _NAMES[kind]
+        self._finish = finish
+        self._id = f"{kind}-{outbox.count(sequence)}"
+        outbox.trace(started, start, self._id)
+        return self
+
+    async def __aenter__(self) -> str:
+        # A child's checkpoints name the call that made it, so that call is stored before them.
+        await self._boundary.drain(self._finished == "playbook.call.finished")
+        self._refused = bool(self._boundary.errors)
+        return self._id
+
+    def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        failure: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> Coroutine[Any, Any, None]:
+        boundary = self._boundary
+        if failure is not None:
+            self._finish |= self._ending(failure)
+        if "status" in self._finish:
+            boundary.engine.outbox.trace(self._finished, self._finish, self._id)
+        return boundary.drain()
+
+    def _ending(self, failure: BaseException) -> JsonObject:
+        boundary = self._boundary
+        if is_workflow_failure(boundary, failure) or boundary.absorb(failure):
+            return error_ending(failure)
+        if self._refused:
+            return error_ending(boundary.errors[0])
+        return {"status": "aborted"}
+
+
+def is_workflow_failure(boundary: Boundary, failure: BaseException) -> bool:
+    return isinstance(failure, WorkflowError) and not boundary.is_reason(failure)

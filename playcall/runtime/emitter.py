@@ -1,0 +1,78 @@
+"""Emissions that are numbered and in order, but not delivered yet."""
+
+import time
+from typing import Any
+
+from playcall.ports.ports import TRACE_TOPIC, Ports
+from playcall.ports.values import Identity
+from playcall.ports.wire import JsonObject, to_json
+from playcall.snapshot.checkpoints import Journal
+
+TRACE_SCHEMA = 3
+
+
+class Outbox:
+    """Adding never waits, so a transition and all that it emits are one indivisible act.
+
+    The queue stays short, because whoever adds to it then waits for ``Boundary.drain``.
+    """
+
+    __slots__ = ("_header", "heard", "journal", "queue", "sequences")
+
+    def __init__(
+        self, identity: Identity, sequences: dict[str, int], journal: Journal | None
+    ) -> None:
+        self._header = {"schemaVersion": TRACE_SCHEMA, **to_json(identity)}
+        # With their places kept, an event is a copy that seldom has to grow.
+        self._header |= dict.fromkeys(("sequence", "timestamp", "type", "payload"))
+        self.sequences = sequences
+        self.journal = journal
+        self.heard = True
+        """Whether a sink or a store takes the events. If not, they are only numbered."""
+        self.queue: list[tuple[str | None, Any]] = []
+        """Each is a topic and its payload, or ``None`` and a status with its data."""
+
+    @property
+    def turn_id(self) -> int | None:
+        turn_id: int | None = self._header.get("turnId")
+        return turn_id
+
+    @turn_id.setter
+    def turn_id(self, turn_id: int | None) -> None:
+        if turn_id is None:
+            self._header.pop("turnId", None)
+        else:
+            self._header["turnId"] = turn_id
+
+    def address(self, ports: Ports) -> None:
+        self.heard = self.journal is not None or not (
+            getattr(ports.emit_telemetry, "__func__", None) is Ports.emit_telemetry
+            and getattr(ports.emit_status, "__func__", None) is Ports.emit_status
+        )
+
+    def count(self, sequence: str) -> int:
+        self.sequences[sequence] = number = self.sequences[sequence] + 1
+        return number
+
+    def trace(self, kind: str, payload: JsonObject, call_id: str | None = None) -> None:
+        self.sequences["trace"] = sequence = self.sequences["trace"] + 1
+        if not self.heard:
+            return
+        event = self._header.copy()
+        event["sequence"] = sequence
+        event["timestamp"] = time.time_ns() // 1_000_000
+        event["type"] = kind
+        if call_id is not None:
+            event["callId"] = call_id
+        event["payload"] = payload
+        if self.journal is not None:
+            self.journal.record(event)
+        self.queue.append((TRACE_TOPIC, event))
+
+    def trace_in_turn(
+        self, turn_id: int | None, kind: str, payload: JsonObject, call_id: str | None
+    ) -> None:
+        """Trace the end of something that an earlier turn began."""
+        current, self.turn_id = self.turn_id, turn_id
+        self.trace(kind, payload, call_id)
+        self.turn_id = current

@@ -1,0 +1,188 @@
+"""A session's checkpoints: what changed since the last one, and how they are read back.
+
+A store holds a session as entries. ``head`` is small and written each time. The rest are tables
+whose rows are written only when they change: ``context/<field>``, ``visits/<state>``,
+``steps/<branch>``, and ``open/<call>`` for each trace event whose finish has not come yet.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import attrs
+import msgspec
+
+from playcall.machine.playbook import Playbook
+from playcall.machine.position import Position, Step
+from playcall.machine.states import FinalState
+from playcall.ports.errors import SnapshotError
+from playcall.ports.ports import Checkpoint, CheckpointStatus, Store
+from playcall.ports.wire import JsonObject, to_json
+from playcall.snapshot.compatibility import fit
+from playcall.snapshot.saved import (
+    Machine,
+    Saved,
+    Sequences,
+    decode,
+    head_json,
+    require_format,
+)
+
+_TABLES = ("context", "visits", "steps", "open")
+_Tables: TypeAlias = tuple[Mapping[str, Any], ...]
+_NOTHING: Mapping[str, Any] = {}
+_encode = msgspec.json.encode
+
+
+@attrs.frozen
+class _Stored(Machine):
+    tokens: dict[str, str] = attrs.field(kw_only=True)
+    sequences: Sequences = attrs.field(kw_only=True)
+    open: dict[str, dict[str, Any]] = attrs.field(kw_only=True)
+    turn_id: int | None = attrs.field(kw_only=True)
+
+
+class Remains(NamedTuple):
+    """A stored session, with what its process was in the middle of."""
+
+    saved: Saved
+    unfinished: list[JsonObject]
+    """The trace events whose finish never came, oldest first."""
+    turn_id: int | None
+
+
+class Journal:
+    __slots__ = (
+        "_events",
+        "_open",
+        "_playbook",
+        "_position",
+        "_store",
+        "_tables",
+        "_turn_id",
+        "_unconfirmed",
+    )
+
+    def __init__(self, playbook: Playbook, store: Store) -> None:
+        self._playbook = playbook
+        self._store = store
+        self._events: list[bytes] = []
+        self._open: dict[str, bytes] = {}
+        self._turn_id: int | None = None
+        self._position: Position | None = None
+        self._tables: _Tables | None = None
+        self._unconfirmed: tuple[Checkpoint, Position, _Tables] | None = None
+
+    async def load(self, session_id: str) -> Remains | None:
+        if not (entries := await self._store.load(session_id)):
+            return None
+        what = f"the stored session {session_id}"
+        data = _assemble(entries, what)
+        require_format(data, what)
+        stored = decode(data, _Stored, what)
+        saved = fit(self._playbook, stored.saved(stored.tokens, stored.sequences))
+        self._open = {key: entries[f"open/{key}"] for key in stored.open}
+        self._position = saved.position
+        self._tables = (stored.context, stored.visits, _branches(saved.position), dict(self._open))
+        unfinished = sorted(stored.open.values(), key=lambda event: event["sequence"])
+        return Remains(saved, unfinished, stored.turn_id)
+
+    def record(self, event: JsonObject) -> None:
+        """Keep a trace event for the next checkpoint, as it is before any sink sees it."""
+        self._events.append(line := _encode(event))
+        self._turn_id = event.get("turnId")
+        kind = event["type"]
+        if "callId" in event:
+            if kind.endswith("started"):
+                self._open[event["callId"]] = line
+            else:
+                self._open.pop(event["callId"], None)
+        elif kind == "boss.input.received":
+            self._open["turn"] = line
+        elif kind == "boss.input.settled":
+            self._open.pop("turn", None)
+
+    def is_behind(self, position: Position) -> bool:
+        """Whether a crash now would lose a move. In ``ready`` none has been made."""
+        return position is not self._position and position.phase != "ready"
+
+    async def save(self, current: Callable[[], Saved]) -> None:
+        """Store a checkpoint. If that fails, the next one will hold these changes too."""
+        if self._unconfirmed:
+            await self._find_out(*self._unconfirmed)
+        saved = current()
+        position = saved.position
+        if not self._events and not self.is_behind(position):
+            return
+        branches = _branches(position)
+        head = head_json(position)
+        head["sequences"] = saved.sequences
+        head["turnId"] = self._turn_id
+        head["tokens"] = saved.tokens
+        if not branches:
+            head["steps"] = position.steps
+        entries: dict[str, bytes | None] = {"head": _encode(head)}
+        if self._tables is None:
+            entries["identity"] = _encode(to_json(saved.identity))
+        tables = (position.context, position.visits, branches, dict(self._open))
+        for name, old, new in zip(_TABLES, self._tables or [_NOTHING] * 4, tables, strict=True):
+            if old is not new:
+                _add_changes(entries, name, old, new)
+
+        checkpoint = Checkpoint(saved.identity, self._status(position), entries, self._events[:])
+        self._unconfirmed = checkpoint, position, tables
+        await self._store.save(checkpoint)
+        self._confirm(checkpoint, position, tables)
+
+    async def _find_out(self, checkpoint: Checkpoint, position: Position, tables: _Tables) -> None:
+        """A save that raised or was cancelled may still have landed, and must not land twice."""
+        stored = await self._store.load(checkpoint.identity.session_id)
+        if all(stored.get(key) == entry for key, entry in checkpoint.entries.items()):
+            self._confirm(checkpoint, position, tables)
+        self._unconfirmed = None
+
+    def _confirm(self, checkpoint: Checkpoint, position: Position, tables: _Tables) -> None:
+        del self._events[: len(checkpoint.events)]
+        self._position, self._tables, self._unconfirmed = position, tables, None
+
+    def _status(self, position: Position) -> CheckpointStatus:
+        match position.phase:
+            case "busy" | "calling":
+                return "running"
+            case "done":
+                final = self._playbook.states[position.at]
+                assert isinstance(final, FinalState)
+                return "succeeded" if final.final == "success" else "ended"
+            case at_rest:
+                return at_rest
+
+
+def _branches(position: Position) -> Mapping[str, Step]:
+    return position.steps if position.forked else _NOTHING
+
+
+def _add_changes(
+    entries: dict[str, bytes | None], table: str, old: Mapping[str, Any], new: Mapping[str, Any]
+) -> None:
+    for key, value in new.items():
+        if old.get(key, _NOTHING) is not value:
+            entries[f"{table}/{key}"] = value if type(value) is bytes else _encode(value)
+    for key in old:
+        if key not in new:
+            entries[f"{table}/{key}"] = None
+
+
+def _assemble(entries: Mapping[str, bytes], what: str) -> JsonObject:
+    data: JsonObject = {table: {} for table in _TABLES}
+    head: JsonObject = {}
+    for key, entry in entries.items():
+        table, _, row = key.partition("/")
+        try:
+            if key == "head":
+                head = msgspec.json.decode(entry, type=dict)
+            elif table in _TABLES:
+                data[table][row] = msgspec.json.decode(entry)
+            else:
+                data[key] = msgspec.json.decode(entry)
+        except msgspec.MsgspecError as error:
+            raise SnapshotError(f"{what} is damaged at {key}: {error}") from None
+    return data | head

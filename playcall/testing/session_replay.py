@@ -1,0 +1,275 @@
+"""One session of a trace, followed event by event by the playbook as it is now.
+
+The trace supplies all that came from outside: the Boss's words, replies, exit statuses, what Git
+found, failures and aborts, in their order. The playbook supplies the rest, and that is compared.
+"""
+
+import contextlib
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from playcall.actors.changes import NOTE
+from playcall.actors.judging.judge import without_reason
+from playcall.actors.script import digest_of
+from playcall.machine import events
+from playcall.machine.events import Asked, Chose, Event, Failed, Replied
+from playcall.machine.playbook import Playbook
+from playcall.machine.position import descriptor, pending_questions
+from playcall.machine.states import EXIT_STATUS, NEEDS_REPLY, AgentState, ScriptState
+from playcall.ports.errors import AdjudicationError, ChangesBreach, WorkflowError
+from playcall.ports.results import (
+    CaptainResult,
+    PlaybookResult,
+    PlayerResult,
+    ScriptRequest,
+    ScriptResult,
+    Settled,
+)
+from playcall.ports.values import ErrorInfo
+from playcall.ports.wire import Json, JsonObject, to_json
+from playcall.runtime.control import result_of
+from playcall.testing.divergence import Aspect, Divergence
+from playcall.testing.simulation import Call, Desk, Request
+
+_ANNOUNCED = events.BossEvent | Chose | Asked | Failed | events.Joined | events.Stopped
+_NOBODY = "no further call"
+_ENDINGS = {True: "success", False: "failure", None: "not final"}
+
+
+class _Unfinished(Exception):
+    """The step has reached a call whose end the trace has not told yet."""
+
+
+class Follower(Desk):
+    def __init__(self, playbook: Playbook, options: JsonObject) -> None:
+        super().__init__(playbook, options)
+        self.steps = 0
+        """How many attempts have ended."""
+        self._calls = defaultdict[str, list[Call]](list)
+        self._digests: dict[str, str] = {}
+        self._unread: Iterator[Call] = iter(())
+        self._ending: Event | None = None
+
+    def take(self, kind: str, payload: JsonObject) -> None:
+        """Follow one event, or raise `Divergence`."""
+        match kind.split("."):
+            case [caller, "call", edge] if "stateId" in payload:
+                self._take_call(Call(caller, payload), edge)  # type: ignore[arg-type]
+            case ["fsm", "transition"] if payload["event"]["type"] != "init":
+                self._take_transition(msgspec.convert(payload["event"], _ANNOUNCED), payload)
+            case ["status", _] if script := payload.get("script"):
+                self.identities |= script.get("identities", {})
+                self._digests[script["stateId"]] = script["digest"]
+            case ["boss", "input", "settled"] | ["apply", "finished"]:
+                if (run := payload.get("run", payload)).get("outcome") == "terminal":
+                    self.check_output(run.get("output"))
+
+    def check_output(self, output: Json) -> None:
+        result, at = result_of(self.playbook, self.position), self.position.at
+        _compare(at, "output", "the output", _as_text(output), _as_text(result.output))
+
+    def answer(self, request: Request) -> Any:
+        recorded = next(self._unread, None)
+        state_id = request.details["stateId"] if isinstance(request, Call) else request.state_id
+        if isinstance(request, ScriptRequest) and recorded is None:
+            if self._ending and (state_id in self._digests or isinstance(self._ending, Failed)):
+                return self._script_result(request, self._ending)
+        elif isinstance(request, Call) and recorded is None and self._ending is None:
+            raise _Unfinished
+        was = "a script" if recorded is None and state_id in self._digests else _callee(recorded)
+        _compare(state_id, "call", "the call", was, _callee(request))
+        assert recorded is not None
+        assert isinstance(request, Call)
+        key = "text" if request.kind == "playbook" else "prompt"
+        what = f"the {key} for {_callee(request)}"
+        was, now = recorded.details[key], request.details[key]
+        if request.kind == "judge":  # The reason for a refusal is worded anew in each release.
+            was, now = without_reason(was), without_reason(now)
+        elif note := recorded.details.get(NOTE):
+            was = "".join(was.rsplit(note, 1))
+        _compare(state_id, "prompt", what, was, now)
+        return _result(recorded)
+
+    def _take_call(self, call: Call, edge: str) -> None:
+        state_id = call.details["stateId"]
+        calls = self._calls[state_id]
+        if edge == "finished":
+            calls[-1] = call
+            if call.kind not in ("player", "captain"):
+                return
+        else:
+            self.identities |= call.details.get("identities", {})
+            step = self.position.steps.get(state_id)
+            if call.kind != "judge" and step and step.reply is not None:
+                # Git contradicted that reply, or it came just as another branch broke the run.
+                self.move(events.Breached(state_id, ""))
+                calls.clear()
+            calls.append(call)
+        with contextlib.suppress(_Unfinished):
+            if isinstance(event := self._attempt(state_id, None), Replied):
+                self.move(event)
+                calls.clear()
+
+    def _take_transition(self, event: Event, payload: JsonObject) -> None:
+        source = getattr(event, "state_id", self.position.at)
+        if isinstance(event, Chose | Asked | Failed):
+            event = self._end_step(event)
+        else:
+            self._check_possible(event)
+            self._calls.clear()
+            self._digests.clear()
+        self.move(event)
+
+        questions = to_json(pending_questions(self.playbook, self.position))
+        recorded = payload.get("pendingBossQuestions", [])
+        was = _place(payload["state"]["value"], recorded)
+        now = _place(descriptor(self.position)["value"], questions)
+        if was != now:
+            why = f" ({self.position.error.message})" if self.position.error else ""
+            cause = _label(event)
+            raise Divergence(
+                source, "route", "the route", f"{cause} → {was}", f"{cause} → {now}{why}"
+            )
+        for old, new in zip(recorded, questions, strict=True):
+            _compare(new["questionId"], "prompt", "the question", old["question"], new["question"])
+        self.steps += isinstance(event, Chose | Asked | Failed)
+        if "success" in payload:
+            success = result_of(self.playbook, self.position).success
+            was, now = _ENDINGS[payload["success"]], _ENDINGS[success]
+            _compare(self.position.at, "route", "the ending", was, now)
+            if "output" in payload:
+                self.check_output(payload["output"])
+
+    def _end_step(self, recorded: Chose | Asked | Failed) -> Event:
+        state_id = recorded.state_id
+        try:
+            event = self._attempt(state_id, recorded)
+        except AdjudicationError as error:
+            raise Divergence(
+                state_id, "route", "the outcome", _label(recorded), str(error)
+            ) from None
+        state = self.playbook.working[state_id]
+        if isinstance(event, Chose) and isinstance(state, AgentState) and state.changes:
+            event = _as_git_found(event, recorded, state.commits)
+        _compare(state_id, "route", "the outcome", _label(recorded), _label(event))
+        if isinstance(state, ScriptState) and isinstance(event, Chose | Failed):
+            # As they were recorded: an earlier release kept a capture's last newline.
+            event = replace(event, fields=_script_fields(state, recorded))
+        self._calls.pop(state_id, None)
+        self._digests.pop(state_id, None)
+        if isinstance(event, Failed) and isinstance(recorded, Failed):
+            return replace(event, error=recorded.error)
+        return event
+
+    def _attempt(self, state_id: str, ending: Event | None) -> Event:
+        """Run the step from its start, on the calls that the trace has shown of it so far."""
+        if state_id not in self.position.steps or not self.position.running:
+            now = _place(descriptor(self.position)["value"], [])
+            raise Divergence(state_id, "route", "the state at work", state_id, now)
+        self._unread, self._ending = iter(self._calls[state_id]), ending
+        event = self.attempt(state_id)
+        _compare(state_id, "call", "the call", _callee(next(self._unread, None)), _NOBODY)
+        return event
+
+    def _script_result(self, request: ScriptRequest, ending: Event) -> ScriptResult:
+        state_id = request.state_id
+        if state_id not in self._digests:
+            raise WorkflowError("the script did not end")
+        if self._digests[state_id] != digest_of(request):
+            script = [*(f"{name}={text}" for name, text in request.env.items()), request.command]
+            script += [] if request.stdin is None else [request.stdin]
+            was = "(another; a trace keeps only its digest)"
+            raise Divergence(state_id, "script", "the command or its env", was, "\n".join(script))
+        state = self.playbook.working[state_id]
+        assert isinstance(state, ScriptState)
+        fields = _script_fields(state, ending)
+        for (key, *_), name in state.writes():
+            if name not in fields:
+                raise Divergence(
+                    state_id, "script", "what is captured", "nothing", f"{key}: {name}"
+                )
+        # After exit 0, only a want of JSON fails a step.
+        return ScriptResult(
+            fields[EXIT_STATUS], stdout="" if isinstance(ending, Failed) else "null"
+        )
+
+    def _check_possible(self, event: Event) -> None:
+        at = self.position.at
+        if isinstance(event, events.Resume):
+            _compare(event.state_id, "route", "the state that stopped", event.state_id, at)
+        elif isinstance(event, events.Jump) and event.state_id not in self.playbook.jumps:
+            raise Divergence(at, "route", "the route", f"jump → {event.state_id}", "no such jump")
+
+
+def _compare(state_id: str, aspect: Aspect, what: str, recorded: str, replayed: str) -> None:
+    if recorded != replayed:
+        raise Divergence(state_id, aspect, what, recorded, replayed)
+
+
+def _script_fields(state: ScriptState, recorded: Event) -> JsonObject:
+    """The fields that a script wrote, under the names that its state has for them now."""
+    fields = dict(getattr(recorded, "fields", {}))
+    kept = {EXIT_STATUS, state.capture, state.capture_json}
+    renamed = [value for name, value in fields.items() if name not in kept]
+    if state.capture and len(renamed) == 1 and isinstance(renamed[0], str):
+        fields.setdefault(state.capture, renamed[0])
+    return {name: value for name, value in fields.items() if name in kept}
+
+
+def _as_git_found(event: Chose, recorded: Event, commits: str | None) -> Event:
+    if isinstance(recorded, Failed) and recorded.error.name == ChangesBreach.__name__:
+        return recorded
+    if isinstance(recorded, Chose) and commits and commits in recorded.fields:
+        return replace(event, fields={**event.fields, commits: recorded.fields[commits]})
+    return event
+
+
+def _result(call: Call) -> object:
+    """What the port gave for a recorded call."""
+    details = call.details
+    if (status := details.get("status")) is None:
+        raise _Unfinished
+    if call.kind == "playbook" and "childSessionId" in details:
+        ids = details["playbookId"], details["childSessionId"]
+        error = msgspec.convert(details.get("error"), ErrorInfo | None)
+        return Settled(PlaybookResult(status, *ids, None, details.get("output"), error))
+    if status != "ok":
+        raise WorkflowError(status)
+    if call.kind == "judge":
+        return details["reply"]
+    result = PlayerResult if call.kind == "player" else CaptainResult
+    return result("ok", details.get("finalText"))
+
+
+def _callee(request: Request | None) -> str:
+    match request:
+        case Call("player", details):
+            return f"the {details['roleId']}"
+        case Call("playbook", details):
+            return f"the playbook {details['playbookId']}"
+        case Call("captain", details):
+            return "the Captain" + " without tools" * ("allowedTools" in details)
+        case Call():
+            return "the judge"
+    return "a script" if request else _NOBODY
+
+
+def _label(event: Event) -> str:
+    if isinstance(event, Chose):
+        return event.guard
+    return NEEDS_REPLY if isinstance(event, Asked) else events.name_of(event)
+
+
+def _place(value: Json, questions: list[JsonObject]) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+    askers = ", ".join(question["questionId"] for question in questions)
+    return f"{text} (asked by {askers})" if askers else text
+
+
+def _as_text(value: Json) -> str:
+    return json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False)

@@ -1,0 +1,114 @@
+"""A playbook worked through on paper: the real actors and the real machine, with no event loop.
+
+Nothing here waits, so a timeout never strikes, a backoff takes no time, and the branches of a
+parallel state move in whatever order the caller takes them.
+"""
+
+import abc
+import contextlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias, cast
+
+from playcall.actors.context import CallKind, Stage
+from playcall.actors.conversations import Conversations
+from playcall.actors.judging.judge import adjudicate
+from playcall.machine.events import Event, Failed
+from playcall.machine.playbook import Playbook
+from playcall.machine.position import initial
+from playcall.machine.template import render
+from playcall.machine.transition import transition
+from playcall.ports.errors import WorkflowError
+from playcall.ports.ports import Ports
+from playcall.ports.results import ScriptRequest, ScriptResult
+from playcall.ports.values import ErrorInfo, Identity
+from playcall.ports.wire import Json, JsonObject
+from playcall.runtime.invocations import ACTORS
+
+
+class Call(NamedTuple):
+    """A call of an agent or a playbook. ``details`` is the payload of its start in a trace."""
+
+    kind: CallKind
+    details: JsonObject
+
+
+Request: TypeAlias = Call | ScriptRequest
+
+
+class Desk(abc.ABC):
+    """The ``Scene`` of one playbook. A subclass says how each call and each script ends."""
+
+    turn_id = None
+
+    def __init__(self, playbook: Playbook, options: Mapping[str, Json]) -> None:
+        self.playbook = playbook
+        self.position = initial(playbook, {**playbook.options, **options})
+        self.identities = {role: role for role in playbook.roles}
+        self._ports = _Answered()
+        conversations = Conversations(dict(self.identities), False, None)
+        identity, ports = Identity(playbook.id, playbook.id), cast(Ports, self._ports)
+        self.stage = Stage(
+            playbook, identity, ports, ".", self._script, self.identities, conversations
+        )
+        self._sent: list[Event] = []
+
+    @abc.abstractmethod
+    def answer(self, request: Request) -> Any:
+        """Return what the port would, or raise ``WorkflowError`` to fail the step."""
+
+    def attempt(self, state_id: str) -> Event:
+        """Do a step's work, or judge its reply, and return the event. The machine stays put."""
+        step, state = self.position.steps[state_id], self.playbook.working[state_id]
+        actor = ACTORS[type(state)][1] if step.reply is None else adjudicate
+        try:
+            next(actor(self, step, state).__await__(), None)
+        except WorkflowError as error:
+            return Failed(state_id, ErrorInfo.of(error))
+        return self._sent.pop()
+
+    def move(self, event: Event) -> None:
+        self.position, _ = transition(self.playbook, self.position, event)
+
+    # What follows is the Scene.
+
+    @property
+    def context(self) -> Mapping[str, Json]:
+        return self.position.context
+
+    def render(self, template: str) -> str:
+        return render(template, self.position.context, self.identities)
+
+    def call(
+        self, kind: CallKind, start: JsonObject, finish: JsonObject
+    ) -> contextlib.nullcontext[str]:
+        self._ports.result = self.answer(Call(kind, start))
+        return contextlib.nullcontext(kind)
+
+    def cancellable(self, timeout: float | None) -> contextlib.nullcontext[None]:
+        return contextlib.nullcontext()
+
+    def check(self) -> None:
+        return None
+
+    def send(self, event: Event) -> None:
+        self._sent.append(event)
+
+    async def emit_status(self, message: str, **traced: JsonObject) -> None:
+        return None
+
+    async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:
+        return None
+
+    async def _script(self, request: ScriptRequest) -> ScriptResult:
+        return cast(ScriptResult, self.answer(request))
+
+
+class _Answered:
+    """Ports that hand over the answer which was found as the call began."""
+
+    result: Any = None
+
+    async def call_player(self, *args: object, **keywords: object) -> Any:
+        return self.result
+
+    call_captain = call_judge = call_playbook = call_player
