@@ -51,7 +51,7 @@ class TraceFile:
         if agreed:
             self._file.seek(0)
         for root_id in root_ids:
-            async for page in store.trace_pages(root_id, nested=True):
+            async for _, page in store.trace_pages(root_id, nested=True):
                 for event in page:
                     agreed = agreed and self._is_next(event)
                     self._write(event)

@@ -89,8 +89,8 @@ class Records:
 
     async def was_disposed(self, session_id: str) -> bool:
         assert self.store is not None
-        events = await self.store.trace(session_id)
-        return bool(events) and events[-1]["type"] == "session.disposed"
+        event = await self.store.last_event(session_id)
+        return event is not None and event["type"] == "session.disposed"
 
     async def _commit(self, checkpoint: Checkpoint | None) -> None:
         assert self.store is not None

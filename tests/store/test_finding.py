@@ -77,9 +77,23 @@ async def test_a_nested_trace_is_merged_in_the_order_of_saving(store):
 async def test_a_long_trace_comes_in_pages(store):
     for number in range(0, 400, 2):
         await store.save(checkpoint("a", {}, number, number + 1))
-    pages = [numbers(page) async for page in store.trace_pages("a")]
+    pages = [numbers(page) async for _, page in store.trace_pages("a")]
     assert len(pages) > 1
     assert [number for page in pages for number in page] == list(range(400))
+
+
+async def test_a_cursor_gives_only_what_was_saved_later(store):
+    kid = child("kid", "root")
+    assert await store.last_event("root") is None
+    await store.save(checkpoint("root", {}, 0))
+    await store.save(checkpoint(kid, {}, 1))
+    [(cursor, _)] = [page async for page in store.trace_pages("root", nested=True)]
+    assert [page async for page in store.trace_pages("root", nested=True, after=cursor)] == []
+    for later in (checkpoint(kid, {}, 2), checkpoint("root", {}, 3, 4), checkpoint("root")):
+        await store.save(later)
+    pages = store.trace_pages("root", nested=True, after=cursor)
+    assert [numbers(page) async for _, page in pages] == [[2, 3, 4]]
+    assert await store.last_event("root") == {"n": 4}
 
 
 async def test_no_operation_does_more_work_with_more_sessions(tmp_path, monkeypatch):

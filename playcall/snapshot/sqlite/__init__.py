@@ -174,20 +174,28 @@ class SqliteStore:
 
     async def trace(self, session_id: str, *, nested: bool = False) -> list[JsonObject]:
         """Return a session's trace. ``nested`` merges in a root's descendants, as saved."""
-        return [
-            event async for page in self.trace_pages(session_id, nested=nested) for event in page
-        ]
+        pages = self.trace_pages(session_id, nested=nested)
+        return [event async for _, events in pages for event in events]
 
     async def trace_pages(
-        self, session_id: str, *, nested: bool = False
-    ) -> AsyncIterator[list[JsonObject]]:
-        """Yield ``trace``, as it was at the start, a few hundred events at a time."""
+        self, session_id: str, *, nested: bool = False, after: int = 0
+    ) -> AsyncIterator[tuple[int, list[JsonObject]]]:
+        """Yield ``trace``, as it was at the start, a few hundred events at a time.
+
+        Each page comes with a cursor. Pass it as ``after`` to read only what was saved later.
+        """
         rows = await self._worker.read(
-            lambda db: sqlite_reads.trace_rows(db, session_id, nested), session_id
+            lambda db: sqlite_reads.trace_rows(db, session_id, nested, after), session_id
         )
         for start in range(0, len(rows), _CHECKPOINTS_PER_PAGE):
             page = rows[start : start + _CHECKPOINTS_PER_PAGE]
-            yield await self._worker.read(partial(sqlite_reads.events, rows=page), session_id)
+            query = partial(sqlite_reads.events, rows=page)
+            yield page[-1], await self._worker.read(query, session_id)
+
+    async def last_event(self, session_id: str) -> JsonObject | None:
+        """Return the last event of a session's own trace, without reading the rest."""
+        query = partial(sqlite_reads.last_event, session_id=session_id)
+        return await self._worker.read(query, session_id)
 
     def stage(self, session_id: str, records: Mapping[str, bytes | None]) -> None:
         """Have a host's records commit with the session's next checkpoint; ``None`` deletes one.

@@ -74,17 +74,23 @@ def starting_with(db: sqlite3.Connection, prefix: str, limit: int) -> list[Store
     return _sessions(db, source, prefix, prefix + _LAST_CHARACTER, limit)
 
 
-def trace_rows(db: sqlite3.Connection, session_id: str, nested: bool) -> list[int]:
+def trace_rows(db: sqlite3.Connection, session_id: str, nested: bool, after: int) -> list[int]:
     query = """
         WITH RECURSIVE chain (link) AS (
             SELECT last_trace FROM sessions WHERE id = ?1 OR root_id = ?2
             UNION ALL
-            SELECT previous FROM chain JOIN trace ON number = link WHERE previous < link
+            SELECT previous FROM chain JOIN trace ON number = link
+            WHERE previous < link AND previous > ?3
         )
-        SELECT json_group_array(link) FROM chain WHERE link NOT NULL
+        SELECT json_group_array(link) FROM chain WHERE link > ?3
     """
-    (numbers,) = db.execute(query, (session_id, session_id if nested else None)).fetchone()
+    (numbers,) = db.execute(query, (session_id, session_id if nested else None, after)).fetchone()
     return sorted(msgspec.json.decode(numbers))
+
+
+def last_event(db: sqlite3.Connection, session_id: str) -> JsonObject | None:
+    row = db.execute("SELECT last_trace FROM sessions WHERE id = ?", (session_id,)).fetchone()
+    return events(db, row)[-1] if row and row[0] else None
 
 
 def events(db: sqlite3.Connection, rows: Sequence[int]) -> list[JsonObject]:
