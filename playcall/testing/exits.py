@@ -1,4 +1,4 @@
-"""The ways out of a state in a dry run, and which of them leads soonest to success."""
+"""The exits of a state in a dry run, and which of them leads soonest to success."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +15,7 @@ from playcall.ports.wire import Json
 ERROR = "error"
 
 
-class Way(NamedTuple):
+class Exit(NamedTuple):
     """An outcome, and where it leads. That of a parallel branch leads nowhere."""
 
     outcome: str
@@ -27,31 +27,31 @@ class Way(NamedTuple):
         return f"{self.outcome} → {self.target}" if self.target else self.outcome
 
 
-def ways_of(
+def exits_of(
     outcome: str,
     route: Next | None,
     scope: Mapping[str, Json],
     worded: Worded,
     unknown: Callable[[Condition, Mapping[str, Json]], bool],
-) -> Iterator[Way]:
-    """Yield the one way that an outcome takes, or several if a condition is ``unknown``."""
+) -> Iterator[Exit]:
+    """Yield the one exit that an outcome takes, or several if a condition is ``unknown``."""
     if route is None or isinstance(route, str):
-        yield Way(outcome, route)
+        yield Exit(outcome, route)
         return
     doubt = False
     for rule in route:
         if rule.when is not None and unknown(rule.when, scope):
             doubt = True
-            yield Way(outcome, rule.to, doubt)
+            yield Exit(outcome, rule.to, doubt)
             continue
         try:
             taken = rule.when is None or holds(rule.when, scope, worded)
         except WorkflowError:
             if not doubt:
-                yield Way(outcome, "failed")
+                yield Exit(outcome, "failed")
             return
         if taken:
-            yield Way(outcome, rule.to, doubt)
+            yield Exit(outcome, rule.to, doubt)
             return
 
 

@@ -8,7 +8,7 @@ from playcall.machine.playbook import Playbook
 from playcall.ports.errors import PortError
 from playcall.testing.divergence import Divergence
 from playcall.testing.recording import Recorded, Trace, damaged, read_trace
-from playcall.testing.session_replay import Follower
+from playcall.testing.session_replay import SessionReplay
 
 if TYPE_CHECKING:
     from playcall.host import Config
@@ -48,11 +48,11 @@ def replay(playbook: "StrPath | Playbook", trace: Trace, *, config: "Config | No
             raise divergence.with_traceback(None) from None
         except _MALFORMED as error:
             raise damaged(trace, line, f"is a damaged {event.type} event: {error!r}") from error
-    if not any(it.position.at != "ready" for it in sessions.followers.values()):
+    if not any(it.position.at != "ready" for it in sessions.by_id.values()):
         others = ", ".join(sessions.others)
         hint = f"it is of {others}" if others else "record one with `playcall run --trace FILE`"
         raise damaged(trace, None, f"holds no run of {plan.playbook.id}", hint)
-    if unfinished := [it for it in sessions.followers.values() if it.position.running]:
+    if unfinished := [it for it in sessions.by_id.values() if it.position.running]:
         where = f"{unfinished[-1].playbook.id}.{unfinished[-1].position.at}"
         hint = "resume or stop its session, and write it anew with `playcall show --trace FILE`"
         raise damaged(trace, None, f"ends in the middle of {where}", hint)
@@ -60,10 +60,10 @@ def replay(playbook: "StrPath | Playbook", trace: Trace, *, config: "Config | No
 
 
 class _Sessions:
-    """A follower for each run of the root playbook in a trace, and for each of their children."""
+    """The replay of each run of the root playbook in a trace, and of each of their children."""
 
     def __init__(self, root: str, playbooks: dict[str, Playbook]) -> None:
-        self.followers: dict[str, Follower] = {}
+        self.by_id: dict[str, SessionReplay] = {}
         self.others: dict[str, None] = {}
         self.steps = 0
         self._root = root
@@ -72,30 +72,30 @@ class _Sessions:
     def take(self, event: Recorded) -> None:
         if event.type == "session.started":
             self._begin(event)
-        if (follower := self.followers.get(event.session_id)) is None:
+        if (session := self.by_id.get(event.session_id)) is None:
             return
         payload = event.payload
-        child = self.followers.get(payload.get("childSessionId", ""))
+        child = self.by_id.get(payload.get("childSessionId", ""))
         if child and payload.get("state", {}).get("status") == "done":
             try:
                 child.check_output(payload.get("output"))
             except Divergence as divergence:
                 divergence.playbook_id = child.playbook.id
                 raise
-        before = follower.steps
+        before = session.steps
         try:
-            follower.take(event.type, payload)
+            session.take(event.type, payload)
         finally:  # A final state differs only after the step that led to it has matched.
-            self.steps += follower.steps - before
+            self.steps += session.steps - before
 
     def _begin(self, event: Recorded) -> None:
-        name, parent = event.playbook_id, self.followers.get(event.parent_session_id or "")
+        name, parent = event.playbook_id, self.by_id.get(event.parent_session_id or "")
         if parent and name not in self._playbooks:
             divergence = Divergence(parent.position.at, "call", "the call", name, "not found")
             divergence.playbook_id = parent.playbook.id
             raise divergence
         if parent or name == self._root:
             options = event.payload.get("options", {})
-            self.followers[event.session_id] = Follower(self._playbooks[name], options)
+            self.by_id[event.session_id] = SessionReplay(self._playbooks[name], options)
         else:
             self.others[name] = None

@@ -34,7 +34,7 @@ from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import Json, JsonObject, to_json
 from playcall.runtime.control import result_of
 from playcall.testing.divergence import Aspect, Divergence
-from playcall.testing.simulation import Call, Desk, Request
+from playcall.testing.simulation import CallRequest, Request, Simulation
 
 _ANNOUNCED = events.BossEvent | Chose | Asked | Failed | events.Joined | events.Stopped
 _NOBODY = "no further call"
@@ -45,21 +45,21 @@ class _Unfinished(Exception):
     """The step has reached a call whose end the trace has not told yet."""
 
 
-class Follower(Desk):
+class SessionReplay(Simulation):
     def __init__(self, playbook: Playbook, options: JsonObject) -> None:
         super().__init__(playbook, options)
         self.steps = 0
         """How many attempts have ended."""
-        self._calls = defaultdict[str, list[Call]](list)
+        self._calls = defaultdict[str, list[CallRequest]](list)
         self._digests: dict[str, str] = {}
-        self._unread: Iterator[Call] = iter(())
+        self._unread: Iterator[CallRequest] = iter(())
         self._ending: Event | None = None
 
     def take(self, kind: str, payload: JsonObject) -> None:
         """Follow one event, or raise `Divergence`."""
         match kind.split("."):
             case [caller, "call", edge] if "stateId" in payload:
-                self._take_call(Call(caller, payload), edge)  # type: ignore[arg-type]
+                self._take_call(CallRequest(caller, payload), edge)  # type: ignore[arg-type]
             case ["fsm", "transition"] if payload["event"]["type"] != "init":
                 self._take_transition(msgspec.convert(payload["event"], _ANNOUNCED), payload)
             case ["status", _] if script := payload.get("script"):
@@ -75,16 +75,18 @@ class Follower(Desk):
 
     def answer(self, request: Request) -> Any:
         recorded = next(self._unread, None)
-        state_id = request.details["stateId"] if isinstance(request, Call) else request.state_id
+        state_id = (
+            request.details["stateId"] if isinstance(request, CallRequest) else request.state_id
+        )
         if isinstance(request, ScriptRequest) and recorded is None:
             if self._ending and (state_id in self._digests or isinstance(self._ending, Failed)):
                 return self._script_result(request, self._ending)
-        elif isinstance(request, Call) and recorded is None and self._ending is None:
+        elif isinstance(request, CallRequest) and recorded is None and self._ending is None:
             raise _Unfinished
         was = "a script" if recorded is None and state_id in self._digests else _callee(recorded)
         _compare(state_id, "call", "the call", was, _callee(request))
         assert recorded is not None
-        assert isinstance(request, Call)
+        assert isinstance(request, CallRequest)
         key = "text" if request.kind == "playbook" else "prompt"
         what = f"the {key} for {_callee(request)}"
         was, now = recorded.details[key], request.details[key]
@@ -95,7 +97,7 @@ class Follower(Desk):
         _compare(state_id, "prompt", what, was, now)
         return _result(recorded)
 
-    def _take_call(self, call: Call, edge: str) -> None:
+    def _take_call(self, call: CallRequest, edge: str) -> None:
         state_id = call.details["stateId"]
         calls = self._calls[state_id]
         if edge == "finished":
@@ -229,7 +231,7 @@ def _as_git_found(event: Chose, recorded: Event, commits: str | None) -> Event:
     return event
 
 
-def _result(call: Call) -> object:
+def _result(call: CallRequest) -> object:
     """What the port gave for a recorded call."""
     details = call.details
     if (status := details.get("status")) is None:
@@ -248,13 +250,13 @@ def _result(call: Call) -> object:
 
 def _callee(request: Request | None) -> str:
     match request:
-        case Call("player", details):
+        case CallRequest("player", details):
             return f"the {details['roleId']}"
-        case Call("playbook", details):
+        case CallRequest("playbook", details):
             return f"the playbook {details['playbookId']}"
-        case Call("captain", details):
+        case CallRequest("captain", details):
             return "the Captain" + " without tools" * ("allowedTools" in details)
-        case Call():
+        case CallRequest():
             return "the judge"
     return "a script" if request else _NOBODY
 

@@ -25,17 +25,17 @@ from playcall.ports.wire import Json, JsonObject
 from playcall.runtime.invocations import ACTORS
 
 
-class Call(NamedTuple):
+class CallRequest(NamedTuple):
     """A call of an agent or a playbook. ``details`` is the payload of its start in a trace."""
 
     kind: CallKind
     details: JsonObject
 
 
-Request: TypeAlias = Call | ScriptRequest
+Request: TypeAlias = CallRequest | ScriptRequest
 
 
-class Desk(abc.ABC):
+class Simulation(abc.ABC):
     """The ``Scene`` of one playbook. A subclass says how each call and each script ends."""
 
     turn_id = None
@@ -81,7 +81,7 @@ class Desk(abc.ABC):
     def call(
         self, kind: CallKind, start: JsonObject, finish: JsonObject
     ) -> contextlib.nullcontext[str]:
-        self._ports.result = self.answer(Call(kind, start))
+        self._ports.result = self.answer(CallRequest(kind, start))
         return contextlib.nullcontext(kind)
 
     def cancellable(self, timeout: float | None) -> contextlib.nullcontext[None]:

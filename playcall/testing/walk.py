@@ -41,25 +41,25 @@ from playcall.ports.results import (
 from playcall.ports.values import ErrorInfo, Identity, RunResult
 from playcall.ports.wire import Json, JsonObject
 from playcall.runtime.control import result_of
-from playcall.testing.exits import ERROR, Way, distances, ways_of
-from playcall.testing.simulation import Desk, Request
+from playcall.testing.exits import ERROR, Exit, distances, exits_of
+from playcall.testing.simulation import Request, Simulation
 
 MAX_VISITS = 1000
 _PATIENCE = 10
-"""How often the best way is taken before another is tried, lest a loop never end."""
+"""How often the best exit is taken before another is tried, lest a loop never end."""
 
 
 class Guide(Protocol):
-    """Sees each step of a walk, and picks the way on."""
+    """Sees each step of a walk, and picks the exit to take."""
 
     def show(self, walk: "Walk", state_id: str, request: Request | str) -> None:
         """A call, a script, or the text of a question."""
 
-    def choose(self, walk: "Walk", state_id: str, ways: Sequence[Way]) -> Way:
-        """Pick one of ``ways``. The first is the best, and mishaps come last."""
+    def choose(self, walk: "Walk", state_id: str, exits: Sequence[Exit]) -> Exit:
+        """Pick one of ``exits``. The first is the best, and mishaps come last."""
 
-    def moved(self, walk: "Walk", state_id: str, way: Way) -> None:
-        """The step has ended, and ``way.target`` is where the machine now is."""
+    def moved(self, walk: "Walk", state_id: str, choice: Exit) -> None:
+        """The step has ended, and ``choice.target`` is where the machine now is."""
 
 
 class Stuck(Exception):
@@ -70,7 +70,7 @@ class Stuck(Exception):
         self.error = error
 
 
-class Walk(Desk):
+class Walk(Simulation):
     """One playbook of a dry run. ``values`` stand in for what steps would put into those fields."""
 
     def __init__(
@@ -91,7 +91,7 @@ class Walk(Desk):
         self._made_up: set[str] = caller._made_up if caller else set()
         self._distances = distances(entry.playbook)
         self._visits = Counter[str]()
-        self._taken = Counter[tuple[str, Way]]()
+        self._taken = Counter[tuple[str, Exit]]()
 
     def run(self, text: str) -> RunResult:
         """Walk to a final state, or raise `Stuck`."""
@@ -155,7 +155,7 @@ class Walk(Desk):
         state = self.playbook.working[state_id]
         event = None if isinstance(state, AskState) else self.attempt(state_id)
         if isinstance(event, Failed):
-            self._take(state_id, Way(ERROR), event)
+            self._take(state_id, Exit(ERROR), event)
             return
         reply = event.text if isinstance(event, events.Replied) else None
         if isinstance(state, AgentState | AskState | ScriptState):
@@ -171,22 +171,22 @@ class Walk(Desk):
             fields = self._script_fields(state, 1) if isinstance(state, ScriptState) else {}
             mishaps[ERROR] = Failed(state_id, error, fields)
         routes = {guard: (state.choices[guard].next, it.fields) for guard, it in endings.items()}
-        way = self._choose(state_id, routes, list(mishaps))
-        ending = endings.get(way.outcome) or mishaps[way.outcome]
-        self._take(state_id, way, ending, getattr(ending, "fields", {}))
+        choice = self._choose(state_id, routes, list(mishaps))
+        ending = endings.get(choice.outcome) or mishaps[choice.outcome]
+        self._take(state_id, choice, ending, getattr(ending, "fields", {}))
 
     def _join(self) -> None:
         at, steps = self.position.at, self.position.steps.values()
         group = self.playbook.states[at]
         assert isinstance(group, ParallelState)
         if self.position.error:
-            self._take(at, Way(ERROR), events.Joined(at))
+            self._take(at, Exit(ERROR), events.Joined(at))
         elif any(step.waiting for step in steps):
             self.move(events.Joined(at))
         else:
             fields = functools.reduce(joined, (step.staged or {} for step in steps))
-            way = self._choose(at, {DONE: (group.next, fields)}, [])
-            self._take(at, way, events.Joined(at), fields)
+            choice = self._choose(at, {DONE: (group.next, fields)}, [])
+            self._take(at, choice, events.Joined(at), fields)
 
     def _ending(self, state_id: str, guard: str, reply: str | None) -> Chose:
         """The event of an outcome, with its fields filled as an agent or a script might."""
@@ -222,32 +222,34 @@ class Walk(Desk):
         state_id: str,
         routes: Mapping[str, tuple[Next | None, Mapping[str, Json]]],
         mishaps: list[str],
-    ) -> Way:
+    ) -> Exit:
         visits = {**dict.fromkeys(self.playbook.counted, 0), **self.position.visits}
-        ways: list[Way] = []
+        exits: list[Exit] = []
         for guard, (route, fields) in routes.items():
             scope = {**self.position.context, **fields, VISITS: visits}
-            ways += dict.fromkeys(
-                ways_of(guard, route, scope, self.playbook.worded, self._is_unknown)
+            exits += dict.fromkeys(
+                exits_of(guard, route, scope, self.playbook.worded, self._is_unknown)
             )
-        ways.sort(
-            key=lambda way: (
-                self._taken[state_id, way] // _PATIENCE,
-                self._distances.get(way.target or "", math.inf),
+        exits.sort(
+            key=lambda choice: (
+                self._taken[state_id, choice] // _PATIENCE,
+                self._distances.get(choice.target or "", math.inf),
             )
         )
-        way = self._guide.choose(self, state_id, [*ways, *map(Way, mishaps)])
-        self._taken[state_id, way] += 1
-        return way
+        choice = self._guide.choose(self, state_id, [*exits, *map(Exit, mishaps)])
+        self._taken[state_id, choice] += 1
+        return choice
 
-    def _take(self, state_id: str, way: Way, event: Event, fields: Mapping[str, Json] = {}) -> None:
-        if way.assumed and way.target:
+    def _take(
+        self, state_id: str, choice: Exit, event: Event, fields: Mapping[str, Json] = {}
+    ) -> None:
+        if choice.assumed and choice.target:
             self.position = replace(self.position, context={**self.position.context, **fields})
-            event = events.Jump(way.target)
+            event = events.Jump(choice.target)
         in_branch = state_id != self.position.at
         self.move(event)
         target = "failed" if self.position.phase == "failed" else self.position.at
-        self._guide.moved(self, state_id, way._replace(target=None if in_branch else target))
+        self._guide.moved(self, state_id, choice._replace(target=None if in_branch else target))
 
     def _is_unknown(self, condition: Condition, scope: Mapping[str, Json]) -> bool:
         """Whether a condition reads something that was made up. A function might read anything."""

@@ -29,7 +29,7 @@ from playcall.machine.states import (
 from playcall.ports.errors import PlaycallError
 from playcall.ports.results import ScriptRequest
 from playcall.ports.wire import Json, JsonObject, to_json
-from playcall.testing.exits import ERROR, Way
+from playcall.testing.exits import ERROR, Exit
 from playcall.testing.simulation import Request
 from playcall.testing.walk import Stuck, Walk
 
@@ -121,22 +121,22 @@ class _Guide:
         for line in output.visible(text).rstrip().split("\n"):
             self._say(walk, f"  │ {line}".rstrip())
 
-    def choose(self, walk: Walk, state_id: str, ways: Sequence[Way]) -> Way:
+    def choose(self, walk: Walk, state_id: str, exits: Sequence[Exit]) -> Exit:
         for key in (f"{walk.playbook.id}.{state_id}", state_id):
-            if (left := self._choices.get(key)) and (way := _named(left[0], ways)):
+            if (left := self._choices.get(key)) and (choice := _named(left[0], exits)):
                 left.popleft()
-                return way
-        real = [way for way in ways if way.outcome not in (ERROR, NEEDS_REPLY) or way.target]
-        return self._ask(walk, ways) if self._asking and len(real) > 1 else ways[0]
+                return choice
+        real = [it for it in exits if it.outcome not in (ERROR, NEEDS_REPLY) or it.target]
+        return self._ask(walk, exits) if self._asking and len(real) > 1 else exits[0]
 
-    def moved(self, walk: Walk, state_id: str, way: Way) -> None:
+    def moved(self, walk: Walk, state_id: str, choice: Exit) -> None:
         key = walk.playbook.id, state_id
         just_shown = key in self._open and self._open[key] is self.steps[-1]
         label = "" if just_shown else f"{_name(walk, state_id)}: "
         step = self._open.get(key) or self._begin(walk, state_id)
         del self._open[key]
-        step |= {"outcome": way.outcome, "next": way.target, "assumed": way.assumed}
-        self._say(walk, f"  {label}{way}{'  (assumed)' * way.assumed}")
+        step |= {"outcome": choice.outcome, "next": choice.target, "assumed": choice.assumed}
+        self._say(walk, f"  {label}{choice}{'  (assumed)' * choice.assumed}")
 
     def _begin(self, walk: Walk, state_id: str) -> JsonObject:
         step: JsonObject = {"playbookId": walk.playbook.id, "stateId": state_id}
@@ -145,28 +145,28 @@ class _Guide:
         self._open[walk.playbook.id, state_id] = step
         return step
 
-    def _ask(self, walk: Walk, ways: Sequence[Way]) -> Way:
+    def _ask(self, walk: Walk, exits: Sequence[Exit]) -> Exit:
         from playcall.cli.terminal.editor import ask
 
-        numbered = {str(number): way for number, way in enumerate(ways, 1)}
-        for number, way in numbered.items():
-            output.note(f"{_indent(walk)}  {number}. {way}")
+        numbered = {str(number): choice for number, choice in enumerate(exits, 1)}
+        for number, choice in numbered.items():
+            output.note(f"{_indent(walk)}  {number}. {choice}")
         while word := ask("which way? [1]").strip():
-            if chosen := numbered.get(word) or _named(word, ways):
+            if chosen := numbered.get(word) or _named(word, exits):
                 return chosen
-            hint = did_you_mean(word, dict.fromkeys(way.outcome for way in ways))
+            hint = did_you_mean(word, dict.fromkeys(choice.outcome for choice in exits))
             output.note(f"There is no way {word!r}; {hint or 'give its number'}")
-        return ways[0]
+        return exits[0]
 
     def _say(self, walk: Walk, line: str) -> None:
         if not self._quiet:
             output.say(_indent(walk) + line)
 
 
-def _named(word: str, ways: Sequence[Way]) -> Way | None:
-    """The best way with this outcome, or else with this target."""
-    matches = [way for way in ways if way.outcome == word]
-    return next(iter(matches or [way for way in ways if way.target == word]), None)
+def _named(word: str, exits: Sequence[Exit]) -> Exit | None:
+    """The best exit with this outcome, or else with this target."""
+    matches = [choice for choice in exits if choice.outcome == word]
+    return next(iter(matches or [choice for choice in exits if choice.target == word]), None)
 
 
 def _name(walk: Walk, state_id: str) -> str:
