@@ -12,13 +12,13 @@ from playcall.agents.spec import AgentSpec
 from playcall.supervision.confinement import current_sandbox
 
 _CLASSES = {
-    "claude": "claude:Claude",
-    "codex": "codex:Codex",
-    "gemini": "acp_presets:Gemini",
-    "kimi": "acp_presets:Kimi",
-    "opencode": "opencode:OpenCode",
-    "acp": "acp:Acp",
-    "openai": "openai:OpenAi",
+    "claude": "claude.adapter:Claude",
+    "codex": "codex.adapter:Codex",
+    "gemini": "acp.presets:Gemini",
+    "kimi": "acp.presets:Kimi",
+    "opencode": "acp.opencode:OpenCode",
+    "acp": "acp.adapter:Acp",
+    "openai": "openai.adapter:OpenAi",
     "command": "command:CommandAgent",
     "scripted": "scripted:Scripted",
 }
