@@ -65,12 +65,16 @@ async def accept_outcome(scene: Scene, step: Step, state: AgentState, event: Cho
         if step.breach is not None:
             raise ChangesBreach(f"{step.state_id} broke `changes: {rule}`: {found}")
         why = f"For this step to end in `{event.guard}`, {_RULES[rule]}. But {found}."
-        await scene.emit_status(f"Git disagrees, so {step.state_id} is asked again: {found}.")
+        await scene.emit_status(
+            f"Git disagrees, so {step.state_id} is asked again: {found}.", notice=True
+        )
         scene.send(Breached(step.state_id, why))
         return
     if findings.included:
         names = listed(findings.included)
-        await scene.emit_status(f"{step.state_id} edited and committed your work in {names}.")
+        await scene.emit_status(
+            f"{step.state_id} edited and committed your work in {names}.", notice=True
+        )
     scene.send(_with_commits(scene, state, event, findings.commits))
 
 

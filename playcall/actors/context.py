@@ -70,7 +70,9 @@ class Scene(Protocol):
     def send(self, event: Event) -> None:
         """Tell the machine. What it asks for next starts when the invocation has ended."""
 
-    async def emit_status(self, message: str, **traced: JsonObject) -> None:
+    async def emit_status(
+        self, message: str, *, notice: bool = False, **traced: JsonObject
+    ) -> None:
         """``traced`` are further members for the status's event in the trace."""
 
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None: ...

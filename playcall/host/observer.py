@@ -43,6 +43,10 @@ class Observer:
     async def status(self, message: str, data: JsonObject | None) -> None:
         """One line of progress, from any playbook of the stack or from the host."""
 
+    async def notice(self, message: str, data: JsonObject | None) -> None:
+        """A status that no call or transition shows, such as a wait for a rate limit."""
+        await self.status(message, data)
+
     async def telemetry(self, topic: str, payload: JsonObject) -> None:
         """An event of any playbook of the stack. The trace has the topic ``playbook.trace``."""
 

@@ -7,7 +7,14 @@ import attrs
 
 from playcall.agents.contract import FailureCause
 from playcall.agents.cost import Spend
-from playcall.host.errors import Refused
+from playcall.host.errors import (
+    RateLimited,
+    Refused,
+    SpendCapReached,
+    SpendUnknown,
+    VisitLimitReached,
+)
+from playcall.ports.errors import ConditionError, PlaceholderError, UnpassableValue
 from playcall.ports.values import ErrorInfo, PendingQuestion, RunResult
 from playcall.ports.wire import JsonObject, to_json
 
@@ -30,6 +37,21 @@ CallEnding: TypeAlias = Literal["ok", "error", "aborted", "unfinished"]
 
 RESUMABLE = ("interrupted", "aborted", "failed")
 OVER = ("succeeded", "ended", "stopped")
+
+Cause: TypeAlias = Literal[
+    "spend_cap", "spend_unknown", "rate_limit", "visit_limit", "condition", "bad_value"
+]
+
+# A stored error keeps only the name of its class.
+_CAUSES: dict[str, Cause] = {
+    SpendCapReached.__name__: "spend_cap",
+    SpendUnknown.__name__: "spend_unknown",
+    RateLimited.__name__: "rate_limit",
+    VisitLimitReached.__name__: "visit_limit",
+    ConditionError.__name__: "condition",
+    UnpassableValue.__name__: "bad_value",
+    PlaceholderError.__name__: "bad_value",
+}
 
 
 @attrs.frozen(kw_only=True)
@@ -90,6 +112,11 @@ class Report:
     spend: Spend = attrs.Factory(Spend)
     max_usd: float | None = None
     """The session's cap. A run can succeed above it, when its last reply is what passed it."""
+
+    @property
+    def cause(self) -> Cause | None:
+        """The kind of ``error``, if it is a limit of the host's or a fault in the playbook."""
+        return _CAUSES.get(self.error.name) if self.error else None
 
     def question(self, question_id: str | None = None) -> PendingQuestion:
         """The pending question with this id, or the only one. Raises `Refused`."""

@@ -61,6 +61,10 @@ class Ports:
     async def emit_status(self, message: str, data: JsonObject | None) -> None:
         """Take one line of progress, meant for a person."""
 
+    async def emit_notice(self, message: str, data: JsonObject | None) -> None:
+        """Take a status that no call or transition shows, such as why a step is asked again."""
+        await self.emit_status(message, data)
+
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:
         """Take one event, already in wire form. The payload is yours to keep or change."""
 

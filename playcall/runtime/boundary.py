@@ -16,6 +16,7 @@ import trio
 
 from playcall.ports.errors import Aborted, EmissionTimeout
 from playcall.ports.values import ErrorInfo
+from playcall.runtime.emitter import NOTICE
 from playcall.runtime.engine import Engine
 from playcall.supervision.abort import Abort
 from playcall.supervision.gate import Gate, Halted, is_cancelled
@@ -216,6 +217,8 @@ class Boundary:
             try:
                 if topic is None:
                     await ports.emit_status(*payload)
+                elif topic is NOTICE:
+                    await ports.emit_notice(*payload)
                 else:
                     await ports.emit_telemetry(topic, payload)
             except BaseException as failure:

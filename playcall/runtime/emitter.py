@@ -9,6 +9,7 @@ from playcall.ports.wire import JsonObject, to_json
 from playcall.snapshot.checkpoints import Journal
 
 TRACE_SCHEMA = 3
+NOTICE = "notice"
 
 
 class Outbox:
@@ -30,7 +31,7 @@ class Outbox:
         self.heard = True
         """Whether a sink or a store takes the events. If not, they are only numbered."""
         self.queue: list[tuple[str | None, Any]] = []
-        """Each is a topic and its payload, or ``None`` and a status with its data."""
+        """Each is a topic and its payload, or ``None`` or `NOTICE` and a status with its data."""
 
     @property
     def turn_id(self) -> int | None:

@@ -10,7 +10,7 @@ from playcall.machine.transition import transition
 from playcall.ports.ports import STATE_TOPIC
 from playcall.ports.values import Identity, PendingQuestion
 from playcall.ports.wire import JsonObject, to_json
-from playcall.runtime.emitter import Outbox
+from playcall.runtime.emitter import NOTICE, Outbox
 from playcall.runtime.payloads import located, transition_payload
 from playcall.snapshot.checkpoints import Journal
 from playcall.snapshot.saved import Saved
@@ -41,9 +41,13 @@ class Engine:
         return effect
 
     def status(
-        self, message: str, data: JsonObject | None = None, traced: JsonObject | None = None
+        self,
+        message: str,
+        data: JsonObject | None = None,
+        traced: JsonObject | None = None,
+        notice: bool = False,
     ) -> None:
-        """``traced`` is for the trace alone."""
+        """``traced`` is for the trace alone. A ``notice`` goes to `Ports.emit_notice`."""
         if not self.outbox.heard:
             self.outbox.count("trace")
             return
@@ -54,7 +58,7 @@ class Engine:
         if data is not None:
             payload["data"] = to_json(data)
         self.outbox.trace("status.emitted", payload)
-        self.outbox.queue.append((None, (message, data)))
+        self.outbox.queue.append((NOTICE if notice else None, (message, data)))
 
     def trace_transition(
         self, before: Position | None, event: Event | None, questions: list[PendingQuestion]
@@ -93,7 +97,7 @@ class Engine:
                 self._announce_player(step.state_id)
         elif type(effect) is Retry and type(event) is events.Failed:
             message = f"Starting attempt {effect.step.attempt} after: {event.error.message}"
-            self.status(message, {"error": to_json(event.error)})
+            self.status(message, {"error": to_json(event.error)}, notice=True)
         elif after.phase == "failed" and after.error:
             self.status(f"Failed: {after.error.message}", {"error": to_json(after.error)})
         if questions and type(event) is not events.Answer:

@@ -166,8 +166,10 @@ class Strand:
         elif type(self._effect) is Retry:
             self._back_off(self._effect.step)
 
-    async def emit_status(self, message: str, **traced: JsonObject) -> None:
-        self.engine.status(message, None, traced)
+    async def emit_status(
+        self, message: str, *, notice: bool = False, **traced: JsonObject
+    ) -> None:
+        self.engine.status(message, None, traced, notice)
         await self.boundary.drain()
 
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:

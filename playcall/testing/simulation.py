@@ -93,7 +93,9 @@ class Simulation(abc.ABC):
     def send(self, event: Event) -> None:
         self._sent.append(event)
 
-    async def emit_status(self, message: str, **traced: JsonObject) -> None:
+    async def emit_status(
+        self, message: str, *, notice: bool = False, **traced: JsonObject
+    ) -> None:
         return None
 
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:

@@ -50,7 +50,9 @@ async def classify(
     for choice, _, event in offers:
         if verdict == choice:
             return event
-    await scene.emit_status("The judge could not tell what that means here, so nothing changed.")
+    await scene.emit_status(
+        "The judge could not tell what that means here, so nothing changed.", notice=True
+    )
     return None
 
 

@@ -1,7 +1,6 @@
 """What a person is told while a session works."""
 
 import contextlib
-import re
 import time
 from collections.abc import Iterator
 
@@ -24,8 +23,6 @@ from playcall.supervision.output import OutputTail, watched_output
 REPLY_LINES = 6
 OUTPUT_LINES = 12
 
-# The statuses that say again what the calls and transitions have shown.
-_ALREADY_SHOWN = re.compile(r"[→⤷] |Executed script |Failed: |[A-Z_]+$")
 _MARKS = {"command": "$", "file_change": "±", "tool_call": "·"}
 _VERBATIM = ("command", "approval")
 
@@ -57,9 +54,8 @@ class Progress(Observer):
         with self.screen.working():
             yield
 
-    async def status(self, message: str, data: JsonObject | None) -> None:
-        if not _ALREADY_SHOWN.match(message) and "questionId" not in (data or ()):
-            self.screen.line((one_line(message, 300), "magenta"))
+    async def notice(self, message: str, data: JsonObject | None) -> None:
+        self.screen.line((one_line(message, 300), "magenta"))
 
     async def telemetry(self, topic: str, payload: JsonObject) -> None:
         if topic != TRACE_TOPIC:

@@ -5,17 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from playcall.cli.terminal import output
 from playcall.cli.terminal.output import command_line
-from playcall.host import (
-    CallRecord,
-    Plan,
-    RateLimited,
-    Report,
-    SpendCapReached,
-    SpendUnknown,
-    VisitLimitReached,
-)
+from playcall.host import CallRecord, Plan, Report
 from playcall.machine.states import AskState, PlayerState, ScriptState, State
-from playcall.ports.errors import ConditionError, PlaceholderError, UnpassableValue
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import Json
 
@@ -81,13 +72,13 @@ def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Itera
         cut_short = ", ".join(report.repeats)
         yield f"{cut_short} may have had effects. Look at {plan.cwd}, then run it again with:"
         flags = ("--retry", *flags)
-    elif report.error and report.error.name == SpendCapReached.__name__:
+    elif report.cause == "spend_cap":
         yield "Continue under a higher cap, such as:"
         flags = ("--max-usd", max(1, round(2 * report.spend.usd)), *flags)
-    elif report.error and report.error.name == SpendUnknown.__name__:
+    elif report.cause == "spend_unknown":
         yield "Continue without a cap:"
         flags = ("--max-usd", "inf", *flags)
-    elif report.error and report.error.name == ConditionError.__name__:
+    elif report.cause == "condition":
         yield "If the condition is at fault, change the playbook and start a new run."
         yield "If the script's output is, run the script again with:"
     elif (call := report.failed_call) and call.cause in _OF_THE_CONVERSATION:
@@ -113,10 +104,9 @@ def _leave_conversation(call: CallRecord, plan: Plan) -> tuple[str, tuple[str, .
 
 def _would_fail_again(report: Report, plan: Plan) -> bool:
     """A resume has the same context, and the same reply. Only a script gives its values anew."""
-    name = report.error and report.error.name
-    if name == ConditionError.__name__:
+    if report.cause == "condition":
         return not isinstance(_stopped_state(report, plan), ScriptState)
-    return name in (UnpassableValue.__name__, PlaceholderError.__name__)
+    return report.cause == "bad_value"
 
 
 def _stopped_state(report: Report, plan: Plan) -> State | None:
@@ -130,8 +120,7 @@ def _an_agent_may_have_failed(report: Report, plan: Plan) -> bool:
 
 
 def _limited(report: Report) -> bool:
-    limits = SpendCapReached, SpendUnknown, RateLimited, VisitLimitReached
-    return report.error is not None and report.error.name in (it.__name__ for it in limits)
+    return report.cause in ("spend_cap", "spend_unknown", "rate_limit", "visit_limit")
 
 
 def _output(value: Json) -> Iterator[str]:

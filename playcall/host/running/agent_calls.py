@@ -154,7 +154,7 @@ class Crew:
             await self.records.flush()
             wait = describe_wait(seconds)
             message = f"{player.id} hit a rate limit; waiting {wait} for it to reset."
-            await self.observer.status(message, {"playerId": player.id, "retryAfter": seconds})
+            await self.observer.notice(message, {"playerId": player.id, "retryAfter": seconds})
             await clock.sleep_on_wall_clock(seconds)
 
     async def _make(
@@ -212,7 +212,7 @@ class Crew:
             await self.observer.call_finished(call, reply, spend)
             if reply.status == "ok" and spend.unpriced_calls and self.meter.cap is not None:
                 warning = f"The cost of this call to {call.player_id} is unknown, despite the cap."
-                await self.observer.status(warning, None)
+                await self.observer.notice(warning, None)
 
     @contextlib.asynccontextmanager
     async def _captains_turn(self) -> AsyncIterator[None]:

@@ -83,6 +83,9 @@ class Wiring(Ports):
     async def emit_status(self, message: str, data: JsonObject | None) -> None:
         await self._crew.observer.status(message, data)
 
+    async def emit_notice(self, message: str, data: JsonObject | None) -> None:
+        await self._crew.observer.notice(message, data)
+
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:
         if topic == TRACE_TOPIC and payload["type"] == "fsm.transition":
             self._release_scripts(payload["payload"]["event"])

@@ -136,11 +136,11 @@ class Run:
         try:
             notices, self._notices = self._notices, ()
             for notice in filter(None, (*notices, caveat)):
-                await self.crew.observer.status(notice, None)
+                await self.crew.observer.notice(notice, None)
             with owned_by(process_key(self.crew.records)):
                 yield
             if spending and self.crew.meter.account.passed and not self.crew.brake.limit:
-                await self.crew.observer.status(self.crew.meter.overspent(), None)
+                await self.crew.observer.notice(self.crew.meter.overspent(), None)
         finally:
             self._busy = False
             self._aborted = abort is not None and abort.aborted
@@ -240,4 +240,4 @@ class Run:
 
     async def _say(self, what: str) -> None:
         assert self.root is not None
-        await self.crew.observer.status(f"◇ /{self.root.entry.command} {what}", None)
+        await self.crew.observer.notice(f"◇ /{self.root.entry.command} {what}", None)

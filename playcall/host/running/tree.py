@@ -235,7 +235,7 @@ class Frame:
         return next(iter(self.view.stopped_calls or ()), None)
 
     async def _say(self, line: str) -> None:
-        await self._crew.observer.status(f"◇ {line}", None)
+        await self._crew.observer.notice(f"◇ {line}", None)
 
     @contextlib.contextmanager
     def _keeping_failures(self) -> Iterator[None]:
