@@ -11,8 +11,8 @@ from markupsafe import Markup
 def page_environment(folder: Path, *, script: str) -> jinja2.Environment:
     """Return an environment that escapes every value.
 
-    Its templates get ``assets``, the text of the folder's styles and of ``script`` by file name,
-    and ``script_hash``, with which a page's policy lets that script run and no other.
+    Its templates get ``assets``, the text of the palette, the folder's styles and ``script`` by
+    file name, and ``script_hash``, with which a page's policy lets that script run and no other.
     """
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folder),
@@ -21,7 +21,7 @@ def page_environment(folder: Path, *, script: str) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    files = (*folder.glob("*.css"), folder / script)
+    files = (*folder.glob("*.css"), folder / script, Path(__file__).with_name("_palette.css"))
     assets = {file.name: Markup(file.read_text("utf-8")) for file in files}
     digest = hashlib.sha256(assets[script].encode()).digest()
     environment.globals |= {"assets": assets, "script_hash": base64.b64encode(digest).decode()}

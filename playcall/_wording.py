@@ -1,4 +1,4 @@
-"""Small turns of phrase that terminals, pages and evidence share."""
+"""How counts, times and money are written, in terminals, pages and evidence alike."""
 
 
 def counted(number: int, noun: str) -> str:
@@ -7,3 +7,19 @@ def counted(number: int, noun: str) -> str:
 
 def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def duration(seconds: float) -> str:
+    for size, unit, until in (0.001, "ms", 999.5), (1, "s", 120), (60, "min", 120):
+        if seconds / size < until:
+            return f"{round(seconds / size, 0 if unit == 'ms' else 1):.3g} {unit}"
+    return f"{seconds / 3600:,.1f} h"
+
+
+def dollars(usd: float, *, exact: bool = False) -> str:
+    """Round an amount for reading, unless it must be ``exact``, as a cap that the user set."""
+    if exact or not usd:
+        return f"${usd:,.9f}".rstrip("0").removesuffix(".")
+    if usd < 0.0001:
+        return "<$0.0001"
+    return f"${usd:.4f}".removesuffix("0").removesuffix("0") if usd < 0.1 else f"${usd:,.2f}"

@@ -34,9 +34,3 @@ class LimitWaits:
         self._count += 1
         self._seconds += wait
         return wait if self._count <= MAX_WAITS and self._seconds <= self.max_wait else None
-
-
-def describe_wait(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -11,6 +11,7 @@ import jinja2
 
 from playcall._atomic_write import replacing
 from playcall._html import page_environment
+from playcall._wording import dollars, duration
 from playcall.agents.cost import Spend
 from playcall.host import Explanation
 from playcall.machine.playbook import Playbook
@@ -82,20 +83,11 @@ def _pieces(value: Json) -> list[str]:
     return [text[:_FIRST_PIECE], *(text[start : start + _PIECE] for start in starts)]
 
 
-def _duration(milliseconds: int) -> str:
-    if milliseconds < 1000:
-        return f"{milliseconds:.0f} ms"
-    minutes, seconds = divmod(round(milliseconds / 1000), 60)
-    if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60} min"
-    return f"{minutes} min {seconds} s" if minutes else f"{milliseconds / 1000:.1f} s"
-
-
 def _cost(spend: Spend) -> str:
     if spend.unpriced_calls == spend.calls:
         return "unknown" if spend.calls else ""
     sign = "over " if spend.unpriced_calls else "≈" if spend.estimated_usd else ""
-    return f"{sign}${spend.usd:,.{4 if 0 < spend.usd < 0.01 else 2}f}"
+    return sign + dollars(spend.usd)
 
 
 def _tokens(spend: Spend) -> str:
@@ -114,7 +106,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "rounded": rounded,
         "pieces": _pieces,
-        "duration": _duration,
+        "duration": lambda ms: duration(ms / 1000),
         "cost": _cost,
         "tokens": _tokens,
         "moment": _moment,

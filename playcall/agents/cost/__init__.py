@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import attrs
 
+from playcall._wording import dollars
 from playcall.agents.contract import Usage
 from playcall.agents.cost.prices import Rate as Rate
 from playcall.agents.cost.prices import listed_rate
@@ -114,7 +115,7 @@ class Spend:
 
     def __str__(self) -> str:
         amounts = [
-            f"${amount:,.{2 if amount >= 0.1 else 4}f} {kind}"
+            f"{dollars(amount)} {kind}"
             for amount, kind in ((self.charged_usd, "charged"), (self.estimated_usd, "estimated"))
             if amount
         ]

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from playcall._wording import duration
 from playcall.cli.flags import AsJson
 from playcall.cli.terminal import output
 
@@ -119,14 +120,14 @@ def _print_rates(summary: "Summary") -> None:
 
 
 def _print_costs(summary: "Summary") -> None:
-    from playcall.harness.report.wording import cost_each, duration
+    from playcall.harness.report.wording import cost_each
 
     output.print_table(
         ("actor", "median time", "cost per participant", "cost per pass"),
         (
             (
                 actor.name,
-                duration(actor.duration_ms.median) if actor.duration_ms else "-",
+                duration(actor.duration_ms.median / 1000) if actor.duration_ms else "-",
                 cost_each(actor.finished_cost, actor.finished),
                 cost_each(actor.finished_cost, actor.passed),
             )

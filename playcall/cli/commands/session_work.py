@@ -9,12 +9,12 @@ from typing import TypeAlias
 
 import attrs
 
+from playcall._wording import duration
 from playcall.cli.signals import catch_signals
 from playcall.cli.terminal import output
 from playcall.cli.terminal import status as standing
 from playcall.cli.terminal.loose_ends import LooseEnds
 from playcall.cli.terminal.progress import Progress
-from playcall.cli.terminal.screen import duration
 from playcall.cli.trace_file import TraceFile
 from playcall.host import (
     Notifications,

@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from playcall._wording import counted
+from playcall._wording import counted, dollars
 from playcall.cli.terminal import output
 from playcall.harness import Run, Watcher, alerts
 from playcall.harness.lab.plan import Plan
@@ -122,7 +122,9 @@ def _print_plan(plan: Plan) -> None:
         ),
     )
     caps = {"each": lab.caps.max_usd, "in all": lab.caps.max_total_usd}
-    limits = ", ".join(f"${usd:g} {scope}" for scope, usd in caps.items() if usd is not None)
+    limits = ", ".join(
+        f"{dollars(usd, exact=True)} {scope}" for scope, usd in caps.items() if usd is not None
+    )
     approval = lab.policies.approval
     output.say(f"Spend caps: {limits or 'none'}")
     output.say(f"Approvals: {approval.mode if approval else 'as each agent has them'}")

@@ -8,8 +8,9 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from playcall._wording import duration
 from playcall.cli.terminal.output import console
-from playcall.cli.terminal.screen import Activity, Part, Screen, duration
+from playcall.cli.terminal.screen import Activity, Part, Screen
 
 
 class LiveScreen(Screen):

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 
 import trio
 
+from playcall._wording import duration
 from playcall.actors.judging import marker
 from playcall.agents.contract import ApprovalRequest, Decision, Item, Reply, Usage
 from playcall.agents.cost import Spend
 from playcall.cli.terminal.ask import ask_leave, someone_is_there
 from playcall.cli.terminal.notify import notify
 from playcall.cli.terminal.output import one_line, plain, short
-from playcall.cli.terminal.screen import Activity, Part, Screen, duration, open_screen
+from playcall.cli.terminal.screen import Activity, Part, Screen, open_screen
 from playcall.cli.trace_file import TraceFile
 from playcall.host import AgentCall, Notifications, Observer, Plan, Report, Run, Settings
 from playcall.ports.ports import TRACE_TOPIC

@@ -98,12 +98,3 @@ def open_screen() -> Screen:
     from playcall.cli.terminal.live import LiveScreen
 
     return LiveScreen()
-
-
-def duration(seconds: float) -> str:
-    if seconds < 0.1:
-        return f"{seconds * 1000:.0f}ms"
-    if seconds < 59.95:
-        return f"{seconds:.1f}s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import attrs
 
+from playcall._wording import dollars
 from playcall.agents.contract import Usage
 from playcall.agents.cost import Estimate, Rates, Spend, add_usage, estimate, exact_usd
 from playcall.agents.cost.account import UNKNOWN, SpendAccount
@@ -101,11 +102,12 @@ class Account:
         return self._at_total_cap() if over_total else None
 
     def _at_own_cap(self, how_much: str) -> Ending:
-        reason = f"It spent ${self.usd:.4f}, {how_much} its cap of ${self._budget.max_usd:g}."
+        spent, cap = (dollars(usd or 0, exact=True) for usd in (self.usd, self._budget.max_usd))
+        reason = f"It spent {spent}, {how_much} its cap of {cap}."
         return Ending("budget_reached", reason, "spend_limit")
 
     def _at_total_cap(self) -> Ending:
-        reason = f"The run spent its cap of ${self._budget.max_total_usd:g}."
+        reason = f"The run spent its cap of {dollars(self._budget.max_total_usd or 0, exact=True)}."
         return Ending("budget_reached", reason, "study_spend_limit")
 
     def receipt(self, call: int) -> Receipt:

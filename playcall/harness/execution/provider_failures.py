@@ -7,8 +7,9 @@ that its commands print can set it, so an actor cannot excuse itself.
 import time
 from collections.abc import Mapping
 
+from playcall._wording import duration
 from playcall.agents.contract import FailureCause, Reply
-from playcall.agents.limits import LimitWaits, describe_wait
+from playcall.agents.limits import LimitWaits
 from playcall.harness.alerts import alert
 from playcall.harness.evidence.outcomes import Ending, Exclusion, HarnessError, excluded
 from playcall.harness.evidence.recorder import Recorder
@@ -41,7 +42,7 @@ def ending_of(reply: Reply) -> Ending:
     """The ending of a participant whose last call failed."""
     reason = reply.error or "The agent failed."
     if reply.cause == "rate_limit" and reply.retry_after:
-        reason += f" (It resets in {describe_wait(reply.retry_after)}.)"
+        reason += f" (It resets in {duration(reply.retry_after)}.)"
     exclusion = _EXCLUSIONS.get(reply.cause)
     return excluded(exclusion, reason) if exclusion else Ending("actor_error", reason)
 
@@ -60,7 +61,7 @@ async def wait_for_reset(recorder: Recorder, waits: LimitWaits, reply: Reply) ->
 
 def note_wait(recorder: Recorder, seconds: float) -> None:
     """Put a wait in the trace, and tell the user of a long one, which would look like a hang."""
-    message = f"A rate or usage limit was hit; waiting {describe_wait(seconds)} for it to reset."
+    message = f"A rate or usage limit was hit; waiting {duration(seconds)} for it to reset."
     recorder.add("notice", "Limit", message, "waiting")
     if seconds >= _LONG_WAIT:
         alert(message, ("limit", round((time.time() + seconds) / 600)))

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
-from playcall._wording import counted
+from playcall._wording import counted, dollars
 from playcall.harness.evidence.rows import Cost
 from playcall.harness.evidence.trace import Record
 from playcall.harness.report import wording
@@ -141,11 +141,11 @@ def _cost_sentence(
         if not figure:
             return "an unknown amount" if cost.unpriced_calls else "$0"
         floor = "at least " if cost.unpriced_calls else ""
-        return f"{floor}{wording.dollars(figure)} {wording.cost_basis(cost)}"
+        return f"{floor}{dollars(figure)} {wording.cost_basis(cost)}"
 
     costs = actor.counted.cost, baseline.counted.cost
     unpriced = sum(cost.unpriced_calls for cost in costs)
-    took = against(map(wording.duration, ms), _ratio(*ms))
+    took = against(map(wording.duration_ms, ms), _ratio(*ms))
     opening = f"On average, a participant of {actor.name} took {took}"
     if not any(usd):
         return f"{opening}. {'Cost is unknown' if unpriced else 'No cost was recorded'}."

@@ -8,7 +8,7 @@ import jinja2
 
 from playcall._atomic_write import replacing
 from playcall._html import page_environment
-from playcall._wording import counted, shorten
+from playcall._wording import counted, dollars, shorten
 from playcall.harness.evidence.rundir import REPORT_FILE, RunDirectory
 from playcall.harness.report import charts, wording
 from playcall.harness.report.embedding import Embedding, as_script
@@ -42,9 +42,9 @@ def write_page(directory: RunDirectory, summary: Summary, tally: Tally) -> Path:
         endings=summary.endings(),
         reach=charts.reach(summary.comparisons),
         durations=charts.histograms(
-            [arm.durations for arm in arms], wording.duration, charts.MS_MARKS
+            [arm.durations for arm in arms], wording.duration_ms, charts.MS_MARKS
         ),
-        costs=charts.histograms([arm.costs for arm in arms], wording.dollars, charts.USD_MARKS),
+        costs=charts.histograms([arm.costs for arm in arms], dollars, charts.USD_MARKS),
         data=Embedding(directory, summary.run, tally),
     )
     page = directory.path / REPORT_FILE

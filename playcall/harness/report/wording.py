@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from playcall._wording import dollars, duration
 from playcall.harness.evidence.outcomes import EXCLUSIONS
 from playcall.harness.evidence.rows import Cost
 from playcall.harness.report.estimates import Estimate
@@ -37,19 +38,8 @@ def causes(counts: Mapping[str, int]) -> str:
     return "; ".join(f"{EXCLUSIONS[it]}: {counts[it]:,}" for it in known)
 
 
-def dollars(usd: float) -> str:
-    if 0 < usd < 0.0001:
-        return "<$0.0001"
-    if 0 < usd < 0.1:
-        return f"${usd:.4f}".removesuffix("0").removesuffix("0")
-    return f"${usd:,.2f}" if usd else "$0"
-
-
-def duration(ms: float) -> str:
-    for size, unit, until in (1, "ms", 999.5), (1000, "s", 120), (60_000, "min", 120):
-        if ms / size < until:
-            return f"{round(ms / size, 1):.3g} {unit}"
-    return f"{ms / 3_600_000:,.1f} h"
+def duration_ms(ms: float) -> str:
+    return duration(ms / 1000)
 
 
 def cost_basis(cost: Cost) -> str:

@@ -7,8 +7,9 @@ from collections.abc import AsyncIterator, Callable
 import attrs
 import trio
 
+from playcall._wording import duration
 from playcall.agents.contract import Agent, ApprovalRequest, Decision, Reply, Turn
-from playcall.agents.limits import LimitWaits, describe_wait
+from playcall.agents.limits import LimitWaits
 from playcall.host.errors import LimitReached, RateLimited
 from playcall.host.observer import AgentCall, CallKind
 from playcall.host.planning.config import CAPTAIN
@@ -135,7 +136,7 @@ class Crew:
                 break
             self.waits.begin(step, pause)
             await self._wait_for_reset(player, pause)
-        when = f"in {describe_wait(reply.retry_after)}" if reply.retry_after else "later"
+        when = f"in {duration(reply.retry_after)}" if reply.retry_after else "later"
         limited = f"{player.id} hit a rate or usage limit ({reply.error}); resume {when}"
         return await self.brake.stop_for(RateLimited(limited))
 
@@ -152,7 +153,7 @@ class Crew:
         await self._stop_if_limited()
         with timeout_paused():
             await self.records.flush()
-            wait = describe_wait(seconds)
+            wait = duration(seconds)
             message = f"{player.id} hit a rate limit; waiting {wait} for it to reset."
             await self.observer.notice(message, {"playerId": player.id, "retryAfter": seconds})
             await clock.sleep_on_wall_clock(seconds)

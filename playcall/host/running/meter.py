@@ -4,7 +4,7 @@ import math
 
 import attrs
 
-from playcall._wording import counted
+from playcall._wording import counted, dollars
 from playcall.agents.contract import FailureCause, Usage
 from playcall.agents.cost import Spend, is_free, rate_for, unpriceable
 from playcall.agents.cost.account import SpendAccount
@@ -46,7 +46,7 @@ class Meter:
 
     @property
     def _cap_text(self) -> str:
-        return f"${self.cap:,.9f}".rstrip("0").removesuffix(".")
+        return dollars(self.cap or 0, exact=True)
 
     def begin(self) -> str | None:
         """Refuse a cap that could never be enforced, or return a caveat about it."""

@@ -44,6 +44,7 @@ for (const row of rows) {
 }
 const byCase = [...cases.values()].flat();
 
+// Rows are drawn in the browser, which cannot call the formatters in _wording.py.
 function duration(ms) {
   if (ms < 1000) return `${ms} ms`;
   return ms < 120000 ? `${(ms / 1000).toFixed(1)} s` : `${(ms / 60000).toFixed(1)} min`;
