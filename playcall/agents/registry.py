@@ -18,7 +18,7 @@ _CLASSES = {
     "kimi": "acp.presets:Kimi",
     "opencode": "acp.opencode:OpenCode",
     "acp": "acp.adapter:Acp",
-    "openai": "openai.adapter:OpenAi",
+    "openai": "openai:OpenAi",
     "command": "command:CommandAgent",
     "scripted": "scripted:Scripted",
 }
@@ -43,7 +43,7 @@ def readiness(spec: AgentSpec, cwd: Path | None = None) -> str | None:
     This starts no program, calls no model and reads no login.
     """
     if spec.adapter == "openai":
-        from playcall.agents.openai.http import proxy_problem  # Importing httpx is slow.
+        from playcall.agents.http import proxy_problem  # Importing httpx is slow.
 
         return why_keyless(spec) or proxy_problem(spec.endpoint)
     return None if spec.adapter == "scripted" else why_missing(spec, cwd)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from playcall.agents.approvals.patterns import mistake_in
+from playcall.agents.patterns import mistake_in
 from playcall.files import Fault, ValidationError, did_you_mean
 from playcall.ports.wire import camel_case
 
@@ -17,27 +17,27 @@ Grant: TypeAlias = Literal["allow", "ask", "deny"]
 
 
 @attrs.frozen
-class _Adapter:
+class _AdapterKeys:
     keys: tuple[str, ...]
     needs: str | None = None
     efforts: tuple[str, ...] = ("minimal", "low", "medium", "high", "xhigh", "max")
 
 
 _PROGRAM = ("command", "env", "pass_env", "clear_env", "idle_timeout")
-_CODER = _Adapter((*_PROGRAM, "permissions", "mcp_servers"))
+_CODER = _AdapterKeys((*_PROGRAM, "permissions", "mcp_servers"))
 
-ADAPTERS: Mapping[str, _Adapter] = {
+ADAPTERS: Mapping[str, _AdapterKeys] = {
     "claude": attrs.evolve(_CODER, efforts=(*_CODER.efforts, "ultracode")),
     "codex": attrs.evolve(_CODER, efforts=("none", *_CODER.efforts, "ultra")),
     "gemini": _CODER,
     "kimi": attrs.evolve(_CODER, efforts=("off", "on")),
     "opencode": attrs.evolve(_CODER, efforts=("none", *_CODER.efforts)),
     "acp": attrs.evolve(_CODER, needs="command"),
-    "openai": _Adapter(
+    "openai": _AdapterKeys(
         ("base_url", "api_key_env", "idle_timeout"), "model", ("none", *_CODER.efforts)
     ),
-    "command": _Adapter(_PROGRAM, needs="command"),
-    "scripted": _Adapter(("replies",), needs="replies"),
+    "command": _AdapterKeys(_PROGRAM, needs="command"),
+    "scripted": _AdapterKeys(("replies",), needs="replies"),
 }
 _EVERYWHERE = ("adapter", "model", "effort", "instruction")
 

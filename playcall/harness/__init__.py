@@ -1,6 +1,5 @@
 """The evaluation harness: labs, participants, evidence and reports."""
 
-from playcall.harness.actors.conformance import check_conformance
 from playcall.harness.actors.contract import (
     Actor,
     ActorInput,
@@ -9,16 +8,17 @@ from playcall.harness.actors.contract import (
     Scenario,
     Setup,
 )
+from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.actors.registry import register_actor
 from playcall.harness.evidence.outcomes import Ending, HarnessError
-from playcall.harness.evidence.recorder import Driver, Recorder, record
 from playcall.harness.evidence.rows import Feedback, Row
 from playcall.harness.evidence.rundir import Run, RunDirectory
 from playcall.harness.evidence.trace import Capabilities, Score, Trace
+from playcall.harness.execution.conformance import check_conformance
 from playcall.harness.execution.runner import Watcher, evaluate
-from playcall.harness.execution.scoring import ScoringContext
 from playcall.harness.lab.definition import Lab, load_lab
 from playcall.harness.lab.personas import Persona, load_persona
+from playcall.harness.planning.scoring import ScoringContext
 from playcall.harness.report import Summary, summarize, write_report
 from playcall.harness.verify import Verification, verify_run
 

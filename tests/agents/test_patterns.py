@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from playcall.agents.approvals.patterns import allowing, denying, narrowest
+from playcall.agents.patterns import allowing, denying, narrowest
 from playcall.agents.spec import AgentSpec, AgentSpecError, McpServer, Permissions
 
 ALLOW = ("bash:pytest *", "bash:tail *", "bash:git commit *", "write:docs/", "read:/etc/os-*")

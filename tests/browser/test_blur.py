@@ -5,7 +5,7 @@ import zlib
 import pytest
 from PIL import Image, ImageDraw
 
-from playcall.harness.browser.blur import blur
+from playcall.harness.evidence.blur import blur
 
 
 def png(size, kind="PNG"):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import trio
 
-from playcall.harness.execution.shared import open_shared
+from playcall.harness.resources.shared import open_shared
 from tests.browser.support import (
     PATIENCE_MS,
     App,

@@ -17,7 +17,7 @@ from playcall.harness.computer_use import (
     Turn,
     actions,
 )
-from playcall.harness.execution.budget import Budget
+from playcall.harness.resources.budget import Budget
 from tests.browser.support import items, participate, stored_text, write_lab
 from tests.computer_use.support import CLICK, HANG, WAIT, Counter, Script, do, ending, run_loop, say
 

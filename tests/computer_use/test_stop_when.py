@@ -3,7 +3,7 @@
 import pytest
 
 from playcall.harness.computer_use import Observation, Turn
-from playcall.harness.execution.budget import Budget
+from playcall.harness.resources.budget import Budget
 from tests.browser.support import items, stored_text
 from tests.computer_use.support import (
     CLICK,

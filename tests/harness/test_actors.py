@@ -9,8 +9,8 @@ import trio
 
 from playcall import harness
 from playcall.agents.secrets.redaction import Redaction
-from playcall.harness.execution.shared import open_shared
 from playcall.harness.lab.personas import PATIENCE
+from playcall.harness.resources.shared import open_shared
 from tests.harness.labs import PUPPET, UNCONFINED, Puppet, all_text, run_one, shell, write_lab
 from tests.support.fake_model import FakeModel, Hang, HttpError, Text
 from tests.support.real_agents import CODEX_CONFIG, KEY, agent_block, shell_call

@@ -17,7 +17,7 @@ import pytest
 
 from playcall import Abort
 from playcall.harness import HarnessError, RunDirectory, Score
-from playcall.harness.execution.shard import see_through
+from playcall.harness.execution.shard import run_with_relaunch
 from tests.harness.labs import (
     PUPPET,
     endings,
@@ -145,10 +145,10 @@ async def test_a_worker_that_keeps_dying_ends_the_run():
         return "out of memory"
 
     launches = []
-    ledger = SimpleNamespace(unfinished=b"\1", sweep=lambda members: None)
+    writer = SimpleNamespace(unfinished=b"\1", sweep=lambda members: None)
     shard = attrs.make_class("Shard", ["members"])(b"\1")
     with pytest.raises(HarnessError, match="died 3 times with nothing done: out of memory"):
-        await see_through(shard, ledger, Abort(), launch)
+        await run_with_relaunch(shard, writer, Abort(), launch)
     assert len(launches) == 3
 
 

@@ -8,7 +8,7 @@ import subprocess
 import msgspec
 from PIL import Image
 
-from playcall.harness.evidence.folder import transcript
+from playcall.harness.actors.folder import transcript
 from playcall.harness.evidence.outcomes import STATUS, VERDICT
 from playcall.harness.evidence.rows import Cost, Row, Tokens, Totals
 from playcall.harness.evidence.rundir import RUN_SCHEMA, Arm, Run
@@ -23,7 +23,7 @@ from playcall.harness.evidence.trace import (
     TracePersona,
     encode,
 )
-from playcall.harness.lab.plan import folder_of
+from playcall.harness.planning.plan import folder_of
 from tests.support.real_agents import PLAYCALL, clean_env
 
 WHEN = "2026-01-31T09:30:00.000Z"

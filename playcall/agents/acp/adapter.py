@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from playcall.agents.acp import events
-from playcall.agents.approvals.decisions import Gate
+from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.base import Adapter, Failure, Progress, valid_text
 from playcall.agents.contract import Decision, ItemKind, Usage
 from playcall.agents.cost import exact_usd, in_requests_of
@@ -47,7 +47,7 @@ class Acp(Adapter):
         """By conversation. The protocol gives only that total, and not a turn's share of it."""
 
     @contextlib.contextmanager
-    def launch(self, gate: Gate) -> Iterator[Launch]:
+    def launch(self, access: ToolAccess) -> Iterator[Launch]:
         yield Launch(model=self.spec.model, effort=self.spec.effort)
 
     def usage(self, counts: JsonObject) -> Usage:
@@ -57,14 +57,14 @@ class Acp(Adapter):
         """What a turn has used by now, if the sizes of its context tell that."""
         return None
 
-    def exchange(self, child: Child, gate: Gate) -> "AcpExchange":
-        return AcpExchange(child, gate, self)
+    def exchange(self, child: Child, access: ToolAccess) -> "AcpExchange":
+        return AcpExchange(child, access, self)
 
     async def work(self, progress: Progress) -> str:
-        gate = await Gate.open(self.spec, progress)
-        with self.launch(gate) as launch:
-            async with open_child(self.spec, gate.cwd, launch.arguments, launch.env) as child:
-                answer = await self.exchange(child, gate).run(launch)
+        access = await ToolAccess.open(self.spec, progress)
+        with self.launch(access) as launch:
+            async with open_child(self.spec, access.cwd, launch.arguments, launch.env) as child:
+                answer = await self.exchange(child, access).run(launch)
                 await child.dismiss()
         return answer
 
@@ -79,11 +79,11 @@ def _mcp_server(name: str, server: McpServer) -> JsonObject:
 class AcpExchange(RpcClient):
     """One turn, from the greeting to the answer."""
 
-    def __init__(self, child: Child, gate: Gate, agent: Acp) -> None:
+    def __init__(self, child: Child, access: ToolAccess, agent: Acp) -> None:
         super().__init__(child)
-        self.gate, self.progress, self._agent = gate, gate.progress, agent
+        self.access, self.progress, self._agent = access, access.progress, agent
         self.retries = Retries(
-            gate.progress, agent.name, agent.key_fix, "check the network", patience=2
+            access.progress, agent.name, agent.key_fix, "check the network", patience=2
         )
         self._session = ""
         self._resumable = False
@@ -140,7 +140,7 @@ class AcpExchange(RpcClient):
                 raise Failure(f"{name} cannot resume a conversation", "conversation_lost")
             await self.progress.note("notice", f"{name} will not remember this turn")
         method = "session/load" if turn.resume else "session/new"
-        cwd = str(self.gate.cwd)
+        cwd = str(self.access.cwd)
         servers = servers_for(self._agent.spec, turn)
         takes_urls = get(bool, hello, "agentCapabilities", "mcpCapabilities", "http")
         if not takes_urls and any(server.url for server in servers.values()):
@@ -286,13 +286,13 @@ class AcpExchange(RpcClient):
     async def decide(self, call: JsonObject) -> Decision:
         match call.get("kind"), events.paths(call):
             case "execute", _:
-                return await self.gate.command(events.command_line(call))
+                return await self.access.command(events.command_line(call))
             case "edit" | "delete" | "move", paths:
-                return await self.gate.write(paths)
+                return await self.access.write(paths)
             case "read" | "search", [path]:
-                return await self.gate.read(path)
+                return await self.access.read(path)
             case "fetch", _:
                 address = text(call, "rawInput", "url")
-                denial = await self.gate.denial("fetch", address)
-                return denial or await self.gate.fetch(address or text(call, "title"))
-        return await self.gate.other(events.tool_name(call), text(call, "title"))
+                denial = await self.access.denial("fetch", address)
+                return denial or await self.access.fetch(address or text(call, "title"))
+        return await self.access.other(events.tool_name(call), text(call, "title"))

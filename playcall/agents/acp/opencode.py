@@ -3,7 +3,7 @@
 The protocol alone will not do. It has no word of retries, counts only a turn's last request, and
 passes a cut answer as whole. Nor do OpenCode's permission rules: an agent's own outrank those from
 outside, and a command line such as ``> file`` is never asked about. So the plugin puts each tool
-call to the gate, and the user's own rules apply after that, unchanged.
+call to `ToolAccess`, and the user's own rules apply after that, unchanged.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from collections.abc import Iterator
 import attrs
 
 from playcall.agents.acp.adapter import Acp, AcpExchange, Launch
-from playcall.agents.approvals.decisions import Gate
+from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.base import Failure
 from playcall.agents.contract import Decision, Usage
 from playcall.agents.cost import add_usage
@@ -41,7 +41,7 @@ class OpenCode(Acp):
     key_fix = "run `opencode auth login`"
 
     @contextlib.contextmanager
-    def launch(self, gate: Gate) -> Iterator[Launch]:
+    def launch(self, access: ToolAccess) -> Iterator[Launch]:
         given = environment(self.spec)
         # It also listens on loopback, where any local user could otherwise give it orders.
         wanted = {**_NPM, "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe()}
@@ -54,19 +54,19 @@ class OpenCode(Acp):
             variable = "OPENCODE_CONFIG_CONTENT" if inline else "OPENCODE_CONFIG"
             if given.get(variable):
                 raise Failure(f"OpenCode needs OPENCODE_CONFIG or {variable} left for playcall")
-            denied = _UNANSWERABLE if gate.progress.turn.tools else ("*",)
+            denied = _UNANSWERABLE if access.progress.turn.tools else ("*",)
             options = {"denied": denied, "variables": [*env, variable]}
             config.write_text(settings := json.dumps({"plugin": [[plugin.as_uri(), options]]}))
             env[variable] = settings if inline else str(config)
             yield Launch(["acp"], env, self.spec.model, self.spec.effort)
 
-    def exchange(self, child: Child, gate: Gate) -> AcpExchange:
-        return _Exchange(child, gate, self)
+    def exchange(self, child: Child, access: ToolAccess) -> AcpExchange:
+        return _Exchange(child, access, self)
 
 
 class _Exchange(AcpExchange):
-    def __init__(self, child: Child, gate: Gate, agent: Acp) -> None:
-        super().__init__(child, gate, agent)
+    def __init__(self, child: Child, access: ToolAccess, agent: Acp) -> None:
+        super().__init__(child, access, agent)
         self._plugged_in = False
         self._servers = set(agent.spec.mcp_servers)
         self._accepted: set[str] = set()
@@ -113,27 +113,29 @@ class _Exchange(AcpExchange):
 
     async def _screen(self, tool: str, given: JsonObject) -> Decision | None:
         """Decide on a tool call, or return None for one that is left to OpenCode's own rules."""
-        gate, path = self.gate, text(given, "filePath") or text(given, "path")
+        access, path = self.access, text(given, "filePath") or text(given, "path")
         if not self.progress.turn.tools:
-            return await gate.other(tool)
+            return await access.other(tool)
         match tool:
             case "bash":
                 line, folder = text(given, "command"), text(given, "workdir")
-                elsewhere = not (gate.cwd / folder).resolve().is_relative_to(gate.cwd)
-                return await gate.command(
+                elsewhere = not (access.cwd / folder).resolve().is_relative_to(access.cwd)
+                return await access.command(
                     f"cd {shlex.quote(folder)} && {line}" if elsewhere else line
                 )
             case "edit" | "write":
-                return await gate.write([path])
+                return await access.write([path])
             case "apply_patch":
                 paths = _PATCHED_FILE.findall(text(given, "patchText"))
-                return await gate.write([name.strip() for name in paths])
+                return await access.write([name.strip() for name in paths])
             case "read" | "glob" | "grep" | "lsp":
-                inside = (gate.cwd / path).resolve().is_relative_to(gate.cwd)
-                return await (gate.denial("read", path) if inside else gate.read(path))
+                inside = (access.cwd / path).resolve().is_relative_to(access.cwd)
+                return await (access.denial("read", path) if inside else access.read(path))
             case "webfetch" | "websearch":
-                return await gate.fetch(text(given, "url") or text(given, "query"))
-        return await (gate.denial(tool, "") if tool in _HARMLESS else gate.other(self._named(tool)))
+                return await access.fetch(text(given, "url") or text(given, "query"))
+        return await (
+            access.denial(tool, "") if tool in _HARMLESS else access.other(self._named(tool))
+        )
 
     def _named(self, tool: str) -> str:
         """OpenCode calls an MCP tool ``server_tool``."""

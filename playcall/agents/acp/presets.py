@@ -11,7 +11,7 @@ import attrs
 
 from playcall.agents.acp import events
 from playcall.agents.acp.adapter import Acp, AcpExchange, Launch
-from playcall.agents.approvals.decisions import Gate
+from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.base import Failure, Progress
 from playcall.agents.contract import Usage
 from playcall.agents.loose_json import get, objects, text
@@ -37,14 +37,16 @@ class Gemini(Acp):
     key_fix = "run `gemini` to sign in, or set a valid GEMINI_API_KEY"
 
     @contextlib.contextmanager
-    def launch(self, gate: Gate) -> Iterator[Launch]:
-        mode = "yolo" if gate.bypassed else "default"
+    def launch(self, access: ToolAccess) -> Iterator[Launch]:
+        mode = "yolo" if access.bypassed else "default"
         arguments = ["--acp", "--skip-trust", f"--approval-mode={mode}"]
-        arguments += [f"--include-directories={root}" for root in gate.extra_roots if root.is_dir()]
+        arguments += [
+            f"--include-directories={root}" for root in access.extra_roots if root.is_dir()
+        ]
         if self.spec.model:
             arguments.append(f"--model={self.spec.model}")
         with temporary_folder() as folder:
-            if rule := self._rule(gate):
+            if rule := self._rule(access):
                 policy = Path(folder, "policy.toml")
                 # This file takes the place of the user's own, whose denials must still come first.
                 denials = (it | {"priority": 999} for it in self._own_denials())
@@ -59,8 +61,8 @@ class Gemini(Acp):
             await progress.note("notice", notice)
         return await super().work(progress)
 
-    def exchange(self, child: Child, gate: Gate) -> AcpExchange:
-        return _GeminiExchange(child, gate, self)
+    def exchange(self, child: Child, access: ToolAccess) -> AcpExchange:
+        return _GeminiExchange(child, access, self)
 
     def _own_denials(self) -> Iterator[JsonObject]:
         env = environment(self.spec)
@@ -72,18 +74,18 @@ class Gemini(Acp):
                 yield from (it for it in rules if it.get("decision") == "deny")
 
     @staticmethod
-    def _rule(gate: Gate) -> JsonObject | None:
-        """A policy rule that outranks the user's own, so that these requests reach the gate."""
-        if not gate.progress.turn.tools:
+    def _rule(access: ToolAccess) -> JsonObject | None:
+        """A policy rule that outranks the user's own, so that these requests reach `ToolAccess`."""
+        if not access.progress.turn.tools:
             return {"toolName": "*", "decision": "deny"}
         may_run = (
-            gate.may_run and gate.may_edit
+            access.may_run and access.may_edit
         )  # It has no sandbox to keep a command from writing.
-        unasked = {"write": gate.may_edit, "bash": may_run, "fetch": gate.may_search}
+        unasked = {"write": access.may_edit, "bash": may_run, "fetch": access.may_search}
         tools = [
             name
             for kind, names in _GEMINI_TOOLS.items()
-            if gate.screens(kind) or not unasked.get(kind, True)
+            if access.screens(kind) or not unasked.get(kind, True)
             for name in names
         ]
         return {"toolName": tools, "decision": "ask_user"} if tools else None
@@ -131,5 +133,5 @@ class Kimi(Acp):
     key_fix = "run `kimi login`"
 
     @contextlib.contextmanager
-    def launch(self, gate: Gate) -> Iterator[Launch]:
+    def launch(self, access: ToolAccess) -> Iterator[Launch]:
         yield Launch(["acp"], model=self.spec.model, effort=self.spec.effort)

@@ -12,8 +12,8 @@ from collections.abc import AsyncIterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from playcall.agents.approvals.decisions import AGENT_SETTINGS, Gate
 from playcall.agents.approvals.git_commands import git_output, set_aside
+from playcall.agents.approvals.tool_access import AGENT_SETTINGS, ToolAccess
 from playcall.agents.base import Failure
 from playcall.agents.spec import AgentSpec
 from playcall.supervision import clock
@@ -33,7 +33,9 @@ _Finding = tuple[Path, str]
 
 
 @contextlib.asynccontextmanager
-async def nothing_planted(spec: AgentSpec, gate: Gate, own_settings: str) -> AsyncIterator[None]:
+async def nothing_planted(
+    spec: AgentSpec, access: ToolAccess, own_settings: str
+) -> AsyncIterator[None]:
     """Rename whatever such file appears without leave, however the block ends.
 
     Args:
@@ -42,21 +44,21 @@ async def nothing_planted(spec: AgentSpec, gate: Gate, own_settings: str) -> Asy
     Raises:
         Failure: One was renamed.
     """
-    if current_sandbox() or not (gate.confines_commands and gate.may_edit):
+    if current_sandbox() or not (access.confines_commands and access.may_edit):
         yield
         return
     names = [name for name in AGENT_SETTINGS if name != own_settings]
-    before = await _findings(spec, gate, names)
+    before = await _findings(spec, access, names)
     renamed = []
     try:
         yield
     finally:
         with clock.move_on_after(_PATIENCE, shield=True):
             # A command that was let out of the sandbox had leave to do all this.
-            after = set() if gate.let_out else await _findings(spec, gate, names)
+            after = set() if access.let_out else await _findings(spec, access, names)
             for path in sorted({path for path, _ in after - before}, reverse=True):
-                if not _has_leave(gate, path) and (aside := set_aside(path)):
-                    renamed.append(f"{path.relative_to(gate.cwd)} is now {aside.name}")
+                if not _has_leave(access, path) and (aside := set_aside(path)):
+                    renamed.append(f"{path.relative_to(access.cwd)} is now {aside.name}")
     if renamed:
         raise Failure(
             f"a command wrote settings that would run programs outside its sandbox, so "
@@ -85,24 +87,24 @@ def _is_direct(path: Path) -> bool:
     return Path(os.path.realpath(path)) == path
 
 
-def _has_leave(gate: Gate, path: Path) -> bool:
-    roots = (root for root in gate.extra_roots if not gate.cwd.is_relative_to(root))
+def _has_leave(access: ToolAccess, path: Path) -> bool:
+    roots = (root for root in access.extra_roots if not access.cwd.is_relative_to(root))
     return any(map(path.is_relative_to, roots)) or any(
-        it.is_relative_to(path) for it in (*gate.written, *gate.extra_roots)
+        it.is_relative_to(path) for it in (*access.written, *access.extra_roots)
     )
 
 
-async def _findings(spec: AgentSpec, gate: Gate, names: list[str]) -> set[_Finding]:
-    found = {(path, "") for path in settings_in(gate.cwd, names)}
-    folders = [gate.cwd]
+async def _findings(spec: AgentSpec, access: ToolAccess, names: list[str]) -> set[_Finding]:
+    found = {(path, "") for path in settings_in(access.cwd, names)}
+    folders = [access.cwd]
     for folder in folders:
         is_repository = _is_repository(folder)
-        if is_repository and not (gate.repository and folder == gate.repository.top):
-            programs = await _settings(spec, folder) | await _hooks(spec, folder, gate.cwd)
-            if programs and gate.repository:  # A linked worktree shares the user's own.
-                programs -= await _settings(spec, gate.repository.top)
+        if is_repository and not (access.repository and folder == access.repository.top):
+            programs = await _settings(spec, folder) | await _hooks(spec, folder, access.cwd)
+            if programs and access.repository:  # A linked worktree shares the user's own.
+                programs -= await _settings(spec, access.repository.top)
             found |= {(folder / ".git", it) for it in programs}
-        if is_repository or (folder == gate.cwd and gate.repository):
+        if is_repository or (folder == access.cwd and access.repository):
             query = "-c core.fsmonitor=false ls-files -z --stage --others --exclude-standard"
             listing = await git_output(spec, folder, query)
             inner = {folder / (a or b) for a, b in _REPOSITORY.findall(f"\0{listing}")}

@@ -5,8 +5,8 @@ from typing import Literal
 
 import attrs
 
-from playcall.agents.approvals.patterns import allowing
 from playcall.agents.contract import ApprovalRequest, Decision
+from playcall.agents.patterns import allowing
 
 
 @attrs.frozen
@@ -14,7 +14,7 @@ class ApprovalPolicy:
     """Declines everything that no pattern allows. ``deny-all`` also ends the participant.
 
     A pattern is ``tool`` or ``tool:subject``, as in ``read:*``, ``bash:git diff *`` or
-    ``mcp__browser__*``. `playcall.agents.approvals.patterns` matches them.
+    ``mcp__browser__*``. `playcall.agents.patterns` matches them.
     """
 
     mode: Literal["auto-decline", "pre-grant-allowlist", "deny-all"] = "auto-decline"

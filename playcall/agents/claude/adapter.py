@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import attrs
 
-from playcall.agents.approvals.decisions import Gate
 from playcall.agents.approvals.planted import nothing_planted
+from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.base import Adapter, BadRequest, Failure, Progress, valid_text
 from playcall.agents.claude import events
 from playcall.agents.claude.permissions import ToolPermissions
-from playcall.agents.claude.sandbox import Sandbox, why_unavailable
+from playcall.agents.claude.sandbox import ClaudeSandbox, why_unavailable
 from playcall.agents.contract import Item, Turn, Usage
 from playcall.agents.cost import add_usage, in_requests_of, long_requests
 from playcall.agents.loose_json import get, number, objects, text
@@ -43,18 +43,18 @@ _STRUCTURED_OUTPUT = "StructuredOutput"
 class Claude(Adapter):
     async def work(self, progress: Progress) -> str:
         turn = progress.turn
-        gate = await Gate.open(self.spec, progress)
+        access = await ToolAccess.open(self.spec, progress)
         async with contextlib.AsyncExitStack() as stack:
             scratch = stack.enter_context(temporary_folder())
             env, sandbox = dict(_ENVIRONMENT), None
-            if await self._can_sandbox(gate):
-                sandbox = Sandbox(gate, scratch)
-                await stack.enter_async_context(nothing_planted(self.spec, gate, ".claude"))
+            if await self._can_sandbox(access):
+                sandbox = ClaudeSandbox(access, scratch)
+                await stack.enter_async_context(nothing_planted(self.spec, access, ".claude"))
                 stack.enter_context(sandbox.cleaned_up())
                 env |= await sandbox.prepare(self.spec)
             if turn.reply_schema:
                 env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(reply_token_limit(self.spec.effort))
-            permissions = ToolPermissions(gate, sandbox)
+            permissions = ToolPermissions(access, sandbox)
             arguments = [*_STREAMING, *self._settings(turn), *permissions.arguments()]
             async with open_child(self.spec, turn.cwd, arguments, env) as child:
                 child.on_stderr = progress.warn
@@ -62,12 +62,12 @@ class Claude(Adapter):
                 await child.dismiss()
         return answer
 
-    async def _can_sandbox(self, gate: Gate) -> bool:
+    async def _can_sandbox(self, access: ToolAccess) -> bool:
         # Inside a lab's sandbox a second one could not start, and is not needed.
-        if not gate.confines_commands or current_sandbox():
+        if not access.confines_commands or current_sandbox():
             return False
         if fix := await why_unavailable(self.spec):
-            await gate.progress.warn(f"Claude Code runs without its sandbox; {fix}")
+            await access.progress.warn(f"Claude Code runs without its sandbox; {fix}")
         return fix is None
 
     def _settings(self, turn: Turn) -> Iterator[str]:

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from playcall.agents.approvals.decisions import PROTECTED, Gate
+from playcall.agents.approvals.tool_access import PROTECTED, ToolAccess
 from playcall.agents.claude import events
-from playcall.agents.claude.sandbox import Sandbox
+from playcall.agents.claude.sandbox import ClaudeSandbox
 from playcall.agents.contract import Decision
 from playcall.agents.loose_json import get, text
 from playcall.ports.wire import Json, JsonObject
@@ -20,55 +20,55 @@ _KINDS = {
 
 
 class ToolPermissions:
-    def __init__(self, gate: Gate, sandbox: Sandbox | None) -> None:
-        self._gate = gate
+    def __init__(self, access: ToolAccess, sandbox: ClaudeSandbox | None) -> None:
+        self._access = access
         self.sandbox = sandbox
         self._sandbox_holds_all = False
         self._user_asks = True
 
     def arguments(self) -> list[str]:
-        gate = self._gate
-        if not gate.progress.turn.tools:
+        access = self._access
+        if not access.progress.turn.tools:
             return ["--tools=", "--strict-mcp-config", "--permission-mode=default"]
-        if gate.bypassed:
+        if access.bypassed:
             return ["--permission-mode=bypassPermissions"]
         settings: JsonObject = {"permissions": {"allow": [], "ask": self._asked()}}
-        if not (gate.may_run and gate.may_edit):
+        if not (access.may_run and access.may_edit):
             # A sandbox that the user has turned on would run commands in spite of an `ask` rule.
             settings["sandbox"] = {"autoAllowBashIfSandboxed": False}
         if self.sandbox:
             settings["sandbox"] = self.sandbox.settings
-        elif gate.may_edit and gate.may_run:
+        elif access.may_edit and access.may_run:
             # Claude Code parses the shell itself, and holds each part of a line to these rules.
             # With a sandbox they would let a commit out, to run hooks that a command had planted.
             settings["permissions"]["allow"] = ["Bash(git add:*)", "Bash(git commit:*)"]
         return [
-            f"--permission-mode={'acceptEdits' if gate.may_edit else 'default'}",
+            f"--permission-mode={'acceptEdits' if access.may_edit else 'default'}",
             f"--settings={json.dumps(settings)}",
             "--disallowedTools=AskUserQuestion,EnterPlanMode,EnterWorktree",
-            *(f"--add-dir={root}" for root in gate.extra_roots if root.is_dir()),
+            *(f"--add-dir={root}" for root in access.extra_roots if root.is_dir()),
         ]
 
     def _asked(self) -> list[str]:
-        """An `ask` rule outranks the user's own `allow` rules, so these reach the gate."""
-        gate = self._gate
+        """An `ask` rule outranks the user's own `allow` rules, so these reach `ToolAccess`."""
+        access = self._access
         ask = [f"Edit(**/{name}{below})" for name in PROTECTED for below in ("", "/**")]
-        if gate.repository:
-            ask.append(f"Edit(/{gate.repository.hooks}/**)")
-        if not gate.may_edit:
+        if access.repository:
+            ask.append(f"Edit(/{access.repository.hooks}/**)")
+        if not access.may_edit:
             ask += events.EDIT_TOOLS
-        if not gate.may_run:
+        if not access.may_run:
             ask += events.SHELL_TOOLS
-        if not gate.may_search:
+        if not access.may_search:
             ask += events.WEB_TOOLS
-        if gate.progress.turn.ask_always:
+        if access.progress.turn.ask_always:
             ask.append("mcp__*")
         return ask
 
     @property
     def hooks(self) -> JsonObject:
         """A hook sees every use of a tool, whatever Claude Code would allow unasked."""
-        needed = self.sandbox or self._gate.permissions.deny
+        needed = self.sandbox or self._access.permissions.deny
         return {"PreToolUse": [{"hookCallbackIds": ["before_tool"]}]} if needed else {}
 
     def take_settings(self, effective: Json) -> None:
@@ -83,11 +83,11 @@ class ToolPermissions:
 
     async def before_tool(self, use: Json) -> JsonObject:
         tool, given = text(use, "tool_name"), get(dict, use, "tool_input") or {}
-        if denial := await self._gate.denial(_KINDS.get(tool, tool), events.subject(tool, given)):
+        if denial := await self._access.denial(_KINDS.get(tool, tool), events.subject(tool, given)):
             return _hook_output("deny", f"Declined: {denial.reason}")
         if self.sandbox and tool in events.SHELL_TOOLS:
             self.sandbox.before_command(Path(text(use, "cwd")))
-            limited = not (self._gate.may_edit and self._gate.may_search)
+            limited = not (self._access.may_edit and self._access.may_search)
             if limited and given.get("dangerouslyDisableSandbox"):
                 return _hook_output("ask", "It would leave the sandbox.")
         return {}
@@ -100,22 +100,22 @@ class ToolPermissions:
         return {"behavior": "deny", "message": f"Declined: {decision.reason}"}
 
     async def _decide(self, request: JsonObject, given: JsonObject) -> Decision:
-        gate, tool = self._gate, text(request, "tool_name")
+        access, tool = self._access, text(request, "tool_name")
         subject = events.subject(tool, given)
         match _KINDS.get(tool):
             case "bash" if self._stays_in_sandbox(request):
                 return Decision("accept", "it runs in the sandbox")
             case "bash":
-                return await gate.command(subject, leaves_sandbox=self.sandbox is not None)
+                return await access.command(subject, leaves_sandbox=self.sandbox is not None)
             case "write":
-                return await gate.write([subject])
+                return await access.write([subject])
             case "read":
-                return await gate.read(subject)
+                return await access.read(subject)
             case "fetch":
-                return await gate.fetch(subject)
+                return await access.fetch(subject)
         if tool == _SANDBOX_NETWORK:
-            return await gate.fetch(text(given, "host"))
-        return await gate.other(tool)
+            return await access.fetch(text(given, "host"))
+        return await access.other(tool)
 
     def _stays_in_sandbox(self, request: JsonObject) -> bool:
         """Claude Code asks about a line with a variable or a loop, which it would still confine."""

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import attrs
 
-from playcall.agents.approvals.decisions import PROTECTED, Gate
 from playcall.agents.approvals.git_commands import users_ignores
+from playcall.agents.approvals.tool_access import PROTECTED, ToolAccess
 from playcall.agents.base import Failure
 from playcall.agents.programs.child import open_child
 from playcall.agents.programs.executable import environment
@@ -54,28 +54,28 @@ async def why_unavailable(spec: AgentSpec) -> str | None:
     return None
 
 
-class Sandbox:
+class ClaudeSandbox:
     """One turn's sandbox. ``scratch`` is a folder of the turn's own, which commands can read."""
 
-    def __init__(self, gate: Gate, scratch: Path) -> None:
-        self._gate, self._scratch = gate, scratch
-        top = gate.repository.top if gate.repository else gate.cwd
-        self._top = top if gate.cwd.is_relative_to(top) else gate.cwd
+    def __init__(self, access: ToolAccess, scratch: Path) -> None:
+        self._access, self._scratch = access, scratch
+        top = access.repository.top if access.repository else access.cwd
+        self._top = top if access.cwd.is_relative_to(top) else access.cwd
         self._visited: set[Path] = set()
         self._users_ignores = b""
 
     @property
     def settings(self) -> JsonObject:
-        gate, repository = self._gate, self._gate.repository
+        access, repository = self._access, self._access.repository
         git = [repository.own, repository.common] if repository else []
-        if gate.may_edit:
-            writable, read_only = [*gate.extra_roots, *git], list(self._controls())
+        if access.may_edit:
+            writable, read_only = [*access.extra_roots, *git], list(self._controls())
         else:
-            writable, read_only = [], [gate.cwd, *gate.extra_roots, *git]
+            writable, read_only = [], [access.cwd, *access.extra_roots, *git]
         paths = {
             "allowWrite": writable,
             "denyWrite": read_only,
-            "denyRead": gate.progress.turn.hidden,
+            "denyRead": access.progress.turn.hidden,
         }
         return {
             "enabled": True,
@@ -86,14 +86,14 @@ class Sandbox:
 
     def _controls(self) -> Iterator[Path]:
         """The files that choose what runs next, outside the sandbox."""
-        gate = self._gate
-        paths = [gate.cwd / name for name in PROTECTED if name not in (".git", ".claude")]
-        if repository := gate.repository:
+        access = self._access
+        paths = [access.cwd / name for name in PROTECTED if name not in (".git", ".claude")]
+        if repository := access.repository:
             for path in repository.controls:
                 # A linked worktree's own folder lies among those of the others.
                 paths += path.iterdir() if path == repository.own.parent else [path]
             paths = [path for path in paths if path != repository.own]
-        granted = gate.extra_roots
+        granted = access.extra_roots
         for path in paths:
             if path.exists() and not _is_placeholder(path) and path not in granted:
                 yield path
@@ -101,12 +101,12 @@ class Sandbox:
     async def prepare(self, spec: AgentSpec) -> dict[str, str]:
         """Return variables for a temporary folder, and for a list that Git is to ignore here."""
         (temporary := self._scratch / "t").mkdir()  # A socket's path has to be short.
-        repository = self._gate.repository
+        repository = self._access.repository
         git_folder = repository.own if repository else self._top / ".git"  # After a `git init`.
         self._users_ignores = await users_ignores(spec, self._top)
         ignores = re.sub(r'["\\]', r"\\\g<0>", str(self._scratch / "ignores"))
         (config := self._scratch / "gitconfig").write_text(f'[core]\nexcludesFile = "{ignores}"\n')
-        self.before_command(self._gate.cwd)
+        self.before_command(self._access.cwd)
         given = environment(spec).get("GIT_CONFIG_COUNT", "")
         count = int(given) if given.isdecimal() else 0
         return {
@@ -119,7 +119,7 @@ class Sandbox:
     def before_command(self, folder: Path) -> None:
         """Hide the placeholders from Git, where ``git add -A`` would fail on them."""
         self._visited.add(folder)
-        paths = (self._gate.cwd / name for name in _PLACEHOLDERS)
+        paths = (self._access.cwd / name for name in _PLACEHOLDERS)
         unused = (path for path in paths if not os.path.lexists(path) or _is_placeholder(path))
         lines = [
             "",
@@ -131,11 +131,11 @@ class Sandbox:
     @contextlib.contextmanager
     def cleaned_up(self) -> Iterator[None]:
         """Leave nothing of the sandbox in the working directory, however the block ends."""
-        cwd, repository = self._gate.cwd, self._gate.repository
+        cwd, repository = self._access.cwd, self._access.repository
         with contextlib.ExitStack() as stack:
             _turns_in[cwd] += 1
             stack.callback(self._leave)
-            if repository and self._gate.may_edit and repository.hooks.is_relative_to(cwd):
+            if repository and self._access.may_edit and repository.hooks.is_relative_to(cwd):
                 # Only a folder that exists can be made read-only with no placeholder.
                 for folder in reversed((repository.hooks, *repository.hooks.parents)):
                     with contextlib.suppress(OSError):
@@ -147,7 +147,7 @@ class Sandbox:
 
     def _leave(self) -> None:
         """Placeholders stay if a command is cut short, in this turn or in one that was killed."""
-        cwd, repository = self._gate.cwd, self._gate.repository
+        cwd, repository = self._access.cwd, self._access.repository
         _turns_in[cwd] -= 1
         if not _turns_in[cwd]:
             del _turns_in[cwd]

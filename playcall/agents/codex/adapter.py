@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from playcall.agents.approvals.decisions import Gate
 from playcall.agents.approvals.planted import nothing_planted
+from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.base import Adapter, Failure, Progress, png_url, valid_text
 from playcall.agents.codex import events, rules, settings
 from playcall.agents.contract import Decision
@@ -28,33 +28,33 @@ _CHARACTERS_PER_TOKEN = 4
 
 class Codex(Adapter):
     async def work(self, progress: Progress) -> str:
-        gate = await Gate.open(self.spec, progress)
+        access = await ToolAccess.open(self.spec, progress)
         arguments = ("app-server", "--listen", "stdio://")
-        async with nothing_planted(self.spec, gate, ".codex"):
-            with _surroundings(gate) as scratch:
+        async with nothing_planted(self.spec, access, ".codex"):
+            with _surroundings(access) as scratch:
                 async with open_child(self.spec, progress.turn.cwd, arguments) as child:
-                    answer = await _Exchange(child, gate).run(self.spec, scratch)
+                    answer = await _Exchange(child, access).run(self.spec, scratch)
                     await child.dismiss()
         return answer
 
 
 @contextlib.contextmanager
-def _surroundings(gate: Gate) -> Iterator[Path]:
+def _surroundings(access: ToolAccess) -> Iterator[Path]:
     """Yield a temporary folder for its commands, and mend what they leave in the repository."""
     if current_sandbox():  # All there is its own, and is thrown away.
         yield Path("/tmp")
         return
-    guard = gate.repository.guarded() if gate.repository else contextlib.nullcontext()
-    with guard, settings.mount_points_removed(gate), temporary_folder() as scratch:
+    guard = access.repository.guarded() if access.repository else contextlib.nullcontext()
+    with guard, settings.mount_points_removed(access), temporary_folder() as scratch:
         yield scratch
 
 
 class _Exchange(RpcClient):
-    def __init__(self, child: Child, gate: Gate) -> None:
+    def __init__(self, child: Child, access: ToolAccess) -> None:
         super().__init__(child)
-        self._gate, self._progress = gate, gate.progress
+        self._access, self._progress = access, access.progress
         self._retries = Retries(
-            gate.progress,
+            access.progress,
             "Codex",
             key_fix="run `codex login`, or set a valid key for its model provider",
             address_fix="check the network and the provider's `base_url` in Codex's config.toml",
@@ -98,10 +98,12 @@ class _Exchange(RpcClient):
     async def _open_thread(self, spec: AgentSpec, scratch: Path) -> None:
         turn = self._progress.turn
         if turn.tools:
-            params = settings.permitted(self._gate, scratch, await self._has_own_grants())
+            params = settings.permitted(self._access, scratch, await self._has_own_grants())
             params["config"] = params["config"] | settings.mcp_servers(servers_for(spec, turn))
         else:
-            params = settings.without_tools(await self.call("config/read", cwd=str(self._gate.cwd)))
+            params = settings.without_tools(
+                await self.call("config/read", cwd=str(self._access.cwd))
+            )
         # Codex forgets these between processes, so a resumed thread is given them all again.
         params |= {
             "model": spec.model,
@@ -111,7 +113,7 @@ class _Exchange(RpcClient):
         if turn.resume:
             # A new thread takes the process's folder. Were it named, Codex would mark it as
             # trusted in the user's config for good.
-            params |= {"threadId": turn.resume, "excludeTurns": True, "cwd": str(self._gate.cwd)}
+            params |= {"threadId": turn.resume, "excludeTurns": True, "cwd": str(self._access.cwd)}
         opened = await self.call("thread/resume" if turn.resume else "thread/start", **params)
         self._thread = text(opened, "thread", "id")
         if turn.resume and self._thread != turn.resume:
@@ -121,12 +123,12 @@ class _Exchange(RpcClient):
 
     async def _has_own_grants(self) -> bool:
         """Whether the user's rules let out commands that a denial has to keep in the sandbox."""
-        gate, given = self._gate, self._gate.permissions
+        access, given = self._access, self._access.permissions
         confined = "deny" in (given.file_write, given.network_access)
-        if not (confined or given.shell_execute == "deny" or gate.screens("bash")):
+        if not (confined or given.shell_execute == "deny" or access.screens("bash")):
             return False
-        config = await self.call("config/read", cwd=str(gate.cwd), includeLayers=True)
-        rules.check_denials(gate, allowed := rules.allowed_commands(config))
+        config = await self.call("config/read", cwd=str(access.cwd), includeLayers=True)
+        rules.check_denials(access, allowed := rules.allowed_commands(config))
         return confined and bool(allowed)
 
     def refused(self, method: str, error: JsonObject) -> Failure:
@@ -198,22 +200,22 @@ class _Exchange(RpcClient):
         match method:
             case "item/commandExecution/requestApproval":
                 if host := text(params, "networkApprovalContext", "host"):
-                    decision = await self._gate.fetch(host)
+                    decision = await self._access.fetch(host)
                 else:
                     line = events.inner_command(text(params, "command"))
-                    decision = await self._gate.command(line, leaves_sandbox=True)
+                    decision = await self._access.command(line, leaves_sandbox=True)
                 return {"decision": decision.decision}
             case "item/fileChange/requestApproval":
                 change = self._running.get(text(params, "itemId"))
-                return {"decision": (await self._gate.write(events.changed(change))).decision}
+                return {"decision": (await self._access.write(events.changed(change))).decision}
             case "item/permissions/requestApproval":
-                decision = await self._gate.other("permissions", text(params, "reason"))
+                decision = await self._access.other("permissions", text(params, "reason"))
                 accepted = decision.decision == "accept"
                 return {"permissions": params.get("permissions") if accepted else {}}
             case "mcpServer/elicitation/request":
                 if not text(params, "_meta", "codex_approval_kind"):
                     return {"action": "decline"}  # A form, which there is nobody to fill in.
-                return {"action": (await self._gate.other(self._mcp_tool(params))).decision}
+                return {"action": (await self._access.other(self._mcp_tool(params))).decision}
             case "item/tool/requestUserInput":
                 return {"answers": {}}
         return None

@@ -9,8 +9,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from playcall.agents.approvals import patterns
-from playcall.agents.approvals.decisions import Gate
+from playcall.agents import patterns
+from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.base import Failure
 from playcall.agents.loose_json import objects, text
 from playcall.ports.wire import JsonObject
@@ -30,11 +30,11 @@ def allowed_commands(config: JsonObject) -> dict[str, Path]:
     return {start: file for file in files for start in _starts(file)}
 
 
-def check_denials(gate: Gate, allowed: dict[str, Path]) -> None:
+def check_denials(access: ToolAccess, allowed: dict[str, Path]) -> None:
     """Raise `Failure` if a rule would let a denied command run."""
-    given = gate.permissions
+    given = access.permissions
     for start, file in allowed.items():
-        granted = patterns.allowing(given.allow, "bash", start, gate.cwd)
+        granted = patterns.allowing(given.allow, "bash", start, access.cwd)
         denied = given.shell_execute == "deny" and not granted
         if denied or patterns.may_deny_command(given.deny, start):
             what = f"`{start}`" if start else "some commands"

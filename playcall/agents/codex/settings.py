@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from playcall.agents.approvals.decisions import Gate
 from playcall.agents.approvals.planted import settings_in
+from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.loose_json import get
 from playcall.agents.spec import McpServer
 from playcall.ports.wire import JsonObject
@@ -24,30 +24,30 @@ _TOOL_FEATURES = (
 )
 
 
-def permitted(gate: Gate, scratch: Path, no_way_out: bool) -> JsonObject:
+def permitted(access: ToolAccess, scratch: Path, no_way_out: bool) -> JsonObject:
     """``scratch`` stands in for the machine's temporary folders, where others work too."""
-    if gate.bypassed:
+    if access.bypassed:
         return {"sandbox": "danger-full-access", "approvalPolicy": "never", "config": _ALWAYS}
-    given = gate.permissions
+    given = access.permissions
     # When every command is asked for, the sandbox has no need to stop the approved ones.
-    writable = gate.may_edit or given.file_write == given.shell_execute == "ask"
-    hidden = dict.fromkeys(map(str, gate.progress.turn.hidden), "deny")
+    writable = access.may_edit or given.file_write == given.shell_execute == "ask"
+    hidden = dict.fromkeys(map(str, access.progress.turn.hidden), "deny")
     if no_way_out:  # With any path hidden, no command leaves the sandbox, whatever allows it.
         hidden[str(scratch / "playcall-hidden")] = "deny"
     # A reviewer that may change nothing still runs tests, and they need a temporary folder.
-    for_tests = {str(scratch): "write"} if gate.read_only else {}
+    for_tests = {str(scratch): "write"} if access.read_only else {}
     profile = {
         "extends": ":workspace" if writable else ":read-only",
-        "filesystem": (_file_rules(gate, scratch) if writable else for_tests) | hidden,
+        "filesystem": (_file_rules(access, scratch) if writable else for_tests) | hidden,
         "network": {"enabled": given.network_access == "allow"},
     }
     config: JsonObject = {**_ALWAYS, "permissions.playcall": profile}
     config["default_permissions"] = "playcall"
     config["shell_environment_policy.set.TMPDIR"] = str(scratch)
-    if not gate.may_search:
+    if not access.may_search:
         config["web_search"] = "disabled"
     # It cannot be made to ask about just some commands, nor to keep an approved one in its sandbox.
-    asks_all = not gate.may_run or gate.screens("bash") or gate.screens("write")
+    asks_all = not access.may_run or access.screens("bash") or access.screens("write")
     return {"approvalPolicy": "untrusted" if asks_all else "on-request", "config": config}
 
 
@@ -64,12 +64,12 @@ def mcp_servers(servers: Mapping[str, McpServer]) -> JsonObject:
     }
 
 
-def _file_rules(gate: Gate, scratch: Path) -> dict[str, str]:
+def _file_rules(access: ToolAccess, scratch: Path) -> dict[str, str]:
     """Open Git's folders for commits, except the files that would run a program outside."""
     # It cannot mount over a link.
-    rules = {path.resolve(): "read" for path in settings_in(gate.cwd) if path.exists()}
-    rules |= dict.fromkeys((scratch, *gate.extra_roots), "write")
-    if repository := gate.repository:
+    rules = {path.resolve(): "read" for path in settings_in(access.cwd) if path.exists()}
+    rules |= dict.fromkeys((scratch, *access.extra_roots), "write")
+    if repository := access.repository:
         rules |= dict.fromkeys((repository.own, repository.common), "write")
         present = [path for path in repository.controls if path.is_dir() or path.is_file()]
         absent = [repository.common / "hooks", repository.own / "config.worktree"]
@@ -79,11 +79,11 @@ def _file_rules(gate: Gate, scratch: Path) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def mount_points_removed(gate: Gate) -> Iterator[None]:
+def mount_points_removed(access: ToolAccess) -> Iterator[None]:
     """Clear away the empty stand-ins that a sandbox leaves when its command is cut short."""
-    roots = [gate.cwd, *gate.extra_roots]
-    if gate.repository:
-        roots += [gate.repository.own, gate.repository.common]
+    roots = [access.cwd, *access.extra_roots]
+    if access.repository:
+        roots += [access.repository.own, access.repository.common]
     candidates = (root / name for root in roots for name in _SANDBOX_PROTECTS)
     absent = [path for path in candidates if not os.path.lexists(path)]
     try:

@@ -39,7 +39,7 @@ def _token(prefix: str, rest: str) -> tuple[str, str]:
 
 # Each pattern is tried only on text that holds its clue, which is far cheaper to look for.
 # Where it has a group `secret`, the rest of the match stays.
-_SHAPES = tuple(
+_FORMATS = tuple(
     (clue, re.compile(pattern, re.ASCII | re.DOTALL))
     for clue, pattern in (
         ("PRIVATE KEY", rf"-----BEGIN {_KEY_LINE}.*?(?:-----END {_KEY_LINE}|\Z)"),
@@ -68,9 +68,9 @@ _SHAPES = tuple(
 )
 
 
-def shaped_secrets(text: str) -> Iterator[Span]:
-    """Where the text has a secret of a known shape."""
-    for clue, pattern in _SHAPES:
+def formatted_secrets(text: str) -> Iterator[Span]:
+    """Where the text has a secret of a known format."""
+    for clue, pattern in _FORMATS:
         if clue in text:
             for match in pattern.finditer(text):
                 yield match.span(match.lastgroup or 0)

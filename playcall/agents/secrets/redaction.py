@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 import trio
 
 from playcall.agents.secrets.encodings import MIN_ENCODED, Decoder, unescape
-from playcall.agents.secrets.formats import Span, shaped_secrets
+from playcall.agents.secrets.formats import Span, formatted_secrets
 from playcall.agents.secrets.names import MIN_SECRET_LENGTH as MIN_SECRET_LENGTH
 from playcall.agents.secrets.names import is_named_secret, named_secrets
 from playcall.agents.secrets.names import secrets_in as secrets_in
@@ -27,7 +27,7 @@ RUNTIME_PATH = "[REDACTED_RUNTIME_PATH]"
 TARGET_CWD = "[target-cwd]"
 
 _ROUNDS = 4
-_SHORTEST_SHAPE = 15
+_SHORTEST_FORMAT = 15
 _USER = os.path.basename(os.path.expanduser("~"))  # noqa: PTH111, PTH119 (Path.home can raise)
 _REMEMBERED_LENGTH = 200
 _PATH_CLUE = re.compile("/(?:tmp|var/folders|Users|home)/")
@@ -72,7 +72,7 @@ class Redaction:
         literals = map(_literal, sorted([*values, SECRET], key=len, reverse=True))
         self._literals = re.compile("|".join(literals))
         lengths = (len(value) for value in values if len(value) >= MIN_ENCODED)
-        self._decoder = Decoder(self._find, min([*lengths, _SHORTEST_SHAPE]))
+        self._decoder = Decoder(self._find, min([*lengths, _SHORTEST_FORMAT]))
         self._blur = blur
         # Ids, titles and statuses are short, and the same for many participants.
         self._redact_short = functools.lru_cache(maxsize=2048)(self._redact)
@@ -123,7 +123,7 @@ class Redaction:
     def _find(self, text: str) -> Iterator[Span]:
         if any(secret in text for secret in self._secrets):
             yield from (it.span() for it in self._literals.finditer(text) if it[0] != SECRET)
-        yield from shaped_secrets(text)
+        yield from formatted_secrets(text)
         yield from named_secrets(text)
 
 

@@ -15,7 +15,7 @@ from rich.table import Table
 from playcall._wording import counted, dollars
 from playcall.cli.terminal import output
 from playcall.harness import Run, Watcher, alerts
-from playcall.harness.lab.plan import Plan
+from playcall.harness.planning.plan import Plan
 
 _SECONDS_BETWEEN_LINES = 10.0
 

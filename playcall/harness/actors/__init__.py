@@ -1,1 +1,1 @@
-"""The built-in actors that work in a folder or a terminal."""
+"""The contract of an actor, what records its work, and the built-in ones that run agents."""

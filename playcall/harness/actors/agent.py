@@ -10,12 +10,12 @@ from playcall.agents.contract import Agent, ApprovalRequest, Decision, Reply, Tu
 from playcall.agents.limits import LimitWaits
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
-from playcall.harness.actors import agent_setup as casting
+from playcall.harness.actors import agent_setup
 from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
+from playcall.harness.actors.provider_failures import ending_of, wait_for_reset
+from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.evidence.outcomes import Ending
-from playcall.harness.evidence.recorder import Driver, Recorder, record
 from playcall.harness.evidence.trace import Capabilities, Ids, ModelSettings, Protocol
-from playcall.harness.execution.provider_failures import ending_of, wait_for_reset
 
 _STREAMING = ("claude", "openai", "command", "scripted")
 
@@ -27,8 +27,8 @@ class AgentActor(Actor):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._spec = spec = casting.agent_of(setup, self.adapter)
-        self.uses_workspace = casting.touches_files([spec])
+        self._spec = spec = agent_setup.agent_of(setup, self.adapter)
+        self.uses_workspace = agent_setup.touches_files([spec])
         provider = CodexAppServer.id if spec.adapter == "codex" else spec.adapter
         protocol: Protocol = "json-stream" if spec.adapter in _STREAMING else "json-rpc"
         self._driver = Driver(provider, protocol, "code", self.capabilities(), ("approvals",))
@@ -41,13 +41,13 @@ class AgentActor(Actor):
         return [self._spec]
 
     def obstacles(self) -> Iterable[str]:
-        return casting.obstacles_of([self._spec], self.setup.lab, self.setup.lab.rates)
+        return agent_setup.obstacles_of([self._spec], self.setup.lab, self.setup.lab.rates)
 
     def secrets(self) -> Iterable[str]:
-        return casting.secrets_of([self._spec])
+        return agent_setup.secrets_of([self._spec])
 
     def sources(self) -> Iterable[Path]:
-        return casting.programs_of([self._spec], self.setup.lab.folder)
+        return agent_setup.programs_of([self._spec], self.setup.lab.folder)
 
     async def run(self, input: ActorInput) -> ActorResult:
         prompt = input.prompt()
@@ -55,7 +55,7 @@ class AgentActor(Actor):
         return await record(input, self._driver, work, prompt=prompt)
 
     async def _work(self, prompt: str, recorder: Recorder) -> Ending:
-        spec = casting.overridden(self._spec, recorder.input)
+        spec = agent_setup.overridden(self._spec, recorder.input)
         if spec.effort:
             recorder.model_settings = ModelSettings(spec.effort)
         agent, waits, token = make_agent(spec), LimitWaits(), None
@@ -97,7 +97,7 @@ async def _call(
         ask_always=input.approval is not None,
         hidden=input.hidden,
     )
-    casting.settle(recorder, call, reply := await agent.run(turn))
+    agent_setup.settle(recorder, call, reply := await agent.run(turn))
     return reply
 
 

@@ -15,7 +15,7 @@ from playcall.agents.secrets.redaction import secrets_in
 from playcall.agents.spec import AgentSpec, AgentSpecError, parse_agent
 from playcall.files import Fault, ValidationError
 from playcall.harness.actors.contract import ActorInput, Setup
-from playcall.harness.evidence.recorder import Recorder
+from playcall.harness.actors.recorder import Recorder
 from playcall.harness.lab.definition import Lab
 
 _WITHOUT_FILES = ("scripted", "openai")

@@ -22,12 +22,12 @@ from playcall.agents.programs.scratch import temporary_folder
 from playcall.agents.retries import Retries, stated_wait
 from playcall.agents.spec import AgentSpec, Permissions
 from playcall.files import Fault, ValidationError
-from playcall.harness.actors import agent_setup as casting
+from playcall.harness.actors import agent_setup
 from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
+from playcall.harness.actors.provider_failures import ending_of, wait_for_reset
+from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.evidence.outcomes import CompletionReason, Ending, HarnessError
-from playcall.harness.evidence.recorder import Driver, Recorder, record
 from playcall.harness.evidence.trace import ACTIONS, Capabilities, Ids, ModelSettings
-from playcall.harness.execution.provider_failures import ending_of, wait_for_reset
 from playcall.ports.wire import JsonObject, camel_case
 from playcall.supervision.confinement import current_sandbox
 
@@ -57,7 +57,7 @@ class CodexExec(Actor):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._spec = casting.agent_of(setup, "codex")
+        self._spec = agent_setup.agent_of(setup, "codex")
         if self._spec.permissions != Permissions(
             network_access=self._spec.permissions.network_access
         ):
@@ -79,10 +79,10 @@ class CodexExec(Actor):
             yield "`codex exec` does not say which model it used; set `model`, to price its tokens"
         if not self._key():
             yield f"codex-exec needs a key in {' or '.join(_KEYS)}"
-        yield from casting.obstacles_of([self._spec], lab, lab.rates)
+        yield from agent_setup.obstacles_of([self._spec], lab, lab.rates)
 
     def secrets(self) -> Iterable[str]:
-        return casting.secrets_of([self._spec])
+        return agent_setup.secrets_of([self._spec])
 
     async def run(self, input: ActorInput) -> ActorResult:
         nonce, product = secrets.token_hex(8), self.setup.lab.subject.product
@@ -94,7 +94,9 @@ class CodexExec(Actor):
         async def work(recorder: Recorder) -> Ending:
             if self._key() is None:
                 raise HarnessError(f"there is no key in {' or '.join(_KEYS)}", "login")
-            with _new_home(self._with_key(casting.overridden(self._spec, input)), input) as spec:
+            with _new_home(
+                self._with_key(agent_setup.overridden(self._spec, input)), input
+            ) as spec:
                 waits = LimitWaits()
                 for call in itertools.count(1):
                     reply = await _call(spec, recorder, call, prompt)

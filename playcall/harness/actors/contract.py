@@ -13,16 +13,15 @@ from playcall.agents.secrets.redaction import Redaction
 from playcall.agents.spec import AgentSpec
 from playcall.files import Fault, ValidationError
 from playcall.harness.evidence.outcomes import CompletionReason, Status
+from playcall.harness.evidence.rundir import EVENTS_FILE, TRACE_FILE, TRANSCRIPT_FILE
 from playcall.harness.evidence.trace import Capabilities, Trace
-from playcall.harness.execution.budget import Budget
-from playcall.harness.execution.disk import DiskUse
-from playcall.harness.execution.shared import Shared
 from playcall.harness.lab.definition import ActorEntry, Lab, Lane
 from playcall.harness.lab.personas import Persona
+from playcall.harness.resources.budget import Budget
+from playcall.harness.resources.disk import DiskUse
+from playcall.harness.resources.shared import Shared
 from playcall.ports.wire import camel_case
 from playcall.supervision.abort import Abort
-
-TRACE_FILE, EVENTS_FILE, TRANSCRIPT_FILE = "summary.json", "events.ndjson", "transcript.txt"
 
 
 @attrs.frozen

@@ -12,13 +12,13 @@ from playcall.agents.cost import Spend
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
 from playcall.files import Converter, Fault, ValidationError
-from playcall.harness.actors import agent_setup as casting
+from playcall.harness.actors import agent_setup
 from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
-from playcall.harness.evidence.folder import script_item
+from playcall.harness.actors.folder import script_item
+from playcall.harness.actors.provider_failures import ending_of, is_excused, note_wait
+from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.evidence.outcomes import Ending
-from playcall.harness.evidence.recorder import Driver, Recorder, record
 from playcall.harness.evidence.trace import Capabilities
-from playcall.harness.execution.provider_failures import ending_of, is_excused, note_wait
 from playcall.machine.states import ScriptState
 from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.ports.wire import JsonObject
@@ -35,7 +35,7 @@ class PlaybookActor(Actor):
         self._agents = [*plan.players.values(), *filter(None, [plan.captain])]
         states = (it for entry in plan.entries.values() for it in entry.playbook.working.values())
         has_scripts = any(isinstance(state, ScriptState) for state in states)
-        self.uses_workspace = has_scripts or casting.touches_files(self._agents)
+        self.uses_workspace = has_scripts or agent_setup.touches_files(self._agents)
         self._driver = Driver(
             "playcall", "json-stream", "code", self.capabilities(), ("approvals", "calls")
         )
@@ -48,10 +48,10 @@ class PlaybookActor(Actor):
         return self._agents
 
     def obstacles(self) -> Iterable[str]:
-        return casting.obstacles_of(self._agents, self.setup.lab, self._plan.rates)
+        return agent_setup.obstacles_of(self._agents, self.setup.lab, self._plan.rates)
 
     def secrets(self) -> Iterable[str]:
-        return casting.secrets_of(self._agents)
+        return agent_setup.secrets_of(self._agents)
 
     def sources(self) -> Iterable[Path | str]:
         # What was read from the files, so that a comment or a notification changes nothing.
@@ -62,7 +62,7 @@ class PlaybookActor(Actor):
             yield repr((cast, entry.options))
             yield from (repr(Converter().unstructure(it.agent)) for it in entry.roles.values())
         yield repr(Converter().unstructure(self._plan.captain))
-        yield from casting.programs_of(self._agents, folder)
+        yield from agent_setup.programs_of(self._agents, folder)
 
     async def run(self, input: ActorInput) -> ActorResult:
         prompt = input.prompt()
@@ -72,24 +72,26 @@ class PlaybookActor(Actor):
         return await record(input, self._driver, work, prompt=prompt)
 
     async def _work(self, prompt: str, recorder: Recorder) -> Ending:
-        input, scribe = recorder.input, _Scribe(recorder)
+        input, observer = recorder.input, _RecordingObserver(recorder)
         settings = host.Settings(
-            observer=scribe,
-            approve=scribe.approve,
+            observer=observer,
+            approve=observer.approve,
             ask_always=input.approval is not None,
-            make_agent=functools.partial(_Blinkered, input.hidden) if input.hidden else make_agent,
+            make_agent=functools.partial(_AgentWithHiddenPaths, input.hidden)
+            if input.hidden
+            else make_agent,
         )
         plan = attrs.evolve(self._plan, cwd=input.cwd)
         async with host.open_run(plan, settings, session_id=input.folder) as run:
             report = await run.start(prompt)
-        recorder.final_message = scribe.last_reply
+        recorder.final_message = observer.last_reply
         # Where `on_error` leads, a failure final or a question, was not the agents' doing either.
-        if report.status != "succeeded" and scribe.unanswered:
-            return ending_of(scribe.unanswered.popitem()[1])
+        if report.status != "succeeded" and observer.unanswered:
+            return ending_of(observer.unanswered.popitem()[1])
         return _ending(report)
 
 
-class _Blinkered:
+class _AgentWithHiddenPaths:
     """An agent that is kept from the hidden paths in every turn."""
 
     def __init__(self, hidden: tuple[Path, ...], spec: AgentSpec) -> None:
@@ -100,7 +102,7 @@ class _Blinkered:
         return await self._agent.run(attrs.evolve(turn, hidden=self._hidden))
 
 
-class _Scribe(host.Observer):
+class _RecordingObserver(host.Observer):
     def __init__(self, recorder: Recorder) -> None:
         self.last_reply = ""
         self.unanswered: dict[object, Reply] = {}
@@ -126,7 +128,7 @@ class _Scribe(host.Observer):
             self._recorder.end(ending)
 
     async def call_finished(self, call: host.AgentCall, reply: Reply, spend: Spend) -> None:
-        casting.settle(self._recorder, call.number, reply)
+        agent_setup.settle(self._recorder, call.number, reply)
         step = call.kind, call.identity and call.identity.playbook_id, call.state_id
         # An earlier step may have removed or locked the folders that an agent needs to start.
         if is_excused(reply) and not (reply.cause == "agent_missing" and self._has_worked):
@@ -170,8 +172,10 @@ def _prepare(setup: Setup) -> host.Plan:
         # Never the user's own config: a lab must mean the same on every machine.
         path = lab.path(entry.config)
         config = host.load_config(path)
-        players = {name: casting.anchored(it, path.parent) for name, it in config.players.items()}
-        captain = config.captain and casting.anchored(config.captain, path.parent)
+        players = {
+            name: agent_setup.anchored(it, path.parent) for name, it in config.players.items()
+        }
+        captain = config.captain and agent_setup.anchored(config.captain, path.parent)
         document = config.document
         config = attrs.evolve(config, players=players, captain=captain)
         object.__setattr__(config, "document", document)

@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 import trio
 
+from playcall.harness.actors.recorder import Recorder
 from playcall.harness.browser.censor import Censor
 from playcall.harness.browser.chromium import PageError, PageTimeout
 from playcall.harness.browser.steps import Expectation, Step
 from playcall.harness.browser.tab import SETTLE, Tab, View, refusal_notice
 from playcall.harness.browser.urls import sanitise
-from playcall.harness.evidence.recorder import Recorder
 from playcall.harness.evidence.trace import TraceItem
 
 _POLL = 0.1

@@ -8,6 +8,7 @@ from attrs.validators import gt
 from playcall.agents.contract import Usage
 from playcall.files import Fault, ValidationError, parse_yaml, read_text
 from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
+from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.browser.censor import Censor
 from playcall.harness.browser.chromium import browser_obstacles
 from playcall.harness.browser.replay import Replay
@@ -16,7 +17,6 @@ from playcall.harness.browser.steps import read_steps
 from playcall.harness.browser.tab import Surface, open_tab
 from playcall.harness.browser.urls import without_login
 from playcall.harness.evidence.outcomes import Ending
-from playcall.harness.evidence.recorder import Driver, Recorder, record
 from playcall.harness.evidence.trace import Capabilities
 from playcall.harness.lab.definition import DEVICES, ActorEntry, Lane
 

@@ -11,7 +11,7 @@ import trio
 from playcall.harness.browser.chromium import GRACE, Chromium, PageError, open_chromium
 from playcall.harness.browser.urls import is_loopback, login_of, without_login
 from playcall.harness.evidence.outcomes import HarnessError
-from playcall.harness.execution.shared import Shared
+from playcall.harness.resources.shared import Shared
 from playcall.supervision import clock
 
 if TYPE_CHECKING:

@@ -15,8 +15,9 @@ from playcall.agents.programs.executable import environment
 from playcall.agents.registry import readiness
 from playcall.agents.spec import AgentSpec
 from playcall.files import Fault, ValidationError, did_you_mean
-from playcall.harness.actors import agent_setup as casting
+from playcall.harness.actors import agent_setup
 from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
+from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.browser.censor import Censor
 from playcall.harness.browser.chromium import browser_obstacles
 from playcall.harness.browser.settings import checked_app_url, options_of
@@ -28,10 +29,9 @@ from playcall.harness.computer_use.loop import Loop
 from playcall.harness.computer_use.openai import OPENAI, OpenAiProvider
 from playcall.harness.computer_use.ports import Executor, Provider
 from playcall.harness.computer_use.screen import open_screen
-from playcall.harness.computer_use.tracing import COUNTS, Journal
+from playcall.harness.computer_use.tracing import COUNTS, LoopTracer
 from playcall.harness.computer_use.vendor import Vendor
 from playcall.harness.evidence.outcomes import Ending
-from playcall.harness.evidence.recorder import Driver, Recorder, record
 from playcall.harness.evidence.trace import Capabilities, Ids, ModelSettings
 from playcall.harness.lab.definition import DEVICES
 from playcall.supervision import clock
@@ -100,23 +100,25 @@ class ComputerUse(Actor):
             return await record(input, driver, work, prompt=prompt)
 
     async def _work(self, provider: Provider, prompt: str, recorder: Recorder) -> Ending:
-        journal = Journal(recorder, Censor(self.setup.lab.subject.app_url))
-        recorder.censor = journal.censor.diagnostic
+        tracer = LoopTracer(recorder, Censor(self.setup.lab.subject.app_url))
+        recorder.censor = tracer.censor.diagnostic
         recorder.model_settings = provider.model_settings
         recorder.billing_unknown = provider.billing_unknown
-        journal.enter("starting")
+        tracer.enter("starting")
         try:
-            async with self._open_executor(journal) as executor:
-                loop = Loop(executor, provider, journal, self.setup.lane.stop_when, self._limits)
+            async with self._open_executor(tracer) as executor:
+                loop = Loop(executor, provider, tracer, self.setup.lane.stop_when, self._limits)
                 recorder.conclude(ending := await loop.run(prompt))
             return ending
         finally:  # A local agent names its model only once it has answered.
             recorder.provider_version, recorder.ids = provider.version, Ids(model=provider.version)
 
-    def _open_executor(self, journal: Journal) -> contextlib.AbstractAsyncContextManager[Executor]:
+    def _open_executor(
+        self, tracer: LoopTracer
+    ) -> contextlib.AbstractAsyncContextManager[Executor]:
         if self._app_url:
-            return open_screen(journal, self._size, self._app_url, public=self._public)
-        executor: Executor = self.setup.supplied["executor"](journal.recorder.input)
+            return open_screen(tracer, self._size, self._app_url, public=self._public)
+        executor: Executor = self.setup.supplied["executor"](tracer.recorder.input)
         return _closing(executor)
 
 
@@ -180,7 +182,7 @@ class LocalAgent(ComputerUse):
         wanted = setup.entry.local_agent
         if not (entry.agent or wanted):
             raise ValidationError([Fault(("localAgent",), "is missing", "use claude or codex")])
-        self._spec = casting.agent_of(attrs.evolve(setup, entry=entry), wanted)
+        self._spec = agent_setup.agent_of(attrs.evolve(setup, entry=entry), wanted)
         if self._spec.adapter not in ("claude", "codex"):
             key = "localAgent" if wanted else "agent"
             raise ValidationError([Fault((key,), "must be claude or codex")])
@@ -193,7 +195,7 @@ class LocalAgent(ComputerUse):
         return [self._spec]
 
     def provider(self, input: ActorInput) -> Provider:
-        return LocalProvider(casting.overridden(self._spec, input), input.cwd)
+        return LocalProvider(agent_setup.overridden(self._spec, input), input.cwd)
 
     def provider_obstacles(self, capped: bool) -> Iterator[str]:
         spec = self._spec
@@ -202,7 +204,7 @@ class LocalAgent(ComputerUse):
             yield "a spend cap cannot be held: only Claude Code with an API key reports its charges"
 
     def secrets(self) -> Iterable[str]:
-        return casting.secrets_of([self._spec])
+        return agent_setup.secrets_of([self._spec])
 
     def sources(self) -> Iterable[Path]:
-        return casting.programs_of([self._spec], self.setup.lab.folder)
+        return agent_setup.programs_of([self._spec], self.setup.lab.folder)

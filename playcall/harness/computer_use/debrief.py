@@ -7,7 +7,7 @@ import trio
 
 from playcall.agents.contract import Usage
 from playcall.harness.computer_use.ports import Provider, Request, Turn, UnusableReply
-from playcall.harness.computer_use.tracing import Journal
+from playcall.harness.computer_use.tracing import LoopTracer
 from playcall.harness.evidence.trace import ClosingReport, Debrief
 from playcall.ports.wire import JsonObject
 from playcall.supervision import clock
@@ -37,16 +37,16 @@ class _Report(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     friction_reports: Annotated[list[_Friction], msgspec.Meta(max_length=8)]
 
 
-async def debrief(journal: Journal, provider: Provider, request: Request) -> None:
+async def debrief(tracer: LoopTracer, provider: Provider, request: Request) -> None:
     """Ask for the report, once. The participant's ending is settled, and nothing here alters it."""
-    recorder = journal.recorder
+    recorder = tracer.recorder
 
     def settle(status: Literal["completed", "skipped", "failed"], reason: str) -> Debrief:
         recorder.debrief = Debrief("stop_when", status, reason, reported)
         return recorder.debrief
 
     reported = None
-    if excuse := _excuse(journal, provider):
+    if excuse := _excuse(tracer, provider):
         settle("skipped", excuse)
         return
     reported = False
@@ -61,21 +61,21 @@ async def debrief(journal: Journal, provider: Provider, request: Request) -> Non
     except trio.TooSlowError:
         return
     except Exception as error:
-        settle("failed", journal.censor.diagnostic(f"The call failed: {error}"))
+        settle("failed", tracer.censor.diagnostic(f"The call failed: {error}"))
         return
     finally:
         recorder.use(usage := turn.usage or Usage())
     reported = None not in (usage.input, usage.output)
-    if (report := _accepted(turn, journal)) is None:
+    if (report := _accepted(turn, tracer)) is None:
         settle("failed", "The reply was not a valid closing report.")
         return
     text = "\n- ".join([report.summary, *report.friction_reports])
     done = settle("completed", "The participant gave its report.")
-    done.report, done.message_id = report, journal.message("Closing report", text).id
+    done.report, done.message_id = report, tracer.message("Closing report", text).id
 
 
-def _excuse(journal: Journal, provider: Provider) -> str | None:
-    recorder, budget = journal.recorder, journal.recorder.input.budget
+def _excuse(tracer: LoopTracer, provider: Provider) -> str | None:
+    recorder, budget = tracer.recorder, tracer.recorder.input.budget
     if not recorder.counts["turns"]:
         return "The participant had taken no turn."
     if not provider.can_debrief:
@@ -88,14 +88,14 @@ def _excuse(journal: Journal, provider: Provider) -> str | None:
     return None
 
 
-def _accepted(turn: Turn, journal: Journal) -> ClosingReport | None:
+def _accepted(turn: Turn, tracer: LoopTracer) -> ClosingReport | None:
     if turn.actions or turn.pending_safety_checks or turn.interruption:
         return None
     try:
         report = msgspec.convert(turn.closing_report, _Report)
     except msgspec.ValidationError:
         return None
-    clean = journal.recorder.evidence.clean
+    clean = tracer.recorder.evidence.clean
     texts = (report.summary, *report.friction_reports)
-    summary, *frictions = (clean(journal.censor(text)).strip() for text in texts)
+    summary, *frictions = (clean(tracer.censor(text)).strip() for text in texts)
     return ClosingReport(summary, list(dict.fromkeys(frictions)))

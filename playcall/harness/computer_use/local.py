@@ -8,12 +8,12 @@ from playcall.agents import contract
 from playcall.agents.loose_json import get, objects, text
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
+from playcall.harness.actors.provider_failures import ProviderError, is_excused
 from playcall.harness.computer_use import debrief
 from playcall.harness.computer_use.actions import parse_action
 from playcall.harness.computer_use.endings import declared_outcome
 from playcall.harness.computer_use.ports import Provider, Request, Turn, UnusableReply
 from playcall.harness.evidence.trace import Capabilities, DeclaredOutcome, ModelSettings
-from playcall.harness.execution.provider_failures import ProviderError, is_excused
 from playcall.ports.wire import JsonObject
 
 _MAX_ACTIONS = 3

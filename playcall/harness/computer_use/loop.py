@@ -8,6 +8,7 @@ import trio
 
 from playcall.agents.contract import ApprovalRequest, Usage
 from playcall.agents.limits import LimitWaits
+from playcall.harness.actors.provider_failures import ProviderError, wait_for_reset
 from playcall.harness.computer_use.actions import Action, Wait, is_idle, title
 from playcall.harness.computer_use.backstop import Backstop, Limits
 from playcall.harness.computer_use.debrief import debrief
@@ -23,9 +24,8 @@ from playcall.harness.computer_use.ports import (
     Turn,
     UnusableReply,
 )
-from playcall.harness.computer_use.tracing import Journal
+from playcall.harness.computer_use.tracing import LoopTracer
 from playcall.harness.evidence.outcomes import Ending, HarnessError, hold_to
-from playcall.harness.execution.provider_failures import ProviderError, wait_for_reset
 from playcall.harness.lab.definition import StopWhen
 from playcall.supervision import clock
 from playcall.supervision.timeouts import time_limit
@@ -39,12 +39,12 @@ _ATTEMPTS = 2
 class Loop:
     executor: Executor
     provider: Provider
-    journal: Journal
+    tracer: LoopTracer
     stop_when: StopWhen | None
     limits: Limits
 
     async def run(self, instructions: str) -> Ending:
-        recorder = self.journal.recorder
+        recorder = self.tracer.recorder
         request = Request(instructions=instructions, observation=await self._checkpoint())
         if ending := await self._stopped(request):
             return ending
@@ -55,7 +55,7 @@ class Loop:
             turn = await self._ask(request)
             if isinstance(turn, Ending):
                 return turn
-            self.journal.narrate(turn)
+            self.tracer.narrate(turn)
             if ending := await self._unsafe(turn) or self._finished(turn):
                 return ending
             complaint = await self._act(turn.actions)
@@ -73,42 +73,42 @@ class Loop:
             if ending := await self._stopped(request):
                 return ending
             if signal := backstop.tripped:
-                self.journal.backstop(signal)
+                self.tracer.backstop(signal)
                 return Ending("gave_up", f"The harness's backstop gave up for it. {signal}")
 
     async def _checkpoint(self) -> Observation:
-        self.journal.enter("observing")
+        self.tracer.enter("observing")
         for _ in range(_ATTEMPTS):
             with clock.move_on_after(EXECUTOR_SECONDS):
                 seen = await self.executor.observe()
                 break
-            self.journal.notice("Observation stalled")
+            self.tracer.notice("Observation stalled")
         else:
             raise HarnessError(f"The executor twice showed nothing in {EXECUTOR_SECONDS} s.")
         if self.provider.requires_frame and not seen.screenshot:
             raise HarnessError(f"{self.provider.id} needs frames, and the executor gives none.")
-        await self.journal.saw(seen)
+        await self.tracer.saw(seen)
         return seen
 
     async def _stopped(self, request: Request) -> Ending | None:
         if (rule := matching_rule(self.stop_when, request.observation)) is None:
             return None
-        self.journal.notice(f"stopWhen matched: {rule}", status="matched")
+        self.tracer.notice(f"stopWhen matched: {rule}", status="matched")
         ending = Ending("goal_satisfied", f"The stop condition {rule} held.")
-        self.journal.recorder.conclude(ending)
-        await debrief(self.journal, self.provider, attrs.evolve(request, context_hint=None))
+        self.tracer.recorder.conclude(ending)
+        await debrief(self.tracer, self.provider, attrs.evolve(request, context_hint=None))
         return ending
 
     async def _ask(self, request: Request) -> Turn | Ending:
         """Get a turn and account for it. An interruption or a cap ends it before it is heard."""
-        recorder = self.journal.recorder
-        self.journal.enter("asking the model")
+        recorder = self.tracer.recorder
+        self.tracer.enter("asking the model")
         for _ in range(_ATTEMPTS):
             with time_limit(PROVIDER_SECONDS, trio.CancelScope()):
                 try:
                     turn = await self._next_turn(request)
                 except AdapterLimit as limit:
-                    reason = self.journal.censor.diagnostic(f"The provider stopped: {limit}")
+                    reason = self.tracer.censor.diagnostic(f"The provider stopped: {limit}")
                     return Ending("budget_reached", reason, "adapter_limit")
                 except UnusableReply as error:
                     recorder.use(error.usage)
@@ -118,7 +118,7 @@ class Loop:
                     unaccounted = recorder.use(Usage())
                     raise
                 break
-            self.journal.notice("The model stalled")
+            self.tracer.notice("The model stalled")
             if unaccounted:
                 return unaccounted
         else:
@@ -133,14 +133,14 @@ class Loop:
             try:
                 return await self.provider.next_turn(request)
             except ProviderError as error:
-                if not await wait_for_reset(self.journal.recorder, waits, error.reply):
+                if not await wait_for_reset(self.tracer.recorder, waits, error.reply):
                     raise
 
     async def _unsafe(self, turn: Turn) -> Ending | None:
         for check in turn.pending_safety_checks:
-            self.journal.notice(f"Safety check: {check.code}", check.message)
+            self.tracer.notice(f"Safety check: {check.code}", check.message)
             request = ApprovalRequest(check.id, "safety", check.code or "")
-            if (await self.journal.recorder.approve(request)).decision != "accept":
+            if (await self.tracer.recorder.approve(request)).decision != "accept":
                 fix = f"to accept it, allow `safety:{request.subject}` in policies.approval"
                 return Ending("blocked_approval", f"A safety check was declined; {fix}.")
         return None
@@ -148,11 +148,11 @@ class Loop:
     def _finished(self, turn: Turn) -> Ending | None:
         if turn.actions and not turn.done:
             return None
-        recorder = self.journal.recorder
+        recorder = self.tracer.recorder
         recorder.declared_outcome = outcome = declared_outcome(turn)
         if (wanted := recorder.input.scenario.success_text) and outcome in (None, "reached"):
             return hold_to(wanted, turn.message or "")
-        reason = self.journal.censor(turn.message or "") or "It stopped without a word."
+        reason = self.tracer.censor(turn.message or "") or "It stopped without a word."
         if self.stop_when and outcome in (None, "reached"):
             return Ending("step_failed", f"It finished, but no stopWhen rule held. {reason}")
         return Ending("gave_up" if outcome == "not_reached" else "goal_satisfied", reason)
@@ -162,14 +162,14 @@ class Loop:
         told = []
         for action in batch:
             await trio.lowlevel.checkpoint_if_cancelled()
-            self.journal.enter("acting")
+            self.tracer.enter("acting")
             try:
                 await self._execute(action)
             except ActionFailed as error:
-                self.journal.not_done("Skipped", action, error)
+                self.tracer.not_done("Skipped", action, error)
                 told.append(f"`{title(action)}` failed: {error}")
             except ActionRejected as error:
-                self.journal.not_done("Rejected", action, error)
+                self.tracer.not_done("Rejected", action, error)
                 told.append(f"`{title(action)}` and what followed it were not done: {error}")
                 break
         return "\n".join(told) or None
@@ -183,9 +183,9 @@ class Loop:
         except (ActionFailed, ActionRejected):
             raise
         except BaseException:
-            self.journal.acted(action)
-            self.journal.enter("acting")
+            self.tracer.acted(action)
+            self.tracer.enter("acting")
             raise
         if stall.cancelled_caught:
             raise ActionFailed("it stalled")
-        self.journal.acted(action)
+        self.tracer.acted(action)

@@ -13,7 +13,7 @@ from playcall.harness.computer_use import actions
 from playcall.harness.computer_use.actions import Action, Pointing
 from playcall.harness.computer_use.keys import playwright_keys
 from playcall.harness.computer_use.ports import ActionFailed, ActionRejected, Executor, Observation
-from playcall.harness.computer_use.tracing import Journal
+from playcall.harness.computer_use.tracing import LoopTracer
 from playcall.harness.evidence.outcomes import HarnessError
 
 _LONGEST_WAIT = 30.0
@@ -29,8 +29,8 @@ _SHORTCUTS = {
 
 
 class Screen(Executor):
-    def __init__(self, tab: Tab, surface: Surface, journal: Journal) -> None:
-        self._tab, self._surface, self._journal = tab, surface, journal
+    def __init__(self, tab: Tab, surface: Surface, tracer: LoopTracer) -> None:
+        self._tab, self._surface, self._tracer = tab, surface, tracer
 
     async def observe(self) -> Observation:
         await trio.sleep(SETTLE)
@@ -45,7 +45,7 @@ class Screen(Executor):
         # In this order, a frame shows at least what a stop condition has read.
         view, png = await self._tab.look(), await self._tab.frame()
         if refused := sum(self._tab.take_refused()):
-            self._journal.notice(*refusal_notice(refused))
+            self._tracer.notice(*refusal_notice(refused))
         return Observation(
             await trio.to_thread.run_sync(_signature, png),
             screenshot=png,
@@ -127,14 +127,14 @@ class Screen(Executor):
 
 @contextlib.asynccontextmanager
 async def open_screen(
-    journal: Journal, size: tuple[int, int], app_url: str, *, public: bool
+    tracer: LoopTracer, size: tuple[int, int], app_url: str, *, public: bool
 ) -> AsyncIterator[Screen]:
     """Open the app. The page is not scaled, so a pixel of the frame is a pixel of the mouse."""
     surface = Surface(*size)
-    async with open_tab(journal.recorder.input.shared, surface, app_url, public=public) as tab:
+    async with open_tab(tracer.recorder.input.shared, surface, app_url, public=public) as tab:
         with _as_harness_error("The app did not open"):
             await tab.goto(without_login(app_url))
-        yield Screen(tab, surface, journal)
+        yield Screen(tab, surface, tracer)
 
 
 @contextlib.contextmanager

@@ -4,12 +4,12 @@ import re
 from collections import deque
 from typing import Any
 
-from playcall.harness.actors.contract import EVENTS_FILE
+from playcall.harness.actors.recorder import Recorder
 from playcall.harness.browser.censor import Censor
 from playcall.harness.computer_use import actions
 from playcall.harness.computer_use.actions import Action
 from playcall.harness.computer_use.ports import Observation, Turn
-from playcall.harness.evidence.recorder import Recorder
+from playcall.harness.evidence.rundir import EVENTS_FILE
 from playcall.harness.evidence.trace import Coord, ItemKind, TraceItem, encode
 
 COUNTS = (
@@ -19,7 +19,7 @@ COUNTS = (
 _APP_STATE = " App state was read while running, and not stored."
 
 
-class Journal:
+class LoopTracer:
     def __init__(self, recorder: Recorder, censor: Censor) -> None:
         self.recorder = recorder
         self.censor = censor

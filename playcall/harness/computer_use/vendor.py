@@ -10,17 +10,17 @@ import httpx
 import trio
 
 from playcall.agents.contract import FailureCause
-from playcall.agents.loose_json import text
-from playcall.agents.openai.http import (
+from playcall.agents.http import (
     NETWORK_ERRORS,
     is_transient,
     open_client,
     proxy_problem,
     retry_after,
 )
+from playcall.agents.loose_json import text
 from playcall.agents.programs.framing import parse_object
+from playcall.harness.actors.provider_failures import ProviderError
 from playcall.harness.browser.urls import web_address
-from playcall.harness.execution.provider_failures import ProviderError
 from playcall.ports.wire import JsonObject
 from playcall.supervision.timeouts import timeout_paused
 

@@ -26,8 +26,10 @@ from playcall.ports.errors import PlaycallError
 RUN_SCHEMA = "playcall.run.v2"
 RUN_FILE, RESULTS_FILE, REPORT_FILE = "run.json", "results.jsonl", "report.html"
 PARTICIPANTS, DIFF_FILE, LOCK_FILE = "participants", "changes.diff", ".lock"
+TRACE_FILE, EVENTS_FILE, TRANSCRIPT_FILE = "summary.json", "events.ndjson", "transcript.txt"
 PATCH_FILE = "changes.patch"
 """The one file that is not redacted."""
+MAX_PARTICIPANTS = 10_000_000
 
 decode_row = msgspec.json.Decoder(Row).decode
 
@@ -154,6 +156,16 @@ class RunDirectory:
             return path.read_bytes()
         except OSError as error:
             raise RunDirectoryError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def write_file(path: str | Path, data: bytes, mode: int = os.O_TRUNC) -> None:
+    # Nothing stays open: thousands of participants at once would run out of descriptors.
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | mode, 0o666)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
 
 
 def _with_exclusion(row: Row) -> Row:

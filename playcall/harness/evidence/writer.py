@@ -11,11 +11,10 @@ import trio
 
 from playcall._atomic_write import replacing
 from playcall.agents.programs.scratch import remove
-from playcall.harness.actors.contract import EVENTS_FILE
-from playcall.harness.evidence.folder import write_file
 from playcall.harness.evidence.migration import FIRST_SCHEMA, judge_again
 from playcall.harness.evidence.rows import Receipt, Row, Spending
 from playcall.harness.evidence.rundir import (
+    EVENTS_FILE,
     LOCK_FILE,
     PARTICIPANTS,
     REPORT_FILE,
@@ -24,6 +23,7 @@ from playcall.harness.evidence.rundir import (
     Run,
     RunDirectory,
     RunDirectoryError,
+    write_file,
 )
 from playcall.harness.evidence.trace import encode, now
 from playcall.supervision import clock
@@ -32,7 +32,7 @@ _OWN_FILES = (LOCK_FILE, ".gitignore", f"{RUN_FILE}.new", RESULTS_FILE, PARTICIP
 _STRAGGLER_SECONDS = 60
 
 
-class Ledger:
+class RunWriter:
     def __init__(self, path: Path, run: Run, progress: Callable[[Run], object]) -> None:
         self.path = path
         self.run = run
@@ -135,18 +135,18 @@ class Ledger:
 
 
 @contextlib.asynccontextmanager
-async def open_ledger(
+async def open_run_writer(
     path: Path, run: Run, progress: Callable[[Run], object]
-) -> AsyncIterator[Ledger]:
+) -> AsyncIterator[RunWriter]:
     """Start ``run`` in a new or empty directory, or go on with the one that is there."""
     _claim(path)
     with _locked(path / LOCK_FILE, fcntl.LOCK_EX | fcntl.LOCK_NB, os.O_CREAT) as held:
         if not held:
             raise RunDirectoryError(f"{path} is in use by another `playcall eval`")
         await _outwait_workers(path)
-        ledger = Ledger(path, run, progress)
-        ledger._begin()
-        yield ledger
+        writer = RunWriter(path, run, progress)
+        writer._begin()
+        yield writer
 
 
 def working_in(path: Path) -> contextlib.AbstractContextManager[bool]:

@@ -19,20 +19,19 @@ import ray
 import trio
 
 from playcall.agents.programs.scratch import remove
-from playcall.harness.evidence.folder import write_file
 from playcall.harness.evidence.outcomes import HarnessError, plain_errors
 from playcall.harness.evidence.rows import Row
-from playcall.harness.evidence.rundir import PATCH_FILE, decode_row
+from playcall.harness.evidence.rundir import PATCH_FILE, decode_row, write_file
 from playcall.harness.evidence.trace import encode
-from playcall.harness.evidence.writer import Ledger
-from playcall.harness.execution.budget import Purse
+from playcall.harness.evidence.writer import RunWriter
 from playcall.harness.execution.participant import OVERTIME
-from playcall.harness.execution.shard import Shard, run_shard, scratch_prefix, see_through
+from playcall.harness.execution.shard import Shard, run_shard, run_with_relaunch, scratch_prefix
+from playcall.harness.resources.budget import TotalSpend
 from playcall.ports.errors import PlaycallError
 from playcall.supervision import clock
 from playcall.supervision.abort import Abort, until_aborted
 
-_Parcel: TypeAlias = tuple[bytes, dict[str, bytes]]
+_Finished: TypeAlias = tuple[bytes, dict[str, bytes]]
 """A row, and its participant's files by their path in the run directory."""
 
 _POLL_SECONDS = 0.05
@@ -44,40 +43,40 @@ _BACKLOG = 1000
 class ShardWorker:
     """A Ray actor. Its shard runs in a thread, so that it can be asked for results meanwhile."""
 
-    def __init__(self, shard: Shard, purse: Any) -> None:
-        self._parcels = queue.Queue[_Parcel](_BACKLOG)
+    def __init__(self, shard: Shard, total: Any) -> None:
+        self._finished = queue.Queue[_Finished](_BACKLOG)
         self._stopping = False
-        self._work = ThreadPoolExecutor(1).submit(self._run, shard, purse)
+        self._work = ThreadPoolExecutor(1).submit(self._run, shard, total)
 
-    def collect(self, stop: bool) -> tuple[list[_Parcel], bool, str | None]:
+    def collect(self, stop: bool) -> tuple[list[_Finished], bool, str | None]:
         """Return what is finished, whether that is the last of it, and the error if any."""
         self._stopping = stop
         done = self._work.done()
-        parcels = [self._parcels.get() for _ in range(self._parcels.qsize())]
-        return parcels, done, self._work.result() if done else None
+        finished = [self._finished.get() for _ in range(self._finished.qsize())]
+        return finished, done, self._work.result() if done else None
 
-    def _run(self, shard: Shard, purse: Any) -> str | None:
+    def _run(self, shard: Shard, total: Any) -> str | None:
         try:
             prefix = scratch_prefix(shard.run_root)
             with plain_errors(), tempfile.TemporaryDirectory(prefix=prefix) as root:
-                trio.run(self._main, shard, purse, Path(root))
+                trio.run(self._main, shard, total, Path(root))
         except PlaycallError as error:
             return f"on the Ray node {platform.node()}: {error}"
         return None
 
-    async def _main(self, shard: Shard, purse: Any, root: Path) -> None:
+    async def _main(self, shard: Shard, total: Any, root: Path) -> None:
         signal = Abort()
 
         def add_to_total(usd: float) -> float:
-            return float(ray.get(purse.add.remote(usd)))
+            return float(ray.get(total.add.remote(usd)))
 
-        async def obey() -> None:
+        async def abort_when_told() -> None:
             while not self._stopping:  # noqa: ASYNC110 (another thread sets it)
                 await trio.sleep(_POLL_SECONDS)
             signal.abort()
 
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(obey)
+            nursery.start_soon(abort_when_told)
             deliver = functools.partial(self._pack, root)
             await run_shard(shard, shard.plan(), signal, add_to_total, deliver, evidence_root=root)
             nursery.cancel_scope.cancel()
@@ -86,30 +85,30 @@ class ShardWorker:
         folder = (root / row.trace_path).parent
         paths = filter(Path.is_file, folder.rglob("*"))
         files = {str(path.relative_to(root)): path.read_bytes() for path in paths}
-        self._parcels.put((encode(row), files))
+        self._finished.put((encode(row), files))
         remove(folder)
 
 
 async def run_on_ray(
-    whole: Shard, workers: int | None, ledger: Ledger, signal: Abort, address: str
+    whole: Shard, workers: int | None, writer: RunWriter, signal: Abort, address: str
 ) -> None:
-    await until_aborted(signal, functools.partial(_knock, address))
+    await until_aborted(signal, functools.partial(_check_address, address))
     if signal.aborted:
         return
     with _connected(address):
-        purse: Any = None
+        total: Any = None
         if whole.lab.caps.max_total_usd is not None:
             # Beside the driver, since the total must outlive any other node.
             here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
                 ray.get_runtime_context().get_node_id(), soft=True
             )
-            purse = ray.remote(Purse).options(num_cpus=0, scheduling_strategy=here)
-            purse = purse.remote(ledger.spent_usd)
+            total = ray.remote(TotalSpend).options(num_cpus=0, scheduling_strategy=here)
+            total = total.remote(writer.spent_usd)
         workers = workers or max(1, int(ray.cluster_resources().get("CPU", 1)))
-        launch = functools.partial(_launch, ledger, signal, purse)
+        launch = functools.partial(_launch, writer, signal, total)
         async with trio.open_nursery() as nursery:
-            for shard in _split(whole, workers, len(ledger.run.arms)):
-                nursery.start_soon(see_through, shard, ledger, signal, launch)
+            for shard in _split(whole, workers, len(writer.run.arms)):
+                nursery.start_soon(run_with_relaunch, shard, writer, signal, launch)
 
 
 def _split(whole: Shard, workers: int, seats: int) -> Iterator[Shard]:
@@ -125,9 +124,9 @@ def _split(whole: Shard, workers: int, seats: int) -> Iterator[Shard]:
         yield attrs.evolve(whole, members=bytes(mask), concurrency=share)
 
 
-async def _launch(ledger: Ledger, signal: Abort, purse: Any, shard: Shard) -> str | None:
+async def _launch(writer: RunWriter, signal: Abort, total: Any, shard: Shard) -> str | None:
     kind = ray.remote(ShardWorker).options(num_cpus=1, scheduling_strategy="SPREAD")
-    worker: Any = kind.remote(shard, purse)
+    worker: Any = kind.remote(shard, total)
     asked, started, done, stop = None, False, False, False
 
     async def relay() -> None:
@@ -137,10 +136,10 @@ async def _launch(ledger: Ledger, signal: Abort, purse: Any, shard: Shard) -> st
             await trio.sleep(_POLL_SECONDS)
             if asked.done():
                 answer, asked = asked, None
-                parcels, done, error = answer.result()
+                finished, done, error = answer.result()
                 started = True
-                for parcel in parcels:
-                    _unpack(parcel, ledger)
+                for participant in finished:
+                    _unpack(participant, writer)
                 if error:
                     raise HarnessError(error)
 
@@ -159,17 +158,17 @@ async def _launch(ledger: Ledger, signal: Abort, purse: Any, shard: Shard) -> st
     return None
 
 
-def _unpack(parcel: _Parcel, ledger: Ledger) -> None:
-    line, files = parcel
+def _unpack(participant: _Finished, writer: RunWriter) -> None:
+    line, files = participant
     for name, data in files.items():
-        (path := ledger.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path := writer.path / name).parent.mkdir(parents=True, exist_ok=True)
         if path.name == PATCH_FILE:
             path.touch(0o600)
         write_file(path, data)
-    ledger.add(decode_row(line))
+    writer.add(decode_row(line))
 
 
-async def _knock(address: str) -> None:
+async def _check_address(address: str) -> None:
     """Ray would try a wrong address for many minutes, deaf to Ctrl-C."""
     host, _, port = address.rpartition(":")
     if port.isdecimal() and "/" not in host:

@@ -8,17 +8,18 @@ import trio
 
 from playcall._wording import shorten
 from playcall.agents.secrets.redaction import Redaction
-from playcall.harness.actors.contract import TRACE_FILE, ActorInput, ActorResult, Scenario
-from playcall.harness.evidence.folder import Evidence
+from playcall.harness.actors.contract import ActorInput, ActorResult, Scenario
+from playcall.harness.actors.folder import Evidence
+from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.evidence.outcomes import ABORTED, Ending, HarnessError, shortage_behind
-from playcall.harness.evidence.recorder import Driver, Recorder, record
 from playcall.harness.evidence.rows import Feedback, Row
+from playcall.harness.evidence.rundir import TRACE_FILE
 from playcall.harness.evidence.trace import Trace, exclusion_of, judged_status, verdict_of
-from playcall.harness.execution.budget import Budget
-from playcall.harness.execution.disk import DiskMonitor
 from playcall.harness.execution.review import Review
-from playcall.harness.execution.shared import Shared
-from playcall.harness.lab.plan import Participant, Plan, folder_of
+from playcall.harness.planning.plan import Participant, Plan, folder_of
+from playcall.harness.resources.budget import Budget
+from playcall.harness.resources.disk import DiskMonitor
+from playcall.harness.resources.shared import Shared
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError, Workspaces
 from playcall.ports.errors import PlaycallError
 from playcall.supervision.abort import Abort, until_aborted
@@ -31,7 +32,7 @@ MAX_ROW_ENTRIES = 10
 
 
 @attrs.frozen(kw_only=True)
-class Stage:
+class WorkerContext:
     """What the participants of one worker have in common."""
 
     plan: Plan
@@ -45,54 +46,58 @@ class Stage:
     workspaces: Workspaces
 
 
-async def play(stage: Stage, participant: Participant) -> Row:
+async def run_participant(context: WorkerContext, participant: Participant) -> Row:
     """Run a participant. What goes wrong is in its row, unless it is the run that cannot go on."""
-    plan, case = stage.plan, participant.case
-    if (label := stage.redaction.redact_text(case.id)) != case.id:
+    plan, case = context.plan, participant.case
+    if (label := context.redaction.redact_text(case.id)) != case.id:
         # Reports go by the label, and two ids may be redacted to the same words.
         label += f"#{participant.number // len(plan.seats) % len(plan.cases) + 1}"
     folder = folder_of(participant.number, participant.seat.arm.actor, label)
     scenario = plan.lab.scenario
     scripted = case.check or scenario.check or case.setup or scenario.setup
     if not (scripted or plan.scorer is not None or participant.seat.actor.uses_workspace):
-        input = input_for(stage, participant, stage.scratch, folder)
+        input = input_for(context, participant, context.scratch, folder)
         return _row(participant, label, input, await _act(participant, input), [])
-    await until_aborted(stage.signal, stage.disk.wait_for_room)
-    async with stage.workspaces.open(participant) as attempt:
-        hidden = stage.run_root, *plan.answers(case)
-        input = input_for(stage, participant, attempt.path, folder, hidden)
-        async with stage.disk.watching(attempt.folder) as disk:
+    await until_aborted(context.signal, context.disk.wait_for_room)
+    async with context.workspaces.open(participant) as attempt:
+        hidden = context.run_root, *plan.answers(case)
+        input = input_for(context, participant, attempt.path, folder, hidden)
+        async with context.disk.watching(attempt.folder) as disk:
             watched = attrs.evolve(input, disk=disk)
             result, findings = await _in_workspace(participant, attempt, watched)
     if disk.ending:
-        await until_aborted(stage.signal, stage.disk.wait_for_room)
+        await until_aborted(context.signal, context.disk.wait_for_room)
         _overrule(input, result.trace, disk.ending)
     row = _row(participant, label, input, result, findings)
-    row.refused_hosts = _first_few(map(stage.redaction.redact_text, attempt.refused_hosts))
+    row.refused_hosts = _first_few(map(context.redaction.redact_text, attempt.refused_hosts))
     return row
 
 
 def input_for(
-    stage: Stage, participant: Participant, cwd: Path, folder: str, hidden: tuple[Path, ...] = ()
+    context: WorkerContext,
+    participant: Participant,
+    cwd: Path,
+    folder: str,
+    hidden: tuple[Path, ...] = (),
 ) -> ActorInput:
-    lab, seat, case = stage.plan.lab, participant.seat, participant.case
+    lab, seat, case = context.plan.lab, participant.seat, participant.case
     goal = "\n\n".join(filter(None, (seat.actor.setup.entry.mission, case.goal)))
     return ActorInput(
         cwd=cwd,
-        run_root=stage.run_root,
+        run_root=context.run_root,
         folder=folder,
-        scenario=Scenario(case.id, stage.plan.title or case.id, goal, case.success_text),
+        scenario=Scenario(case.id, context.plan.title or case.id, goal, case.success_text),
         timeout_ms=seat.timeout_ms,
         persona=seat.persona,
         lane_focus=seat.focus,
         approval=lab.policies.approval,
         hidden=hidden,
-        redaction=stage.redaction,
+        redaction=context.redaction,
         blur_frames=lab.policies.redact_screenshots,
         model=seat.actor.setup.entry.model,
-        signal=stage.signal,
-        budget=stage.budget,
-        shared=stage.shared,
+        signal=context.signal,
+        budget=context.budget,
+        shared=context.shared,
     )
 
 

@@ -13,7 +13,7 @@ import trio
 
 from playcall._wording import shorten
 from playcall.harness.actors.contract import ActorInput
-from playcall.harness.evidence.folder import MAX_OUTPUT, Evidence, script_item, transcript
+from playcall.harness.actors.folder import MAX_OUTPUT, Evidence, script_item, transcript
 from playcall.harness.evidence.outcomes import ABORTED, Ending, excluded, shortage_behind
 from playcall.harness.evidence.rows import Feedback
 from playcall.harness.evidence.rundir import DIFF_FILE, PATCH_FILE
@@ -25,7 +25,7 @@ from playcall.harness.evidence.trace import (
     is_hollow,
     verdict_of,
 )
-from playcall.harness.execution.scoring import ScoringContext, consult
+from playcall.harness.planning.scoring import ScoringContext, consult
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError
 from playcall.harness.workspaces.commands import last_line, run_command
 from playcall.harness.workspaces.folders import CACHES

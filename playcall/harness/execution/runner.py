@@ -15,14 +15,14 @@ from playcall.harness.evidence.outcomes import HarnessError, plain_errors
 from playcall.harness.evidence.rows import Totals
 from playcall.harness.evidence.rundir import RUN_SCHEMA, Run, RunDirectory
 from playcall.harness.evidence.trace import now
-from playcall.harness.evidence.writer import Ledger, open_ledger
-from playcall.harness.execution.budget import Purse
+from playcall.harness.evidence.writer import RunWriter, open_run_writer
 from playcall.harness.execution.sandboxes import open_sandboxes
-from playcall.harness.execution.scoring import checked_scorer
 from playcall.harness.execution.shard import Shard, clear_scratch, redaction_for, run_shard
 from playcall.harness.lab.definition import Lab, load_lab
-from playcall.harness.lab.plan import Plan, make_plan
+from playcall.harness.planning.plan import Plan, make_plan
+from playcall.harness.planning.scoring import checked_scorer
 from playcall.harness.report import write_report
+from playcall.harness.resources.budget import TotalSpend
 from playcall.supervision.abort import Abort
 
 
@@ -80,7 +80,7 @@ async def evaluate(
                 async with open_sandboxes(plan, scratch, path):
                     pass
         watcher.planned(plan, path)
-        async with open_ledger(path, run, watcher.progressed) as ledger:
+        async with open_run_writer(path, run, watcher.progressed) as writer:
             shard = Shard(
                 lab=lab,
                 scorer=scorer,
@@ -88,32 +88,32 @@ async def evaluate(
                 actors=registered_actors(),
                 digests=run.digests or {},
                 run_root=path,
-                members=bytes(ledger.unfinished),
+                members=bytes(writer.unfinished),
                 concurrency=lab.execution.concurrency,
             )
             try:
                 if lab.live and 1 in shard.members:
-                    await _dispatch(shard, plan, ledger, abort or Abort(), workers, ray)
+                    await _dispatch(shard, plan, writer, abort or Abort(), workers, ray)
             finally:
-                ledger.close()
+                writer.close()
                 clear_scratch(path)
             await trio.to_thread.run_sync(write_report, path)
     return RunDirectory(path)
 
 
 async def _dispatch(
-    shard: Shard, plan: Plan, ledger: Ledger, signal: Abort, workers: int | None, ray: str | None
+    shard: Shard, plan: Plan, writer: RunWriter, signal: Abort, workers: int | None, ray: str | None
 ) -> None:
     if ray is not None:
         from playcall.harness.execution.cluster import run_on_ray
 
-        await run_on_ray(shard, workers, ledger, signal, ray)
+        await run_on_ray(shard, workers, writer, signal, ray)
     elif workers and workers > 1:
         from playcall.harness.execution.workers import run_in_processes
 
-        await run_in_processes(shard, plan, workers, ledger, signal)
+        await run_in_processes(shard, plan, workers, writer, signal)
     else:
-        await run_shard(shard, plan, signal, Purse(ledger.spent_usd).add, ledger.add)
+        await run_shard(shard, plan, signal, TotalSpend(writer.spent_usd).add, writer.add)
 
 
 def _new_run(plan: Plan) -> Run:

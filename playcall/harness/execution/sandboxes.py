@@ -11,7 +11,7 @@ import attrs
 
 from playcall.agents.programs.confined import model_hosts, program_paths
 from playcall.harness.evidence.outcomes import HarnessError, shortage_behind
-from playcall.harness.lab.plan import Plan, Seat
+from playcall.harness.planning.plan import Plan, Seat
 from playcall.supervision.confinement import Sandbox, confined
 from playcall.supervision.sandboxes.backend import Access, Backend, SandboxError, Unconfined
 from playcall.supervision.sandboxes.bubblewrap import open_bubblewrap

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import pkgutil
 import resource
 import stat
 import tempfile
@@ -18,16 +17,17 @@ from playcall.agents.programs.scratch import remove
 from playcall.agents.secrets.redaction import Redaction, digest, secrets_in
 from playcall.harness.actors.contract import Actor
 from playcall.harness.actors.registry import register_actor
+from playcall.harness.evidence.blur import blur
 from playcall.harness.evidence.outcomes import HarnessError
 from playcall.harness.evidence.rows import Row
-from playcall.harness.evidence.writer import Ledger
-from playcall.harness.execution.budget import Budget
-from playcall.harness.execution.disk import DiskMonitor
-from playcall.harness.execution.participant import OVERTIME, Stage, play
+from playcall.harness.evidence.writer import RunWriter
+from playcall.harness.execution.participant import OVERTIME, WorkerContext, run_participant
 from playcall.harness.execution.sandboxes import open_sandboxes
-from playcall.harness.execution.shared import open_shared
 from playcall.harness.lab.definition import Lab
-from playcall.harness.lab.plan import Plan, make_plan
+from playcall.harness.planning.plan import Plan, make_plan
+from playcall.harness.resources.budget import Budget
+from playcall.harness.resources.disk import DiskMonitor
+from playcall.harness.resources.shared import open_shared
 from playcall.harness.workspaces.attempts import Workspaces
 from playcall.supervision import clock
 from playcall.supervision.abort import Abort, until_aborted
@@ -71,8 +71,8 @@ class Shard:
         return plan
 
 
-Launch: TypeAlias = Callable[[Shard], Awaitable[str | None]]
-"""Runs a shard on workers, adding its rows to the ledger. If one is lost, it says how."""
+LaunchShard: TypeAlias = Callable[[Shard], Awaitable[str | None]]
+"""Runs a shard on workers, adding its rows to the run directory. If one is lost, it says how."""
 
 
 async def run_shard(
@@ -100,13 +100,13 @@ async def run_shard(
     waiting = numbers or shard.numbers()
     blind = False
 
-    async def work(stage: Stage) -> None:
+    async def work(context: WorkerContext) -> None:
         nonlocal blind
         for number in waiting:
             await trio.lowlevel.checkpoint()
             if signal.aborted or blind or budget.exhausted():
                 return
-            deliver(row := await play(stage, plan[number]))
+            deliver(row := await run_participant(context, plan[number]))
             # Going on would spend money that the total cap cannot see.
             blind |= row.stop_cause == "usage_unreported" and budget.max_total_usd is not None
 
@@ -120,7 +120,7 @@ async def run_shard(
             open_shared() as shared,
             trio.open_nursery() as outer,
         ):
-            stage = Stage(
+            context = WorkerContext(
                 plan=plan,
                 run_root=evidence_root or shard.run_root,
                 scratch=scratch,
@@ -131,31 +131,33 @@ async def run_shard(
                 disk=DiskMonitor(scratch, evidence_root or shard.run_root),
                 workspaces=Workspaces(plan, scratch, sandboxes, outer),
             )
-            outer.start_soon(stage.disk.poll)
-            outer.start_soon(_enforce, signal, outer.cancel_scope)
+            outer.start_soon(context.disk.poll)
+            outer.start_soon(_cancel_after_overtime, signal, outer.cancel_scope)
             async with trio.open_nursery() as nursery:
                 for _ in range(min(shard.concurrency, shard.members.count(1))):
-                    nursery.start_soon(work, stage)
+                    nursery.start_soon(work, context)
             outer.cancel_scope.cancel()
     finally:
         remove(scratch)
 
 
-async def see_through(shard: Shard, ledger: Ledger, signal: Abort, launch: Launch) -> None:
+async def run_with_relaunch(
+    shard: Shard, writer: RunWriter, signal: Abort, launch: LaunchShard
+) -> None:
     """Launch a shard, and launch again whatever a lost worker left unfinished."""
     losses = 0
     while 1 in shard.members and (loss := await launch(shard)) and not signal.aborted:
-        left = bytes(map(min, shard.members, ledger.unfinished))
+        left = bytes(map(min, shard.members, writer.unfinished))
         losses = losses + 1 if left == shard.members else 0
         if losses == MAX_LOSSES:
             raise HarnessError(f"a worker died {losses} times with nothing done: {loss}")
-        ledger.sweep(left)
+        writer.sweep(left)
         shard = attrs.evolve(shard, members=left)
 
 
 def redaction_for(plan: Plan, *more: str) -> Redaction:
     provisioned = (secret for seat in plan.seats for secret in seat.actor.secrets())
-    return Redaction([*secrets_in(os.environ), *provisioned, *more], _blur)
+    return Redaction([*secrets_in(os.environ), *provisioned, *more], blur)
 
 
 def clear_scratch(run_root: Path) -> None:
@@ -164,7 +166,7 @@ def clear_scratch(run_root: Path) -> None:
         remove(folder)
 
 
-async def _enforce(signal: Abort, scope: trio.CancelScope) -> None:
+async def _cancel_after_overtime(signal: Abort, scope: trio.CancelScope) -> None:
     await until_aborted(signal, trio.sleep_forever)
     with clock.Timer(OVERTIME, scope.cancel):
         await trio.sleep_forever()
@@ -194,8 +196,3 @@ def _allow_open_files(count: int) -> None:
         wanted = count if hard == resource.RLIM_INFINITY else min(count, hard)
         with contextlib.suppress(ValueError, OSError):  # macOS has a limit below its hard one.
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-def _blur(png: bytes, max_width: int | None) -> bytes:
-    blurred: bytes = pkgutil.resolve_name("playcall.harness.browser.blur:blur")(png, max_width)
-    return blurred

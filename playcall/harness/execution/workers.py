@@ -19,9 +19,9 @@ from playcall.harness.evidence.outcomes import HarnessError, plain_errors
 from playcall.harness.evidence.rows import Row
 from playcall.harness.evidence.rundir import RESULTS_FILE, decode_row
 from playcall.harness.evidence.trace import encode
-from playcall.harness.evidence.writer import Ledger, working_in
-from playcall.harness.execution.shard import MAX_LOSSES, Shard, run_shard, see_through
-from playcall.harness.lab.plan import Plan
+from playcall.harness.evidence.writer import RunWriter, working_in
+from playcall.harness.execution.shard import MAX_LOSSES, Shard, run_shard, run_with_relaunch
+from playcall.harness.planning.plan import Plan
 from playcall.ports.errors import PlaycallError
 from playcall.supervision.abort import Abort, until_aborted
 
@@ -31,7 +31,7 @@ _ERROR = b"!"
 _SPAWN = multiprocessing.get_context("spawn")
 
 
-class _Common:
+class _SharedMemory:
     """What the processes keep in shared memory. One that dies can leave none of it locked."""
 
     def __init__(self, workers: int, spent_usd: float) -> None:
@@ -48,19 +48,19 @@ class _Common:
         """Run members that no other process has taken, so that none idles while any wait."""
 
         def take() -> int:
-            fcntl.flock(turnstile, fcntl.LOCK_EX)
+            fcntl.flock(lock, fcntl.LOCK_EX)
             if (number := shard.members.find(1, self.next.value)) >= 0:
                 self.next.value = number + 1
-            fcntl.flock(turnstile, fcntl.LOCK_UN)
+            fcntl.flock(lock, fcntl.LOCK_UN)
             return number
 
         add_to_total = functools.partial(self.add_to_total, worker)
-        with (shard.run_root / RESULTS_FILE).open("r+b") as turnstile:
+        with (shard.run_root / RESULTS_FILE).open("r+b") as lock:
             await run_shard(shard, plan, signal, add_to_total, deliver, numbers=iter(take, -1))
 
 
 async def run_in_processes(
-    whole: Shard, plan: Plan, workers: int, ledger: Ledger, signal: Abort
+    whole: Shard, plan: Plan, workers: int, writer: RunWriter, signal: Abort
 ) -> None:
     """This process is the first worker, so the others' start-up holds nothing up."""
     try:
@@ -68,31 +68,31 @@ async def run_in_processes(
     except Exception as error:
         message = f"workers need a scorer and actors that can be pickled: {error}"
         raise HarnessError(message) from error
-    common = _Common(workers, ledger.spent_usd)
+    memory = _SharedMemory(workers, writer.spent_usd)
 
     async def launch(shard: Shard) -> str | None:
-        async def keep_staffed(worker: int) -> None:
-            while loss := await _run_worker(worker, parts[worker], common, ledger, signal):
+        async def keep_running(worker: int) -> None:
+            while loss := await _run_worker(worker, parts[worker], memory, writer, signal):
                 losses.append(loss)
                 if signal.aborted or len(losses) >= MAX_LOSSES * workers:
                     return
 
         parts = [attrs.evolve(shard, concurrency=share) for share in shard.shares(workers)]
-        common.next.value, losses = 0, list[str]()
+        memory.next.value, losses = 0, list[str]()
         async with trio.open_nursery() as nursery:
             for worker in range(1, len(parts)):
-                nursery.start_soon(keep_staffed, worker)
-            await common.work(0, parts[0], plan, signal, ledger.add)
+                nursery.start_soon(keep_running, worker)
+            await memory.work(0, parts[0], plan, signal, writer.add)
         return losses[0] if losses else None
 
-    await see_through(whole, ledger, signal, launch)
+    await run_with_relaunch(whole, writer, signal, launch)
 
 
 async def _run_worker(
-    worker: int, shard: Shard, common: _Common, ledger: Ledger, signal: Abort
+    worker: int, shard: Shard, memory: _SharedMemory, writer: RunWriter, signal: Abort
 ) -> str | None:
     ours, theirs = socket.socketpair()
-    process = _SPAWN.Process(target=_worker, args=(worker, shard, common, theirs))
+    process = _SPAWN.Process(target=_worker, args=(worker, shard, memory, theirs))
     lines, errors = Lines(), list[str]()
 
     async def relay() -> None:
@@ -101,12 +101,12 @@ async def _run_worker(
                 if line.startswith(_ERROR):
                     errors.append(line[1:].decode())
                 else:
-                    ledger.add(decode_row(line))
+                    writer.add(decode_row(line))
             await trio.sleep(_GATHER_SECONDS)
 
     with ours, trio.socket.from_stdlib_socket(ours) as channel:
         with theirs:
-            _start_deaf(process)
+            _start_without_sigint(process)
         try:
             await until_aborted(signal, relay)
         finally:
@@ -124,7 +124,7 @@ async def _run_worker(
     return f"its exit status was {process.exitcode}" if process.exitcode else None
 
 
-def _start_deaf(process: multiprocessing.process.BaseProcess) -> None:
+def _start_without_sigint(process: multiprocessing.process.BaseProcess) -> None:
     """Ctrl-C reaches the workers too, and must not until they are ready for it."""
     resource_tracker.ensure_running()  # It would undo the mask.
     before = signals.pthread_sigmask(signals.SIG_BLOCK, [signals.SIGINT])
@@ -134,7 +134,7 @@ def _start_deaf(process: multiprocessing.process.BaseProcess) -> None:
         signals.pthread_sigmask(signals.SIG_SETMASK, before)
 
 
-def _worker(worker: int, shard: Shard, common: _Common, channel: socket.socket) -> None:
+def _worker(worker: int, shard: Shard, memory: _SharedMemory, channel: socket.socket) -> None:
     # The driver decides when to stop. SIG_IGN would be handed down to the agents.
     signals.signal(signals.SIGINT, lambda *_: None)
     signals.pthread_sigmask(signals.SIG_UNBLOCK, [signals.SIGINT])
@@ -146,15 +146,15 @@ def _worker(worker: int, shard: Shard, common: _Common, channel: socket.socket) 
         except OSError:
             signal.abort()
 
-    async def obey() -> None:
+    async def abort_when_told() -> None:
         # The channel ends when the driver says stop, and when it dies.
         await trio.lowlevel.wait_readable(channel)
         signal.abort()
 
     async def main() -> None:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(obey)
-            await common.work(worker, shard, shard.plan(), signal, lambda row: send(encode(row)))
+            nursery.start_soon(abort_when_told)
+            await memory.work(worker, shard, shard.plan(), signal, lambda row: send(encode(row)))
             nursery.cancel_scope.cancel()
 
     with channel:

@@ -1,1 +1,1 @@
-"""What a user writes for an evaluation, and the plan that is made of it."""
+"""What a user writes for an evaluation: the lab, its cases and its personas."""

@@ -12,10 +12,10 @@ import msgspec
 from markupsafe import Markup
 
 from playcall._wording import shorten
+from playcall.harness.evidence.reading import beside, is_blurred, read_file, read_rows, size_of
 from playcall.harness.evidence.rows import Row
 from playcall.harness.evidence.rundir import DIFF_FILE, Run, RunDirectory, RunDirectoryError
 from playcall.harness.evidence.trace import ScreenshotRef, TraceItem, decode_trace, encode
-from playcall.harness.report.reading import beside, is_blurred, read_file, read_rows, size_of
 from playcall.harness.report.tally import Tally
 
 MAX_ROWS, ROW_BYTES = 100_000, 12 * 2**20

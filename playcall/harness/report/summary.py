@@ -15,13 +15,13 @@ from playcall.harness.evidence.migration import (
     FIRST_SCHEMA,
     FIRST_SCHEMA_NOTE,
 )
+from playcall.harness.evidence.reading import read_rows, read_run
 from playcall.harness.evidence.rows import Cost, Totals
 from playcall.harness.evidence.rundir import Run, RunDirectory
 from playcall.harness.evidence.trace import Record
 from playcall.harness.report import wording
 from playcall.harness.report.comparison import Comparison, compare
 from playcall.harness.report.estimates import CONFIDENCE, Estimate, estimate, pass_at
-from playcall.harness.report.reading import read_rows, read_run
 from playcall.harness.report.tally import MAX_ARMS, ArmTally, Finding, Outcome, Tally
 from playcall.ports.errors import PlaycallError
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from playcall.agents.secrets.names import is_named_secret, secrets_in
 from playcall.agents.secrets.redaction import Redaction
+from playcall.harness.evidence.reading import PNG
 from playcall.harness.evidence.rundir import PATCH_FILE
-from playcall.harness.report.reading import PNG
 
 _BLOCK, _MAX_LINE = 2**20, 64 * 2**20
 _KNOWN_LENGTH = 8

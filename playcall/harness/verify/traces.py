@@ -6,10 +6,15 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from playcall.harness.actors.contract import EVENTS_FILE, TRANSCRIPT_FILE
 from playcall.harness.evidence.migration import FIRST_SCHEMA, first_verdict
+from playcall.harness.evidence.reading import beside, is_blurred, read_file, size_of
 from playcall.harness.evidence.rows import Row
-from playcall.harness.evidence.rundir import RunDirectory, RunDirectoryError
+from playcall.harness.evidence.rundir import (
+    EVENTS_FILE,
+    TRANSCRIPT_FILE,
+    RunDirectory,
+    RunDirectoryError,
+)
 from playcall.harness.evidence.trace import (
     Record,
     TokenUsage,
@@ -19,7 +24,6 @@ from playcall.harness.evidence.trace import (
     is_hollow,
     verdict_of,
 )
-from playcall.harness.report.reading import beside, is_blurred, read_file, size_of
 
 _DIGEST = re.compile(r"[0-9a-f]{12}(?:[0-9a-f]{4})?")
 _ROUNDING = 2e-6

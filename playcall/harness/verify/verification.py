@@ -10,6 +10,7 @@ import msgspec
 
 from playcall._wording import counted, shorten
 from playcall.agents.secrets.redaction import Redaction
+from playcall.harness.evidence.reading import read_file, read_rows, read_run
 from playcall.harness.evidence.rows import Row, Totals
 from playcall.harness.evidence.rundir import (
     PATCH_FILE,
@@ -21,7 +22,6 @@ from playcall.harness.evidence.rundir import (
     RunDirectoryError,
 )
 from playcall.harness.evidence.trace import Record, decode_trace
-from playcall.harness.report.reading import read_file, read_rows, read_run
 from playcall.harness.verify import traces
 from playcall.harness.verify.fidelity import persona_faults
 from playcall.harness.verify.scan import Scan

@@ -15,7 +15,7 @@ import trio
 from playcall.agents.programs.scratch import remove
 from playcall.harness.evidence.outcomes import HarnessError
 from playcall.harness.execution.sandboxes import Sandboxes
-from playcall.harness.lab.plan import Participant, Plan
+from playcall.harness.planning.plan import Participant, Plan
 from playcall.harness.workspaces import commands
 from playcall.harness.workspaces.bases import Bases, discard
 from playcall.harness.workspaces.folders import copy_tree, lay_over

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from playcall.agents.approvals.patterns import narrowest
 from playcall.agents.contract import ApprovalRequest
+from playcall.agents.patterns import narrowest
 from playcall.host.observer import AgentCall
 from playcall.host.records import Records
 from playcall.host.running.actions import redaction_for

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from playcall.agents.approvals.shell_lines import plain_commands, possible_commands
+from playcall.agents.shell_lines import plain_commands, possible_commands
 from playcall.files import did_you_mean
 
 _ON_PATHS = ("read", "write")

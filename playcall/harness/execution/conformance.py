@@ -15,18 +15,19 @@ import trio
 from playcall.agents.approvals.policy import ApprovalPolicy
 from playcall.agents.contract import ApprovalRequest, Decision
 from playcall.agents.secrets.redaction import Redaction
-from playcall.harness.actors.contract import TRACE_FILE, ActorInput, ActorResult
+from playcall.harness.actors.contract import ActorInput, ActorResult
 from playcall.harness.evidence.outcomes import HarnessError
+from playcall.harness.evidence.rundir import TRACE_FILE
 from playcall.harness.evidence.trace import Trace, decode_trace, encode, ending_fault
-from playcall.harness.execution.budget import Budget
-from playcall.harness.execution.disk import DiskMonitor
-from playcall.harness.execution.participant import Stage, input_for
+from playcall.harness.execution.participant import WorkerContext, input_for
 from playcall.harness.execution.sandboxes import open_sandboxes
 from playcall.harness.execution.shard import redaction_for
-from playcall.harness.execution.shared import Shared
 from playcall.harness.lab.definition import Lab, load_lab
 from playcall.harness.lab.personas import Persona, Traits, directives
-from playcall.harness.lab.plan import Participant, make_plan
+from playcall.harness.planning.plan import Participant, make_plan
+from playcall.harness.resources.budget import Budget
+from playcall.harness.resources.disk import DiskMonitor
+from playcall.harness.resources.shared import Shared
 from playcall.harness.workspaces.attempts import Workspaces
 from playcall.ports.results import ScriptRequest
 from playcall.supervision.abort import Abort
@@ -46,7 +47,7 @@ _PERSONA = Persona(
 
 
 @attrs.frozen
-class _WitnessedPolicy(ApprovalPolicy):
+class _RecordingPolicy(ApprovalPolicy):
     answers: list[str] = attrs.field(factory=list)
 
     def on_request(self, request: ApprovalRequest, cwd: Path) -> Decision:
@@ -74,8 +75,8 @@ async def check_conformance(
         # This starts the watchdog, which would otherwise pass for a process left behind.
         await run_script(ScriptRequest("watchdog", ":", folder, {}))
         caps = lab.caps
-        stage = functools.partial(
-            Stage,
+        context = functools.partial(
+            WorkerContext,
             plan=plan,
             run_root=root / "run",
             scratch=root,
@@ -88,20 +89,20 @@ async def check_conformance(
         async with open_sandboxes(plan, root, root / "run") as sandboxes:
             workspaces = Workspaces(plan, root, sandboxes)
             for number in range(len(plan.seats)):
-                examiner = _Examiner(stage(workspaces=workspaces), plan[number], patience)
-                await examiner.examine()
-                breaches += examiner.breaches
+                checker = _Checker(context(workspaces=workspaces), plan[number], patience)
+                await checker.check()
+                breaches += checker.breaches
     return breaches
 
 
-class _Examiner:
-    def __init__(self, stage: Stage, who: Participant, patience: float) -> None:
+class _Checker:
+    def __init__(self, context: WorkerContext, who: Participant, patience: float) -> None:
         self.breaches: list[str] = []
-        self._stage = stage
+        self._context = context
         self._who = who
         self._patience = patience
 
-    async def examine(self) -> None:
+    async def check(self) -> None:
         began, aborted = trio.current_time(), ("harness_aborted",)
         await self._try("run to its end", ())
         half = (trio.current_time() - began) / 2
@@ -119,7 +120,7 @@ class _Examiner:
         abort_after: float | None = None,
         cancelled: bool = False,
     ) -> None:
-        async with self._stage.workspaces.open(self._who) as attempt:
+        async with self._context.workspaces.open(self._who) as attempt:
             await attempt.prepare()
             name = f"{self._who.number}-{how.replace(' ', '-')}"
             input = self._input(attempt.path, name, timeout_ms)
@@ -153,14 +154,14 @@ class _Examiner:
         return found + [f"it left the process {it.pid} running" for it in _children() - before]
 
     def _input(self, cwd: Path, name: str, timeout_ms: int | None) -> ActorInput:
-        input = input_for(self._stage, self._who, cwd, name)
+        input = input_for(self._context, self._who, cwd, name)
         policy = input.approval or ApprovalPolicy()
         goal = f"{input.scenario.goal}\nThe password is {_PLANTED}."
         return attrs.evolve(
             input,
             scenario=attrs.evolve(input.scenario, goal=goal),
             persona=input.persona or _PERSONA,
-            approval=_WitnessedPolicy(policy.mode, policy.allow),
+            approval=_RecordingPolicy(policy.mode, policy.allow),
             timeout_ms=input.timeout_ms if timeout_ms is None else timeout_ms,
             signal=Abort(),
         )
@@ -190,7 +191,7 @@ class _Examiner:
     def _trace_faults(self, input: ActorInput, trace: Trace) -> Iterator[str]:
         actor, policy = self._who.seat.actor, input.approval
         assert input.persona
-        assert isinstance(policy, _WitnessedPolicy)
+        assert isinstance(policy, _RecordingPolicy)
         if trace.capabilities != actor.capabilities() or trace.lane != self._who.seat.arm.route:
             yield "the trace's capabilities or lane are not the actor's"
         applied = directives(input.persona).traits_applied

@@ -2,8 +2,8 @@
 
 import pytest
 
-from playcall.agents.approvals.decisions import Gate
 from playcall.agents.approvals.git_commands import only_commits
+from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.base import Progress
 from playcall.agents.contract import Turn, Usage
 from playcall.agents.spec import AgentSpec, Permissions
@@ -11,9 +11,9 @@ from playcall.files import parse_yaml
 from tests.support.real_agents import git
 
 
-async def gate_for(cwd, **permissions):
+async def access_for(cwd, **permissions):
     spec = AgentSpec("claude", permissions=Permissions(**permissions))
-    return await Gate.open(spec, Progress(Turn(prompt="", cwd=cwd), Usage()))
+    return await ToolAccess.open(spec, Progress(Turn(prompt="", cwd=cwd), Usage()))
 
 
 @pytest.mark.parametrize(
@@ -81,39 +81,39 @@ def test_anything_more_than_a_commit_is_not(line):
 async def test_a_player_may_write_only_ordinary_files_where_it_works(name, decision, bench):
     (bench.cwd / "link").symlink_to(bench.cwd.parent)
     git(bench.cwd, "config", "core.hooksPath", "my-hooks")
-    gate = await gate_for(bench.cwd)
-    assert (await gate.write(["first.txt", name])).decision == decision
+    access = await access_for(bench.cwd)
+    assert (await access.write(["first.txt", name])).decision == decision
 
 
 @pytest.mark.parametrize("name", ["../beside.txt", ".env"])
 async def test_the_line_in_a_refusal_does_allow_the_write(name, bench):
-    refusal = await (await gate_for(bench.cwd)).write([name])
+    refusal = await (await access_for(bench.cwd)).write([name])
     line = parse_yaml(refusal.reason.split("`")[1]).data["permissions"]
-    gate = await gate_for(bench.cwd, allow=tuple(line["allow"]))
-    assert (await gate.write([name])).decision == "accept"
+    access = await access_for(bench.cwd, allow=tuple(line["allow"]))
+    assert (await access.write([name])).decision == "accept"
 
 
 async def test_leave_to_run_commands_is_no_way_around_another_limit(bench):
-    gate = await gate_for(bench.cwd, shell_execute="allow", network_access="deny")
-    assert (await gate.command("curl example", leaves_sandbox=True)).decision == "decline"
+    access = await access_for(bench.cwd, shell_execute="allow", network_access="deny")
+    assert (await access.command("curl example", leaves_sandbox=True)).decision == "decline"
 
 
 async def test_a_player_in_a_subfolder_may_read_the_rest_of_the_repository(bench):
     (bench.cwd / "sub").mkdir()
-    gate = await gate_for(bench.cwd / "sub")
-    assert (await gate.read("../README.md")).decision == "accept"
-    assert (await gate.read("../../beside.txt")).decision == "decline"
+    access = await access_for(bench.cwd / "sub")
+    assert (await access.read("../README.md")).decision == "accept"
+    assert (await access.read("../../beside.txt")).decision == "decline"
 
 
 async def test_a_wildcard_does_not_open_the_files_that_choose_what_runs(bench):
-    gate = await gate_for(bench.cwd, file_write="deny", allow=("write", "write:*", "write:/*"))
-    assert (await gate.write(["a.txt", "../beside.txt"])).decision == "accept"
+    access = await access_for(bench.cwd, file_write="deny", allow=("write", "write:*", "write:/*"))
+    assert (await access.write(["a.txt", "../beside.txt"])).decision == "accept"
     for name in (".git/hooks/pre-commit", "../other/.git/config"):
-        assert (await gate.write([name])).decision == "decline"
+        assert (await access.write([name])).decision == "decline"
 
 
 @pytest.mark.parametrize("rest", ["a " * 300, "'two  spaces'", "TOKEN=ghp_" + "a1B2" * 9])
 async def test_no_line_is_advised_that_would_not_work_as_shown(rest, tmp_path):
-    reason = (await (await gate_for(tmp_path)).command(f"make {rest}")).reason
+    reason = (await (await access_for(tmp_path)).command(f"make {rest}")).reason
     assert "add a pattern" in reason
     assert "make" not in reason

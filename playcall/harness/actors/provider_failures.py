@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from playcall._wording import duration
 from playcall.agents.contract import FailureCause, Reply
 from playcall.agents.limits import LimitWaits
+from playcall.harness.actors.recorder import Recorder
 from playcall.harness.alerts import alert
 from playcall.harness.evidence.outcomes import Ending, Exclusion, HarnessError, excluded
-from playcall.harness.evidence.recorder import Recorder
 from playcall.supervision.clock import sleep_on_wall_clock
 from playcall.supervision.timeouts import timeout_paused
 

@@ -16,7 +16,7 @@ from playcall.ports.wire import JsonObject
 
 
 @attrs.define
-class Purse:
+class TotalSpend:
     """What a run has spent. Workers have another kind, which adds up over all of them."""
 
     usd: float = 0.0
@@ -32,7 +32,7 @@ class Budget:
     max_usd: float | None = None
     max_total_usd: float | None = None
     rates: Rates | None = None
-    add_to_total: Callable[[float], float] = attrs.field(factory=lambda: Purse().add)
+    add_to_total: Callable[[float], float] = attrs.field(factory=lambda: TotalSpend().add)
 
     @property
     def capped(self) -> bool:
@@ -52,7 +52,7 @@ class Budget:
         return cap is not None and 0 < self.add_to_total(0.0) >= cap
 
 
-class Account:
+class ParticipantAccount:
     """The usage of each call of one participant. A later figure for a call replaces the last."""
 
     __slots__ = ("_budget", "_calls", "_open", "_total", "turns")

@@ -11,8 +11,8 @@ from playcall.agents.contract import ApprovalRequest, Decision, Item, Usage
 from playcall.agents.cost import Estimate
 from playcall.agents.secrets.redaction import digest
 from playcall.harness.actors.contract import ActorInput, ActorResult
+from playcall.harness.actors.folder import TAIL, Evidence
 from playcall.harness.evidence import trace as records
-from playcall.harness.evidence.folder import TAIL, Evidence
 from playcall.harness.evidence.outcomes import (
     ABORTED,
     STATUS,
@@ -23,8 +23,8 @@ from playcall.harness.evidence.outcomes import (
     shortage_behind,
 )
 from playcall.harness.evidence.trace import ItemKind, ScreenshotRef, Trace, TraceItem, now
-from playcall.harness.execution.budget import Account
 from playcall.harness.lab.personas import COMPILER_VERSION, directives
+from playcall.harness.resources.budget import ParticipantAccount
 from playcall.ports.errors import SpawnError, TeardownError
 from playcall.supervision.clock import Timer
 from playcall.supervision.timeouts import time_limit
@@ -60,7 +60,7 @@ class Recorder:
     def __init__(self, input: ActorInput, driver: Driver, scope: trio.CancelScope) -> None:
         self.input = input
         self.evidence = Evidence(input)
-        self.account = Account(input.budget)
+        self.account = ParticipantAccount(input.budget)
         self.items: dict[str, TraceItem] = {}
         self.ending: Ending | None = None
         self.last_frame: ScreenshotRef | None = None

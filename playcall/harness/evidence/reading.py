@@ -5,16 +5,16 @@ import stat
 import struct
 from collections.abc import Iterator
 
-from playcall.harness.browser import blur
+from playcall.harness.evidence import blur
 from playcall.harness.evidence.rows import Row
 from playcall.harness.evidence.rundir import (
+    MAX_PARTICIPANTS,
     RESULTS_FILE,
     RUN_FILE,
     Run,
     RunDirectory,
     RunDirectoryError,
 )
-from playcall.harness.lab.plan import MAX_PARTICIPANTS
 
 MAX_FILE_BYTES = 256 * 2**20
 PNG = b"\x89PNG\r\n\x1a\n"

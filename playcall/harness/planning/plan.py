@@ -1,4 +1,4 @@
-"""From a lab to its participants, with every fault found before anything starts."""
+"""The plan of a run: each actor and lane, times each case, times the repeats."""
 
 import contextlib
 import re
@@ -13,16 +13,14 @@ from playcall.agents.secrets.redaction import digest
 from playcall.files import Converter, Fault, KeyPath, ValidationError, read_yaml
 from playcall.harness.actors.contract import Actor, LaneFocus, Setup
 from playcall.harness.actors.registry import actor_class
-from playcall.harness.evidence.rundir import PARTICIPANTS, Arm
-from playcall.harness.execution.scoring import load_scorer
+from playcall.harness.evidence.rundir import MAX_PARTICIPANTS, PARTICIPANTS, Arm
 from playcall.harness.lab.cases import Case, Cases, read_cases
 from playcall.harness.lab.definition import Lab, LabFile, Lane
 from playcall.harness.lab.personas import Persona, directives, load_persona
-from playcall.harness.lab.routing import lane_of, routing_faults
+from playcall.harness.planning.routing import lane_kind_of, routing_faults
+from playcall.harness.planning.scoring import load_scorer
 from playcall.harness.workspaces.folders import stamp, tree_digest
 from playcall.ports.errors import PlaycallError, SpawnError
-
-MAX_PARTICIPANTS = 10_000_000
 
 _UNSAFE = re.compile(r"[^\w.-]+", re.ASCII)
 
@@ -234,7 +232,7 @@ class _Planner:
             self.faults.append(Fault(("scenario",), message))
         elif unjudged and any_judged:
             message = f"unlike others, the case {unjudged!r} has no check, so any answer passes"
-            self._hinder([Fault(("scenario", "cases"), message)], refuse=False)
+            self._refuse_or_warn([Fault(("scenario", "cases"), message)], refuse=False)
 
     def sandbox(self, seats: Iterable[Seat]) -> Literal["bubblewrap", "none"] | None:
         if not (self._has_scripts or any(seat.actor.uses_workspace for seat in seats)):
@@ -272,21 +270,21 @@ class _Planner:
     def _seat(self, actor: Actor, lane: Lane, at: KeyPath) -> Seat:
         lab, entry = self.lab, actor.setup.entry
         for obstacle in (Fault(at, message) for message in actor.obstacles()):
-            self._hinder([obstacle], lab.live)
+            self._refuse_or_warn([obstacle], lab.live)
         try:
             for spec in actor.agents() if lab.execution.sandbox != "none" else ():
                 model_hosts(spec)
         except (SpawnError, ValueError) as error:
-            self._hinder([Fault(at, f"its model cannot be found: {error}")], lab.live)
+            self._refuse_or_warn([Fault(at, f"its model cannot be found: {error}")], lab.live)
         persona = None
         try:
             if lane.persona:
                 path = lab.find("personas", lane.persona)
-                persona = load_persona(path, lambda fault: self._hinder([fault], False))
+                persona = load_persona(path, lambda fault: self._refuse_or_warn([fault], False))
         except ValidationError as error:
-            self._hinder(list(error.faults), lab.live and actor.uses_model)
+            self._refuse_or_warn(list(error.faults), lab.live and actor.uses_model)
         traits = directives(persona).traits_applied if persona and actor.uses_model else ()
-        route = lane_of(type(actor), lab.subject.source)
+        route = lane_kind_of(type(actor), lab.subject.source)
         assert route
         arm = Arm(entry.name, entry.type, route, lane.id, persona.id if persona else None, traits)
         minutes = lab.caps.max_minutes
@@ -296,7 +294,7 @@ class _Planner:
         focus = LaneFocus(name, name, lane.instruction) if lane.instruction else None
         return Seat(arm, actor, persona, focus, timeout)
 
-    def _hinder(self, faults: list[Fault], refuse: bool) -> None:
+    def _refuse_or_warn(self, faults: list[Fault], refuse: bool) -> None:
         if refuse:
             self.faults += faults
         else:

@@ -3,16 +3,16 @@
 import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from playcall._wording import shorten
 from playcall.agents.secrets.redaction import LOCAL_PATH, RUNTIME_PATH, TARGET_CWD
-from playcall.harness.actors.contract import EVENTS_FILE, TRACE_FILE, TRANSCRIPT_FILE, ActorInput
+from playcall.harness.actors.contract import ActorInput
 from playcall.harness.alerts import alert
 from playcall.harness.evidence.outcomes import STATUS, Ending, shortage_behind
+from playcall.harness.evidence.rundir import EVENTS_FILE, TRACE_FILE, TRANSCRIPT_FILE, write_file
 from playcall.harness.evidence.trace import (
     MAX_TITLE,
     CommandRef,
@@ -143,16 +143,6 @@ class Evidence:
         if isinstance(value, str):
             return self._redaction.redact_value(name, self.clean(value))
         return value
-
-
-def write_file(path: str | Path, data: bytes, mode: int = os.O_TRUNC) -> None:
-    # Nothing stays open: thousands of participants at once would run out of descriptors.
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | mode, 0o666)
-    try:
-        while data:
-            data = data[os.write(descriptor, data) :]
-    finally:
-        os.close(descriptor)
 
 
 def script_item(

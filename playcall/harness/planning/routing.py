@@ -18,7 +18,7 @@ _LANES: Mapping[str, tuple[LaneKind, ...]] = {
 _WITH_FRAMES = ("computer-use", "scripted-browser")
 
 
-def lane_of(actor: type[Actor], source: str) -> LaneKind | None:
+def lane_kind_of(actor: type[Actor], source: str) -> LaneKind | None:
     """The lane on which an actor can serve this kind of subject, if there is one."""
     able = actor.capabilities()
     for lane in _LANES[source]:
@@ -36,7 +36,7 @@ def routing_faults(lab: Lab) -> Iterator[Fault]:
         yield Fault(("actors",), "lists no actor")
     for index, entry in enumerate(lab.actors):
         try:
-            if lane_of(actor_class(entry.type), source):
+            if lane_kind_of(actor_class(entry.type), source):
                 continue
             message = f"the actor {entry.type!r} cannot work on a subject of source {source!r}"
         except RegistryError as error:
@@ -61,5 +61,5 @@ def _subject_faults(lab: Lab) -> Iterator[Fault]:
 def _fit(source: str) -> Iterator[str]:
     for actor_id in actor_ids():
         with contextlib.suppress(RegistryError):
-            if lane_of(actor_class(actor_id), source):
+            if lane_kind_of(actor_class(actor_id), source):
                 yield actor_id

@@ -8,7 +8,7 @@ from typing import Self
 
 import attrs
 
-from playcall.agents.approvals import patterns
+from playcall.agents import patterns
 from playcall.agents.approvals.git_commands import (
     Repository,
     find_repository,
@@ -37,7 +37,7 @@ _NOTHING = Permissions(file_write="deny", shell_execute="deny", network_access="
 
 
 @attrs.define
-class Gate:
+class ToolAccess:
     """Answers from ``permissions`` where they settle it, else asks the turn's approver."""
 
     progress: Progress

@@ -12,14 +12,14 @@ import trio
 from playcall.agents.base import Adapter, BadRequest, Failure, Progress, png_url, title, valid_text
 from playcall.agents.contract import Turn, Usage
 from playcall.agents.cost import add_usage
-from playcall.agents.loose_json import get, objects, text
-from playcall.agents.openai.http import (
+from playcall.agents.http import (
     NETWORK_ERRORS,
     UnusableProxy,
     is_transient,
     open_client,
     retry_after,
 )
+from playcall.agents.loose_json import get, objects, text
 from playcall.agents.programs.executable import why_keyless
 from playcall.agents.programs.framing import check_size, parse_object
 from playcall.agents.retries import Retries, implied_status, stated_wait

@@ -1,1 +1,0 @@
-"""The adapter for OpenAI-compatible chat endpoints."""
