@@ -67,8 +67,10 @@ class Patches:
             TooLargeError, GitError, OSError: There is no patch.
         """
         exact, shown = folder / "exact", folder / "shown"
-        notes = await trio.to_thread.run_sync(_stage, work, changes, exact, shown, clean)
+        await trio.to_thread.run_sync(_stage_exact, work, changes, exact)
         patch = await self._diff(exact)
+        # Redaction holds the GIL, so it comes last, when the check's sandbox is already starting.
+        notes = await trio.to_thread.run_sync(_stage_shown, work, changes, shown, clean)
         source = await self._diff(shown) if notes is not None else patch
         return patch, await trio.to_thread.run_sync(_shared, source, notes or [], clean)
 
@@ -92,31 +94,38 @@ def patched(changes: Sequence[Change]) -> list[Change]:
     ]
 
 
-def _stage(
-    work: Workspace,
-    changes: Sequence[Change],
-    exact: Path,
-    shown: Path,
-    clean: Callable[[str], str],
-) -> list[str] | None:
-    """Lay out both sides for Git. Return a line for each file that the shared diff only names.
+def _sides(work: Workspace, change: Change) -> tuple[dict[str, Path], int]:
+    """A change's files before and after, by their names in a patch, and their size in all."""
+    trio.from_thread.check_cancelled()
+    name, before, after = change
+    both = (f"a/{name}", before, work.base / name), (f"b/{name}", after, work.folder / name)
+    sides = {label: path for label, kind, path in both if kind in ("file", "link")}
+    return sides, sum(path.lstat().st_size for path in sides.values())
 
-    Each side is redacted whole, since a hunk could cut a secret out of shape. None means that this
-    changed nothing: then ``shown`` is not made, as it would be ``exact`` again.
-    """
-    total, room = 0, MAX_SHOWN
-    notes, to_show = list[str](), list[tuple[str, Path, bytes | None]]()
-    is_exact = True
+
+def _stage_exact(work: Workspace, changes: Sequence[Change], exact: Path) -> None:
     _make_sides(exact)
-    for name, before, after in changes:
-        trio.from_thread.check_cancelled()
-        both = (f"a/{name}", before, work.base / name), (f"b/{name}", after, work.folder / name)
-        sides = {label: path for label, kind, path in both if kind in ("file", "link")}
-        size = sum(path.lstat().st_size for path in sides.values())
+    total = 0
+    for change in changes:
+        sides, size = _sides(work, change)
         if (total := total + size) > MAX_PATCHED:
             raise TooLargeError(f"the changed files hold over {MAX_PATCHED // 2**20} MiB")
         for label, path in sides.items():
             _link(path, exact / label)
+
+
+def _stage_shown(
+    work: Workspace, changes: Sequence[Change], shown: Path, clean: Callable[[str], str]
+) -> list[str] | None:
+    """Lay out both sides, redacted. Return a line for each file that the shared diff only names.
+
+    Each side is redacted whole, since a hunk could cut a secret out of shape. None means that this
+    changed nothing: then ``shown`` is not made, and the exact patch will do.
+    """
+    notes, to_show = list[str](), list[tuple[str, Path, bytes | None]]()
+    room, is_exact = MAX_SHOWN, True
+    for change in changes:
+        name, (sides, size) = change.name, _sides(work, change)
         texts = {label: _text(path) for label, path in sides.items()} if size <= room else {}
         if not texts or None in texts.values():
             notes.append(f"Binary or large file {name} differs\n")

@@ -159,7 +159,7 @@ def _holder_options(workspace: Workspace, access: Access, view: View, folder: Pa
         alias = None
     sealed = [root]
     for path, is_shown in view.mounts.items():
-        if alias and path.is_relative_to(alias):
+        if _is_under(path, alias):
             continue  # The workspace has its own copy of this.
         if is_shown or not path.is_dir():
             words += ["--ro-bind-try", path if is_shown else os.devnull, f"{root}{path}"]
@@ -172,13 +172,18 @@ def _holder_options(workspace: Workspace, access: Access, view: View, folder: Pa
     else:
         words += ["--bind", workspace.folder]
     words.append(f"{root}{workspace.path}")
-    links = {it: aim for it, aim in view.links.items() if not (alias and it.is_relative_to(alias))}
+    links = {it: aim for it, aim in view.links.items() if not _is_under(it, alias)}
     for path, aim in (links | ({alias: workspace.path} if alias else {})).items():
         words += ["--symlink", aim, f"{root}{path}"]
     words += (word for path in sealed for word in ("--remount-ro", path))
     # With SIGCHLD ignored, the kernel reaps the orphans that come to process 1. Its /proc is still
     # ours, so its first words are its pid as we know it.
     return [*map(str, words), "env", "--ignore-signal=CHLD", "cat", "/proc/self/stat", "-"]
+
+
+def _is_under(path: Path, folder: Path | None) -> bool:
+    """``is_relative_to`` is ten times slower, and this is asked of each mount of each sandbox."""
+    return folder is not None and path.parts[: len(folder.parts)] == folder.parts
 
 
 @attrs.frozen

@@ -58,10 +58,10 @@ def _own_secrets(folder: str) -> Iterator[Path]:
         for entry in entries:
             if entry.is_symlink() or not os.access(entry, os.R_OK):
                 continue
-            if not entry.stat().st_mode & stat.S_IROTH:
-                yield Path(entry)
-            elif entry.is_dir():
-                yield from _own_secrets(entry.path)
+            if entry.stat().st_mode & stat.S_IROTH:
+                yield from _own_secrets(entry.path) if entry.is_dir() else ()
+            elif os.listdir(entry) if entry.is_dir() else entry.stat().st_size:  # noqa: PTH208
+                yield Path(entry)  # Each costs a mount, and an empty one has nothing to hide.
 
 
 def _can_write_in(path: Path) -> bool:
