@@ -62,7 +62,7 @@ def take_result(
         finish["finalText"] = text
     if result.status != "ok" or not text or text.isspace():
         return False
-    scene.send(Replied(step.state_id, text))
+    scene.send(Replied(step.key, text))
     return True
 
 

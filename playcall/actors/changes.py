@@ -68,7 +68,7 @@ async def accept_outcome(scene: Scene, step: Step, state: AgentState, event: Cho
         await scene.emit_status(
             f"Git disagrees, so {step.state_id} is asked again: {found}.", notice=True
         )
-        scene.send(Breached(step.state_id, why))
+        scene.send(Breached(step.key, why))
         return
     if findings.included:
         names = listed(findings.included)
@@ -92,7 +92,7 @@ async def _baseline(scene: Scene, step: Step) -> Baseline:
     assert scene.stage.worktree is not None
     with scene.cancellable(None):
         baseline = Baseline(await scene.stage.worktree.look())
-    scene.send(Observed(step.state_id, msgspec.to_builtins(baseline)))
+    scene.send(Observed(step.key, msgspec.to_builtins(baseline)))
     return baseline
 
 

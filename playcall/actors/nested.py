@@ -4,7 +4,7 @@ from playcall.actors.agent import expect
 from playcall.actors.calling import Calling
 from playcall.actors.context import Scene
 from playcall.machine.events import ChildParked, Chose, Failed
-from playcall.machine.position import Child, Step
+from playcall.machine.position import ParkedChild, Step
 from playcall.machine.states import DONE, CallState
 from playcall.machine.template import check_keys
 from playcall.ports.errors import PortError, WorkflowError
@@ -31,14 +31,14 @@ async def call_playbook(scene: Scene, step: Step, state: CallState) -> None:
             child_id = checked_text(answer.child_session_id, "child_session_id")
             if not child_id.strip():
                 raise PortError("call_playbook suspended a child whose session id is blank")
-            child = Child(call_id, target, child_id, text, scene.turn_id)
-            scene.send(ChildParked(step.state_id, child))
+            child = ParkedChild(call_id, target, child_id, text, scene.turn_id)
+            scene.send(ChildParked(step.key, child))
             return
         settled = expect(Settled, answer, "call_playbook")
         result = expect(PlaybookResult, settled.result, "call_playbook")
         if result.playbook_id != target:
             raise PortError(f"call_playbook answered for {result.playbook_id}, not for {target}")
-        ending = conclude(step.state_id, state, result)
+        ending = conclude(step, state, result)
         finish |= to_json(result)
     scene.send(ending)
 
@@ -47,13 +47,13 @@ def call_details(state_id: str, playbook_id: str, text: str) -> JsonObject:
     return {"stateId": state_id, "playbookId": playbook_id, "text": text}
 
 
-def conclude(state_id: str, state: CallState, result: PlaybookResult) -> Chose | Failed:
+def conclude(step: Step, state: CallState, result: PlaybookResult) -> Chose | Failed:
     """Return the event that a child's result is to its caller."""
     fields = {state.into: detach(result.output, "output")} if state.into else {}
     if result.status == "ok":
-        return Chose(state_id, DONE, fields)
+        return Chose(step.key, DONE, fields)
     error = WorkflowError(f"{result.playbook_id} ended with the status {result.status}")
-    return Failed(state_id, result.error or ErrorInfo.of(error), fields)
+    return Failed(step.key, result.error or ErrorInfo.of(error), fields)
 
 
 def _resolve(scene: Scene, state_id: str, state: CallState) -> tuple[str, str]:

@@ -32,7 +32,7 @@ async def run_script(scene: Scene, step: Step, state: ScriptState) -> None:
                 answer = await stage.run_script(request)
         except WorkflowError as error:
             # Each field is written, so that `on_error` never finds an earlier script's results.
-            scene.send(Failed(state_id, _with_advice(error), _fields(state, None, printed.text)))
+            scene.send(Failed(step.key, _with_advice(error), _fields(state, None, printed.text)))
             return
     result = expect(ScriptResult, answer, "run_script")
     status = result.exit_status
@@ -55,9 +55,9 @@ async def run_script(scene: Scene, step: Step, state: ScriptState) -> None:
                 fault = f"printed {describe(stdout.strip() or None)} for capture_json: {error}"
     if fault:
         failure = WorkflowError(f"the script of {state_id} {fault}")
-        scene.send(Failed(state_id, ErrorInfo.of(failure), fields))
+        scene.send(Failed(step.key, ErrorInfo.of(failure), fields))
     else:
-        scene.send(Chose(state_id, others[0] if status else passed, fields))
+        scene.send(Chose(step.key, others[0] if status else passed, fields))
 
 
 def _request(scene: Scene, state_id: str, state: ScriptState) -> ScriptRequest:

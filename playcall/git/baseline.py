@@ -2,23 +2,23 @@
 
 import msgspec
 
-from playcall.git.worktree import File, State, Worktree
+from playcall.git.worktree import File, Worktree, WorktreeState
 
 _CLEAN = File("clean")
 
 
 class Baseline(msgspec.Struct, frozen=True, omit_defaults=True):
-    start: State
+    start: WorktreeState
     """The worktree before the step, with all that others have done since."""
     commits: list[str] = []
     """The step's own commits that lie below ``start.head``, the newest first."""
     late: list[bytes] = []
     """Those of ``start.files`` that others changed only after the step had begun."""
-    left: State | None = None
+    left: WorktreeState | None = None
     """How the step left the worktree when its run came to rest. ``None`` while it is at work."""
 
 
-def differences(old: State, new: State) -> list[bytes]:
+def differences(old: WorktreeState, new: WorktreeState) -> list[bytes]:
     """The uncommitted paths of either state that are not the same in both."""
     return [
         path
@@ -27,18 +27,20 @@ def differences(old: State, new: State) -> list[bytes]:
     ]
 
 
-def moved(old: State, new: State) -> bool:
+def moved(old: WorktreeState, new: WorktreeState) -> bool:
     """Whether anything differs."""
     places = [(it.branch, it.head, it.operation) for it in (old, new)]
     return places[0] != places[1] or bool(differences(old, new))
 
 
-def same_branch(start: State, now: State) -> bool:
+def same_branch(start: WorktreeState, now: WorktreeState) -> bool:
     """A rebase or a bisection is on no branch until it is finished."""
     return now.branch == start.branch or (start.branch is None and start.operation is not None)
 
 
-async def catch_up(worktree: Worktree, baseline: Baseline, now: State, *, adopt: bool) -> Baseline:
+async def catch_up(
+    worktree: Worktree, baseline: Baseline, now: WorktreeState, *, adopt: bool
+) -> Baseline:
     """Take what happened between ``baseline.left`` and ``now`` as the work of others.
 
     What the step had done stays its own, a breach too, unless they have undone it.
@@ -73,10 +75,10 @@ async def catch_up(worktree: Worktree, baseline: Baseline, now: State, *, adopt:
     late = [path for path in files if path not in start.files or path in baseline.late]
     own_stashes = set(left.stashes) - set(start.stashes)
     stashes = [it for it in now.stashes if it not in own_stashes]
-    return Baseline(State(branch, head, operation, files, stashes), commits, late)
+    return Baseline(WorktreeState(branch, head, operation, files, stashes), commits, late)
 
 
-async def _follows(worktree: Worktree, start: State, later: State) -> bool:
+async def _follows(worktree: Worktree, start: WorktreeState, later: WorktreeState) -> bool:
     return same_branch(start, later) and not await worktree.commits([start.head], later.head)
 
 

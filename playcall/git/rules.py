@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import trio
 
 from playcall.git.baseline import Baseline, same_branch
-from playcall.git.worktree import File, State, Worktree
+from playcall.git.worktree import File, Worktree, WorktreeState
 from playcall.git.writers import files_being_written
 
 Rule: TypeAlias = Literal["none", "commit"]
@@ -92,7 +92,9 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(every[:MAX_NAMED]) + more
 
 
-def _history(start: State, now: State, rule: Rule, dropped: list[str]) -> Iterator[str]:
+def _history(
+    start: WorktreeState, now: WorktreeState, rule: Rule, dropped: list[str]
+) -> Iterator[str]:
     if now.operation and (rule == "commit" or now.operation != start.operation):
         yield f"a {now.operation} is still in progress"
     elif rule == "none" and now.operation != start.operation:

@@ -50,7 +50,7 @@ class File(msgspec.Struct, frozen=True, array_like=True):
         return same and self.kind == other.kind
 
 
-class State(msgspec.Struct, frozen=True):
+class WorktreeState(msgspec.Struct, frozen=True):
     """A worktree at one moment."""
 
     branch: str | None
@@ -83,7 +83,7 @@ class Worktree:
             raise GitError(f"the repository around {cwd} ignores that folder")
         return cls(runner, f"{cwd}/{up}", git_dir)
 
-    async def look(self, *, copy: bool = True, first: Collection[bytes] = ()) -> State:
+    async def look(self, *, copy: bool = True, first: Collection[bytes] = ()) -> WorktreeState:
         """Say how the worktree stands.
 
         Args:
@@ -103,7 +103,7 @@ class Worktree:
         marks = await self.runner.stat(self.git_dir, list(_OPERATIONS))
         operation = next((_OPERATIONS[name] for name in marks), None)
         stashes = await self._stashes(status.branch) if status.has_stashes else []
-        return State(status.branch, status.head, operation, files, stashes)
+        return WorktreeState(status.branch, status.head, operation, files, stashes)
 
     async def files(self, paths: Iterable[bytes]) -> dict[bytes, File]:
         """What is at these paths, whatever Git's status says of them."""

@@ -7,9 +7,17 @@ a host can see.
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from playcall.machine.position import Child, Record, Step
+from msgspec import field
+
+from playcall.machine.position import ParkedChild, Record, Step, StepKey
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import Json
+
+
+class StepEvent(Record, frozen=True):
+    """An event that concerns one live step."""
+
+    key: StepKey = field(name="stateId")
 
 
 class Start(Record, frozen=True, tag="START"):
@@ -18,10 +26,9 @@ class Start(Record, frozen=True, tag="START"):
     text: str
 
 
-class Answer(Record, frozen=True, tag="BOSS_REPLY"):
-    """The Boss answers the question of a state."""
+class Answer(StepEvent, frozen=True, tag="BOSS_REPLY"):
+    """The Boss answers the question of a step."""
 
-    state_id: str
     text: str
 
 
@@ -38,53 +45,45 @@ class Resume(Record, frozen=True, tag="RESUME"):
     state_id: str
 
 
-class Replied(Record, frozen=True):
+class Replied(StepEvent, frozen=True):
     """An agent finished its work."""
 
-    state_id: str
     text: str
 
 
-class Chose(Record, frozen=True, tag="outcome"):
+class Chose(StepEvent, frozen=True, tag="outcome"):
     """A step ended in one of its outcomes."""
 
-    state_id: str
     guard: str
     fields: Mapping[str, Json] = {}
 
 
-class Asked(Record, frozen=True, tag="question"):
+class Asked(StepEvent, frozen=True, tag="question"):
     """A step cannot go on without the Boss."""
 
-    state_id: str
     question: str
 
 
-class Failed(Record, frozen=True, tag="failure"):
+class Failed(StepEvent, frozen=True, tag="failure"):
     """A step's work failed. ``fields`` is what it left, for the ``on_error`` state to see."""
 
-    state_id: str
     error: ErrorInfo
     fields: Mapping[str, Json] = {}
 
 
-class Postponed(Record, frozen=True):
+class Postponed(StepEvent, frozen=True):
     """A step has nothing to do until this time, in seconds since the epoch."""
 
-    state_id: str
     until: float
 
 
-class Due(Record, frozen=True):
+class Due(StepEvent, frozen=True):
     """The time that a step was postponed to has come."""
 
-    state_id: str
 
-
-class Observed(Record, frozen=True):
+class Observed(StepEvent, frozen=True):
     """Git has said what a step is to be measured against."""
 
-    state_id: str
     baseline: Json
     moved: bool = False
     """Others have changed the worktree, so a breach that was found before may be gone."""
@@ -92,27 +91,26 @@ class Observed(Record, frozen=True):
     """The step's reply is about files that are no longer as they were."""
 
 
-class Disputed(Record, frozen=True):
+class Disputed(StepEvent, frozen=True):
     """Files changed around a crash in a step that may change none, and Git cannot say by whom."""
 
-    state_id: str
     error: ErrorInfo
 
 
-class Breached(Record, frozen=True):
+class Breached(StepEvent, frozen=True):
     """Git does not bear out a step's outcome, so its agent goes back to work."""
 
-    state_id: str
     breach: str
 
 
-class ChildParked(Record, frozen=True):
-    state_id: str
-    child: Child
+class ChildParked(StepEvent, frozen=True):
+    """The nested playbook of a step waits for the Boss."""
+
+    child: ParkedChild
 
 
-class ChildEnded(Record, frozen=True):
-    state_id: str
+class ChildEnded(StepEvent, frozen=True):
+    """The nested playbook that a step waited for has ended, or been dismissed."""
 
 
 class Joined(Record, frozen=True, tag="join"):
@@ -128,22 +126,7 @@ class Stopped(Record, frozen=True, tag="stop"):
 
 
 BossEvent: TypeAlias = Start | Answer | Jump | Resume
-Event: TypeAlias = (
-    BossEvent
-    | Replied
-    | Chose
-    | Asked
-    | Failed
-    | Postponed
-    | Due
-    | Observed
-    | Disputed
-    | Breached
-    | ChildParked
-    | ChildEnded
-    | Joined
-    | Stopped
-)
+Event: TypeAlias = BossEvent | StepEvent | Joined | Stopped
 
 
 def name_of(event: Event | type[Event]) -> str:

@@ -4,7 +4,7 @@ The mappings in it are replaced, never changed, so a checkpoint can tell what is
 """
 
 from collections.abc import Mapping
-from typing import Literal, TypeAlias
+from typing import Literal, NewType, TypeAlias
 
 import msgspec
 
@@ -15,12 +15,15 @@ from playcall.ports.wire import Json, JsonObject
 
 Phase: TypeAlias = Literal["ready", "busy", "calling", "suspended", "waiting", "failed", "done"]
 
+StepKey = NewType("StepKey", str)
+"""Tells a step from the other live ones, in events and in the position. See ``Step.key``."""
+
 
 class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     """A step builds and copies a dozen of these, which attrs would do ten times as slowly."""
 
 
-class Child(Record, frozen=True):
+class ParkedChild(Record, frozen=True):
     """A nested playbook that parked, and the call that waits for it."""
 
     call_id: str
@@ -47,7 +50,7 @@ class Step(Record, frozen=True):
     answer: str | None = None
     reply: str | None = None
     """Finished work that is still to be judged."""
-    child: Child | None = None
+    child: ParkedChild | None = None
     staged: Mapping[str, Json] | None = None
     """A finished branch's fields, which wait for the join."""
     not_before: float | None = None
@@ -58,6 +61,15 @@ class Step(Record, frozen=True):
     """What Git found wrong with the step's first reply."""
     disputed: bool = False
     """Whether the Boss must look before it runs again, even if it is ``idempotent``."""
+    item: int | None = None
+    """Which of its state's steps this is, if the state has many at once."""
+
+    @property
+    def key(self) -> StepKey:
+        """Its state's id, or ``port[3]`` for an item. Unlike ``number``, it outlasts a failure."""
+        if self.item is None:  # On every step's path, where a call of `StepKey` would show.
+            return self.state_id  # type: ignore[return-value]
+        return StepKey(f"{self.state_id}[{self.item}]")
 
     @property
     def waiting(self) -> bool:
@@ -73,8 +85,8 @@ class Position(Record, frozen=True):
 
     at: str
     phase: Phase
-    steps: Mapping[str, Step]
-    """The step of ``at``, or one for each of its branches."""
+    steps: Mapping[StepKey, Step]
+    """The one step of ``at`` or, if it has forked, those that run side by side, in join order."""
     context: Mapping[str, Json]
     visits: Mapping[str, int]
     serial: int
@@ -84,6 +96,11 @@ class Position(Record, frozen=True):
     @property
     def running(self) -> bool:
         return self.phase in ("busy", "calling")
+
+    @property
+    def step(self) -> Step:
+        """The step of a state that has not forked."""
+        return self.steps[StepKey(self.at)]
 
     @property
     def forked(self) -> bool:
@@ -125,10 +142,10 @@ def descriptor(position: Position) -> JsonObject:
 
 def _parallel_descriptor(position: Position) -> JsonObject:
     branches = {
-        state_id: DONE if step.staged is not None else AWAIT_REPLY if step.waiting else state_id
-        for state_id, step in position.steps.items()
+        key: DONE if step.staged is not None else AWAIT_REPLY if step.waiting else step.state_id
+        for key, step in position.steps.items()
     }
-    active = sorted(state_id for state_id, step in position.steps.items() if step.staged is None)
+    active = sorted({step.state_id for step in position.steps.values() if step.staged is None})
     tags = {_TAGS[position.phase]}
     if AWAIT_REPLY in branches.values():
         tags.add(_TAGS["waiting"])
@@ -150,9 +167,9 @@ def pending_questions(playbook: Playbook, position: Position) -> list[PendingQue
         if step.question is not None and step.answer is None and position.phase != "failed":
             state = playbook.working[step.state_id]
             asker = Asker("role", state.role) if type(state) is PlayerState else Asker("captain")
-            pending.append(PendingQuestion(step.state_id, asker, step.question, state.source_item))
+            pending.append(PendingQuestion(step.key, asker, step.question, state.source_item))
     return pending
 
 
-def pending_child(position: Position) -> Child | None:
-    return position.steps[position.at].child if position.phase == "suspended" else None
+def pending_child(position: Position) -> ParkedChild | None:
+    return position.step.child if position.phase == "suspended" else None

@@ -17,7 +17,7 @@ from playcall.machine import events
 from playcall.machine.conditions import holds
 from playcall.machine.events import CancelBranches, Effect, Event, Fork, Invoke, Retry
 from playcall.machine.playbook import Playbook
-from playcall.machine.position import Phase, Position, Step, initial
+from playcall.machine.position import Phase, Position, Step, StepKey, initial
 from playcall.machine.states import (
     EXIT_STATUS,
     FAILED,
@@ -59,44 +59,44 @@ def _jump(playbook: Playbook, position: Position, event: events.Jump) -> Move:
 
 def _answer(playbook: Playbook, position: Position, event: events.Answer) -> Move:
     # An agent goes back to work with the answer; for an `ask` state the answer is the work.
-    reply = event.text if type(playbook.working[event.state_id]) is AskState else None
-    answered = _change(position, event.state_id, answer=event.text, reply=reply, attempt=1)
+    state = playbook.working[position.steps[event.key].state_id]
+    reply = event.text if type(state) is AskState else None
+    answered = _change(position, event.key, answer=event.text, reply=reply, attempt=1)
     return _proceed(playbook, answered)
 
 
 def _resume(playbook: Playbook, position: Position, event: events.Resume) -> Move:
-    steps = {state_id: replace(step, attempt=1) for state_id, step in position.steps.items()}
+    steps = {key: replace(step, attempt=1) for key, step in position.steps.items()}
     return _proceed(playbook, replace(position, steps=steps, error=None))
 
 
 def _replied(playbook: Playbook, position: Position, event: events.Replied) -> Move:
-    step = replace(position.steps[event.state_id], reply=event.text)
+    step = replace(position.steps[event.key], reply=event.text)
     return _put(position, step), Invoke(step)
 
 
 def _chose(playbook: Playbook, position: Position, event: events.Chose) -> Move:
-    state_id, guard, fields = event.state_id, event.guard, event.fields
-    state = playbook.working[state_id]
-    if state_id != position.at:
-        return _change(position, state_id, reply=None, baseline=None, staged=fields), None
+    key, guard, fields = event.key, event.guard, event.fields
+    if key != position.at:
+        return _change(position, key, reply=None, baseline=None, staged=fields), None
+    state = playbook.working[position.at]
     return _follow(playbook, position, state.choices[guard].next, fields, bool(changes_of(state)))
 
 
 def _asked(playbook: Playbook, position: Position, event: events.Asked) -> Move:
-    position = _change(position, event.state_id, question=event.question, answer=None, reply=None)
+    position = _change(position, event.key, question=event.question, answer=None, reply=None)
     return (position, None) if position.forked else _proceed(playbook, position)
 
 
 def _failed(playbook: Playbook, position: Position, event: events.Failed) -> Move:
-    state_id, error, fields = event.state_id, event.error, event.fields
-    attempt = position.steps[state_id].attempt + 1
-    number = position.serial + 1
-    position = _change(replace(position, serial=number), state_id, number=number, attempt=attempt)
+    step, error, fields = position.steps[event.key], event.error, event.fields
+    step = replace(step, number=position.serial + 1, attempt=step.attempt + 1)
     if error.name == ChangesBreach.__name__:  # Each further attempt has its own chance to mend.
-        position = _change(position, state_id, breach=None)
-    restart = playbook.working[state_id].restart
-    if restart and attempt <= restart.attempts:
-        return position, Retry(position.steps[state_id])
+        step = replace(step, breach=None)
+    position = _put(replace(position, serial=step.number), step)
+    restart = playbook.working[step.state_id].restart
+    if restart and step.attempt <= restart.attempts:
+        return position, Retry(step)
     if position.forked:
         if position.error is None and _on_error(playbook, position):
             position = _publish(position, fields)  # The group's `on_error` will read them.
@@ -105,17 +105,17 @@ def _failed(playbook: Playbook, position: Position, event: events.Failed) -> Mov
 
 
 def _postponed(playbook: Playbook, position: Position, event: events.Postponed) -> Move:
-    step = replace(position.steps[event.state_id], not_before=event.until)
+    step = replace(position.steps[event.key], not_before=event.until)
     return _put(position, step), Invoke(step)
 
 
 def _due(playbook: Playbook, position: Position, event: events.Due) -> Move:
-    step = replace(position.steps[event.state_id], not_before=None)
+    step = replace(position.steps[event.key], not_before=None)
     return _put(position, step), Invoke(step)
 
 
 def _observed(playbook: Playbook, position: Position, event: events.Observed) -> Move:
-    step = replace(position.steps[event.state_id], baseline=event.baseline, disputed=False)
+    step = replace(position.steps[event.key], baseline=event.baseline, disputed=False)
     if event.moved or event.redo:
         step = replace(step, breach=None)
     if event.redo:
@@ -127,11 +127,11 @@ def _disputed(playbook: Playbook, position: Position, event: events.Disputed) ->
     if position.phase == "failed":
         position = replace(position, error=event.error)
     changes = {"baseline": None, "breach": None, "reply": None, "disputed": True}
-    return _change(position, event.state_id, **changes), None
+    return _change(position, event.key, **changes), None
 
 
 def _breached(playbook: Playbook, position: Position, event: events.Breached) -> Move:
-    step = replace(position.steps[event.state_id], reply=None, breach=event.breach)
+    step = replace(position.steps[event.key], reply=None, breach=event.breach)
     return _put(position, step), Invoke(step)
 
 
@@ -141,27 +141,27 @@ def _joined(playbook: Playbook, position: Position, event: events.Joined) -> Mov
     if any(step.waiting for step in position.steps.values()):
         return replace(position, phase="waiting"), None
     group = playbook.states[position.at]
-    assert isinstance(group, ParallelState)
+    assert isinstance(group, PassingState)
+    return _follow(playbook, position, group.next, staged_fields(position))
+
+
+def staged_fields(position: Position) -> dict[str, Json]:
+    """The fields of all steps together. One script's exit 0 must not hide another's failure."""
     fields: dict[str, Json] = {}
-    for branch in group.parallel:
-        fields = joined(fields, position.steps[branch].staged or {})
-    return _follow(playbook, position, group.next, fields)
-
-
-def joined(earlier: Mapping[str, Json], later: Mapping[str, Json]) -> dict[str, Json]:
-    """The fields of branches together. One script's exit 0 must not hide another's failure."""
-    fields = {**earlier, **later}
-    if earlier.get(EXIT_STATUS) and not fields[EXIT_STATUS]:
-        fields[EXIT_STATUS] = earlier[EXIT_STATUS]
+    for step in position.steps.values():
+        earlier = fields.get(EXIT_STATUS)
+        fields |= step.staged or {}
+        if earlier and not fields[EXIT_STATUS]:
+            fields[EXIT_STATUS] = earlier
     return fields
 
 
 def _child_parked(playbook: Playbook, position: Position, event: events.ChildParked) -> Move:
-    return replace(_change(position, event.state_id, child=event.child), phase="suspended"), None
+    return replace(_change(position, event.key, child=event.child), phase="suspended"), None
 
 
 def _child_ended(playbook: Playbook, position: Position, event: events.ChildEnded) -> Move:
-    return replace(_change(position, event.state_id, child=None), phase="calling"), None
+    return replace(_change(position, event.key, child=None), phase="calling"), None
 
 
 def _stopped(playbook: Playbook, position: Position, event: events.Stopped) -> Move:
@@ -254,9 +254,10 @@ def _enter(
     steps = {}
     for leaf in state.parallel if isinstance(state, ParallelState) else (state_id,):
         serial += 1
-        steps[leaf] = Step(leaf, serial, 1, directive, question)
+        step = Step(leaf, serial, 1, directive, question)
         if playbook.changes:
-            steps[leaf] = replace(steps[leaf], baseline=_inherited(playbook, position, leaf))
+            step = replace(step, baseline=_inherited(playbook, position, leaf))
+        steps[step.key] = step
     position = Position(state_id, "busy", steps, context, visits, serial)
     if exhausted:
         limit = VisitLimit(f"{state_id} has had its {state.max_visits} visits (max_visits)")
@@ -278,10 +279,9 @@ def _inherited(playbook: Playbook, position: Position, state_id: str) -> Json:
 
 def _proceed(playbook: Playbook, position: Position) -> Move:
     """Run whatever is left to do in the current state."""
-    step = position.steps.get(position.at)
     phase: Phase
     effect: Effect | None
-    if step is None:
+    if (step := position.steps.get(StepKey(position.at))) is None:
         runnable = tuple(step for step in position.steps.values() if step.runnable)
         phase, effect = "busy", Fork(position.at, runnable)
     elif step.waiting:
@@ -302,9 +302,9 @@ def _publish(position: Position, fields: Mapping[str, Json]) -> Position:
     return replace(position, context={**position.context, **fields})
 
 
-def _change(position: Position, state_id: str, **changes: Any) -> Position:
-    return _put(position, replace(position.steps[state_id], **changes))
+def _change(position: Position, key: StepKey, **changes: Any) -> Position:
+    return _put(position, replace(position.steps[key], **changes))
 
 
 def _put(position: Position, step: Step) -> Position:
-    return replace(position, steps={**position.steps, step.state_id: step})
+    return replace(position, steps={**position.steps, step.key: step})

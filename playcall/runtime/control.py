@@ -43,7 +43,7 @@ def view_of(engine: Engine) -> View:
     visible = {name: context[name] for name in playbook.visible if name in context}
     stopped_calls = None
     if failed and isinstance(state, CallState):
-        stopped_calls = (engine.identity.child_id(position.steps[position.at].number),)
+        stopped_calls = (engine.identity.child_id(position.step.number),)
     return View(
         StateDescriptor.from_json(descriptor(position)),
         tuple(pending_questions(playbook, position)),
@@ -96,15 +96,15 @@ def _entry(engine: Engine) -> Start | Jump | None:
 def _repeats(playbook: Playbook, position: Position) -> tuple[str, ...] | None:
     crashed = position.error is not None and position.error.name == Interrupted.__name__
     cut_short = tuple(
-        state_id
-        for state_id, step in position.steps.items()
+        key
+        for key, step in position.steps.items()
         if step.disputed
         or (
             crashed
             and step.runnable
             and step.reply is None
             and step.not_before is None
-            and not (state := playbook.working[state_id]).idempotent
+            and not (state := playbook.working[step.state_id]).idempotent
             and not isinstance(state, CallState | AskState)
         )
     )

@@ -10,7 +10,7 @@ from playcall.actors.judging.judge import named_outcome
 from playcall.actors.nested import call_details, conclude
 from playcall.machine import events
 from playcall.machine.events import Answer, BossEvent, Jump, Start, name_of
-from playcall.machine.position import descriptor, pending_child, pending_questions
+from playcall.machine.position import StepKey, descriptor, pending_child, pending_questions
 from playcall.machine.states import AskState, CallState
 from playcall.machine.transition import transition
 from playcall.ports.errors import Aborted, TeardownError
@@ -89,7 +89,7 @@ class Driver:
             self._strand.check()
             if engine.stage.git:
                 await self._hold_worktree()
-            event = conclude(at, state, result)
+            event = conclude(engine.position.step, state, result)
             self._admitted = self._delivered = True
             engine.outbox.turn_id = child.turn_id
             self._finish_child(to_json(result))
@@ -152,12 +152,12 @@ class Driver:
     async def _interpret(self, text: str, question_id: str | None) -> BossEvent | None:
         playbook, position = self._engine.stage.playbook, self._engine.position
         if question_id is not None:
-            return Answer(question_id, text)
+            return Answer(StepKey(question_id), text)
         if position.phase not in ("waiting", "suspended"):
             return Start(text)
         state = playbook.states[position.at]
         if isinstance(state, AskState) and named_outcome(state, text):
-            return Answer(position.at, text)
+            return Answer(position.step.key, text)
         questions, jumps = pending_questions(playbook, position), open_jumps(playbook, position)
         verdicts: list[outcome.Outcome[BossEvent | None]] = []
 
@@ -230,7 +230,7 @@ class Driver:
         assert child is not None
         payload = call_details(at, child.playbook_id, child.text) | finish
         engine.outbox.trace_in_turn(child.turn_id, "playbook.call.finished", payload, child.call_id)
-        engine.send(events.ChildEnded(at))
+        engine.send(events.ChildEnded(engine.position.step.key))
 
     def _begin_turn(self) -> Outbox:
         self._catch_up()

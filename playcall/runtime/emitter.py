@@ -6,7 +6,7 @@ from typing import Any
 from playcall.ports.ports import TRACE_TOPIC, Ports
 from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject, to_json
-from playcall.snapshot.checkpoints import Journal
+from playcall.snapshot.checkpoints import Checkpointer
 
 TRACE_SCHEMA = 3
 NOTICE = "notice"
@@ -21,7 +21,7 @@ class Outbox:
     __slots__ = ("_header", "heard", "journal", "queue", "sequences")
 
     def __init__(
-        self, identity: Identity, sequences: dict[str, int], journal: Journal | None
+        self, identity: Identity, sequences: dict[str, int], journal: Checkpointer | None
     ) -> None:
         self._header = {"schemaVersion": TRACE_SCHEMA, **to_json(identity)}
         # With their places kept, an event is a copy that seldom has to grow.

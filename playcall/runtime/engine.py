@@ -12,14 +12,14 @@ from playcall.ports.values import Identity, PendingQuestion
 from playcall.ports.wire import JsonObject, to_json
 from playcall.runtime.emitter import NOTICE, Outbox
 from playcall.runtime.payloads import located, transition_payload
-from playcall.snapshot.checkpoints import Journal
-from playcall.snapshot.saved import Saved
+from playcall.snapshot.checkpoints import Checkpointer
+from playcall.snapshot.saved import SavedSession
 
 
 class Engine:
     __slots__ = ("identity", "last_entry", "late_error", "outbox", "position", "stage", "unsent")
 
-    def __init__(self, stage: Stage, saved: Saved, journal: Journal | None) -> None:
+    def __init__(self, stage: Stage, saved: SavedSession, journal: Checkpointer | None) -> None:
         self.stage = stage
         self.identity: Identity = saved.identity
         self.position = saved.position
@@ -29,9 +29,11 @@ class Engine:
         self.late_error: BaseException | None = None
         """A sink's failure that came too late for its own boundary to raise."""
 
-    def saved(self) -> Saved:
+    def saved(self) -> SavedSession:
         tokens = self.stage.conversations.snapshot()
-        return Saved(self.identity, self.position, tokens, self.outbox.sequences, self.unsent)
+        return SavedSession(
+            self.identity, self.position, tokens, self.outbox.sequences, self.unsent
+        )
 
     def send(self, event: Event) -> Effect | None:
         before = self.position
@@ -82,7 +84,7 @@ class Engine:
 
     def _announce(self, before: Position, event: Event, effect: Effect | None) -> None:
         playbook, after = self.stage.playbook, self.position
-        at_work = type(effect) is Invoke and effect.step.state_id == after.at
+        at_work = type(effect) is Invoke and after.at in after.steps
         questions = [] if at_work else pending_questions(playbook, after)
         self.trace_transition(before, event, questions)
 

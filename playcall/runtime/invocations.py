@@ -26,7 +26,7 @@ from playcall.machine.events import (
     Postponed,
     Retry,
 )
-from playcall.machine.position import Step
+from playcall.machine.position import Step, StepKey
 from playcall.machine.states import CallState, CaptainState, PlayerState, ScriptState
 from playcall.machine.template import render
 from playcall.ports.values import ErrorInfo
@@ -77,27 +77,26 @@ class Strand:
         effect, self._effect = self._effect, None
         if type(effect) is Invoke:
             step = effect.step
-            state_id = step.state_id
-            state = self.stage.playbook.working[state_id]
+            key, state = step.key, self.stage.playbook.working[step.state_id]
             kind, actor = ACTORS[type(state)] if step.reply is None else _JUDGE
             work = actor(self, step, state) if step.not_before is None else self._wait(step)
-            name = f"playcall {kind} {state_id}"
-            nursery.start_soon(self._invoke, nursery, state_id, work, name=name)
+            name = f"playcall {kind} {key}"
+            nursery.start_soon(self._invoke, nursery, key, work, name=name)
         elif type(effect) is Fork:
             name = f"playcall parallel {effect.state_id}"
             nursery.start_soon(
-                self._invoke, nursery, effect.state_id, self._fork(effect), name=name
+                self._invoke, nursery, StepKey(effect.state_id), self._fork(effect), name=name
             )
 
     @trio.lowlevel.enable_ki_protection
-    async def _invoke(self, nursery: trio.Nursery, state_id: str, work: Awaitable[None]) -> None:
+    async def _invoke(self, nursery: trio.Nursery, key: StepKey, work: Awaitable[None]) -> None:
         try:
             try:
                 await work
             except Exception as failure:
                 if not is_workflow_failure(self.boundary, failure):
                     raise
-                self.send(Failed(state_id, ErrorInfo.of(failure)))
+                self.send(Failed(key, ErrorInfo.of(failure)))
         except BaseException as failure:
             self.boundary.absorb(failure)
             return
@@ -110,13 +109,13 @@ class Strand:
         restart = self.stage.playbook.working[step.state_id].restart
         assert restart is not None
         until = time.time() + backoff_delay(restart.backoff, step.attempt)
-        self.send(Postponed(step.state_id, until))
+        self.send(Postponed(step.key, until))
 
     async def _wait(self, step: Step) -> None:
         assert step.not_before is not None
         with self.gate:
             await sleep_on_wall_clock(step.not_before - time.time())
-        self.send(Due(step.state_id))
+        self.send(Due(step.key))
         await self.boundary.drain()  # From here on, a crash may have cut work short.
 
     async def _fork(self, fork: Fork) -> None:
@@ -125,7 +124,7 @@ class Strand:
             async with trio.open_nursery() as branches:
                 boundary.fork(branches.cancel_scope)
                 for step in fork.steps:
-                    name = f"playcall branch {step.state_id}"
+                    name = f"playcall branch {step.key}"
                     branches.start_soon(Strand(boundary)._run_branch, step, name=name)
             boundary.join()
         self.send(Joined(fork.state_id))

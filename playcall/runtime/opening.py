@@ -17,8 +17,8 @@ from playcall.ports.values import Identity, RoleBinding
 from playcall.ports.wire import JsonObject
 from playcall.runtime.engine import Engine
 from playcall.runtime.recovery import recover
-from playcall.snapshot.checkpoints import Journal
-from playcall.snapshot.saved import NO_SEQUENCES, Saved
+from playcall.snapshot.checkpoints import Checkpointer
+from playcall.snapshot.saved import NO_SEQUENCES, SavedSession
 
 
 @attrs.define
@@ -29,7 +29,7 @@ class Opening:
     ports: Ports
     cwd: str
     options: JsonObject
-    restored: Saved | None
+    restored: SavedSession | None
     identity: Identity | None
     bindings: Mapping[str, RoleBinding] | None
     player_sessions: PlayerSessions | None
@@ -53,7 +53,7 @@ class Opening:
         """Return an engine, and whether it is new. Nothing is emitted."""
         playbook, saved = self.playbook, self.restored
         identity = self.identity or (saved and saved.identity)
-        journal = None if self.store is None else Journal(playbook, self.store)
+        journal = None if self.store is None else Checkpointer(playbook, self.store)
         if journal and identity and (stored := await journal.load(identity.session_id)):
             if saved:
                 raise SnapshotError(
@@ -66,7 +66,9 @@ class Opening:
         stage = self._stage(identity)
         if saved is None:
             position = initial(playbook, {**playbook.options, **self.options})
-            return Engine(stage, Saved(identity, position, {}, dict(NO_SEQUENCES)), journal), True
+            return Engine(
+                stage, SavedSession(identity, position, {}, dict(NO_SEQUENCES)), journal
+            ), True
 
         context = saved.position.context
         if self.options:

@@ -9,13 +9,13 @@ from playcall.ports.values import ErrorInfo, Receipt
 from playcall.ports.wire import JsonObject, to_json
 from playcall.runtime.control import result_of
 from playcall.runtime.payloads import settled_payload, transition_payload
-from playcall.snapshot.checkpoints import Remains
-from playcall.snapshot.saved import Saved, Unsent
+from playcall.snapshot.checkpoints import LoadedSession
+from playcall.snapshot.saved import SavedSession, UnsentEvent
 
 _INTERRUPTED = ErrorInfo.of(Interrupted("the process ended in the middle of a step"))
 
 
-def recover(playbook: Playbook, remains: Remains) -> Saved:
+def recover(playbook: Playbook, remains: LoadedSession) -> SavedSession:
     """Stop what was running, and list the events that will pair up the trace.
 
     A restore emits nothing, so they go out when the next boundary begins.
@@ -32,7 +32,9 @@ def recover(playbook: Playbook, remains: Remains) -> Saved:
     if position.running:
         stop = Stopped(_INTERRUPTED)
         position, _ = transition(playbook, before, stop)
-        unsent.append(Unsent("fsm.transition", transition_payload(before, stop, position), turn_id))
+        unsent.append(
+            UnsentEvent("fsm.transition", transition_payload(before, stop, position), turn_id)
+        )
     for event in unfinished:
         if event["type"] == "boss.input.received":
             unsent.append(
@@ -44,7 +46,7 @@ def recover(playbook: Playbook, remains: Remains) -> Saved:
     return saved._replace(position=position, unsent=tuple(unsent))
 
 
-def _closing(opening: JsonObject, suffix: str, payload: JsonObject) -> Unsent:
+def _closing(opening: JsonObject, suffix: str, payload: JsonObject) -> UnsentEvent:
     kind = f"{opening['type'].rpartition('.')[0]}.{suffix}"
     payload.pop("identities", None)  # Only a start has them, and a snapshot keeps this event.
-    return Unsent(kind, payload, opening.get("turnId"), opening.get("callId"))
+    return UnsentEvent(kind, payload, opening.get("turnId"), opening.get("callId"))

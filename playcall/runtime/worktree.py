@@ -14,7 +14,7 @@ from playcall.git import lock
 from playcall.git.baseline import Baseline, catch_up, differences, moved
 from playcall.git.rules import listed, shown
 from playcall.git.runner import GitRunner
-from playcall.git.worktree import State, Worktree
+from playcall.git.worktree import Worktree, WorktreeState
 from playcall.machine.events import Disputed, Observed
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Step
@@ -55,7 +55,7 @@ async def note_departure(engine: Engine) -> None:
     with contextlib.suppress(GitError):
         for step, _, baseline in _unfinished(engine):
             left = await worktree.look(first=baseline.start.files)
-            engine.send(Observed(step.state_id, msgspec.to_builtins(replace(baseline, left=left))))
+            engine.send(Observed(step.key, msgspec.to_builtins(replace(baseline, left=left))))
 
 
 async def _catch_up(engine: Engine, worktree: Worktree, follows_another: bool) -> None:
@@ -65,14 +65,14 @@ async def _catch_up(engine: Engine, worktree: Worktree, follows_another: bool) -
         if (left := baseline.left) is None:  # A crash: the step's work and others' look alike.
             if read_only and moved(start, now):
                 doubt = _doubt(step, start, now)
-                engine.send(Disputed(step.state_id, ErrorInfo.of(doubt)))
+                engine.send(Disputed(step.key, ErrorInfo.of(doubt)))
                 continue
             left = replace(now, branch=start.branch, head=start.head) if follows_another else now
         changed = moved(left, now)
         baseline = await catch_up(worktree, replace(baseline, left=left), now, adopt=not read_only)
         # A review of what has since changed says nothing about what is there now.
         redo = changed and read_only
-        updates.append(Observed(step.state_id, msgspec.to_builtins(baseline), changed, redo))
+        updates.append(Observed(step.key, msgspec.to_builtins(baseline), changed, redo))
     if doubt is not None:
         raise doubt
     for update in updates:
@@ -87,7 +87,7 @@ def _unfinished(engine: Engine) -> Iterator[tuple[Step, bool, Baseline]]:
             yield step, rule == "none", msgspec.convert(step.baseline, Baseline)
 
 
-def _doubt(step: Step, start: State, now: State) -> GitError:
+def _doubt(step: Step, start: WorktreeState, now: WorktreeState) -> GitError:
     names = [shown(path) for path in differences(start, now)]
     if (now.branch, now.head) != (start.branch, start.head):
         names.insert(0, f"HEAD (it was {(start.head or 'empty')[:12]})")

@@ -2,7 +2,7 @@
 
 A store holds a session as entries. ``head`` is small and written each time. The rest are tables
 whose rows are written only when they change: ``context/<field>``, ``visits/<state>``,
-``steps/<branch>``, and ``open/<call>`` for each trace event whose finish has not come yet.
+``steps/<step key>``, and ``open/<call>`` for each trace event whose finish has not come yet.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,16 +12,16 @@ import attrs
 import msgspec
 
 from playcall.machine.playbook import Playbook
-from playcall.machine.position import Position, Step
+from playcall.machine.position import Position
 from playcall.machine.states import FinalState
 from playcall.ports.errors import SnapshotError
 from playcall.ports.ports import Checkpoint, CheckpointStatus, Store
 from playcall.ports.wire import JsonObject, to_json
-from playcall.snapshot.compatibility import fit
+from playcall.snapshot.compatibility import reconcile
 from playcall.snapshot.saved import (
-    Machine,
-    Saved,
+    SavedSession,
     Sequences,
+    StoredMachine,
     decode,
     head_json,
     require_format,
@@ -34,23 +34,23 @@ _encode = msgspec.json.encode
 
 
 @attrs.frozen
-class _Stored(Machine):
+class _Stored(StoredMachine):
     tokens: dict[str, str] = attrs.field(kw_only=True)
     sequences: Sequences = attrs.field(kw_only=True)
     open: dict[str, dict[str, Any]] = attrs.field(kw_only=True)
     turn_id: int | None = attrs.field(kw_only=True)
 
 
-class Remains(NamedTuple):
+class LoadedSession(NamedTuple):
     """A stored session, with what its process was in the middle of."""
 
-    saved: Saved
+    saved: SavedSession
     unfinished: list[JsonObject]
     """The trace events whose finish never came, oldest first."""
     turn_id: int | None
 
 
-class Journal:
+class Checkpointer:
     __slots__ = (
         "_events",
         "_open",
@@ -72,19 +72,19 @@ class Journal:
         self._tables: _Tables | None = None
         self._unconfirmed: tuple[Checkpoint, Position, _Tables] | None = None
 
-    async def load(self, session_id: str) -> Remains | None:
+    async def load(self, session_id: str) -> LoadedSession | None:
         if not (entries := await self._store.load(session_id)):
             return None
         what = f"the stored session {session_id}"
         data = _assemble(entries, what)
         require_format(data, what)
         stored = decode(data, _Stored, what)
-        saved = fit(self._playbook, stored.saved(stored.tokens, stored.sequences))
+        saved = reconcile(self._playbook, stored.saved(stored.tokens, stored.sequences))
         self._open = {key: entries[f"open/{key}"] for key in stored.open}
         self._position = saved.position
         self._tables = (stored.context, stored.visits, _branches(saved.position), dict(self._open))
         unfinished = sorted(stored.open.values(), key=lambda event: event["sequence"])
-        return Remains(saved, unfinished, stored.turn_id)
+        return LoadedSession(saved, unfinished, stored.turn_id)
 
     def record(self, event: JsonObject) -> None:
         """Keep a trace event for the next checkpoint, as it is before any sink sees it."""
@@ -105,7 +105,7 @@ class Journal:
         """Whether a crash now would lose a move. In ``ready`` none has been made."""
         return position is not self._position and position.phase != "ready"
 
-    async def save(self, current: Callable[[], Saved]) -> None:
+    async def save(self, current: Callable[[], SavedSession]) -> None:
         """Store a checkpoint. If that fails, the next one will hold these changes too."""
         if self._unconfirmed:
             await self._find_out(*self._unconfirmed)
@@ -156,7 +156,7 @@ class Journal:
                 return at_rest
 
 
-def _branches(position: Position) -> Mapping[str, Step]:
+def _branches(position: Position) -> Mapping[Any, Any]:
     return position.steps if position.forked else _NOTHING
 
 

@@ -12,11 +12,11 @@ from playcall.machine.playbook import Playbook
 from playcall.machine.position import Position, descriptor, pending_child, pending_questions
 from playcall.ports.errors import SnapshotError
 from playcall.ports.wire import JsonObject, to_json
-from playcall.snapshot.compatibility import fit
+from playcall.snapshot.compatibility import reconcile
 from playcall.snapshot.saved import (
-    Machine,
-    Saved,
+    SavedSession,
     Sequences,
+    StoredMachine,
     decode,
     head_json,
     require_format,
@@ -26,7 +26,7 @@ SCHEMA = 3
 
 
 @attrs.frozen
-class _Sealed(Machine):
+class _Sealed(StoredMachine):
     digest: str = attrs.field(kw_only=True)
 
 
@@ -42,7 +42,7 @@ class _Snapshot:
     suspended_call: dict[str, Any] | None = None
 
 
-def encode_snapshot(playbook: Playbook, saved: Saved) -> JsonObject:
+def encode_snapshot(playbook: Playbook, saved: SavedSession) -> JsonObject:
     position = saved.position
     machine = head_json(position) | {
         "identity": saved.identity,
@@ -65,7 +65,7 @@ def encode_snapshot(playbook: Playbook, saved: Saved) -> JsonObject:
     return snapshot
 
 
-def decode_snapshot(playbook: Playbook, snapshot: object) -> Saved:
+def decode_snapshot(playbook: Playbook, snapshot: object) -> SavedSession:
     """Read a snapshot, or raise SnapshotError with the reason why it cannot be restored."""
     if not isinstance(snapshot, Mapping):
         raise SnapshotError(f"a snapshot is a dict, not {type(snapshot).__name__}")
@@ -76,7 +76,9 @@ def decode_snapshot(playbook: Playbook, snapshot: object) -> Saved:
     require_format(snapshot.get("machine"), "the snapshot")
     decoded = decode(snapshot, _Snapshot, "the snapshot")
 
-    saved = fit(playbook, decoded.machine.saved(decoded.role_resume_tokens, decoded.sequences))
+    saved = reconcile(
+        playbook, decoded.machine.saved(decoded.role_resume_tokens, decoded.sequences)
+    )
     if saved.position.running or saved.position.phase == "done":
         raise SnapshotError("the snapshot's state is not one that a session rests in")
     shown = _shown(playbook, saved.position)

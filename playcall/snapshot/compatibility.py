@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from playcall.files import did_you_mean
 from playcall.machine.playbook import Playbook
-from playcall.machine.position import Position, Step
+from playcall.machine.position import Position, Step, StepKey
 from playcall.machine.states import (
     OPTIONS,
     READY,
@@ -15,10 +15,10 @@ from playcall.machine.states import (
     ParallelState,
 )
 from playcall.ports.errors import SnapshotError
-from playcall.snapshot.saved import Saved
+from playcall.snapshot.saved import SavedSession
 
 
-def fit(playbook: Playbook, saved: Saved) -> Saved:
+def reconcile(playbook: Playbook, saved: SavedSession) -> SavedSession:
     """Return ``saved`` with the defaults of any new fields, or say what no longer fits."""
     position = saved.position
     if saved.identity.playbook_id != playbook.id:
@@ -46,13 +46,13 @@ def fit(playbook: Playbook, saved: Saved) -> Saved:
         or not _at_rest_for_a_reason(position)
     ):
         raise _changed(position.at)
-    for state_id, step in position.steps.items():
-        if step.state_id != state_id or not _step_fits(playbook, step):
-            raise _changed(state_id)
+    for key, step in position.steps.items():
+        if step.key != key or not _step_fits(playbook, step):
+            raise _changed(key)
     return saved._replace(
         position=replace(
             position,
-            steps={state_id: position.steps[state_id] for state_id in leaves},
+            steps={key: position.steps[key] for key in map(StepKey, leaves)},
             context={
                 **playbook.context,
                 **position.context,

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import attrs
 
 from playcall.files import Converter, ValidationError
-from playcall.machine.position import Phase, Position, Record, Step
+from playcall.machine.position import Phase, Position, Record, Step, StepKey
 from playcall.ports.errors import SnapshotError
 from playcall.ports.values import ErrorInfo, Identity
 from playcall.ports.wire import JsonObject, to_json
@@ -19,7 +19,7 @@ FORMAT = 2
 _converter = Converter("camel")
 
 
-class Unsent(Record, frozen=True):
+class UnsentEvent(Record, frozen=True):
     """A trace event that a process owed when it died."""
 
     type: str
@@ -28,12 +28,12 @@ class Unsent(Record, frozen=True):
     call_id: str | None = None
 
 
-class Saved(NamedTuple):
+class SavedSession(NamedTuple):
     identity: Identity
     position: Position
     tokens: Mapping[str, str]
     sequences: dict[str, int]
-    unsent: tuple[Unsent, ...] = ()
+    unsent: tuple[UnsentEvent, ...] = ()
 
 
 @attrs.frozen
@@ -56,7 +56,7 @@ NO_SEQUENCES: Mapping[str, int] = to_json(Sequences(0, 0, 0, 0, 0, 0))
 
 
 @attrs.frozen
-class Machine:
+class StoredMachine:
     """The part of a snapshot that is opaque to hosts."""
 
     format: Literal[1, 2]
@@ -68,17 +68,18 @@ class Machine:
     context: dict[str, Any]
     visits: dict[str, int]
     error: ErrorInfo | None = None
-    unsent: tuple[Unsent, ...] = ()
+    unsent: tuple[UnsentEvent, ...] = ()
 
-    def saved(self, tokens: Mapping[str, str], sequences: Sequences) -> Saved:
+    def saved(self, tokens: Mapping[str, str], sequences: Sequences) -> SavedSession:
+        steps = {StepKey(key): step for key, step in self.steps.items()}
         position = Position(
-            self.at, self.phase, self.steps, self.context, self.visits, self.serial, self.error
+            self.at, self.phase, steps, self.context, self.visits, self.serial, self.error
         )
-        return Saved(self.identity, position, tokens, to_json(sequences), self.unsent)
+        return SavedSession(self.identity, position, tokens, to_json(sequences), self.unsent)
 
 
 def head_json(position: Position) -> JsonObject:
-    """The members of ``Machine`` that are small, and change at nearly every step."""
+    """The members of ``StoredMachine`` that are small, and change at nearly every step."""
     head = {"format": FORMAT, "at": position.at, "phase": position.phase, "serial": position.serial}
     if position.error is not None:
         head["error"] = to_json(position.error)

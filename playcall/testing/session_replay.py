@@ -19,7 +19,7 @@ from playcall.actors.script import digest_of
 from playcall.machine import events
 from playcall.machine.events import Asked, Chose, Event, Failed, Replied
 from playcall.machine.playbook import Playbook
-from playcall.machine.position import descriptor, pending_questions
+from playcall.machine.position import StepKey, descriptor, pending_questions
 from playcall.machine.states import EXIT_STATUS, NEEDS_REPLY, AgentState, ScriptState
 from playcall.ports.errors import AdjudicationError, ChangesBreach, WorkflowError
 from playcall.ports.results import (
@@ -109,7 +109,7 @@ class SessionReplay(Simulation):
             step = self.position.steps.get(state_id)
             if call.kind != "judge" and step and step.reply is not None:
                 # Git contradicted that reply, or it came just as another branch broke the run.
-                self.move(events.Breached(state_id, ""))
+                self.move(events.Breached(step.key, ""))
                 calls.clear()
             calls.append(call)
         with contextlib.suppress(_Unfinished):
@@ -118,7 +118,7 @@ class SessionReplay(Simulation):
                 calls.clear()
 
     def _take_transition(self, event: Event, payload: JsonObject) -> None:
-        source = getattr(event, "state_id", self.position.at)
+        source = getattr(event, "key", None) or getattr(event, "state_id", self.position.at)
         if isinstance(event, Chose | Asked | Failed):
             event = self._end_step(event)
         else:
@@ -148,7 +148,7 @@ class SessionReplay(Simulation):
                 self.check_output(payload["output"])
 
     def _end_step(self, recorded: Chose | Asked | Failed) -> Event:
-        state_id = recorded.state_id
+        state_id = recorded.key
         try:
             event = self._attempt(state_id, recorded)
         except AdjudicationError as error:
@@ -174,7 +174,7 @@ class SessionReplay(Simulation):
             now = _place(descriptor(self.position)["value"], [])
             raise Divergence(state_id, "route", "the state at work", state_id, now)
         self._unread, self._ending = iter(self._calls[state_id]), ending
-        event = self.attempt(state_id)
+        event = self.attempt(self.position.steps[StepKey(state_id)])
         _compare(state_id, "call", "the call", _callee(next(self._unread, None)), _NOBODY)
         return event
 

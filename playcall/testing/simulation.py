@@ -14,7 +14,7 @@ from playcall.actors.conversations import Conversations
 from playcall.actors.judging.judge import adjudicate
 from playcall.machine.events import Event, Failed
 from playcall.machine.playbook import Playbook
-from playcall.machine.position import initial
+from playcall.machine.position import Step, initial
 from playcall.machine.template import render
 from playcall.machine.transition import transition
 from playcall.ports.errors import WorkflowError
@@ -56,14 +56,14 @@ class Simulation(abc.ABC):
     def answer(self, request: Request) -> Any:
         """Return what the port would, or raise ``WorkflowError`` to fail the step."""
 
-    def attempt(self, state_id: str) -> Event:
+    def attempt(self, step: Step) -> Event:
         """Do a step's work, or judge its reply, and return the event. The machine stays put."""
-        step, state = self.position.steps[state_id], self.playbook.working[state_id]
+        state = self.playbook.working[step.state_id]
         actor = ACTORS[type(state)][1] if step.reply is None else adjudicate
         try:
             next(actor(self, step, state).__await__(), None)
         except WorkflowError as error:
-            return Failed(state_id, ErrorInfo.of(error))
+            return Failed(step.key, ErrorInfo.of(error))
         return self._sent.pop()
 
     def move(self, event: Event) -> None:

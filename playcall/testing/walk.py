@@ -1,7 +1,6 @@
 """A dry run: a walk through a playbook in which outcomes are chosen and replies are made up."""
 
 import contextlib
-import functools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,6 +14,7 @@ from playcall.host.planning.prepare import ANYONE
 from playcall.machine import events
 from playcall.machine.conditions import names_read
 from playcall.machine.events import Asked, Chose, Event, Failed
+from playcall.machine.position import Step
 from playcall.machine.states import (
     DONE,
     EXIT_STATUS,
@@ -28,7 +28,7 @@ from playcall.machine.states import (
     ScriptState,
 )
 from playcall.machine.template import StandIn, as_text, look_up
-from playcall.machine.transition import joined
+from playcall.machine.transition import staged_fields
 from playcall.ports.errors import WorkflowError
 from playcall.ports.results import (
     CaptainResult,
@@ -100,9 +100,9 @@ class Walk(Simulation):
             if position.phase == "failed":
                 assert position.error is not None
                 raise Stuck(self, position.error)
-            ready = [name for name, step in position.steps.items() if step.runnable]
+            ready = [step for step in position.steps.values() if step.runnable]
             if position.phase == "waiting":
-                self._reply(next(name for name, step in position.steps.items() if step.waiting))
+                self._reply(next(step for step in position.steps.values() if step.waiting))
             elif ready and not position.error:
                 self._work(ready[0])
             else:
@@ -143,33 +143,34 @@ class Walk(Simulation):
         child = Walk(self._plan, name, self._guide, self._values, self)
         return Settled(PlaybookResult.of(Identity(name, name), child.run(request.details["text"])))
 
-    def _reply(self, state_id: str) -> None:
-        if isinstance(self.playbook.working[state_id], AskState):
-            self._guide.show(self, state_id, self.position.steps[state_id].question or "")
-        self.move(events.Answer(state_id, self._make_up(f"answer to {state_id}")))
+    def _reply(self, step: Step) -> None:
+        if isinstance(self.playbook.working[step.state_id], AskState):
+            self._guide.show(self, step.state_id, step.question or "")
+        self.move(events.Answer(step.key, self._make_up(f"answer to {step.state_id}")))
 
-    def _work(self, state_id: str) -> None:
+    def _work(self, step: Step) -> None:
+        state_id = step.state_id
         self._visits[state_id] += 1
         if self._visits[state_id] > MAX_VISITS:
             raise Stuck(self, ErrorInfo("Endless", f"still looping after {MAX_VISITS:,} visits"))
         state = self.playbook.working[state_id]
-        event = None if isinstance(state, AskState) else self.attempt(state_id)
+        event = None if isinstance(state, AskState) else self.attempt(step)
         if isinstance(event, Failed):
             self._take(state_id, Exit(ERROR), event)
             return
         reply = event.text if isinstance(event, events.Replied) else None
         if isinstance(state, AgentState | AskState | ScriptState):
-            endings = {guard: self._ending(state_id, guard, reply) for guard in state.choices}
+            endings = {guard: self._ending(step, guard, reply) for guard in state.choices}
         else:
             assert isinstance(event, Chose)
             endings = {DONE: event}
         mishaps: dict[str, Event] = {}
         if isinstance(state, AgentState):
-            mishaps[NEEDS_REPLY] = Asked(state_id, self._make_up(f"question of {state_id}"))
+            mishaps[NEEDS_REPLY] = Asked(step.key, self._make_up(f"question of {state_id}"))
         if not isinstance(state, AskState) and ERROR not in endings:
             error = ErrorInfo.of(WorkflowError("the error that was chosen"))
             fields = self._script_fields(state, 1) if isinstance(state, ScriptState) else {}
-            mishaps[ERROR] = Failed(state_id, error, fields)
+            mishaps[ERROR] = Failed(step.key, error, fields)
         routes = {guard: (state.choices[guard].next, it.fields) for guard, it in endings.items()}
         choice = self._choose(state_id, routes, list(mishaps))
         ending = endings.get(choice.outcome) or mishaps[choice.outcome]
@@ -184,22 +185,22 @@ class Walk(Simulation):
         elif any(step.waiting for step in steps):
             self.move(events.Joined(at))
         else:
-            fields = functools.reduce(joined, (step.staged or {} for step in steps))
+            fields = staged_fields(self.position)
             choice = self._choose(at, {DONE: (group.next, fields)}, [])
             self._take(at, choice, events.Joined(at), fields)
 
-    def _ending(self, state_id: str, guard: str, reply: str | None) -> Chose:
+    def _ending(self, step: Step, guard: str, reply: str | None) -> Chose:
         """The event of an outcome, with its fields filled as an agent or a script might."""
-        step, state = self.position.steps[state_id], self.playbook.working[state_id]
+        state = self.playbook.working[step.state_id]
         if isinstance(state, ScriptState):
             status = int(guard != next(iter(state.choices)))
-            return Chose(state_id, guard, self._script_fields(state, status))
+            return Chose(step.key, guard, self._script_fields(state, status))
         outcome = state.choices[guard]
         said = reply or step.reply or ""
         fields: JsonObject = dict.fromkeys(whole_reply_fields(state, outcome), said)
         fields |= {name: self._make_up(name) for name in asked_for(state, outcome)}
         if isinstance(state, AgentState) and state.commits:
-            made = [] if outcome.changes else [self._make_up(f"commit of {state_id}")]
+            made = [] if outcome.changes else [self._make_up(f"commit of {step.state_id}")]
             earlier = self.position.context.get(state.commits)
             fields[state.commits] = made + (earlier if isinstance(earlier, list) else [])
         for name in fields.keys() & self._values.keys():
@@ -207,7 +208,7 @@ class Walk(Simulation):
             if not isinstance(kind := outcome.fields.get(name, ""), str):
                 with contextlib.suppress(ValueError):  # It fits the field of another outcome.
                     fields[name] = field_value(fields[name], kind, name)
-        return Chose(state_id, guard, fields)
+        return Chose(step.key, guard, fields)
 
     def _script_fields(self, state: ScriptState, status: int) -> JsonObject:
         fields: JsonObject = {EXIT_STATUS: status}

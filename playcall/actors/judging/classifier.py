@@ -8,6 +8,7 @@ from playcall.actors.judging.json_answer import NoAnswerFound, recover_object
 from playcall.actors.judging.judge import consult
 from playcall.actors.judging.reply_schema import TEXT, choice_schema, without_nulls
 from playcall.machine.events import Answer, BossEvent, Jump, Start, name_of
+from playcall.machine.position import StepKey
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import JsonObject, to_json
 
@@ -24,7 +25,7 @@ async def classify(
             {"asker": to_json(pending.asker), "question": pending.question}, ensure_ascii=False
         )
         choice = {"type": name_of(Answer), "questionId": pending.question_id}
-        offers.append((choice, f"It answers {asked}", Answer(pending.question_id, text)))
+        offers.append((choice, f"It answers {asked}", Answer(StepKey(pending.question_id), text)))
     for target, label in jumps.items():
         choice = {"type": name_of(Jump), "targetId": target}
         offers.append((choice, f"It says to go straight to this step: {label}", Jump(target, text)))
@@ -46,7 +47,7 @@ async def classify(
         verdict = {}
 
     if len(questions) == 1 and verdict == {"type": name_of(Answer)}:
-        return Answer(questions[0].question_id, text)
+        return Answer(StepKey(questions[0].question_id), text)
     for choice, _, event in offers:
         if verdict == choice:
             return event

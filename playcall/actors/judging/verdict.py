@@ -83,11 +83,11 @@ def read_verdict(step: Step, state: WorkingState, verdict: JsonObject, reply: st
         fields[name] = _filled(state_id, name, outcome.fields[name], verdict)
 
     if guard != NEEDS_REPLY:
-        return Chose(state_id, guard, fields)
+        return Chose(step.key, guard, fields)
     question = step.question if type(state) is AskState else fields["question"]
     if not isinstance(question, str) or (outcome.fields and not question.strip()):
         raise MissingField(f"the verdict on {state_id} lacks the text of its question")
-    return Asked(state_id, question)
+    return Asked(step.key, question)
 
 
 def whole_reply_fields(state: WorkingState, outcome: Outcome) -> Iterable[str]:
