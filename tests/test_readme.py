@@ -1,20 +1,15 @@
-"""The README works as it is written, and no link in the manual is broken."""
+"""The README works as it is written."""
 
 import json
 import re
-from urllib.parse import unquote, urlsplit
 
 import pytest
-from markdown_it import MarkdownIt
 
 from tests.cli.conftest import cli  # noqa: F401 (a fixture)
 from tests.cli.plays import commits, marked, program, scripted
 from tests.support.docs import ROOT, blocks
 from tests.support.fake_model import FakeModel, Text
 from tests.support.real_agents import agent_block, git, repository, shell_call, write_call
-
-PAGES = ["README.md", *sorted(str(it.relative_to(ROOT)) for it in ROOT.glob("docs/**/*.md"))]
-
 
 FIXED = "def mean(xs): return sum(xs) / len(xs) if xs else None\n"
 
@@ -150,35 +145,3 @@ def test_a_reviewer_cannot_change_what_it_approves(broken, team):
     assert (
         broken("show", done.json["sessionId"], "--json").json["declined"] == done.json["declined"]
     )
-
-
-def tokens(path):
-    return MarkdownIt().enable("table").parse(path.read_text())
-
-
-def links(path):
-    inline = [child for token in tokens(path) for child in token.children or ()]
-    return [target for it in inline if (target := it.attrGet("href") or it.attrGet("src"))]
-
-
-def anchors(path):
-    """The ids that GitHub gives to a page's headings."""
-    found = tokens(path)
-    titles = [found[at + 1].content for at, it in enumerate(found) if it.type == "heading_open"]
-    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
-
-
-def resolves(page, link):
-    url = urlsplit(link)
-    target = page.parent / unquote(url.path) if url.path else page
-    return target.exists() and (not url.fragment or url.fragment in anchors(target))
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_every_relative_link_resolves(page):
-    relative = [link for link in links(ROOT / page) if not urlsplit(link).scheme]
-    assert [link for link in relative if not resolves(ROOT / page, link)] == []
-
-
-def test_the_readme_leads_to_every_page():
-    assert set(PAGES[1:]) - {urlsplit(link).path for link in links(ROOT / "README.md")} == set()
