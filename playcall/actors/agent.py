@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from playcall.actors.context import Scene
+from playcall.actors.context import StepRuntime
 from playcall.machine.events import Replied
 from playcall.machine.position import Step
 from playcall.machine.states import IDENTITY, AgentState, BaseState, WorkingState
@@ -14,9 +14,9 @@ from playcall.ports.wire import JsonObject
 T = TypeVar("T")
 
 
-def compose_prompt(scene: Scene, step: Step, state: AgentState) -> str:
-    check_keys(state, scene.context)
-    prompt = scene.render(state.prompt)
+def compose_prompt(runtime: StepRuntime, step: Step, state: AgentState) -> str:
+    check_keys(state, runtime.context)
+    prompt = runtime.render(state.prompt)
     if step.answer is not None:
         prompt = (
             "Continue the task below. You asked the Boss a question, and here is the reply.\n"
@@ -34,12 +34,12 @@ def place(step: Step, state: BaseState) -> JsonObject:
     return {"stateId": step.state_id, "sourceItem": state.source_item}
 
 
-def identities_named(scene: Scene, state: WorkingState) -> JsonObject:
+def identities_named(runtime: StepRuntime, state: WorkingState) -> JsonObject:
     """The payload member that lets a replay fill the state's ``identity`` placeholders."""
     if (roles := state.memo.get(IDENTITY)) is None:
         names = (name for _, text in state.templates() for name in parse(text).names)
         roles = state.memo[IDENTITY] = [name[1] for name in names if name[0] == IDENTITY]
-    return {"identities": {role: scene.stage.identities[role] for role in roles}} if roles else {}
+    return {"identities": {role: runtime.setup.identities[role] for role in roles}} if roles else {}
 
 
 def expect(kind: type[T], answer: object, port: str) -> T:
@@ -49,7 +49,7 @@ def expect(kind: type[T], answer: object, port: str) -> T:
 
 
 def take_result(
-    scene: Scene, step: Step, result: PlayerResult | CaptainResult, finish: JsonObject
+    runtime: StepRuntime, step: Step, result: PlayerResult | CaptainResult, finish: JsonObject
 ) -> bool:
     """Put a result into its call's finish, and give the machine its text if it has any.
 
@@ -62,7 +62,7 @@ def take_result(
         finish["finalText"] = text
     if result.status != "ok" or not text or text.isspace():
         return False
-    scene.send(Replied(step.key, text))
+    runtime.send(Replied(step.key, text))
     return True
 
 

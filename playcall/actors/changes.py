@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from playcall.actors.context import Scene
+from playcall.actors.context import StepRuntime
 from playcall.git.baseline import Baseline
 from playcall.git.rules import check, listed, shown
 from playcall.machine.events import Breached, Chose, Observed
@@ -23,11 +23,11 @@ _RULES = {
 }
 
 
-async def prepare_step(scene: Scene, step: Step, state: AgentState) -> str:
+async def prepare_step(runtime: StepRuntime, step: Step, state: AgentState) -> str:
     """Store the step's baseline if it has none yet, and return a note for the end of its prompt."""
-    if scene.stage.worktree is None:
+    if runtime.setup.worktree is None:
         return ""
-    baseline = await _baseline(scene, step)
+    baseline = await _baseline(runtime, step)
     note = ""
     if state.changes == "commit" and baseline.start.files and not baseline.start.operation:
         note += (
@@ -46,58 +46,60 @@ async def prepare_step(scene: Scene, step: Step, state: AgentState) -> str:
     return note
 
 
-async def accept_outcome(scene: Scene, step: Step, state: AgentState, event: Chose) -> None:
+async def accept_outcome(runtime: StepRuntime, step: Step, state: AgentState, event: Chose) -> None:
     """Send the outcome if Git bears it out. A breach goes back to the agent, once.
 
     Raises:
         ChangesBreach: The agent has already had its chance.
     """
-    worktree, rule = scene.stage.worktree, state.choices[event.guard].changes or state.changes
+    worktree, rule = runtime.setup.worktree, state.choices[event.guard].changes or state.changes
     assert rule is not None
     if worktree is None:
-        scene.send(_with_commits(scene, state, event, []))
+        runtime.send(_with_commits(runtime, state, event, []))
         return
-    baseline = await _baseline(scene, step)
-    with scene.cancellable(None):
-        findings = await check(worktree, baseline, rule, _request(scene, step))
+    baseline = await _baseline(runtime, step)
+    with runtime.cancellable(None):
+        findings = await check(worktree, baseline, rule, _request(runtime, step))
     if findings.breaches:
         found = "; ".join(findings.breaches)
         if step.breach is not None:
             raise ChangesBreach(f"{step.state_id} broke `changes: {rule}`: {found}")
         why = f"For this step to end in `{event.guard}`, {_RULES[rule]}. But {found}."
-        await scene.emit_status(
+        await runtime.emit_status(
             f"Git disagrees, so {step.state_id} is asked again: {found}.", notice=True
         )
-        scene.send(Breached(step.key, why))
+        runtime.send(Breached(step.key, why))
         return
     if findings.included:
         names = listed(findings.included)
-        await scene.emit_status(
+        await runtime.emit_status(
             f"{step.state_id} edited and committed your work in {names}.", notice=True
         )
-    scene.send(_with_commits(scene, state, event, findings.commits))
+    runtime.send(_with_commits(runtime, state, event, findings.commits))
 
 
-def _with_commits(scene: Scene, state: AgentState, event: Chose, commits: list[str]) -> Chose:
+def _with_commits(
+    runtime: StepRuntime, state: AgentState, event: Chose, commits: list[str]
+) -> Chose:
     if state.commits is None:
         return event
-    earlier = scene.context.get(state.commits)
+    earlier = runtime.context.get(state.commits)
     every = commits + (earlier if isinstance(earlier, list) else [])
     return replace(event, fields={**event.fields, state.commits: every})
 
 
-async def _baseline(scene: Scene, step: Step) -> Baseline:
+async def _baseline(runtime: StepRuntime, step: Step) -> Baseline:
     if step.baseline is not None:
         return msgspec.convert(step.baseline, Baseline)
-    assert scene.stage.worktree is not None
-    with scene.cancellable(None):
-        baseline = Baseline(await scene.stage.worktree.look())
-    scene.send(Observed(step.key, msgspec.to_builtins(baseline)))
+    assert runtime.setup.worktree is not None
+    with runtime.cancellable(None):
+        baseline = Baseline(await runtime.setup.worktree.look())
+    runtime.send(Observed(step.key, msgspec.to_builtins(baseline)))
     return baseline
 
 
-def _request(scene: Scene, step: Step) -> str:
+def _request(runtime: StepRuntime, step: Step) -> str:
     """The Boss's own words. A nested playbook's input may hold an agent's, so it does not count."""
-    field = None if scene.stage.identity.depth else scene.stage.playbook.input
-    words = scene.context.get(field or ""), step.directive, step.answer
+    field = None if runtime.setup.identity.depth else runtime.setup.playbook.input
+    words = runtime.context.get(field or ""), step.directive, step.answer
     return "\n".join(text for text in words if isinstance(text, str))

@@ -1,7 +1,7 @@
 """What an invocation may use. The runtime provides it."""
 
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from typing import Literal, Protocol, TypeAlias
 
 import attrs
@@ -11,17 +11,19 @@ from playcall.git.runner import GitRunner
 from playcall.git.worktree import Worktree
 from playcall.machine.events import Event
 from playcall.machine.playbook import Playbook
+from playcall.machine.position import Step
+from playcall.machine.states import PlayerState, changes_of
+from playcall.ports.current import CallInfo, PortKind, active_call
 from playcall.ports.ports import Ports, ScriptRunner
 from playcall.ports.values import Identity
-from playcall.ports.wire import Json, JsonObject
-from playcall.supervision.lane import Lane
+from playcall.ports.wire import Json, JsonObject, to_json
 
 CallKind: TypeAlias = Literal["player", "captain", "judge", "playbook"]
 
 
 @attrs.define
-class Stage:
-    """What stays the same for the whole of a session."""
+class SessionSetup:
+    """The playbook, ports and surroundings that all steps of a session share."""
 
     playbook: Playbook
     identity: Identity
@@ -30,19 +32,29 @@ class Stage:
     run_script: ScriptRunner
     identities: Mapping[str, str]
     conversations: Conversations
-    judge_lane: Lane = attrs.Factory(Lane)
     git: GitRunner | None = None
     worktree: Worktree | None = None
     """Set while a boundary holds it. Without one, ``changes`` is not checked."""
 
+    @contextmanager
+    def holding(self, worktree: Worktree) -> Iterator[None]:
+        self.worktree = worktree
+        try:
+            yield
+        finally:
+            self.worktree = None
 
-class Scene(Protocol):
-    """An invocation runs shielded from aborts, except inside ``cancellable``.
 
+class StepRuntime(Protocol):
+    """What an actor uses to do one step: the context, the trace, and the way to the machine.
+
+    An actor runs shielded from aborts, except inside ``cancellable``.
     So it needs no clean-up code: it may raise at any point, and its trace stays paired.
     """
 
-    stage: Stage
+    setup: SessionSetup
+    judge_lock: AbstractAsyncContextManager[None]
+    """Held around a call of the judge, so that parallel branches take turns."""
 
     @property
     def turn_id(self) -> int | None: ...
@@ -64,6 +76,9 @@ class Scene(Protocol):
     def cancellable(self, timeout: float | None) -> AbstractContextManager[None]:
         """Let an abort reach the block. If one came, raise even though the block ended well."""
 
+    def deferring_abort(self) -> AbstractContextManager[None]:
+        """See `Abort.deferring`."""
+
     def check(self) -> None:
         """Raise if the invocation has been cancelled."""
 
@@ -76,3 +91,45 @@ class Scene(Protocol):
         """``traced`` are further members for the status's event in the trace."""
 
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None: ...
+
+
+class ActiveCall:
+    """Makes a call known to `playcall.current_call` while its port runs."""
+
+    __slots__ = ("_call_id", "_kind", "_schema", "_setup", "_step", "_token")
+
+    def __init__(
+        self,
+        setup: SessionSetup,
+        kind: PortKind,
+        step: Step | None,
+        call_id: str | None = None,
+        reply_schema: JsonObject | None = None,
+    ) -> None:
+        self._setup = setup
+        self._kind = kind
+        self._step = step
+        self._call_id = call_id
+        self._schema = reply_schema
+
+    def __enter__(self) -> None:
+        self._token = active_call.set(self)
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        active_call.reset(self._token)
+
+    def info(self) -> CallInfo:
+        setup, step = self._setup, self._step
+        state = setup.playbook.working[step.state_id] if step else None
+        return CallInfo(
+            kind=self._kind,
+            identity=setup.identity,
+            step_id=step.number if step else None,
+            state_id=step.state_id if step else None,
+            role=state.role if self._kind == "player" and type(state) is PlayerState else None,
+            attempt=step.attempt if step else 1,
+            cwd=setup.cwd,
+            changes=changes_of(state),
+            call_id=self._call_id,
+            reply_schema=to_json(self._schema),
+        )

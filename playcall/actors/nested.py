@@ -1,8 +1,7 @@
 """Another playbook does a state's work."""
 
 from playcall.actors.agent import expect
-from playcall.actors.calling import Calling
-from playcall.actors.context import Scene
+from playcall.actors.context import ActiveCall, StepRuntime
 from playcall.machine.events import ChildParked, Chose, Failed
 from playcall.machine.position import ParkedChild, Step
 from playcall.machine.states import DONE, CallState
@@ -13,14 +12,17 @@ from playcall.ports.values import ErrorInfo, PendingCall, PlaybookRequest
 from playcall.ports.wire import JsonObject, checked_text, detach, to_json
 
 
-async def call_playbook(scene: Scene, step: Step, state: CallState) -> None:
-    target, text = _resolve(scene, step.state_id, state)
-    ports = scene.stage.ports
+async def call_playbook(runtime: StepRuntime, step: Step, state: CallState) -> None:
+    target, text = _resolve(runtime, step.state_id, state)
+    ports = runtime.setup.ports
     finish = call_details(step.state_id, target, text)
-    async with scene.call("playbook", finish.copy(), finish) as call_id:
+    async with runtime.call("playbook", finish.copy(), finish) as call_id:
         answer = None
         try:
-            with scene.cancellable(state.timeout), Calling(scene.stage, "playbook", step, call_id):
+            with (
+                runtime.cancellable(state.timeout),
+                ActiveCall(runtime.setup, "playbook", step, call_id),
+            ):
                 request = PlaybookRequest(call_id, target, text, step.number)
                 answer = await ports.call_playbook(request)
         except BaseException:
@@ -31,8 +33,8 @@ async def call_playbook(scene: Scene, step: Step, state: CallState) -> None:
             child_id = checked_text(answer.child_session_id, "child_session_id")
             if not child_id.strip():
                 raise PortError("call_playbook suspended a child whose session id is blank")
-            child = ParkedChild(call_id, target, child_id, text, scene.turn_id)
-            scene.send(ChildParked(step.key, child))
+            child = ParkedChild(call_id, target, child_id, text, runtime.turn_id)
+            runtime.send(ChildParked(step.key, child))
             return
         settled = expect(Settled, answer, "call_playbook")
         result = expect(PlaybookResult, settled.result, "call_playbook")
@@ -40,7 +42,7 @@ async def call_playbook(scene: Scene, step: Step, state: CallState) -> None:
             raise PortError(f"call_playbook answered for {result.playbook_id}, not for {target}")
         ending = conclude(step, state, result)
         finish |= to_json(result)
-    scene.send(ending)
+    runtime.send(ending)
 
 
 def call_details(state_id: str, playbook_id: str, text: str) -> JsonObject:
@@ -56,16 +58,16 @@ def conclude(step: Step, state: CallState, result: PlaybookResult) -> Chose | Fa
     return Failed(step.key, result.error or ErrorInfo.of(error), fields)
 
 
-def _resolve(scene: Scene, state_id: str, state: CallState) -> tuple[str, str]:
-    playbook = scene.stage.playbook
-    check_keys(state, scene.context)
-    target = scene.render(state.call).strip()
+def _resolve(runtime: StepRuntime, state_id: str, state: CallState) -> tuple[str, str]:
+    playbook = runtime.setup.playbook
+    check_keys(state, runtime.context)
+    target = runtime.render(state.call).strip()
     if not target:
         raise WorkflowError(f"{state_id} calls {state.call}, which is blank")
     if target == playbook.id:
         raise WorkflowError(f"{state_id} calls {target}, but a playbook cannot call itself")
     own_input = f"{{{{ {playbook.input} }}}}" if playbook.input else "start"
-    text = scene.render(own_input if state.text is None else state.text)
+    text = runtime.render(own_input if state.text is None else state.text)
     if not text.strip():
         raise WorkflowError(f"{state_id} has only blank text to give to {target}")
     return target, text

@@ -8,21 +8,20 @@ from playcall.actors.agent import (
     place,
     take_result,
 )
-from playcall.actors.calling import Calling
 from playcall.actors.changes import NOTE, prepare_step
-from playcall.actors.context import Scene
+from playcall.actors.context import ActiveCall, StepRuntime
 from playcall.actors.judging import marker
 from playcall.machine.position import Step
 from playcall.machine.states import PlayerState
 from playcall.ports.results import PlayerResult
 
 
-async def call_player(scene: Scene, step: Step, state: PlayerState) -> None:
-    stage, role = scene.stage, state.role
-    conversations = stage.conversations
-    note = await prepare_step(scene, step, state) if state.changes else ""
-    prompt = compose_prompt(scene, step, state) + note
-    if marker.applies(stage.playbook, state):
+async def call_player(runtime: StepRuntime, step: Step, state: PlayerState) -> None:
+    setup, role = runtime.setup, state.role
+    conversations = setup.conversations
+    note = await prepare_step(runtime, step, state) if state.changes else ""
+    prompt = compose_prompt(runtime, step, state) + note
+    if marker.applies(setup.playbook, state):
         prompt += marker.instruction(state)
 
     player = conversations.claim(role)
@@ -39,17 +38,17 @@ async def call_player(scene: Scene, step: Step, state: PlayerState) -> None:
             finish["prompt"] = prompt
             if note:
                 finish[NOTE] = note
-            start = finish | identities_named(scene, state)
-            async with scene.call("player", start, finish) as call_id:
-                with scene.cancellable(state.timeout), Calling(stage, "player", step, call_id):
-                    answer = await stage.ports.call_player(role, prompt, resume=resume)
+            start = finish | identities_named(runtime, state)
+            async with runtime.call("player", start, finish) as call_id:
+                with runtime.cancellable(state.timeout), ActiveCall(setup, "player", step, call_id):
+                    answer = await setup.ports.call_player(role, prompt, resume=resume)
                 result = expect(PlayerResult, answer, "call_player")
                 if result.resume_token:
                     conversations.update(role, result.resume_token)
                     finish["resumeToken"] = result.resume_token
                 elif result.status == "ok":
                     conversations.update(role, None)
-                if take_result(scene, step, result, finish):
+                if take_result(runtime, step, result, finish):
                     return
             allow_second_try(role, result, tries)
     finally:

@@ -6,8 +6,7 @@ import json
 import msgspec
 
 from playcall.actors.agent import expect, identities_named, place
-from playcall.actors.calling import Calling
-from playcall.actors.context import Scene
+from playcall.actors.context import ActiveCall, StepRuntime
 from playcall.files.faults import describe
 from playcall.machine.events import Chose, Failed
 from playcall.machine.position import Step
@@ -22,26 +21,31 @@ from playcall.supervision.output import watching_output
 from playcall.supervision.process.marks import owned_by
 
 
-async def run_script(scene: Scene, step: Step, state: ScriptState) -> None:
-    state_id, stage = step.state_id, scene.stage
-    with watching_output() as printed, owned_by(script_key(stage.playbook.id, state_id)):
+async def run_script(runtime: StepRuntime, step: Step, state: ScriptState) -> None:
+    with runtime.deferring_abort():
+        await _run(runtime, step, state)
+
+
+async def _run(runtime: StepRuntime, step: Step, state: ScriptState) -> None:
+    state_id, setup = step.state_id, runtime.setup
+    with watching_output() as printed, owned_by(script_key(setup.playbook.id, state_id)):
         try:
-            request = _request(scene, state_id, state)
+            request = _request(runtime, state_id, state)
             digest = digest_of(request)
-            with scene.cancellable(state.timeout), Calling(stage, "script", step):
-                answer = await stage.run_script(request)
+            with runtime.cancellable(state.timeout), ActiveCall(setup, "script", step):
+                answer = await setup.run_script(request)
         except WorkflowError as error:
             # Each field is written, so that `on_error` never finds an earlier script's results.
-            scene.send(Failed(step.key, _with_advice(error), _fields(state, None, printed.text)))
+            runtime.send(Failed(step.key, _with_advice(error), _fields(state, None, printed.text)))
             return
     result = expect(ScriptResult, answer, "run_script")
     status = result.exit_status
 
-    script = {"stateId": state_id, "digest": digest, **identities_named(scene, state)}
-    await scene.emit_status(f"Executed script for {state_id} (exit {status}).", script=script)
-    scene.check()
-    await scene.emit_telemetry(SCRIPT_TOPIC, place(step, state) | {EXIT_STATUS: status})
-    scene.check()
+    script = {"stateId": state_id, "digest": digest, **identities_named(runtime, state)}
+    await runtime.emit_status(f"Executed script for {state_id} (exit {status}).", script=script)
+    runtime.check()
+    await runtime.emit_telemetry(SCRIPT_TOPIC, place(step, state) | {EXIT_STATUS: status})
+    runtime.check()
 
     fields = _fields(state, status, result.output)
     passed, *others = state.choices
@@ -55,16 +59,18 @@ async def run_script(scene: Scene, step: Step, state: ScriptState) -> None:
                 fault = f"printed {describe(stdout.strip() or None)} for capture_json: {error}"
     if fault:
         failure = WorkflowError(f"the script of {state_id} {fault}")
-        scene.send(Failed(step.key, ErrorInfo.of(failure), fields))
+        runtime.send(Failed(step.key, ErrorInfo.of(failure), fields))
     else:
-        scene.send(Chose(step.key, others[0] if status else passed, fields))
+        runtime.send(Chose(step.key, others[0] if status else passed, fields))
 
 
-def _request(scene: Scene, state_id: str, state: ScriptState) -> ScriptRequest:
-    check_keys(state, scene.context)
-    env = {name: scene.render(template) for name, template in state.env.items()}
-    stdin = None if state.stdin is None else scene.render(state.stdin)
-    return ScriptRequest(state_id, state.run, scene.stage.cwd, env, stdin, bool(state.capture_json))
+def _request(runtime: StepRuntime, state_id: str, state: ScriptState) -> ScriptRequest:
+    check_keys(state, runtime.context)
+    env = {name: runtime.render(template) for name, template in state.env.items()}
+    stdin = None if state.stdin is None else runtime.render(state.stdin)
+    return ScriptRequest(
+        state_id, state.run, runtime.setup.cwd, env, stdin, bool(state.capture_json)
+    )
 
 
 def _fields(state: ScriptState, status: int | None, output: str) -> JsonObject:

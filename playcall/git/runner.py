@@ -9,8 +9,7 @@ import attrs
 import trio
 
 from playcall.ports.errors import GitError, SpawnError
-from playcall.supervision.confinement import current_sandbox
-from playcall.supervision.environment import inherited_environment
+from playcall.supervision.confinement import current_sandbox, inherited_environment
 from playcall.supervision.process import open_process
 
 # Looking must start none of the user's programs, and must not get in the way of their own Git.

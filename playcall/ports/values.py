@@ -98,6 +98,10 @@ class ErrorInfo:
         name = type(error).__name__
         return cls(name, str(error).encode(errors="backslashreplace").decode() or name)
 
+    def is_a(self, *kinds: type[BaseException]) -> bool:
+        """Whether it was made of exactly one of these types. A store keeps only a type's name."""
+        return any(self.name == kind.__name__ for kind in kinds)
+
 
 @attrs.frozen
 class StateDescriptor:

@@ -5,7 +5,6 @@ from types import TracebackType
 from typing import Any, Self
 
 from playcall.actors.context import CallKind
-from playcall.ports.errors import WorkflowError
 from playcall.ports.wire import JsonObject
 from playcall.runtime.boundary import Boundary
 from playcall.runtime.payloads import error_ending
@@ -16,10 +15,10 @@ _NAMES = {
 }
 
 
-class Call:
-    """Emits a start, and exactly one finish however the block ends.
+class CallEvents:
+    """Traces a block as a call of a port: a start, and exactly one finish however it ends.
 
-    A strand uses one for all its calls. Each object that is made for a call, and lives while its
+    A chain uses one for all its calls. Each object that is made for a call, and lives while its
     port waits, brings the next pass of the garbage collector nearer.
     """
 
@@ -29,11 +28,11 @@ class Call:
         self._boundary = boundary
 
     def begin(self, kind: CallKind, start: JsonObject, finish: JsonObject) -> Self:
-        outbox = self._boundary.engine.outbox
+        emitter = self._boundary.engine.emitter
         sequence, started, self._finished = _NAMES[kind]
         self._finish = finish
-        self._id = f"{kind}-{outbox.count(sequence)}"
-        outbox.trace(started, start, self._id)
+        self._id = f"{kind}-{emitter.count(sequence)}"
+        emitter.trace(started, start, self._id)
         return self
 
     async def __aenter__(self) -> str:
@@ -52,17 +51,13 @@ class Call:
         if failure is not None:
             self._finish |= self._ending(failure)
         if "status" in self._finish:
-            boundary.engine.outbox.trace(self._finished, self._finish, self._id)
+            boundary.engine.emitter.trace(self._finished, self._finish, self._id)
         return boundary.drain()
 
     def _ending(self, failure: BaseException) -> JsonObject:
         boundary = self._boundary
-        if is_workflow_failure(boundary, failure) or boundary.absorb(failure):
+        if boundary.is_step_failure(failure) or boundary.absorb(failure):
             return error_ending(failure)
         if self._refused:
-            return error_ending(boundary.errors[0])
+            return error_ending(boundary.cause)
         return {"status": "aborted"}
-
-
-def is_workflow_failure(boundary: Boundary, failure: BaseException) -> bool:
-    return isinstance(failure, WorkflowError) and not boundary.is_reason(failure)

@@ -1,4 +1,4 @@
-"""What a session at rest shows of itself, and what can be done to it."""
+"""The result, the view and the offered actions of a session between boundaries."""
 
 from typing import NamedTuple
 
@@ -37,13 +37,13 @@ def result_of(playbook: Playbook, position: Position) -> RunResult:
 
 
 def view_of(engine: Engine) -> View:
-    playbook, position = engine.stage.playbook, engine.position
+    playbook, position = engine.setup.playbook, engine.position
     state, context = playbook.states.get(position.at), position.context
     failed = position.phase == "failed"
     visible = {name: context[name] for name in playbook.visible if name in context}
     stopped_calls = None
     if failed and isinstance(state, CallState):
-        stopped_calls = (engine.identity.child_id(position.step.number),)
+        stopped_calls = (engine.setup.identity.child_id(position.step.number),)
     return View(
         StateDescriptor.from_json(descriptor(position)),
         tuple(pending_questions(playbook, position)),
@@ -56,7 +56,7 @@ def view_of(engine: Engine) -> View:
 
 
 def offers(engine: Engine) -> list[Offer]:
-    playbook, position = engine.stage.playbook, engine.position
+    playbook, position = engine.setup.playbook, engine.position
     if position.phase in ("done", "suspended"):
         return []
     found = []
@@ -87,14 +87,14 @@ def open_jumps(playbook: Playbook, position: Position) -> dict[str, str]:
 
 
 def _entry(engine: Engine) -> Start | Jump | None:
-    if (field := engine.stage.playbook.input) is None:
+    if (field := engine.setup.playbook.input) is None:
         return engine.last_entry
     text = engine.position.context.get(field)
     return Start(text) if isinstance(text, str) and text.strip() else None
 
 
 def _repeats(playbook: Playbook, position: Position) -> tuple[str, ...] | None:
-    crashed = position.error is not None and position.error.name == Interrupted.__name__
+    crashed = position.error is not None and position.error.is_a(Interrupted)
     cut_short = tuple(
         key
         for key, step in position.steps.items()

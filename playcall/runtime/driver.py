@@ -1,4 +1,4 @@
-"""What each kind of boundary does, from its first emission to its last."""
+"""What each kind of boundary does: start, take input, take a child's result, act, dispose."""
 
 import contextlib
 
@@ -12,34 +12,38 @@ from playcall.machine import events
 from playcall.machine.events import Answer, BossEvent, Jump, Start, name_of
 from playcall.machine.position import StepKey, descriptor, pending_child, pending_questions
 from playcall.machine.states import AskState, CallState
-from playcall.machine.transition import transition
-from playcall.ports.errors import Aborted, TeardownError
+from playcall.ports.errors import Aborted
 from playcall.ports.results import PlaybookResult
 from playcall.ports.values import ErrorInfo, Receipt, RunResult
 from playcall.ports.wire import JsonObject, to_json
 from playcall.runtime.boundary import Boundary
 from playcall.runtime.control import offers, open_jumps, result_of
-from playcall.runtime.emitter import Outbox
-from playcall.runtime.invocations import Strand
-from playcall.runtime.payloads import error_ending, located, opening, settled_payload
+from playcall.runtime.emitter import Emitter
+from playcall.runtime.invocations import InvocationChain
+from playcall.runtime.payloads import error_ending, located, settled_payload, started_payload
 from playcall.runtime.worktree import hold_worktree, note_departure
 
 
 class Driver:
-    """Each public method is the body of one boundary. None raises: see ``Boundary.errors``."""
+    """The work of one boundary, from its first emission to its last.
 
-    __slots__ = ("_admitted", "_boundary", "_delivered", "_engine", "_held", "_strand")
+    Each public method is one kind of boundary. None raises: see `Boundary.errors`.
+    """
+
+    __slots__ = ("_admitted", "_boundary", "_chain", "_delivered", "_engine", "_held")
 
     def __init__(self, boundary: Boundary) -> None:
         self._boundary = boundary
         self._engine = boundary.engine
-        self._strand = Strand(boundary)
+        self._chain = InvocationChain(boundary, boundary.shield)
         self._admitted = self._delivered = False
         self._held: contextlib.ExitStack | None = None
 
     async def start(self) -> None:
         engine = self._engine
-        engine.outbox.trace("session.started", opening(engine.stage.playbook, engine.position))
+        engine.emitter.trace(
+            "session.started", started_payload(engine.setup.playbook, engine.position)
+        )
         await self._boundary.drain()
         if not self._boundary.errors:
             engine.trace_transition(None, None, [])
@@ -47,55 +51,54 @@ class Driver:
 
     async def dispose(self) -> None:
         engine = self._engine
-        self._catch_up()
+        engine.emit_unsent()
         state = descriptor(engine.position)
         if pending_child(engine.position):
             await self._dismiss_child()
             # Only a store will see this, and can then resume the call.
-            stop = events.Stopped(ErrorInfo.of(Aborted("the session was disposed")))
-            engine.position, _ = transition(engine.stage.playbook, engine.position, stop)
+            engine.stop_silently(ErrorInfo.of(Aborted("the session was disposed")))
         if state["status"] == "active":
             state["status"] = "stopped"
-        engine.outbox.trace("session.disposed", located(state))
+        engine.emitter.trace("session.disposed", located(state))
         await self._boundary.drain(save=True)
 
     async def take_input(self, text: str, question_id: str | None) -> RunResult:
-        outbox = self._begin_turn()
-        outbox.trace("boss.input.received", {"text": text})
-        self._admitted = not self._strand.gate.stopped
+        emitter = self._begin_turn()
+        emitter.trace("boss.input.received", {"text": text})
+        self._admitted = not self._boundary.shield.stopped
         try:
             await self._boundary.drain()
-            self._strand.check()
-            if self._engine.stage.git:
+            self._chain.check()
+            if self._engine.setup.git:
                 await self._hold_worktree()
             if text.strip() and (event := await self._interpret(text, question_id)):
                 await self._deliver(event)
-                await self._strand.run()
+                await self._chain.run()
         except BaseException as failure:
             self._boundary.absorb(failure)
         result = await self._settle()
-        outbox.trace("boss.input.settled", settled_payload(result))
+        emitter.trace("boss.input.settled", settled_payload(result))
         await self._boundary.drain(save=True)
         return result
 
     async def take_child_result(self, result: PlaybookResult) -> RunResult:
         engine = self._engine
         at, child = engine.position.at, pending_child(engine.position)
-        state = engine.stage.playbook.states[at]
+        state = engine.setup.playbook.states[at]
         assert child is not None
         assert isinstance(state, CallState)
-        self._catch_up()
+        self._engine.emit_unsent()
         try:
-            self._strand.check()
-            if engine.stage.git:
+            self._chain.check()
+            if engine.setup.git:
                 await self._hold_worktree()
             event = conclude(engine.position.step, state, result)
             self._admitted = self._delivered = True
-            engine.outbox.turn_id = child.turn_id
+            engine.emitter.set_turn(child.turn_id)
             self._finish_child(to_json(result))
             await self._boundary.drain()
-            self._strand.send(event)
-            await self._strand.run()
+            self._chain.send(event)
+            await self._chain.run()
         except BaseException as failure:
             self._boundary.absorb(failure)
         run = await self._settle()
@@ -105,52 +108,49 @@ class Driver:
     async def apply(self, action_id: str, key: str) -> Receipt | None:
         """Return ``None`` if the action was stopped before it could be accepted or rejected."""
         engine, boundary = self._engine, self._boundary
-        if self._strand.gate.stopped:
+        if self._boundary.shield.stopped:
             return None
-        outbox = self._begin_turn()
-        call_id = f"apply-{outbox.turn_id}"
+        emitter = self._begin_turn()
+        call_id = f"apply-{emitter.turn_id}"
         details = {"actionId": action_id, "key": key}
         state_id = descriptor(engine.position).get("stateId")
-        outbox.trace(
+        emitter.trace(
             "apply.started", details | ({"stateId": state_id} if state_id else {}), call_id
         )
         await boundary.drain()
 
         event = next((event for action, event in offers(engine) if action.id == action_id), None)
-        if event is not None and engine.stage.git:
+        if event is not None and engine.setup.git:
             try:
                 await self._hold_worktree()
             except BaseException as failure:
                 boundary.absorb(failure)
-        if stopped := self._strand.gate.stopped:
+        if stopped := self._boundary.shield.stopped:
             await self._release_worktree()
             receipt = Receipt("rejected", self._stop_cause().message)
         elif event is None:
             receipt = Receipt("rejected", f"the action {action_id} is not on offer now")
         else:
             receipt = await self._execute(event)
-        outbox.trace("apply.finished", details | to_json(receipt), call_id)
+        emitter.trace("apply.finished", details | to_json(receipt), call_id)
         await boundary.drain(save=True)
-        if receipt.disposition != "rejected" and boundary.errors:
-            engine.late_error = boundary.errors[0]
-            boundary.errors.clear()
         return None if stopped else receipt
 
     async def _execute(self, event: BossEvent) -> Receipt:
         self._admitted = True
         try:
             await self._deliver(event)
-            await self._strand.run()
+            await self._chain.run()
         except BaseException as failure:
             self._boundary.absorb(failure)
         run = await self._settle()
-        self._boundary.errors.clear()  # The receipt tells of them: an accepted action never raises.
+        self._boundary.take_error()  # The receipt tells of it: an accepted action never raises.
         if run.outcome in ("failed", "aborted") or self._boundary.sink_aborted:
             return Receipt("failed", error=run.error or self._stop_cause())
         return Receipt("executed", run=run)
 
     async def _interpret(self, text: str, question_id: str | None) -> BossEvent | None:
-        playbook, position = self._engine.stage.playbook, self._engine.position
+        playbook, position = self._engine.setup.playbook, self._engine.position
         if question_id is not None:
             return Answer(StepKey(question_id), text)
         if position.phase not in ("waiting", "suspended"):
@@ -163,26 +163,26 @@ class Driver:
 
         @trio.lowlevel.enable_ki_protection
         async def judge() -> None:
-            verdicts.append(await outcome.acapture(classify, self._strand, text, questions, jumps))
+            verdicts.append(await outcome.acapture(classify, self._chain, text, questions, jumps))
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(judge, name="playcall judge classification")
         return verdicts.pop().unwrap()
 
     async def _deliver(self, event: BossEvent) -> None:
-        self._strand.check()
-        await self._strand.emit_status(name_of(event))
-        self._strand.check()
+        self._chain.check()
+        await self._chain.emit_status(name_of(event))
+        self._chain.check()
         self._delivered = True
         if pending_child(self._engine.position):
             await self._dismiss_child()
         if isinstance(event, Start | Jump):
-            self._engine.last_entry = event
-        self._strand.send(event)
+            self._engine.note_entry(event)
+        self._chain.send(event)
 
     async def _hold_worktree(self) -> None:
         self._held = contextlib.ExitStack()
-        with self._strand.gate:
+        with self._boundary.shield:
             await hold_worktree(self._engine, self._held)
 
     async def _release_worktree(self) -> None:
@@ -196,14 +196,14 @@ class Driver:
         """Bring the machine to rest, and decide what the boundary's outcome is."""
         engine = self._engine
         if engine.position.running:
-            engine.send(events.Stopped(self._last_error()))
+            engine.send(events.Stopped(self._boundary.last_error()))
             await self._boundary.drain()
         if self._held is not None:
             await self._release_worktree()
-        result = result_of(engine.stage.playbook, engine.position)
+        result = result_of(engine.setup.playbook, engine.position)
         if self._boundary.errors:
             return RunResult("failed", result.state, self._stop_cause())
-        if not self._strand.gate.stopped:
+        if not self._boundary.shield.stopped:
             return result if self._delivered else RunResult("no-action", result.state)
         # `aborted` would hide a child that is still parked, or work that is complete.
         if result.outcome == "suspended" and self._admitted:
@@ -217,7 +217,7 @@ class Driver:
         assert child is not None
         finish = {"status": "aborted", "childSessionId": child.child_session_id}
         try:
-            await self._engine.stage.ports.dismiss_playbook(child.call)
+            await self._engine.setup.ports.dismiss_playbook(child.call)
         except BaseException as failure:
             if self._boundary.absorb(failure):
                 finish |= error_ending(failure)
@@ -229,29 +229,16 @@ class Driver:
         at, child = engine.position.at, pending_child(engine.position)
         assert child is not None
         payload = call_details(at, child.playbook_id, child.text) | finish
-        engine.outbox.trace_in_turn(child.turn_id, "playbook.call.finished", payload, child.call_id)
+        engine.emitter.trace_in_turn(
+            child.turn_id, "playbook.call.finished", payload, child.call_id
+        )
         engine.send(events.ChildEnded(engine.position.step.key))
 
-    def _begin_turn(self) -> Outbox:
-        self._catch_up()
-        outbox = self._engine.outbox
-        outbox.turn_id = outbox.count("turn")
-        return outbox
-
-    def _catch_up(self) -> None:
-        """Emit what a process that died still owed its trace."""
-        engine = self._engine
-        for event in engine.unsent:
-            engine.outbox.trace_in_turn(event.turn_id, event.type, event.payload, event.call_id)
-        engine.unsent = ()
-
-    def _last_error(self) -> ErrorInfo:
-        """The caller learns of a stop anyway, so a step that failed before it keeps its error."""
-        earlier = self._engine.position.error or self._boundary.step_error
-        cause = self._stop_cause()
-        # Whoever resumes must know that processes may be left.
-        return earlier if earlier and cause.name != TeardownError.__name__ else cause
+    def _begin_turn(self) -> Emitter:
+        self._engine.emit_unsent()
+        emitter = self._engine.emitter
+        emitter.set_turn(emitter.count("turn"))
+        return emitter
 
     def _stop_cause(self) -> ErrorInfo:
-        boundary = self._boundary
-        return ErrorInfo.of(boundary.errors[0] if boundary.errors else boundary.reason)
+        return ErrorInfo.of(self._boundary.cause)

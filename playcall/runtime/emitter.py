@@ -1,4 +1,4 @@
-"""Emissions that are numbered and in order, but not delivered yet."""
+"""The order of all that a session emits."""
 
 import time
 from typing import Any
@@ -12,22 +12,23 @@ TRACE_SCHEMA = 3
 NOTICE = "notice"
 
 
-class Outbox:
-    """Adding never waits, so a transition and all that it emits are one indivisible act.
+class Emitter:
+    """Numbers a session's trace events, and queues them with its statuses for delivery.
 
+    Adding never waits, so a transition and all that it emits are one indivisible act.
     The queue stays short, because whoever adds to it then waits for ``Boundary.drain``.
     """
 
-    __slots__ = ("_header", "heard", "journal", "queue", "sequences")
+    __slots__ = ("_header", "checkpointer", "heard", "queue", "sequences")
 
     def __init__(
-        self, identity: Identity, sequences: dict[str, int], journal: Checkpointer | None
+        self, identity: Identity, sequences: dict[str, int], checkpointer: Checkpointer | None
     ) -> None:
         self._header = {"schemaVersion": TRACE_SCHEMA, **to_json(identity)}
         # With their places kept, an event is a copy that seldom has to grow.
         self._header |= dict.fromkeys(("sequence", "timestamp", "type", "payload"))
         self.sequences = sequences
-        self.journal = journal
+        self.checkpointer = checkpointer
         self.heard = True
         """Whether a sink or a store takes the events. If not, they are only numbered."""
         self.queue: list[tuple[str | None, Any]] = []
@@ -38,15 +39,14 @@ class Outbox:
         turn_id: int | None = self._header.get("turnId")
         return turn_id
 
-    @turn_id.setter
-    def turn_id(self, turn_id: int | None) -> None:
+    def set_turn(self, turn_id: int | None) -> None:
         if turn_id is None:
             self._header.pop("turnId", None)
         else:
             self._header["turnId"] = turn_id
 
-    def address(self, ports: Ports) -> None:
-        self.heard = self.journal is not None or not (
+    def connect(self, ports: Ports) -> None:
+        self.heard = self.checkpointer is not None or not (
             getattr(ports.emit_telemetry, "__func__", None) is Ports.emit_telemetry
             and getattr(ports.emit_status, "__func__", None) is Ports.emit_status
         )
@@ -54,6 +54,13 @@ class Outbox:
     def count(self, sequence: str) -> int:
         self.sequences[sequence] = number = self.sequences[sequence] + 1
         return number
+
+    def put(self, topic: str | None, payload: object) -> None:
+        self.queue.append((topic, payload))
+
+    def take_queue(self) -> list[tuple[str | None, Any]]:
+        queue, self.queue = self.queue, []
+        return queue
 
     def trace(self, kind: str, payload: JsonObject, call_id: str | None = None) -> None:
         self.sequences["trace"] = sequence = self.sequences["trace"] + 1
@@ -66,14 +73,15 @@ class Outbox:
         if call_id is not None:
             event["callId"] = call_id
         event["payload"] = payload
-        if self.journal is not None:
-            self.journal.record(event)
+        if self.checkpointer is not None:
+            self.checkpointer.record(event)
         self.queue.append((TRACE_TOPIC, event))
 
     def trace_in_turn(
         self, turn_id: int | None, kind: str, payload: JsonObject, call_id: str | None
     ) -> None:
         """Trace the end of something that an earlier turn began."""
-        current, self.turn_id = self.turn_id, turn_id
+        current = self.turn_id
+        self.set_turn(turn_id)
         self.trace(kind, payload, call_id)
-        self.turn_id = current
+        self.set_turn(current)

@@ -1,6 +1,6 @@
-"""The machine of one session, and all that it says as it moves. Nothing here waits."""
+"""The state machine of one session. Nothing here waits."""
 
-from playcall.actors.context import Stage
+from playcall.actors.context import SessionSetup
 from playcall.machine import events
 from playcall.machine.events import Effect, Event, Fork, Invoke, Retry
 from playcall.machine.position import Position, descriptor, pending_questions
@@ -8,39 +8,53 @@ from playcall.machine.states import FinalState, PlayerState
 from playcall.machine.template import render_value
 from playcall.machine.transition import transition
 from playcall.ports.ports import STATE_TOPIC
-from playcall.ports.values import Identity, PendingQuestion
+from playcall.ports.values import ErrorInfo, PendingQuestion
 from playcall.ports.wire import JsonObject, to_json
-from playcall.runtime.emitter import NOTICE, Outbox
+from playcall.runtime.emitter import NOTICE, Emitter
 from playcall.runtime.payloads import located, transition_payload
 from playcall.snapshot.checkpoints import Checkpointer
 from playcall.snapshot.saved import SavedSession
 
 
 class Engine:
-    __slots__ = ("identity", "last_entry", "late_error", "outbox", "position", "stage", "unsent")
+    """Holds a session's position, moves it with `send`, and queues what each move emits."""
 
-    def __init__(self, stage: Stage, saved: SavedSession, journal: Checkpointer | None) -> None:
-        self.stage = stage
-        self.identity: Identity = saved.identity
+    __slots__ = ("_unsent", "emitter", "last_entry", "position", "setup")
+
+    def __init__(
+        self, setup: SessionSetup, saved: SavedSession, checkpointer: Checkpointer | None
+    ) -> None:
+        self.setup = setup
         self.position = saved.position
-        self.outbox = Outbox(saved.identity, saved.sequences, journal)
-        self.unsent = saved.unsent
+        self.emitter = Emitter(saved.identity, saved.sequences, checkpointer)
+        self._unsent = saved.unsent
         self.last_entry: events.Start | events.Jump | None = None
-        self.late_error: BaseException | None = None
-        """A sink's failure that came too late for its own boundary to raise."""
+        """The event that "Start over" sends again."""
 
     def saved(self) -> SavedSession:
-        tokens = self.stage.conversations.snapshot()
+        tokens = self.setup.conversations.snapshot()
         return SavedSession(
-            self.identity, self.position, tokens, self.outbox.sequences, self.unsent
+            self.setup.identity, self.position, tokens, self.emitter.sequences, self._unsent
         )
 
     def send(self, event: Event) -> Effect | None:
         before = self.position
-        self.position, effect = transition(self.stage.playbook, before, event)
+        self.position, effect = transition(self.setup.playbook, before, event)
         if event.__struct_config__.tag:
             self._announce(before, event, effect)
         return effect
+
+    def stop_silently(self, error: ErrorInfo) -> None:
+        self.position, _ = transition(self.setup.playbook, self.position, events.Stopped(error))
+
+    def note_entry(self, event: events.Start | events.Jump) -> None:
+        self.last_entry = event
+
+    def emit_unsent(self) -> None:
+        """Emit the events that pair up the trace of a process that died."""
+        for event in self._unsent:
+            self.emitter.trace_in_turn(event.turn_id, event.type, event.payload, event.call_id)
+        self._unsent = ()
 
     def status(
         self,
@@ -50,8 +64,8 @@ class Engine:
         notice: bool = False,
     ) -> None:
         """``traced`` is for the trace alone. A ``notice`` goes to `Ports.emit_notice`."""
-        if not self.outbox.heard:
-            self.outbox.count("trace")
+        if not self.emitter.heard:
+            self.emitter.count("trace")
             return
         payload = located(descriptor(self.position))
         if traced:
@@ -59,14 +73,14 @@ class Engine:
         payload["message"] = message
         if data is not None:
             payload["data"] = to_json(data)
-        self.outbox.trace("status.emitted", payload)
-        self.outbox.queue.append((NOTICE if notice else None, (message, data)))
+        self.emitter.trace("status.emitted", payload)
+        self.emitter.put(NOTICE if notice else None, (message, data))
 
     def trace_transition(
         self, before: Position | None, event: Event | None, questions: list[PendingQuestion]
     ) -> None:
-        if not self.outbox.heard:
-            self.outbox.count("trace")
+        if not self.emitter.heard:
+            self.emitter.count("trace")
             return
         after = self.position
         traced = transition_payload(before, event, after, questions)
@@ -74,16 +88,16 @@ class Engine:
         # A boundary that a child's result began has no other event that says how it ended.
         if (
             after.phase == "done"
-            and type(final := self.stage.playbook.states[after.at]) is FinalState
+            and type(final := self.setup.playbook.states[after.at]) is FinalState
         ):
             traced["success"] = told["success"] = final.final == "success"
             if (output := render_value(final.output, after.context)) is not None:
                 traced["output"], told["output"] = to_json(output), to_json(output)
-        self.outbox.trace("fsm.transition", traced)
-        self.outbox.queue.append((STATE_TOPIC, told))
+        self.emitter.trace("fsm.transition", traced)
+        self.emitter.put(STATE_TOPIC, told)
 
     def _announce(self, before: Position, event: Event, effect: Effect | None) -> None:
-        playbook, after = self.stage.playbook, self.position
+        playbook, after = self.setup.playbook, self.position
         at_work = type(effect) is Invoke and after.at in after.steps
         questions = [] if at_work else pending_questions(playbook, after)
         self.trace_transition(before, event, questions)
@@ -110,7 +124,7 @@ class Engine:
                     self.status(pending.question, to_json(pending))
 
     def _announce_player(self, state_id: str) -> None:
-        state = self.stage.playbook.working[state_id]
+        state = self.setup.playbook.working[state_id]
         if type(state) is PlayerState:
             if (message := state.memo.get("status")) is None:
                 who = f"⤷ {state.role[0].upper()}{state.role[1:]}"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import attrs
 from msgspec.structs import replace
 
-from playcall.actors.context import Stage
+from playcall.actors.context import SessionSetup
 from playcall.actors.conversations import Conversations
 from playcall.git.runner import GitRunner
 from playcall.machine.playbook import Playbook
@@ -22,7 +22,7 @@ from playcall.snapshot.saved import NO_SEQUENCES, SavedSession
 
 
 @attrs.define
-class Opening:
+class SessionArguments:
     """The arguments of ``open_session``, checked and copied."""
 
     playbook: Playbook
@@ -53,8 +53,8 @@ class Opening:
         """Return an engine, and whether it is new. Nothing is emitted."""
         playbook, saved = self.playbook, self.restored
         identity = self.identity or (saved and saved.identity)
-        journal = None if self.store is None else Checkpointer(playbook, self.store)
-        if journal and identity and (stored := await journal.load(identity.session_id)):
+        checkpointer = None if self.store is None else Checkpointer(playbook, self.store)
+        if checkpointer and identity and (stored := await checkpointer.load(identity.session_id)):
             if saved:
                 raise SnapshotError(
                     f"the store already has the session {identity.session_id}: "
@@ -63,11 +63,11 @@ class Opening:
             saved = recover(playbook, stored)
 
         identity = identity or Identity.root(playbook.id)
-        stage = self._stage(identity)
+        setup = self._setup(identity)
         if saved is None:
             position = initial(playbook, {**playbook.options, **self.options})
             return Engine(
-                stage, SavedSession(identity, position, {}, dict(NO_SEQUENCES)), journal
+                setup, SavedSession(identity, position, {}, dict(NO_SEQUENCES)), checkpointer
             ), True
 
         context = saved.position.context
@@ -78,17 +78,17 @@ class Opening:
             position=replace(saved.position, context=context),
             sequences=dict(saved.sequences),
         )
-        stage.conversations.restore(saved.tokens)  # Last, so that nothing needs undoing.
-        return Engine(stage, saved, journal), False
+        setup.conversations.restore(saved.tokens)  # Last, so that nothing needs undoing.
+        return Engine(setup, saved, checkpointer), False
 
-    def _stage(self, identity: Identity) -> Stage:
+    def _setup(self, identity: Identity) -> SessionSetup:
         if (bindings := self.bindings) is None:
             players = identities = {role: role for role in self.playbook.roles}
         else:
             players = {role: binding.player_id for role, binding in bindings.items()}
             identities = {role: binding.prompt_identity for role, binding in bindings.items()}
         conversations = Conversations(players, bindings is not None, self.player_sessions)
-        return Stage(
+        return SessionSetup(
             self.playbook,
             identity,
             self.ports,

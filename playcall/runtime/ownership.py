@@ -20,6 +20,8 @@ _taken: dict[tuple[object, str], "Ownership"] = {}
 
 
 class Ownership:
+    """A session's hold on its lock in the store."""
+
     def __init__(self, store: LockingStore, session_id: str) -> None:
         self._store, self._session_id = store, session_id
         self._key = store.path, session_id

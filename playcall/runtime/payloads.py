@@ -19,7 +19,7 @@ def located(state: JsonObject) -> JsonObject:
     return {"state": state}
 
 
-def opening(playbook: Playbook, position: Position) -> JsonObject:
+def started_payload(playbook: Playbook, position: Position) -> JsonObject:
     """Where a new session stands, and those of its options that are not at their default."""
     payload = located(descriptor(position))
     options = position.context[OPTIONS].items()

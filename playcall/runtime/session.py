@@ -21,7 +21,7 @@ from playcall.runtime.boundary import Boundary
 from playcall.runtime.control import result_of, view_of
 from playcall.runtime.driver import Driver
 from playcall.runtime.engine import Engine
-from playcall.runtime.opening import Opening
+from playcall.runtime.opening import SessionArguments
 from playcall.runtime.ownership import LockingStore, Ownership
 from playcall.snapshot.codec import decode_snapshot, encode_snapshot
 from playcall.supervision import script
@@ -63,7 +63,7 @@ def open_session(
         SnapshotError: The snapshot is damaged, or does not fit the playbook.
         StoreError: On entering, if the session of that identity is open elsewhere.
     """
-    opening = Opening(
+    arguments = SessionArguments(
         playbook,
         ports,
         os.path.abspath(cwd),  # noqa: PTH100 (a tenth of the cost of pathlib)
@@ -76,12 +76,12 @@ def open_session(
         run_script,
         git,
     )
-    return Session(opening)
+    return Session(arguments)
 
 
 @final
 class Session:
-    """Made by ``open_session``. Between boundaries it holds no task and no nursery.
+    """One run of a playbook, made by ``open_session``. Between boundaries it holds no task.
 
     The boundaries are ``handle_boss_input``, ``resume_playbook_call`` and ``apply``. One runs at
     a time, called from any task, and returns only when all that it started has ended. Cancelling
@@ -90,34 +90,43 @@ class Session:
 
     __slots__ = (
         "__weakref__",
+        "_arguments",
         "_boundary",
         "_engine",
+        "_late_error",
         "_life",
-        "_opening",
         "_ownership",
         "_receipts",
     )
 
     _engine: Engine
 
-    def __init__(self, opening: Opening) -> None:
-        self._opening: Opening | None = opening
+    def __init__(self, arguments: SessionArguments) -> None:
+        self._arguments: SessionArguments | None = arguments
         self._life: Literal["not started", "starting", "live", "closed"] = "not started"
         self._boundary: Boundary | None = None
         self._ownership: Ownership | None = None
         self._receipts: dict[str, Receipt] = {}
+        self._late_error: BaseException | None = None
+        """A sink's failure after an action was accepted, for the next boundary to raise."""
 
     @property
     def identity(self) -> Identity:
-        if self._opening is not None:
+        if self._arguments is not None:
             raise SessionStateError(f"the session is {self._life}")
-        return self._engine.identity
+        return self._engine.setup.identity
 
     @property
     def result(self) -> RunResult:
         """Where the session stands, in the form of a boundary's result."""
         engine = self._idle()
-        return result_of(engine.stage.playbook, engine.position)
+        return result_of(engine.setup.playbook, engine.position)
+
+    @property
+    def failed_state_id(self) -> str | None:
+        """The state that a failed session would resume at."""
+        position = self._idle().position
+        return position.at if position.phase == "failed" else None
 
     async def handle_boss_input(
         self, text: str, *, abort: Abort | None = None, question_id: str | None = None
@@ -130,7 +139,7 @@ class Session:
         text = checked_text(text, "the Boss's text")
         if question_id is not None:
             question_id = checked_text(question_id, "the question's id")
-            pending = pending_questions(engine.stage.playbook, engine.position)
+            pending = pending_questions(engine.setup.playbook, engine.position)
             if all(question.question_id != question_id for question in pending):
                 raise SessionStateError(f"no question with the id {question_id!r} is pending")
         return await self._run(abort, Driver.take_input, text, question_id)
@@ -156,15 +165,16 @@ class Session:
         action_id, key = checked_text(action_id, "the action's id"), checked_text(key, "the key")
         if key in self._receipts:
             return copy.deepcopy(self._receipts[key])
-        receipt = await self._cross(boundary, Driver.apply, action_id, key)
+        receipt = await self._run_boundary(boundary, Driver.apply, action_id, key)
         accepted = receipt is not None and receipt.disposition != "rejected"
         if receipt is not None and accepted:
             self._receipts[key] = copy.deepcopy(receipt)
+            self._late_error = boundary.take_error()
         boundary.raise_failure()
         if not accepted:
             await trio.lowlevel.checkpoint_if_cancelled()
         if receipt is None:
-            raise boundary.reason
+            raise boundary.cause
         return receipt
 
     def describe(self) -> View:
@@ -175,7 +185,7 @@ class Session:
         """Return a snapshot, unless the session is closed, in a boundary, or finished."""
         if self._life != "live" or self._boundary or self._engine.position.phase == "done":
             return None
-        return encode_snapshot(self._engine.stage.playbook, self._engine.saved())
+        return encode_snapshot(self._engine.setup.playbook, self._engine.saved())
 
     def park(self) -> JsonObject | None:
         """Close the session without a trace of it, to be restored later, and return its snapshot.
@@ -185,7 +195,7 @@ class Session:
         engine = self._idle()
         snapshot = self.export_snapshot()
         self._life = "closed"
-        engine.stage.conversations.forget()
+        engine.setup.conversations.forget()
         if self._ownership:
             self._ownership.share()
         return snapshot
@@ -199,15 +209,15 @@ class Session:
             self._ownership.share()
 
     async def __aenter__(self) -> Self:
-        if self._opening is None or self._life != "not started":
+        if self._arguments is None or self._life != "not started":
             raise SessionStateError("a session can be started only once")
         self._life = "starting"
-        store, identity = self._opening.store, self._opening.identity
+        store, identity = self._arguments.store, self._arguments.identity
         try:
             if store is not None and identity and isinstance(store, LockingStore):
                 self._ownership = Ownership(store, identity.session_id)
                 await self._ownership.acquire()
-            self._engine, is_new = await self._opening.build()
+            self._engine, is_new = await self._arguments.build()
             if is_new:
                 await self._start()
         except BaseException:
@@ -216,7 +226,7 @@ class Session:
             if self._ownership:
                 await self._ownership.release()
             raise
-        self._life, self._opening = "live", None
+        self._life, self._arguments = "live", None
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -230,13 +240,13 @@ class Session:
 
     async def _start(self) -> None:
         boundary = Boundary(self._engine)
-        await boundary.run(Driver(boundary).start)
+        await boundary.run(Driver(boundary).start())
         try:
             boundary.raise_failure()
             await trio.lowlevel.checkpoint_if_cancelled()
         except BaseException:
-            farewell = Boundary(self._engine)
-            await farewell.run(Driver(farewell).dispose)
+            disposal = Boundary(self._engine)
+            await disposal.run(Driver(disposal).dispose())
             raise
 
     @trio.lowlevel.enable_ki_protection
@@ -244,13 +254,14 @@ class Session:
         if self._life == "starting":
             raise SessionStateError("the session is starting")
         live, self._life = self._life == "live", "closed"
-        if not live:
-            await _outlast(self._boundary)
+        running, boundary = self._boundary, Boundary(self._engine) if live else None
+        self._boundary = boundary or running
+        if running is not None:
+            await running.wait_ended()
+        if boundary is None:
             return
-        running, self._boundary = self._boundary, (boundary := Boundary(self._engine))
-        await _outlast(running)
-        await self._cross(boundary, Driver.dispose)
-        self._engine.stage.conversations.forget()
+        await self._run_boundary(boundary, Driver.dispose)
+        self._engine.setup.conversations.forget()
         if len(boundary.errors) > 1:
             raise BaseExceptionGroup("disposal failed in several ways", boundary.errors)
         boundary.raise_failure()
@@ -266,25 +277,22 @@ class Session:
         self, abort: Abort | None, body: Callable[..., Awaitable[RunResult]], *args: object
     ) -> RunResult:
         boundary = Boundary(self._engine, abort)
-        result = await self._cross(boundary, body, *args)
+        result = await self._run_boundary(boundary, body, *args)
         boundary.raise_failure()
         if result.outcome != "terminal":  # Finished work is reported, whoever was cancelled.
             await trio.lowlevel.checkpoint_if_cancelled()
         return result
 
     @trio.lowlevel.enable_ki_protection
-    async def _cross(
+    async def _run_boundary(
         self, boundary: Boundary, body: Callable[..., Awaitable[T]], *args: object
     ) -> T:
         self._boundary = boundary
+        if self._late_error is not None:
+            boundary.fail(self._late_error)
+            self._late_error = None
         try:
-            return await boundary.run(body, Driver(boundary), *args)
+            return await boundary.run(body(Driver(boundary), *args))
         finally:
             if self._boundary is boundary:
                 self._boundary = None
-
-
-async def _outlast(boundary: Boundary | None) -> None:
-    if boundary is not None:
-        with trio.CancelScope(shield=True):
-            await boundary.wait_ended()

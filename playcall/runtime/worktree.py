@@ -1,6 +1,6 @@
 """What a boundary does for a playbook with ``changes``.
 
-It holds the worktree from start to end. Between boundaries others may work there, so each
+A boundary holds the worktree from start to end. Between boundaries others may work there, so each
 unfinished step notes how it leaves the worktree, and later sets aside whatever has changed since.
 """
 
@@ -30,14 +30,13 @@ async def hold_worktree(engine: Engine, until: contextlib.ExitStack) -> None:
     Raises:
         GitError: There is no repository, another run holds it, or a crash has left a doubt.
     """
-    stage, identity = engine.stage, engine.identity
-    assert stage.git is not None
-    worktree = await Worktree.find(stage.git, stage.cwd)
-    exclusive = "commit" in stage.playbook.changes
+    setup, identity = engine.setup, engine.setup.identity
+    assert setup.git is not None
+    worktree = await Worktree.find(setup.git, setup.cwd)
+    exclusive = "commit" in setup.playbook.changes
     held = lock.hold(worktree, identity.root_session_id, identity.session_id, exclusive=exclusive)
     await _catch_up(engine, worktree, until.enter_context(held))
-    stage.worktree = worktree
-    until.callback(setattr, stage, "worktree", None)
+    until.enter_context(setup.holding(worktree))
 
 
 async def require_worktree(git: GitRunner, cwd: str, playbook: Playbook, run_id: str) -> None:
@@ -49,7 +48,7 @@ async def require_worktree(git: GitRunner, cwd: str, playbook: Playbook, run_id:
 
 async def note_departure(engine: Engine) -> None:
     """Have each unfinished step remember how it leaves the worktree."""
-    if (worktree := engine.stage.worktree) is None:
+    if (worktree := engine.setup.worktree) is None:
         return
     # If Git cannot say, the step goes on as it would after a crash.
     with contextlib.suppress(GitError):
@@ -83,7 +82,7 @@ def _unfinished(engine: Engine) -> Iterator[tuple[Step, bool, Baseline]]:
     """Yield each step that has a baseline, and whether it may change nothing."""
     for step in engine.position.steps.values():
         if step.baseline is not None:
-            rule = changes_of(engine.stage.playbook.working[step.state_id])
+            rule = changes_of(engine.setup.playbook.working[step.state_id])
             yield step, rule == "none", msgspec.convert(step.baseline, Baseline)
 
 

@@ -1,1 +1,1 @@
-"""Abort, timeouts, restarts, lanes and process teardown. Nothing here knows about playbooks."""
+"""Abort, timeouts, the shield, and process teardown. Nothing here knows about playbooks."""

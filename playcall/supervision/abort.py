@@ -1,6 +1,7 @@
 """A request to stop, with a reason."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import trio
 
@@ -40,6 +41,10 @@ class Abort:
 
     def detach(self, scope: trio.CancelScope) -> None:
         self._scopes.discard(scope)
+
+    def deferring(self) -> AbstractContextManager[None]:
+        """Marks work that an abort would waste. A subclass that can wait does so for the block."""
+        return nullcontext()
 
 
 async def until_aborted(signal: Abort, work: Callable[[], Awaitable[object]]) -> None:

@@ -9,7 +9,7 @@ import trio
 
 from playcall.ports.errors import WorkflowError
 from playcall.ports.results import ScriptRequest, ScriptResult
-from playcall.supervision.environment import inherited_environment
+from playcall.supervision.confinement import inherited_environment
 from playcall.supervision.output import OutputTail, watched_output
 from playcall.supervision.process import GRACE, open_process, read_during
 from playcall.supervision.shell import shell_argv

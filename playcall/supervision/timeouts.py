@@ -1,7 +1,8 @@
-"""A timeout whose clock the code inside it can stop."""
+"""Timeouts whose clock the code inside can stop, and the wait before another attempt."""
 
 import contextlib
 import math
+import random
 from collections.abc import Iterator
 from contextvars import ContextVar
 
@@ -10,6 +11,8 @@ import trio
 
 from playcall.ports.errors import StepTimeout
 from playcall.supervision.clock import Timer
+
+MAX_BACKOFF = 3600.0
 
 
 @attrs.define
@@ -65,3 +68,11 @@ def timeout_paused() -> Iterator[None]:
     finally:
         for timer in timers:
             timer.resume()
+
+
+def backoff_delay(backoff: float, attempt: int) -> float:
+    """Seconds to wait before ``attempt``: about ``backoff`` for the second, then doubling.
+
+    The jitter keeps sessions that failed together from coming back together.
+    """
+    return min(backoff * 2.0 ** min(attempt - 2, 64), MAX_BACKOFF) * random.uniform(0.75, 1.25)

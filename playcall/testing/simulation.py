@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias, cast
 
-from playcall.actors.context import CallKind, Stage
+from playcall.actors.context import CallKind, SessionSetup
 from playcall.actors.conversations import Conversations
 from playcall.actors.judging.judge import adjudicate
 from playcall.machine.events import Event, Failed
@@ -36,9 +36,10 @@ Request: TypeAlias = CallRequest | ScriptRequest
 
 
 class Simulation(abc.ABC):
-    """The ``Scene`` of one playbook. A subclass says how each call and each script ends."""
+    """The ``StepRuntime`` of one playbook. A subclass says how each call and each script ends."""
 
     turn_id = None
+    judge_lock: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
 
     def __init__(self, playbook: Playbook, options: Mapping[str, Json]) -> None:
         self.playbook = playbook
@@ -47,7 +48,7 @@ class Simulation(abc.ABC):
         self._ports = _Answered()
         conversations = Conversations(dict(self.identities), False, None)
         identity, ports = Identity(playbook.id, playbook.id), cast(Ports, self._ports)
-        self.stage = Stage(
+        self.setup = SessionSetup(
             playbook, identity, ports, ".", self._script, self.identities, conversations
         )
         self._sent: list[Event] = []
@@ -69,7 +70,7 @@ class Simulation(abc.ABC):
     def move(self, event: Event) -> None:
         self.position, _ = transition(self.playbook, self.position, event)
 
-    # What follows is the Scene.
+    # What follows is the StepRuntime.
 
     @property
     def context(self) -> Mapping[str, Json]:
@@ -85,6 +86,9 @@ class Simulation(abc.ABC):
         return contextlib.nullcontext(kind)
 
     def cancellable(self, timeout: float | None) -> contextlib.nullcontext[None]:
+        return contextlib.nullcontext()
+
+    def deferring_abort(self) -> contextlib.nullcontext[None]:
         return contextlib.nullcontext()
 
     def check(self) -> None:

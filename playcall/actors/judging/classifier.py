@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from playcall.actors.context import Scene
+from playcall.actors.context import StepRuntime
 from playcall.actors.judging.json_answer import NoAnswerFound, recover_object
 from playcall.actors.judging.judge import consult
 from playcall.actors.judging.reply_schema import TEXT, choice_schema, without_nulls
@@ -16,7 +16,7 @@ _NO_ACTION = {"type": "NO_ACTION"}
 
 
 async def classify(
-    scene: Scene, text: str, questions: Sequence[PendingQuestion], jumps: Mapping[str, str]
+    runtime: StepRuntime, text: str, questions: Sequence[PendingQuestion], jumps: Mapping[str, str]
 ) -> BossEvent | None:
     """Return the event that ``text`` stands for. ``jumps`` maps each open target to its label."""
     offers: list[tuple[JsonObject, str, BossEvent | None]] = []
@@ -40,7 +40,7 @@ async def classify(
         f"{menu}\n\nAll that follows this line is the message.\n{text}"
     )
     schema = _schema([choice for choice, _, _ in offers])
-    reply = await consult(scene, None, prompt, schema)
+    reply = await consult(runtime, None, prompt, schema)
     try:
         verdict = without_nulls(recover_object(reply, "type", schema["properties"]["type"]["enum"]))
     except NoAnswerFound:
@@ -51,7 +51,7 @@ async def classify(
     for choice, _, event in offers:
         if verdict == choice:
             return event
-    await scene.emit_status(
+    await runtime.emit_status(
         "The judge could not tell what that means here, so nothing changed.", notice=True
     )
     return None

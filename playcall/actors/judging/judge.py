@@ -1,9 +1,8 @@
 """The judge turns a step's free text into one of its outcomes."""
 
 from playcall.actors.agent import expect
-from playcall.actors.calling import Calling
 from playcall.actors.changes import accept_outcome
-from playcall.actors.context import Scene
+from playcall.actors.context import ActiveCall, StepRuntime
 from playcall.actors.judging import marker
 from playcall.actors.judging.json_answer import NoAnswerFound, recover_object
 from playcall.actors.judging.verdict import menu, read_verdict, verdict_schema
@@ -30,50 +29,44 @@ _REFUSED = "Your last answer to this was refused: "
 _AGAIN = ". Answer again.\n\n"
 
 
-async def consult(scene: Scene, step: Step | None, prompt: str, schema: JsonObject) -> str:
+async def consult(runtime: StepRuntime, step: Step | None, prompt: str, schema: JsonObject) -> str:
     """Call the judge, one call at a time, and return its reply.
 
     With no ``step``, the judge is classifying the Boss's text.
     """
-    stage = scene.stage
+    setup = runtime.setup
     if step is None:
         finish, timeout = {"purpose": CLASSIFICATION, "prompt": prompt}, None
     else:
-        state = stage.playbook.working[step.state_id]
+        state = setup.playbook.working[step.state_id]
         finish = {"purpose": _PURPOSES[type(state)], "stateId": step.state_id, "prompt": prompt}
         timeout = state.timeout
-    lane = stage.judge_lane
-    if not lane.enter_nowait():
-        await lane.enter()
-    try:
-        async with scene.call("judge", finish.copy(), finish) as call_id:
-            with scene.cancellable(timeout), Calling(stage, "judge", step, call_id, schema):
-                answer = await stage.ports.call_judge(prompt)
-            reply = checked_text(expect(str, answer, "call_judge"), "the judge's reply")
-            finish["status"] = "ok"
-            finish["reply"] = reply
-    finally:
-        lane.leave()
+    async with runtime.judge_lock, runtime.call("judge", finish.copy(), finish) as call_id:
+        with runtime.cancellable(timeout), ActiveCall(setup, "judge", step, call_id, schema):
+            answer = await setup.ports.call_judge(prompt)
+        reply = checked_text(expect(str, answer, "call_judge"), "the judge's reply")
+        finish["status"] = "ok"
+        finish["reply"] = reply
     return reply
 
 
-async def adjudicate(scene: Scene, step: Step, state: WorkingState) -> None:
-    event = await _verdict(scene, step, state)
+async def adjudicate(runtime: StepRuntime, step: Step, state: WorkingState) -> None:
+    event = await _verdict(runtime, step, state)
     if type(event) is Chose and isinstance(state, AgentState) and state.changes:
-        await accept_outcome(scene, step, state, event)
+        await accept_outcome(runtime, step, state, event)
     else:
-        scene.send(event)
+        runtime.send(event)
 
 
-async def _verdict(scene: Scene, step: Step, state: WorkingState) -> Chose | Asked:
+async def _verdict(runtime: StepRuntime, step: Step, state: WorkingState) -> Chose | Asked:
     reply = step.reply
     assert reply is not None
     claim = None
     if type(state) is AskState:
         claim = named_outcome(state, reply) or _only_outcome(state)
-    elif type(state) is PlayerState and marker.applies(scene.stage.playbook, state):
+    elif type(state) is PlayerState and marker.applies(runtime.setup.playbook, state):
         reply, claim = marker.split(reply)
-        if claim is not None and marker.is_echo(claim, scene.render(state.prompt), state.prompt):
+        if claim is not None and marker.is_echo(claim, runtime.render(state.prompt), state.prompt):
             claim = None
     if claim is not None and (event := _accepted(step, state, claim, reply)):
         return event
@@ -81,12 +74,12 @@ async def _verdict(scene: Scene, step: Step, state: WorkingState) -> Chose | Ask
     schema = verdict_schema(state)
     # The reply comes last and has no closing delimiter, so nothing in it can pose as ours.
     prompt = f"{_brief(step, state)}{step.reply}"
-    answer = await consult(scene, step, prompt, schema)
+    answer = await consult(runtime, step, prompt, schema)
     try:
         event = read_verdict(step, state, _verdict_in(answer, step, state), reply)
     except AdjudicationError as error:
         # Finished work is too dear to lose to one bad answer.
-        answer = await consult(scene, step, f"{_REFUSED}{error}{_AGAIN}{prompt}", schema)
+        answer = await consult(runtime, step, f"{_REFUSED}{error}{_AGAIN}{prompt}", schema)
         event = None
     return event or read_verdict(step, state, _verdict_in(answer, step, state), reply)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from playcall.agents.secrets.redaction import secrets_in
 from playcall.agents.spec import AgentSpec
-from playcall.supervision.environment import inherited_environment
+from playcall.supervision.confinement import inherited_environment
 
 _INSTALLERS = {
     "claude": "npm install -g @anthropic-ai/claude-code",

@@ -31,7 +31,6 @@ from playcall.ports.errors import PortError
 from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject
 from playcall.supervision import clock
-from playcall.supervision.lane import Lane
 from playcall.supervision.timeouts import timeout_paused
 
 _FAREWELL_GRACE = 5.0
@@ -70,7 +69,7 @@ class Crew:
         self.on_spend: Callable[[], None] | None = None
         self._agents: dict[tuple[str, str | None, str | None], Agent] = {}
         self._grants = Grants(records, plan.cwd)
-        self._captain_lane = Lane()
+        self._captain_lock = trio.StrictFIFOLock()
         self._visits = VisitCounter(plan, records, settings.max_visits)
 
     @property
@@ -219,7 +218,7 @@ class Crew:
     async def _captains_turn(self) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as held:
             with timeout_paused():  # Whoever is ahead may be waiting out a rate limit.
-                await held.enter_async_context(self._captain_lane)
+                await held.enter_async_context(self._captain_lock)
             yield
 
 

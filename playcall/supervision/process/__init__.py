@@ -10,11 +10,11 @@ import trio
 
 from playcall.ports.errors import TeardownError
 from playcall.supervision.confinement import Launch, current_sandbox
-from playcall.supervision.gate import is_cancelled
 from playcall.supervision.process.marks import new_mark, owned_by, owner_mark
 from playcall.supervision.process.spawn import spawn
 from playcall.supervision.process.teardown import Teardown
 from playcall.supervision.process.watchdog import watchdog
+from playcall.supervision.shield import is_cancelled
 
 __all__ = ["GRACE", "end_leftovers", "open_process", "owned_by", "read_during"]
 

@@ -9,7 +9,6 @@ import attrs
 import psutil
 import trio
 
-from playcall.supervision.lane import Lane
 from playcall.supervision.process.marks import marks_in
 
 _PROCESSES_PER_TURN = 50
@@ -29,7 +28,7 @@ class _Origin:
 
 
 @attrs.define
-class Census:
+class ProcessTable:
     """The processes outside our own session. Those that we start always lead a new one."""
 
     begun: float = attrs.Factory(time.monotonic)
@@ -53,7 +52,7 @@ class Census:
                 pending += self.by_parent[process] + self.by_session[process.pid]
         return found
 
-    async def _count(self, pid: int, previous: "Census") -> None:
+    async def _add(self, pid: int, previous: "ProcessTable") -> None:
         if (session := os.getsid(pid)) in (0, os.getsid(0)):
             return
         ids = pid, session, (group := os.getpgid(pid))
@@ -85,9 +84,9 @@ async def _read_origin(process: psutil.Process) -> _Origin:
     return _Origin(parent, marks_in(env))
 
 
-async def _scan(previous: Census) -> Census:
+async def _scan(previous: ProcessTable) -> ProcessTable:
     # Not in a thread: it would wait for the GIL after each of thousands of tiny reads.
-    census = Census()
+    table = ProcessTable()
     listed: set[int] = set()
     # A daemon may fork and exit between the listing and our look at it, so list again.
     for _ in range(1 + _RELISTINGS):
@@ -96,36 +95,36 @@ async def _scan(previous: Census) -> Census:
         listed |= fresh
         for count, pid in enumerate(fresh, 1):
             with contextlib.suppress(psutil.Error, ProcessLookupError, PermissionError):
-                await census._count(pid, previous)
+                await table._add(pid, previous)
             if count % _PROCESSES_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()
-    return census
+    return table
 
 
 @attrs.define
-class _Office:
-    lane: Lane = attrs.Factory(Lane)
-    latest: Census = attrs.Factory(Census)
+class _Readings:
+    lock: trio.StrictFIFOLock = attrs.Factory(trio.StrictFIFOLock)
+    latest: ProcessTable = attrs.Factory(ProcessTable)
     begun: int = 0
     finished: int = 0
 
 
-_office = trio.lowlevel.RunVar[_Office | None]("census", default=None)
+_readings = trio.lowlevel.RunVar[_Readings | None]("table", default=None)
 
 
-async def take_census() -> Census:
-    """Return a census that began after this call.
+async def read_process_table() -> ProcessTable:
+    """Return a table that began after this call.
 
     Raises:
         OSError: The process table cannot be read now, as when no file descriptor is free.
     """
-    if (office := _office.get()) is None:
-        _office.set(office := _Office())
-    too_old = office.begun
-    async with office.lane:
-        if office.finished <= too_old:
+    if (readings := _readings.get()) is None:
+        _readings.set(readings := _Readings())
+    too_old = readings.begun
+    async with readings.lock:
+        if readings.finished <= too_old:
             await trio.lowlevel.checkpoint()  # Whoever asks in this same turn shares the scan.
-            office.begun += 1
-            office.latest = await _scan(office.latest)
-            office.finished = office.begun
-        return office.latest
+            readings.begun += 1
+            readings.latest = await _scan(readings.latest)
+            readings.finished = readings.begun
+        return readings.latest

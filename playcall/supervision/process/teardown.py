@@ -11,7 +11,7 @@ import trio
 
 from playcall.ports.errors import TeardownError
 from playcall.supervision.clock import Timer, move_on_after
-from playcall.supervision.process.table import Census, take_census
+from playcall.supervision.process.table import ProcessTable, read_process_table
 from playcall.supervision.timeouts import timeout_paused
 
 _PROOF_WAIT = 5.0
@@ -96,9 +96,9 @@ class Teardown:
         if not self._group_exists() and self.mark is None:
             return True
         try:
-            # One that died only now may have forked since the census, so it calls for another.
+            # One that died only now may have forked since the table was read, so read it again.
             for _ in range(_RECOUNTS):
-                found = self._ours(await take_census())
+                found = self._ours(await read_process_table())
                 conclusive = found <= self._dead
                 self._members = [process for process in found if self._is_there(process)]
                 if conclusive or self._members:
@@ -110,13 +110,13 @@ class Teardown:
             return False
         return not self._group_exists() or (bool(found) and not self.await_reaping)
 
-    def _ours(self, census: Census) -> set[psutil.Process]:
-        in_group = census.by_group[self.group] if self.group else []
+    def _ours(self, table: ProcessTable) -> set[psutil.Process]:
+        in_group = table.by_group[self.group] if self.group else []
         if self.mark is None:
             return set(in_group)
-        marked = set(census.by_mark[self.mark])
-        marked.difference_update(*(census.by_mark[mark] for mark in self.spared))
-        return census.with_descendants([*in_group, *marked, *self._members])
+        marked = set(table.by_mark[self.mark])
+        marked.difference_update(*(table.by_mark[mark] for mark in self.spared))
+        return table.with_descendants([*in_group, *marked, *self._members])
 
     def _group_exists(self) -> bool:
         if self.group:

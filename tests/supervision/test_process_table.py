@@ -4,7 +4,7 @@ import subprocess
 import psutil
 import trio
 
-from playcall.supervision.process.table import take_census
+from playcall.supervision.process.table import read_process_table
 
 
 async def test_on_macos_processes_with_no_environment_cost_no_wait(monkeypatch, autojump_clock):
@@ -15,5 +15,5 @@ async def test_on_macos_processes_with_no_environment_cost_no_wait(monkeypatch, 
         bare = subprocess.Popen(["/bin/sleep", "300"], env={}, start_new_session=True)  # noqa: ASYNC220
         stack.enter_context(bare)
         stack.callback(bare.kill)
-        assert (await take_census()).by_session[bare.pid]
+        assert (await read_process_table()).by_session[bare.pid]
     assert trio.current_time() == 0

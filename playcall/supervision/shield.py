@@ -1,0 +1,160 @@
+"""A shield that lets cancellation through only where it is wanted."""
+
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
+
+import trio
+
+from playcall.supervision.abort import Abort
+
+_OnFailure: TypeAlias = Callable[[BaseException], object]
+
+GRACE = 30.0
+"""Seconds after a cancellation until even the shielded code is cancelled."""
+_MIN_GRACE = 5.0
+"""Seconds that shielded code is still given when a cancellable block has used up the grace."""
+
+
+def is_cancelled() -> bool:
+    """Whether the next checkpoint would raise ``Cancelled``."""
+    return trio.current_effective_deadline() == -math.inf
+
+
+def is_cancellation(failure: BaseException) -> bool:
+    return isinstance(failure, trio.Cancelled | _Halted)
+
+
+class _Halted(BaseException):
+    """Unwinds work whose cancellation was seen where no checkpoint raised it."""
+
+
+class AbortShield:
+    """Runs work that a cancellation reaches only inside ``with shield:`` blocks.
+
+    Such a block raises if the shield is ``stopped`` before it or during it, even if it ends well.
+    It costs no cancel scope: the one shield is lowered when there is a cancellation to let in.
+    """
+
+    __slots__ = ("_branches", "_deadline", "_open", "_outer", "_result", "_scope", "stopped")
+
+    def __init__(self, outer: trio.CancelScope | None = None) -> None:
+        self._scope = trio.CancelScope(shield=True)
+        self._outer = outer
+        self._branches: tuple[AbortShield, ...] = ()
+        self._open = False
+        self._deadline = math.inf
+        self._result: Any = None
+        self.stopped = False
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(
+        self, work: Awaitable[object], name: str, abort: Abort | None, on_failure: _OnFailure
+    ) -> Any:
+        """Run ``work`` to its end in a task. Cancelling the caller, or ``abort``, calls `cancel`.
+
+        ``on_failure`` gets what ``work`` raises, and a ``KeyboardInterrupt`` for the caller.
+        """
+        if is_cancelled():
+            self.cancel()  # With no cancellation left to wait for, the caller can do the work.
+            await self._shielded(work, on_failure, None)
+        else:
+            async with trio.open_nursery() as nursery:
+                self._outer = scope = nursery.cancel_scope
+                if abort:
+                    abort.attach(scope)
+                nursery.start_soon(self._shielded, work, on_failure, nursery.parent_task, name=name)
+                # Trio calls back at the very moment of a cancellation. An ordinary wait would
+                # learn of it a turn of the scheduler later, after the next block might be entered.
+                await trio.lowlevel.wait_task_rescheduled(
+                    partial(self._caller_cancelled, on_failure)
+                )
+                if abort:
+                    abort.detach(scope)
+        return self._result
+
+    async def run_branches(
+        self,
+        branches: Mapping[str, Callable[["AbortShield"], Awaitable[object]]],
+        on_failure: _OnFailure,
+    ) -> None:
+        """In a cancellable block, run each branch in a task of that name, with its own shield."""
+        with self:
+            async with trio.open_nursery() as nursery:
+                self._branches = tuple(AbortShield(nursery.cancel_scope) for _ in branches)
+                for shield, (name, branch) in zip(self._branches, branches.items(), strict=True):
+                    nursery.start_soon(
+                        shield._shielded, branch(shield), on_failure, None, name=name
+                    )
+            self._branches = ()
+
+    def cancel(self) -> None:
+        """Cancel the cancellable blocks now, and the rest of the work after `GRACE`."""
+        if self._deadline == math.inf:
+            self._deadline = trio.current_time() + GRACE
+            # A block that is slow to take its cancellation must not cost the code after it all
+            # its time, so while one is open the deadline waits.
+            if not self._open:
+                self._scope.deadline = self._deadline
+            for branch in self._branches:
+                branch.cancel()
+            self._interrupt()
+
+    def cancel_branches(self) -> None:
+        for branch in self._branches:
+            branch._interrupt()
+
+    def close(self) -> None:
+        """Refuse further blocks and cancel the branches, but set the shielded code no deadline."""
+        self.stopped = True
+        self.cancel_branches()
+
+    def check(self) -> None:
+        """If the shield is ``stopped``, raise something that `is_cancellation`."""
+        if self.stopped:
+            raise _Halted
+
+    def __enter__(self) -> None:
+        if self.stopped:
+            raise _Halted
+        self._open = True
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
+        self._open = False
+        if self.stopped:
+            self._scope.shield = True
+            self._scope.deadline = max(self._deadline, trio.current_time() + _MIN_GRACE)
+            if kind is None:  # The block outlasted its cancellation, so its result is not wanted.
+                raise _Halted
+
+    def _interrupt(self) -> None:
+        self.stopped = True
+        if self._outer:
+            self._outer.cancel()
+        if self._open:
+            self._scope.shield = False
+
+    @trio.lowlevel.enable_ki_protection
+    async def _shielded(
+        self, work: Awaitable[object], on_failure: _OnFailure, waiter: trio.lowlevel.Task | None
+    ) -> None:
+        try:
+            with self._scope:
+                self._result = await work
+        except BaseException as failure:
+            on_failure(failure)
+        if waiter is not None:
+            trio.lowlevel.reschedule(waiter)
+
+    @trio.lowlevel.enable_ki_protection
+    def _caller_cancelled(
+        self, on_failure: _OnFailure, raise_cancel: trio.lowlevel.RaiseCancelT
+    ) -> trio.lowlevel.Abort:
+        try:
+            raise_cancel()
+        except KeyboardInterrupt as interrupt:
+            on_failure(interrupt)
+        except trio.Cancelled:
+            self.cancel()
+        return trio.lowlevel.Abort.FAILED
