@@ -38,9 +38,9 @@ _COMMANDS = {
         ("schema", "commands.authoring:schema", "Print a JSON Schema for an editor."),
     ),
     "Evaluating": (
-        ("eval", "commands.evaluate:evaluate", "Run a lab's trials and keep the evidence."),
-        ("report", "commands.report:report", "Summarise an evaluation."),
-        ("verify", "commands.report:verify", "Check an evaluation's evidence."),
+        ("eval", "commands.evaluation:evaluate", "Run a lab's trials and keep the evidence."),
+        ("report", "commands.evaluation:report", "Summarise an evaluation."),
+        ("verify", "commands.evaluation:verify", "Check an evaluation's evidence."),
     ),
 }
 

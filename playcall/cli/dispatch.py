@@ -62,16 +62,16 @@ def _explain(error: Exception, *, as_json: bool) -> None:
             fault = f"Too many arguments: {extra}. Put quotes around text of several words."
         help_command = " ".join(["playcall", *(error.command_chain or ()), "--help"])
         name, message = "UsageError", f"{fault} See `{help_command}`."
-    elif isinstance(error, FileNotFoundError) and _is_nowhere():
+    elif isinstance(error, FileNotFoundError) and _cwd_is_deleted():
         message = "the current directory has been deleted; `cd` to another"
     elif isinstance(error, OSError) and error.strerror:
         message = ": ".join(filter(None, [error.filename and str(error.filename), error.strerror]))
     else:
         message = str(error)
-    output.complain(name, message, as_json=as_json, **_faults(error))
+    output.print_error(name, message, as_json=as_json, **_faults(error))
 
 
-def _is_nowhere() -> bool:
+def _cwd_is_deleted() -> bool:
     try:
         Path.cwd()
     except FileNotFoundError:

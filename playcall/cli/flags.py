@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from playcall.host import Config, Plan
 
 
-def _an_amount(kind: type, usd: float | None) -> None:
+def _check_amount(kind: type, usd: float | None) -> None:
     if usd is not None and not usd >= 0:
         raise ValueError("It must be a number of dollars, or inf for no cap.")
 
@@ -30,7 +30,9 @@ Options: TypeAlias = Annotated[
 MaxUsd: TypeAlias = Annotated[
     float | None,
     Parameter(
-        metavar="USD", validator=_an_amount, help="Stop, resumably, once the session has cost this."
+        metavar="USD",
+        validator=_check_amount,
+        help="Stop, resumably, once the session has cost this.",
     ),
 ]
 Reload: TypeAlias = Annotated[
@@ -96,10 +98,10 @@ class AgentFlags(ConfigFlags):
             playbook, config, players=self.players, captain=self.captain, options=options, cwd=cwd
         )
 
-    def recasts(self, *, reload: bool) -> bool:
+    def replaces_agents(self, *, reload: bool) -> bool:
         return bool(reload or self.player or self.captain)
 
-    def recasting(self, config: "Config", *, reload: bool) -> dict[str, Any]:
+    def reopen_options(self, config: "Config", *, reload: bool) -> dict[str, Any]:
         """The keywords for reopening a session. It keeps each agent that no flag replaces."""
         from playcall.host.planning.plan import Player
 
@@ -116,8 +118,27 @@ class AgentFlags(ConfigFlags):
         }
 
 
+@Parameter(name="*")
+@attrs.frozen(kw_only=True)
+class DryRunFlags:
+    dry_run: Annotated[
+        bool, Parameter(help="Show each prompt, command and route. Call no agent, run no script.")
+    ] = False
+    choose: Annotated[
+        list[str] | None,
+        Parameter(
+            metavar="STATE=OUTCOME", help="In a dry run, end a state so; a,b for two visits."
+        ),
+    ] = None
+    field: Annotated[
+        list[str] | None,
+        Parameter(metavar="NAME=VALUE", help="In a dry run, what a step puts into this field."),
+    ] = None
+
+
 DEFAULT_CONFIG = ConfigFlags()
 DEFAULT_AGENTS = AgentFlags()
+NO_DRY_RUN = DryRunFlags()
 
 
 def pairs(flag: str, shape: str, given: list[str] | None) -> dict[str, str]:

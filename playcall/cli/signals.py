@@ -11,12 +11,12 @@ import trio
 
 from playcall.supervision.abort import Abort
 
-PATIENCE = 10.0
+_FORCE_EXIT_AFTER = 10.0
 """Seconds after which one more signal ends the process on the spot."""
 
 
 class Signals:
-    """Pass ``abort`` to the work. ``received`` is the signal that aborted it, if one did."""
+    """Turns signals into ``abort``. ``received`` is the signal that aborted it, if one did."""
 
     def __init__(self, announce: Callable[[], None]) -> None:
         self.abort = Abort()
@@ -28,7 +28,7 @@ class Signals:
     def exit_code(self, otherwise: int) -> int:
         return otherwise if self.received is None else 128 + self.received
 
-    def forgive_interrupt(self) -> None:
+    def reset_after_interrupt(self) -> None:
         """After a Ctrl-C that was meant for one piece of work, be ready for the next."""
         if self.received == signal.SIGINT:
             self.abort, self.received = Abort(), None
@@ -45,8 +45,8 @@ class Signals:
                 abort.detach(scope)
 
     @contextlib.contextmanager
-    def parting(self) -> Iterator[None]:
-        """Print the last words in this block: after a hang-up there is nowhere to print them."""
+    def ignoring_hangup(self) -> Iterator[None]:
+        """After a signal, ignore a failure to print in this block: the terminal may be gone."""
         try:
             yield
         except OSError:
@@ -56,7 +56,7 @@ class Signals:
     def handle(self, number: int, frame: FrameType | None = None) -> None:
         if self.received is None:
             self._since = time.monotonic()
-        elif time.monotonic() - self._since > PATIENCE:
+        elif time.monotonic() - self._since > _FORCE_EXIT_AFTER:
             os._exit(128 + number)  # The watchdog ends what is left, and the store is whole.
         if self.received in (None, signal.SIGINT):
             self.received = signal.Signals(number)

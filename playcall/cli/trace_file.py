@@ -1,6 +1,7 @@
 """``--trace FILE``: a session's trace, an event a line, kept equal to the stored one."""
 
 import contextlib
+import logging
 import os
 import stat
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Self
 
 import msgspec
 
-from playcall.cli.terminal.output import warn
 from playcall.ports.errors import PlaycallError
 from playcall.ports.wire import JsonObject
 from playcall.snapshot.sqlite import SqliteStore
+
+log = logging.getLogger("playcall.cli")
 
 _EVENT_START = b'{"schemaVersion":'
 
@@ -89,7 +91,7 @@ class TraceFile:
         except OSError as error:
             # The store has the trace too, so this is no reason to stop an agent in mid-step.
             fix = "`playcall show SESSION --trace FILE` writes it again"
-            warn(f"the trace in {self._path} stops here: {error.strerror}; {fix}")
+            log.warning("the trace in %s stops here: %s; %s", self._path, error.strerror, fix)
             self._close()
 
     def _close(self) -> None:

@@ -4,7 +4,6 @@ from json import dumps
 from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
-import attrs
 from cyclopts import Parameter, validators
 
 from playcall._wording import counted
@@ -13,27 +12,6 @@ from playcall.cli.terminal import output
 from playcall.ports.errors import PlaycallError
 
 OutFile: TypeAlias = Annotated[Path | None, Parameter(["--out", "-o"], metavar="FILE")]
-
-
-@Parameter(name="*")
-@attrs.frozen(kw_only=True)
-class DryRunFlags:
-    dry_run: Annotated[
-        bool, Parameter(help="Show each prompt, command and route. Call no agent, run no script.")
-    ] = False
-    choose: Annotated[
-        list[str] | None,
-        Parameter(
-            metavar="STATE=OUTCOME", help="In a dry run, end a state so; a,b for two visits."
-        ),
-    ] = None
-    field: Annotated[
-        list[str] | None,
-        Parameter(metavar="NAME=VALUE", help="In a dry run, what a step puts into this field."),
-    ] = None
-
-
-FOR_REAL = DryRunFlags()
 
 
 def graph(

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from playcall.cli.commands.run import complete_id, read_text
 from playcall.cli.flags import DEFAULT_AGENTS, AgentFlags, AsJson, MaxUsd, Options, Reload
 from playcall.cli.terminal import output
+from playcall.cli.terminal.stdin import boss_text
 from playcall.ports.errors import PlaycallError, StoreError
 
 
@@ -36,10 +36,10 @@ def chat(
     """
     import trio
 
-    from playcall.cli.commands.conversation import Conversation
+    from playcall.cli.commands.chat_loop import ChatLoop
+    from playcall.cli.commands.store import complete_id, enter_user_store
     from playcall.cli.signals import catch_signals
     from playcall.cli.terminal.progress import Progress
-    from playcall.host import default_store_path, open_store
     from playcall.host.shell import open_chat, reopen_chat
 
     if session is not None and (latest or cwd):
@@ -47,7 +47,7 @@ def chat(
     if option and (latest or session is not None):
         raise PlaycallError("--option is for a new chat; one that goes on keeps its options")
     is_new, plan, known = session is None and not latest, None, ""
-    config = agents.load(partly=not (is_new or agents.recasts(reload=reload)))
+    config = agents.load(partly=not (is_new or agents.replaces_agents(reload=reload)))
     if is_new:
         plan = agents.plan(None, config, option, cwd or Path())
         for name in filter(plan.unavailable.__contains__, config.playbooks):
@@ -57,7 +57,7 @@ def chat(
     else:
         known = trio.run(complete_id, session)
     interactive = text is None and not json and sys.stdin.isatty() and sys.stderr.isatty()
-    said = None if interactive else read_text(text, "message")
+    said = None if interactive else boss_text(text, "message")
 
     progress = Progress(config.notifications)
 
@@ -65,35 +65,33 @@ def chat(
         settings = progress.settings(max_usd)
         with catch_signals(progress.stopping) as signals:
             async with contextlib.AsyncExitStack() as stack:
-                with signals.cancelling() as waiting:  # Another process may hold the file.
-                    store = await stack.enter_async_context(open_store(default_store_path()))
-                if waiting.cancelled_caught:
+                if (store := await enter_user_store(stack, signals)) is None:
                     return signals.exit_code(output.REFUSED)
                 if plan:
                     opening = open_chat(plan, settings, store=store)
                 else:
-                    recasting = agents.recasting(config, reload=reload)
-                    opening = reopen_chat(store, known, settings, **recasting)
+                    options = agents.reopen_options(config, reload=reload)
+                    opening = reopen_chat(store, known, settings, **options)
                 async with opening as opened:
-                    conversation = Conversation(opened, progress, signals)
+                    loop = ChatLoop(opened, progress, signals)
                     if said is None:
-                        return await conversation.interact(store.path.with_name("history"))
-                    return await conversation.once(said, as_json=json)
+                        return await loop.interact(store.path.with_name("history"))
+                    return await loop.once(said, as_json=json)
 
     try:
         return trio.run(work)
     except StoreError as error:
         if not progress.has_worked:
             raise
-        output.complain(type(error).__name__, str(error), as_json=json)
+        output.print_error(type(error).__name__, str(error), as_json=json)
         return output.FAILED
 
 
 async def _latest(cwd: Path) -> str:
-    from playcall.host import default_store_path, open_store
+    from playcall.cli.commands.store import open_user_store
     from playcall.host.shell import latest_chat
 
-    async with open_store(default_store_path()) as store:
+    async with open_user_store() as store:
         found = await latest_chat(store, cwd)
     if found is None:
         raise PlaycallError("there is no chat to continue; begin one with `playcall chat`")

@@ -15,8 +15,7 @@ from playcall.agents.contract import Agent, Reply, Turn
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
 from playcall.cli.signals import catch_signals
-from playcall.cli.terminal import output
-from playcall.cli.terminal import status as standing
+from playcall.cli.terminal import output, status
 from playcall.cli.terminal.progress import Progress
 from playcall.files import ValidationError, read_text
 from playcall.host import Config, Report, open_run, prepare
@@ -63,6 +62,8 @@ class _Author:
 
 @attrs.define(kw_only=True)
 class Compilation:
+    """One ``compile`` command: it runs the drafting playbook, and writes the accepted draft."""
+
     source: Path
     target: Path
     config: Config
@@ -167,7 +168,7 @@ class Compilation:
     def _give_up(self, why: str, facts: JsonObject, as_json: bool) -> int:
         """The last draft was paid for, so it is printed."""
         message = f"no playbook was written: {why}"
-        output.complain("NotCompiled", message, as_json=as_json, draft=self._draft, **facts)
+        output.print_error("NotCompiled", message, as_json=as_json, draft=self._draft, **facts)
         if self._draft and not as_json:
             output.say(self._draft.rstrip())
         return output.FAILED
@@ -192,7 +193,7 @@ def _unfenced(reply: str) -> str:
 
 def _why(report: Report) -> str:
     if questions := report.pending_questions:
-        return f"answer this in the prose, and compile it again\n  {standing.asking(questions[0])}"
+        return f"answer this in the prose, and compile it again\n  {status.asking(questions[0])}"
     if report.result and report.result.outcome == "terminal":
         return f"the last draft still has faults\n{report.result.output}"
     return report.error.message if report.error else report.status
@@ -202,6 +203,5 @@ def _commands(scripts: dict[str, ScriptState]) -> Iterator[str]:
     yield "It runs these shell commands:" if scripts else "It runs no shell command."
     for name, state in scripts.items():
         yield f"  {output.one_line(name)}"
-        text = "".join(f"{key}={value}\n" for key, value in state.env.items()) + f"$ {state.run}"
-        text += "" if state.stdin is None else f"\nstdin: {state.stdin}"
+        text = output.script_text(state.run, state.env, state.stdin)
         yield from (f"    │ {line}" for line in output.visible(text).rstrip().split("\n"))

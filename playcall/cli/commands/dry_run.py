@@ -6,12 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from playcall.actors.judging.verdict import field_value
-from playcall.cli.commands.authoring import DryRunFlags
-from playcall.cli.commands.run import piped_text
-from playcall.cli.flags import AgentFlags, pairs
-from playcall.cli.terminal import output
-from playcall.cli.terminal import status as standing
-from playcall.cli.terminal.ask import someone_is_there
+from playcall.cli.flags import AgentFlags, DryRunFlags, pairs
+from playcall.cli.terminal import output, status
+from playcall.cli.terminal.approval import in_foreground
+from playcall.cli.terminal.stdin import piped_text
 from playcall.files import Fault, ValidationError, did_you_mean
 from playcall.host import Plan, Report
 from playcall.host.planning.options import read_value
@@ -65,8 +63,8 @@ def dry_run(
     values = {name: read_value(value, None) for name, value in fields.items()}
     if faults := [*_bad_choices(plan, choices), *_bad_fields(plan, values)]:
         raise ValidationError(faults)
-    asking = not (choices or as_json) and sys.stdin.isatty() and someone_is_there()
-    guide = _Guide(choices, asking=asking, quiet=as_json)
+    asking = not (choices or as_json) and sys.stdin.isatty() and in_foreground()
+    guide = _PrintingGuide(choices, asking=asking, quiet=as_json)
     if text is None and plan.playbook.input and not sys.stdin.isatty():
         text = piped_text().strip()
     task = text or f"<{plan.playbook.input or 'task'}>"
@@ -76,7 +74,7 @@ def dry_run(
         report = Report(
             session_id="", status="succeeded" if result.success else "ended", result=result
         )
-        ending, words = to_json(result), standing.describe(report, plan)
+        ending, words = to_json(result), status.describe(report, plan)
     except Stuck as stuck:
         ending = {"outcome": "failed", "error": to_json(stuck.error)}
         words = f"✗ The run would stop in {stuck}"
@@ -91,7 +89,9 @@ def dry_run(
     return output.OK if ending.get("success") else output.FAILED
 
 
-class _Guide:
+class _PrintingGuide:
+    """Prints each step, and picks its exit: by --choose, else by asking, else the first."""
+
     def __init__(self, choices: Mapping[str, deque[str]], *, asking: bool, quiet: bool) -> None:
         self.steps: list[JsonObject] = []
         self._choices = choices
@@ -104,11 +104,10 @@ class _Guide:
         if isinstance(request, str):
             who, text, facts = "asks the Boss", request, {"question": request}
         elif isinstance(request, ScriptRequest):
-            env = "".join(f"{name}={value}\n" for name, value in request.env.items())
-            who, text = "script", f"{env}$ {request.command}"
+            who, text = "script", output.script_text(request.command, request.env, request.stdin)
             facts = {"command": request.command, "env": request.env}
             if request.stdin is not None:
-                text, facts["stdin"] = f"{text}\nstdin: {request.stdin}", request.stdin
+                facts["stdin"] = request.stdin
         else:
             details = request.details
             keys = {"roleId": "roleId", "prompt": "prompt", "playbookId": "call", "text": "text"}
@@ -195,7 +194,7 @@ def _bad_choices(plan: Plan, choices: Mapping[str, Sequence[str]]) -> Iterator[F
 
 
 def _words(playbook: Playbook) -> dict[str, list[str]]:
-    """What may be chosen in each state: an outcome, a state that it leads to, or a mishap."""
+    """What --choose takes in each state: an outcome, a next state, an error or a question."""
     words: dict[str, list[str]] = {}
     for _, state_id, state in playbook.walk():
         if isinstance(state, WorkingState):
@@ -218,12 +217,12 @@ def _bad_fields(plan: Plan, fields: Mapping[str, Json]) -> Iterator[Fault]:
     for name, value in fields.items():
         if name not in written:
             yield Fault((), f"--field {name}: no step fills it", did_you_mean(name, written))
-        misfits = [_misfit(value, it.fields[name], name) for it in outcomes if name in it.fields]
-        if misfits and all(misfits):
-            yield Fault((), f"--field {misfits[0]}")
+        errors = [_type_error(value, it.fields[name], name) for it in outcomes if name in it.fields]
+        if errors and all(errors):
+            yield Fault((), f"--field {errors[0]}")
 
 
-def _misfit(value: Json, kind: FieldType, name: str) -> str | None:
+def _type_error(value: Json, kind: FieldType, name: str) -> str | None:
     try:
         field_value(value, kind, name)
     except ValueError as error:

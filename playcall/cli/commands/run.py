@@ -1,19 +1,18 @@
 """``run``, ``reply`` and ``resume``: the commands that make a session work."""
 
-import io
 import sys
-from json import detect_encoding
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from playcall.cli.commands.authoring import FOR_REAL, DryRunFlags
 from playcall.cli.flags import (
     DEFAULT_AGENTS,
+    NO_DRY_RUN,
     AgentFlags,
     AsJson,
     Cwd,
+    DryRunFlags,
     MaxUsd,
     Options,
     PlaybookName,
@@ -22,10 +21,10 @@ from playcall.cli.flags import (
     TracePath,
 )
 from playcall.cli.terminal import output
-from playcall.ports.errors import PlaycallError
+from playcall.cli.terminal.stdin import boss_text
 
 if TYPE_CHECKING:
-    from playcall.cli.commands.session_work import Act
+    from playcall.cli.commands.session_command import Act
 
 
 def run(
@@ -38,7 +37,7 @@ def run(
     cwd: Cwd = Path(),
     max_usd: MaxUsd = None,
     trace: TracePath = None,
-    dry: DryRunFlags = FOR_REAL,
+    dry: DryRunFlags = NO_DRY_RUN,
     json: AsJson = False,
 ) -> int:
     """Run a playbook.
@@ -46,30 +45,30 @@ def run(
     Args:
         text: The task. Without it, the task is read from stdin, or asked for on a terminal.
     """
-    if dry != FOR_REAL:
+    if dry != NO_DRY_RUN:
         from playcall.cli.commands.dry_run import dry_run
 
         return dry_run(playbook, text, agents, option, cwd, dry, trace=trace, as_json=json)
 
     import trio
 
-    from playcall.cli.commands.session_work import Conductor
+    from playcall.cli.commands.session_command import SessionCommand
     from playcall.host import open_run
 
     config = agents.load()
     plan = agents.plan(playbook, config, option, cwd)
-    task = read_text(text, "task") if plan.playbook.input else text or ""
+    task = boss_text(text, "task") if plan.playbook.input else text or ""
     if task and not plan.playbook.input:
         output.warn(f"{plan.root} has no `input`, so the text only labels the session")
-    conductor = Conductor(
-        notices=config.notifications,
+    command = SessionCommand(
+        notifications=config.notifications,
         max_usd=max_usd,
         trace=trace,
         as_json=json,
         config_flags=agents.words,
     )
     return trio.run(
-        conductor.conduct,
+        command.run,
         lambda store, settings: open_run(plan, settings, store=store),
         lambda run, abort: run.start(task, abort=abort),
     )
@@ -93,11 +92,14 @@ def reply(
         text: The answer. Without it, the answer is read from stdin, or asked for on a terminal.
         question: Which question this answers, when there are several.
     """
-    if text is None and sys.stdin.isatty():
+    if text is None and sys.stdin.isatty():  # Show the question before asking for its answer.
         import trio
 
-        trio.run(_show_question, session, question)
-    answer = read_text(text, "answer")
+        from playcall.cli.commands.store import stored_report
+        from playcall.cli.terminal import status
+
+        output.note(status.asking(trio.run(stored_report, session).question(question)))
+    answer = boss_text(text, "answer")
     return _continue(
         session,
         lambda run, abort: run.reply(answer, question_id=question, abort=abort),
@@ -139,48 +141,6 @@ def resume(
     )
 
 
-def read_text(given: str | None, what: str) -> str:
-    """Take the Boss's words from the command line, else from a pipe, else from the terminal."""
-    if given is None and sys.stdin.isatty():
-        from playcall.cli.terminal.editor import ask
-
-        given = ask(what).strip()
-    elif given is None:
-        given = piped_text().strip()
-    if not given.strip():
-        raise PlaycallError(f"the {what} is blank; give it as an argument or on stdin")
-    return given
-
-
-async def _show_question(session: str, question_id: str | None) -> None:
-    """Nobody should type an answer to a question that they cannot see, or that is not there."""
-    from playcall.cli.terminal import status as standing
-    from playcall.host import default_store_path, explain, open_store
-
-    async with open_store(default_store_path()) as store:
-        report = (await explain(store, await store.complete_id(session))).report
-    output.note(standing.asking(report.question(question_id)))
-
-
-async def complete_id(prefix: str) -> str:
-    """Call this before signals are caught, so that Ctrl-C ends a wait for the store."""
-    from playcall.host import default_store_path, open_store
-
-    async with open_store(default_store_path()) as store:
-        return await store.complete_id(prefix)
-
-
-def piped_text() -> str:
-    from playcall.files.text import MAX_BYTES, too_large
-
-    if len(raw := sys.stdin.buffer.read(MAX_BYTES + 1)) > MAX_BYTES:
-        raise too_large("stdin", MAX_BYTES)
-    try:
-        return io.TextIOWrapper(io.BytesIO(raw), detect_encoding(raw)).read()
-    except UnicodeDecodeError:
-        raise PlaycallError("stdin is not UTF-8 text") from None
-
-
 def _continue(
     session: str,
     act: "Act",
@@ -194,14 +154,15 @@ def _continue(
 ) -> int:
     import trio
 
-    from playcall.cli.commands.session_work import Conductor
+    from playcall.cli.commands.session_command import SessionCommand
+    from playcall.cli.commands.store import complete_id
     from playcall.host import reopen_run
 
-    config = agents.load(partly=not agents.recasts(reload=reload))
-    recasting = agents.recasting(config, reload=reload)
+    config = agents.load(partly=not agents.replaces_agents(reload=reload))
+    options = agents.reopen_options(config, reload=reload)
     session = trio.run(complete_id, session)
-    conductor = Conductor(
-        notices=config.notifications,
+    command = SessionCommand(
+        notifications=config.notifications,
         max_usd=max_usd,
         trace=trace,
         as_json=as_json,
@@ -209,7 +170,7 @@ def _continue(
         config_flags=agents.words,
     )
     return trio.run(
-        conductor.conduct,
-        lambda store, settings: reopen_run(store, session, settings, fresh=fresh, **recasting),
+        command.run,
+        lambda store, settings: reopen_run(store, session, settings, fresh=fresh, **options),
         act,
     )

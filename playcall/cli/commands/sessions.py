@@ -10,7 +10,7 @@ from playcall.cli.flags import AsJson, SessionId, TracePath
 from playcall.cli.terminal import output
 
 if TYPE_CHECKING:
-    from playcall.host import Explanation, Listing, Report
+    from playcall.host import Explanation, Listing
 
 
 def sessions(
@@ -27,10 +27,11 @@ def sessions(
     """
     import trio
 
-    from playcall.host import default_store_path, list_sessions, open_store
+    from playcall.cli.commands.store import open_user_store
+    from playcall.host import list_sessions
 
     async def look() -> "list[Listing]":
-        async with open_store(default_store_path()) as store:
+        async with open_user_store() as store:
             return await list_sessions(store, limit=limit + 1, cwd="." if here else None)
 
     found = trio.run(look)
@@ -41,7 +42,7 @@ def sessions(
         output.note("There are no sessions here." if here else "There are no sessions yet.")
     else:
         rows = [
-            (output.short(it.session_id), _kind(it), it.status, _time(it.updated), it.title)
+            (output.short_id(it.session_id), _kind(it), it.status, _time(it.updated), it.title)
             for it in found[:limit]
         ]
         output.print_table(("SESSION", "PLAYBOOK", "STATUS", "UPDATED", "TASK"), rows)
@@ -64,12 +65,13 @@ def show(
     """
     import trio
 
+    from playcall.cli.commands.store import open_user_store
     from playcall.cli.trace_file import TraceFile
-    from playcall.host import default_store_path, explain, open_store
+    from playcall.host import explain
     from playcall.ports.wire import to_json
 
     async def look() -> "Explanation":
-        async with open_store(default_store_path()) as store:
+        async with open_user_store() as store:
             found = await explain(store, await store.complete_id(session))
             if trace:
                 with TraceFile(trace, None) as file:
@@ -96,9 +98,9 @@ def stop(session: SessionId, /, *, json: AsJson = False) -> None:
     """End a session for good, with no model call. If a process is running it, that is ended."""
     import trio
 
-    from playcall.cli.commands.stopping import stop_session
+    from playcall.cli.commands.store import stop_session
 
-    report: Report = trio.run(stop_session, session)
+    report = trio.run(stop_session, session)
     if json:
         output.print_json(report.to_json())
     elif report.status == "stopped":
@@ -108,8 +110,7 @@ def stop(session: SessionId, /, *, json: AsJson = False) -> None:
 
 
 def _print_explanation(found: "Explanation") -> None:
-    from playcall.cli.terminal import status as standing
-    from playcall.cli.terminal.actions import latest_actions
+    from playcall.cli.terminal import status
 
     listing, report, plan = found.listing, found.report, found.plan
     facts = {
@@ -117,7 +118,7 @@ def _print_explanation(found: "Explanation") -> None:
         "playbook": _kind(listing),
         "task": listing.title,
         "status": report.status,
-        "state": standing.place(report),
+        "state": status.place(report),
         "directory": listing.cwd,
         "players": ", ".join(f"{name}={agent}" for name, agent in plan.players.items()),
         "started": _time(listing.created),
@@ -141,13 +142,13 @@ def _print_explanation(found: "Explanation") -> None:
         ]
         output.print_table(("CALL", "STATE", "AGENT", "ENDED", "USED"), rows)
     if found.actions:
-        output.say("\n".join(["", *latest_actions(found)]))
+        output.say("\n".join(["", *status.latest_actions(found)]))
     output.say()
     if listing.playbook_id:
-        output.say(standing.describe(report, plan))
+        output.say(status.describe(report, plan))
     else:
         for question in report.pending_questions:
-            output.say(standing.asking(question))
+            output.say(status.asking(question))
         output.say(
             f"Continue with:\n  {output.command_line('chat', '--session', report.session_id)}"
         )

@@ -9,8 +9,6 @@ from playcall.cli.flags import DEFAULT_CONFIG, AsJson, ConfigFlags
 from playcall.cli.terminal import output
 from playcall.ports.errors import PlaycallError
 
-CODING_AGENTS = ("claude", "codex", "gemini", "opencode", "kimi")
-
 _STARTER = """\
 # An agent is adapter[:model][@effort], or a block like the one at the end.
 
@@ -39,6 +37,11 @@ def init(
     Args:
         config: Write this file in place of your own config.
     """
+    from playcall.cli.commands.installed import (
+        coder_and_reviewer,
+        installed_agents,
+        no_agent_installed,
+    )
     from playcall.host.planning.config import default_config_path
 
     path = config or default_config_path()
@@ -46,7 +49,7 @@ def init(
         raise PlaycallError(f"{path} exists, and was left as it is; `playcall doctor` checks it")
     if not (agents := installed_agents()):
         raise PlaycallError(no_agent_installed())
-    coder, reviewer = lineup(agents)
+    coder, reviewer = coder_and_reviewer(agents)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(mode=0o600, exist_ok=False)  # People put keys in an agent's `env`.
     path.write_text(_STARTER.format(coder=coder, reviewer=reviewer), encoding="utf-8")
@@ -69,12 +72,12 @@ def doctor(*, files: ConfigFlags = DEFAULT_CONFIG, call: bool = False, json: AsJ
     import attrs
     import trio
 
-    from playcall.cli.commands.doctor import examine
+    from playcall.cli.commands.diagnosis import diagnose
     from playcall.cli.signals import catch_signals
 
     async def work() -> int:
         with catch_signals() as signals, signals.cancelling():
-            findings = await examine(files, call=call)
+            findings = await diagnose(files, call=call)
             healthy = all(finding.level != "fault" for finding in findings)
             if json:
                 output.print_json({"ok": healthy, "checks": list(map(attrs.asdict, findings))})
@@ -85,24 +88,3 @@ def doctor(*, files: ConfigFlags = DEFAULT_CONFIG, call: bool = False, json: AsJ
         return signals.exit_code(output.REFUSED)
 
     return trio.run(work)
-
-
-def installed_agents() -> list[str]:
-    """The coding agents on the search path. None of them is started."""
-    from playcall.agents.registry import readiness
-    from playcall.agents.spec import AgentSpec
-
-    return [name for name in CODING_AGENTS if readiness(AgentSpec(name)) is None]
-
-
-def lineup(agents: list[str]) -> tuple[str, str]:
-    """A coder and a reviewer, who differ if they can: a second model sees other mistakes."""
-    return agents[0], agents[:2][-1]
-
-
-def no_agent_installed() -> str:
-    from playcall.agents.registry import readiness
-    from playcall.agents.spec import AgentSpec
-
-    fixes = [f"  {readiness(AgentSpec(name))}" for name in CODING_AGENTS[:3]]
-    return "\n".join(["no coding agent is installed; any one of these will do", *fixes])

@@ -32,6 +32,8 @@ def _session(label: str, **settings: Any) -> PromptSession[str]:
 
 
 class Editor:
+    """The chat's prompt, with a history file and completion of its commands."""
+
     def __init__(self, history: Path, commands: Mapping[str, str]) -> None:
         history.touch(mode=0o600)
         about = {f"/{name}": one_line(purpose, 70) for name, purpose in commands.items()}

@@ -1,9 +1,8 @@
 """What ``playcall eval`` shows before and while it runs."""
 
 import datetime
-import logging
+import functools
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -14,22 +13,13 @@ from rich.table import Table
 
 from playcall._wording import counted, dollars
 from playcall.cli.terminal import output
-from playcall.harness import Run, Watcher, alerts
+from playcall.harness import Run, Watcher
 from playcall.harness.planning.plan import Plan
 
 _SECONDS_BETWEEN_LINES = 10.0
 
 
-class _Alerts(logging.Handler):
-    def __init__(self, show: Callable[[str], None]) -> None:
-        super().__init__()
-        self._show = show
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._show(record.getMessage())
-
-
-class Display(Watcher):
+class EvaluationView(Watcher):
     """A progress bar on a terminal; elsewhere, a line now and then."""
 
     def __init__(self, *, quiet: bool) -> None:
@@ -38,22 +28,14 @@ class Display(Watcher):
         self._live: Live | None = None
         self._earlier = 0
         self._began = self._printed = time.monotonic()
-        self._alerts = _Alerts(self._warn)
 
     def __enter__(self) -> Self:
-        alerts.log.addHandler(self._alerts)
         return self
 
     def __exit__(self, *_: object) -> None:
-        alerts.log.removeHandler(self._alerts)
+        output.WARNINGS.show = output.note
         if self._live:
             self._live.stop()
-
-    def _warn(self, message: str) -> None:
-        if self._live:  # Above the bar, which would otherwise be drawn over it.
-            self._live.console.print(f"warning: {output.plain(message)}", soft_wrap=True)
-        else:
-            output.warn(message)
 
     def planned(self, plan: Plan, path: Path) -> None:
         for warning in plan.warnings:
@@ -91,6 +73,7 @@ class Display(Watcher):
                 redirect_stderr=False,
             )
             self._live.start(refresh=True)
+            output.WARNINGS.show = functools.partial(screen.print, soft_wrap=True)
 
     def _bar(self, run: Run) -> RenderableType:
         line = Table.grid(padding=(0, 1))

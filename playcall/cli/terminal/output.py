@@ -9,7 +9,7 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO, cast
 
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 OK, REFUSED, FAILED, WAITING = range(4)
 """The exit codes. ``REFUSED`` promises that nothing ran."""
+
+MARKS = {"command": "$", "file_change": "±", "tool_call": "·", "notice": "!"}
+"""What begins the line for each kind of thing that an agent does."""
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*+m")
 # Controls, lone surrogates, and the marks that reorder text or break a line unseen.
@@ -42,7 +45,13 @@ def one_line(text: str, width: int = 100) -> str:
     return shorten(" ".join(plain(text.strip()[: width * 20]).split()), width)
 
 
-def short(session_id: str) -> str:
+def script_text(command: str, env: Mapping[str, object], stdin: str | None) -> str:
+    """A script with all that it is given, for a person to review."""
+    text = "".join(f"{name}={value}\n" for name, value in env.items()) + f"$ {command}"
+    return text if stdin is None else f"{text}\nstdin: {stdin}"
+
+
+def short_id(session_id: str) -> str:
     return session_id[:8]
 
 
@@ -71,12 +80,12 @@ def say(text: "str | Text" = "") -> None:
 def note(text: "str | Text" = "") -> None:
     """Print progress as `say` prints results. Work goes on if nobody is reading."""
     if isinstance(text, str):
-        _Forgiving().write(f"{plain(text)}\n")
+        STDERR.write(f"{plain(text)}\n")
     else:
         console(stderr=True).print(text, soft_wrap=True)
 
 
-def complain(name: str, message: str, *, as_json: bool, **facts: object) -> None:
+def print_error(name: str, message: str, *, as_json: bool, **facts: object) -> None:
     """Report an error to the person, and with ``--json`` to the program as well."""
     for line in message.splitlines():
         note(line if line[:1].isspace() else f"error: {line}")
@@ -130,7 +139,7 @@ def console(*, stderr: bool = False) -> "Console":
     """A rich console that reads no markup. Put foreign text through `plain` first."""
     from rich.console import Console
 
-    file = cast(TextIO, _Forgiving()) if stderr else sys.stdout
+    file = STDERR if stderr else sys.stdout
     return Console(file=file, markup=False, emoji=False, highlight=False)
 
 
@@ -139,12 +148,12 @@ def prepare_streams() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         stream = getattr(sys, name)
         if stream is None:
-            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115 (open for good)
+            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115 (never closed)
         elif mode == "w" and isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
 
 
-class _Forgiving:
+class _BestEffortStderr:
     """Standard error, for as long as it can be written."""
 
     def write(self, text: str) -> None:
@@ -157,3 +166,6 @@ class _Forgiving:
 
     def __getattr__(self, name: str) -> object:
         return getattr(sys.stderr, name)
+
+
+STDERR = cast(TextIO, _BestEffortStderr())

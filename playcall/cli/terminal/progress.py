@@ -1,6 +1,8 @@
 """What a person is told while a session works."""
 
 import contextlib
+import os
+import sys
 import time
 from collections.abc import Iterator
 
@@ -10,12 +12,12 @@ from playcall._wording import duration
 from playcall.actors.judging import marker
 from playcall.agents.contract import ApprovalRequest, Decision, Item, Reply, Usage
 from playcall.agents.cost import Spend
-from playcall.cli.terminal.ask import ask_leave, someone_is_there
-from playcall.cli.terminal.notify import notify
-from playcall.cli.terminal.output import one_line, plain, short
-from playcall.cli.terminal.screen import Activity, Part, Screen, open_screen
+from playcall.cli.terminal.approval import ask_permission, in_foreground
+from playcall.cli.terminal.output import MARKS, STDERR, one_line, plain, short_id
+from playcall.cli.terminal.screen import Activity, Part, Screen
 from playcall.cli.trace_file import TraceFile
 from playcall.host import AgentCall, Notifications, Observer, Plan, Report, Run, Settings
+from playcall.host.planning.config import Notice
 from playcall.ports.ports import TRACE_TOPIC
 from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.ports.wire import JsonObject
@@ -24,33 +26,34 @@ from playcall.supervision.output import OutputTail, watched_output
 REPLY_LINES = 6
 OUTPUT_LINES = 12
 
-_MARKS = {"command": "$", "file_change": "±", "tool_call": "·"}
 _VERBATIM = ("command", "approval")
 
 
 class Progress(Observer):
-    """Prints a heading for each step, what was done in it, and its outcome."""
+    """The observer that prints a heading for each step, what was done in it, and its outcome."""
 
-    def __init__(self, notices: Notifications) -> None:
-        self.screen: Screen = open_screen()
+    def __init__(self, notifications: Notifications) -> None:
+        self.screen = _open_screen()
         self.plan: Plan | None = None
         self.has_worked = False
-        self._notices = notices
+        self._notifications = notifications
         self.trace: TraceFile | None = None
         self._playbook_id = ""
         self._nested = False
         self._began: dict[str, float] = {}
         self._alone: str | None = None
-        self._unfinished: dict[str, OutputTail | None] = {}
+        """The step under way, if no other ran beside it. Its lines need no label."""
+        self._script_output: dict[str, OutputTail | None] = {}
         self._asking = trio.Lock()
 
     def settings(self, max_usd: float | None = None) -> Settings:
         """Have a session report here, and put its permission requests to whoever is there."""
-        approve = self._approve if someone_is_there() else None
+        approve = self._approve if in_foreground() else None
         return Settings(observer=self, approve=approve, max_usd=max_usd)
 
     @contextlib.contextmanager
     def following(self, run: Run) -> Iterator[None]:
+        """Show the live view of ``run`` during the block."""
         self.plan, self.screen.spend = run.plan, run.report.spend
         with self.screen.working():
             yield
@@ -86,8 +89,8 @@ class Progress(Observer):
             self._detail(call.state_id, (f"denied {title}", "red"), f" ({reason})")
         elif item.kind == "notice":
             self._detail(call.state_id, (f"! {one_line(item.text or title, 300)}", "yellow"))
-        elif mark := _MARKS.get(item.kind):
-            self._detail(call.state_id, (f"{mark} {title}", "dim"), (_trouble(item), "red"))
+        elif mark := MARKS.get(item.kind):
+            self._detail(call.state_id, (f"{mark} {title}", "dim"), (_failure_suffix(item), "red"))
 
     async def usage(self, call: AgentCall, usage: Usage) -> None:
         if activity := self.screen.activities.get(call.number):
@@ -97,19 +100,19 @@ class Progress(Observer):
         self.screen.activities.pop(call.number, None)
         self.screen.spend += spend
         if call.kind in ("player", "captain"):
-            self._quote(call.state_id, _opening(reply.text or ""))
+            self._quote(call.state_id, _first_lines(reply.text or ""))
         if call.kind == "player" and reply.status != "aborted":
-            notify(self._notices.player_finished, f"{_who(call)} has finished")
+            _notify(self._notifications.player_finished, f"{_who(call)} has finished")
 
     async def script_started(self, request: ScriptRequest) -> None:
         name, command = self._name(request.state_id), one_line(request.command, 70)
         self.screen.activities[request.state_id] = Activity(name, "script", command)
         self._step_began(request.state_id, "script", command)
-        self._unfinished[request.state_id] = watched_output()
+        self._script_output[request.state_id] = watched_output()
 
     async def script_finished(self, request: ScriptRequest, result: ScriptResult) -> None:
         self.screen.activities.pop(request.state_id, None)
-        self._unfinished.pop(request.state_id, None)
+        self._script_output.pop(request.state_id, None)
         if result.exit_status:
             self._quote_output(request.state_id, result.output)
             self._detail(request.state_id, (f"exit {result.exit_status}", "red"))
@@ -120,12 +123,12 @@ class Progress(Observer):
             self.screen.line(("Stopping…", "yellow"))
 
     def turn_ended(self, report: Report, *, aborted: bool) -> None:
-        how = self._notices.turn_aborted if aborted else self._notices.turn_finished
-        notify(how, f"session {short(report.session_id)}: {report.status}")
+        how = self._notifications.turn_aborted if aborted else self._notifications.turn_finished
+        _notify(how, f"session {short_id(report.session_id)}: {report.status}")
 
     async def _approve(self, call: AgentCall, request: ApprovalRequest) -> Decision:
         async with self._asking:
-            return await ask_leave(self.screen, _who(call), request)
+            return await ask_permission(self.screen, _who(call), request)
 
     def _step_began(self, state_id: str, who: str, otherwise: str = "") -> None:
         entry = self.plan.entries.get(self._playbook_id) if self.plan else None
@@ -144,7 +147,7 @@ class Progress(Observer):
             self.screen.activities.clear()
         if state_id is None or event["type"] not in ("outcome", "question", "failure"):
             return
-        if (printed := self._unfinished.pop(state_id, None)) and event["type"] == "failure":
+        if (printed := self._script_output.pop(state_id, None)) and event["type"] == "failure":
             self._quote_output(state_id, printed.text)
         if event["type"] == "outcome":
             ending = (f"→ {one_line(event['guard'])}", "bold")
@@ -185,15 +188,34 @@ def _who(call: AgentCall) -> str:
     return one_line(f"{name} ({(agent.adapter == 'command' and agent.model) or agent})")
 
 
-def _trouble(item: Item) -> str:
+def _failure_suffix(item: Item) -> str:
     if item.command and item.command.exit_code:
         return f"  exit {item.command.exit_code}"
     return f"  {item.status}" if item.status in ("failed", "declined") else ""
 
 
-def _opening(reply: str) -> list[str]:
+def _first_lines(reply: str) -> list[str]:
     """The first lines of a reply, without the line that names its outcome."""
     lines = [line for line in plain(marker.split(reply)[0]).splitlines() if line.strip()]
     if len(lines) > REPLY_LINES + 1:
         lines[REPLY_LINES:] = [f"… {len(lines) - REPLY_LINES:,} more lines"]
     return lines
+
+
+def _open_screen() -> Screen:
+    if not sys.stderr.isatty() or os.environ.get("TERM") in ("dumb", "unknown"):
+        return Screen()
+    from playcall.cli.terminal.live import LiveScreen
+
+    return LiveScreen()
+
+
+def _notify(how: Notice, message: str) -> None:
+    """Ring the bell or send a desktop notice. A terminal that lacks the code ignores it."""
+    if how == "off" or not sys.stderr.isatty():
+        return
+    # OSC 9 is iTerm2's, and kitty, WezTerm and Ghostty read it too.
+    code = f"\x1b]9;playcall: {one_line(message)}\a"
+    if "TMUX" in os.environ:
+        code = f"\x1bPtmux;\x1b{code}\x1b\\"
+    STDERR.write("\a" if how == "bell" else code)

@@ -1,8 +1,6 @@
 """Where progress goes: lines that stay, and on a terminal a view of what is going on now."""
 
 import contextlib
-import os
-import sys
 import time
 from collections.abc import Iterator
 from typing import TypeAlias
@@ -22,7 +20,7 @@ class Activity:
 
     state: str
     who: str
-    otherwise: str
+    idle_text: str
     """What it is doing when it uses no tool."""
     spend: Spend | None = None
     started: float = attrs.Factory(time.monotonic)
@@ -30,7 +28,7 @@ class Activity:
 
     @property
     def doing(self) -> str:
-        return " · ".join(list(self._tools.values())) or self.otherwise
+        return " · ".join(list(self._tools.values())) or self.idle_text
 
     def follow(self, item_id: str, title: str | None) -> None:
         """Note that a use of a tool has begun or, with no title, that it is over."""
@@ -68,6 +66,7 @@ class Screen:
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
+        """Show the activities during the block, with logged warnings above them."""
         self.started = time.monotonic()
         self.start()
         WARNINGS.show = self.line
@@ -80,7 +79,7 @@ class Screen:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Keep still while a person reads a question, so that no other line can pass for it."""
+        """Hold other lines back while a person reads a question, so that none can pass for it."""
         self.stop()
         self._held = []
         try:
@@ -90,11 +89,3 @@ class Screen:
             for parts in held:
                 self.show(*parts)
             self.start()
-
-
-def open_screen() -> Screen:
-    if not sys.stderr.isatty() or os.environ.get("TERM") in ("dumb", "unknown"):
-        return Screen()
-    from playcall.cli.terminal.live import LiveScreen
-
-    return LiveScreen()

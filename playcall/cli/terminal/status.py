@@ -1,16 +1,18 @@
-"""Where a session stands, in words, and the commands that take it further."""
+"""A session's status and last actions in words, with the commands that take it further."""
 
 import json
 from collections.abc import Iterator, Sequence
 
+from playcall._wording import counted
 from playcall.cli.terminal import output
 from playcall.cli.terminal.output import command_line
-from playcall.host import CallRecord, Plan, Report
+from playcall.host import Action, CallRecord, Explanation, Plan, Report
 from playcall.machine.states import AskState, PlayerState, ScriptState, State
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import Json
 
-_OF_THE_CONVERSATION = ("context_too_long", "conversation_lost")
+_ACTIONS_SHOWN = 40
+_CONVERSATION_FAILURES = ("context_too_long", "conversation_lost")
 
 
 def exit_code(report: Report) -> int:
@@ -81,7 +83,7 @@ def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Itera
     elif report.cause == "condition":
         yield "If the condition is at fault, change the playbook and start a new run."
         yield "If the script's output is, run the script again with:"
-    elif (call := report.failed_call) and call.cause in _OF_THE_CONVERSATION:
+    elif (call := report.failed_call) and call.cause in _CONVERSATION_FAILURES:
         advice, more = _leave_conversation(call, plan)
         yield advice
         flags = (*more, *flags)
@@ -139,3 +141,25 @@ def _text(value: Json) -> str:
 def _indented(text: str) -> str:
     """The bar keeps an agent's words from passing for ours, such as a command to paste."""
     return "\n".join(f"  │ {line}" for line in output.plain(text).strip().split("\n"))
+
+
+def latest_actions(session: Explanation) -> Iterator[str]:
+    """The session's last actions, under a heading for each call."""
+    calls = [call for call in session.calls if call.number in session.actions]
+    shown = [(call, it) for call in calls for it in session.actions[call.number]][-_ACTIONS_SHOWN:]
+    if earlier := sum(actions[-1].number for actions in session.actions.values()) - len(shown):
+        yield f"… {counted(earlier, 'earlier action')}; --html and --json have all that are kept"
+    heading = None
+    for call, action in shown:
+        if heading != call.number:
+            heading = call.number
+            yield f"Call {call.number}, {call.player_id}:"
+        yield f"  {_action_line(action)}"
+
+
+def _action_line(action: Action) -> str:
+    subject = output.one_line(action.subject, 200)
+    if action.kind == "approval":
+        verb = "allowed" if action.status == "accept" else "denied"
+        return f"{verb} {subject} ({output.one_line(action.detail or '', 400)})"
+    return f"{output.MARKS[action.kind]} {subject}  {action.trouble}".rstrip()

@@ -5,6 +5,6 @@ def demo() -> int:
     """Watch a playbook fix a bug. This needs no agent and no key, and leaves your files alone."""
     import trio
 
-    from playcall.cli.commands.demo.show import perform
+    from playcall.cli.commands.demo.main import run_demo
 
-    return trio.run(perform)
+    return trio.run(run_demo)

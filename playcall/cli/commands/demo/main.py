@@ -1,4 +1,4 @@
-"""The demo, from setting the stage to the command that repeats it with real agents."""
+"""The demo, from making its repository to the command that repeats it with real agents."""
 
 import shlex
 import shutil
@@ -10,10 +10,9 @@ from rich.text import Text
 
 from playcall.agents.spec import AgentSpec
 from playcall.cli.commands.demo import repository
-from playcall.cli.commands.setup import installed_agents, lineup
+from playcall.cli.commands.installed import coder_and_reviewer, installed_agents
 from playcall.cli.signals import catch_signals
-from playcall.cli.terminal import output
-from playcall.cli.terminal import status as standing
+from playcall.cli.terminal import output, status
 from playcall.cli.terminal.output import say
 from playcall.cli.terminal.progress import Progress
 from playcall.cli.trace_file import TraceFile
@@ -25,7 +24,7 @@ TASK = "Make median() right for lists of even length"
 _HERE = Path(__file__).parent
 
 
-async def perform() -> int:
+async def run_demo() -> int:
     with catch_signals() as signals:
         folder = Path(tempfile.mkdtemp(prefix="playcall-demo-"))
         try:
@@ -40,10 +39,10 @@ async def perform() -> int:
         report = await _run(plan, folder, signals.abort)
         output.note()
         if report.status == "succeeded":
-            _take_a_bow(report, plan, folder)
+            _print_result(report, plan, folder)
         else:
             output.note(f"The demo did not finish ({report.status}). Its files are in {folder}.")
-        return signals.exit_code(standing.exit_code(report))
+        return signals.exit_code(status.exit_code(report))
 
 
 def _set_up(folder: Path) -> Plan:
@@ -70,15 +69,15 @@ async def _run(plan: Plan, folder: Path, abort: Abort) -> Report:
                 return await run.start(TASK, abort=abort)
 
 
-def _take_a_bow(report: Report, plan: Plan, folder: Path) -> None:
-    say(Text(standing.describe(report, plan), "bold green"))
+def _print_result(report: Report, plan: Plan, folder: Path) -> None:
+    say(Text(status.describe(report, plan), "bold green"))
     for line in repository.git(plan.cwd, "log", "--reverse", "--format=%h %s").splitlines()[1:]:
         commit, _, subject = line.partition(" ")
         say(Text.assemble("  ", (commit, "yellow"), f" {subject}"))
     say(Text(f"  See fix.yaml, fixed/ and trace.jsonl in {folder}", "dim"))
     say()
     agents = installed_agents()
-    coder, reviewer = lineup(agents or ["claude", "codex"])
+    coder, reviewer = coder_and_reviewer(agents or ["claude", "codex"])
     condition = "" if agents else ", once Claude Code and Codex are installed"
     say(Text(f"The same with your own agents{condition}:", "bold"))
     lines = (

@@ -10,10 +10,10 @@ from playcall.agents.contract import ApprovalRequest, Decision
 from playcall.cli.terminal.output import note, one_line, visible
 from playcall.cli.terminal.screen import Screen
 
-_WISHES = {"bash": "run", "write": "write", "read": "read", "fetch": "fetch"}
+_VERBS = {"bash": "run", "write": "write", "read": "read", "fetch": "fetch"}
 
 
-def someone_is_there() -> bool:
+def in_foreground() -> bool:
     """Whether this is a terminal's foreground job. One in the background would be stopped."""
     try:
         return os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp()
@@ -21,14 +21,14 @@ def someone_is_there() -> bool:
         return False
 
 
-async def ask_leave(screen: Screen, who: str, request: ApprovalRequest) -> Decision:
+async def ask_permission(screen: Screen, who: str, request: ApprovalRequest) -> Decision:
     """Show the whole request, with nothing cut or hidden. Only an explicit yes accepts."""
-    wish = _WISHES.get(request.tool) or f"use {one_line(request.tool)}"
+    verb = _VERBS.get(request.tool) or f"use {one_line(request.tool)}"
     lines = visible(request.subject).splitlines()
     # The start of a long request may have scrolled out of sight.
     what = f"all {len(lines)} lines" if len(lines) > 1 else "it"
     with screen.paused():
-        screen.show(("? ", "bold yellow"), (f"{who} asks to {wish}", "bold"))
+        screen.show(("? ", "bold yellow"), (f"{who} asks to {verb}", "bold"))
         for line in lines:
             screen.show("    ", (line, "yellow"))
         try:

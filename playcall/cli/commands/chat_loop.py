@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from playcall.cli.signals import Signals
-from playcall.cli.terminal import output
-from playcall.cli.terminal import status as standing
-from playcall.cli.terminal.loose_ends import LooseEnds
+from playcall.cli.terminal import output, status
+from playcall.cli.terminal.caveats import Caveats
 from playcall.cli.terminal.progress import Progress
 from playcall.host import Refused
 from playcall.host.shell import Chat, ChatTurn
@@ -14,7 +13,9 @@ from playcall.ports.errors import NotJsonError
 _OWN_COMMANDS = {"help": "List the commands", "quit": "Leave the chat, which is kept"}
 
 
-class Conversation:
+class ChatLoop:
+    """Passes the Boss's messages to an open chat, and prints the Captain's replies."""
+
     def __init__(self, chat: Chat, progress: Progress, signals: Signals) -> None:
         self._chat = chat
         self._progress = progress
@@ -26,7 +27,7 @@ class Conversation:
             self._help()
             return output.OK
         turn = await self._take(text)
-        with self._signals.parting():
+        with self._signals.ignoring_hangup():
             if as_json:
                 facts = {"reply": turn.reply, "turnStatus": turn.status, "action": turn.action}
                 output.print_json(turn.report.to_json() | facts)
@@ -48,7 +49,7 @@ class Conversation:
                 self._help()
             elif word:
                 await self._take_and_present(text)
-            signals.forgive_interrupt()
+            signals.reset_after_interrupt()
         if self._chat.journal:
             self._say_how_to_return()
         return signals.exit_code(output.OK)
@@ -59,7 +60,7 @@ class Conversation:
         with self._progress.following(run):
             turn = await self._chat.say(text, abort=self._signals.abort)
         if turn.action != "respond":
-            (await LooseEnds.find(run.report.declined[earlier:], run.plan.cwd)).print()
+            (await Caveats.find(run.report.declined[earlier:], run.plan.cwd)).print()
         self._progress.turn_ended(turn.report, aborted=turn.status == "aborted")
         return turn
 
@@ -67,9 +68,9 @@ class Conversation:
         try:
             turn = await self._take(text)
         except (Refused, NotJsonError) as error:
-            output.complain(type(error).__name__, str(error), as_json=False)
+            output.print_error(type(error).__name__, str(error), as_json=False)
             return
-        with self._signals.parting():
+        with self._signals.ignoring_hangup():
             self._present(turn)
             output.say()
 
@@ -87,14 +88,14 @@ class Conversation:
 
     def _show_questions(self) -> None:
         for question in self._chat.run.report.pending_questions:
-            output.say(standing.asking(question))
+            output.say(status.asking(question))
 
     def _welcome(self) -> None:
         run = self._chat.run
         output.note(f"Chatting with the Captain ({run.plan.captain}) in {run.plan.cwd}.")
         output.note("/help lists the commands. Ctrl-C stops a turn, and Ctrl-D leaves.")
         if run.report.stack:
-            output.note(f"{standing.place(run.report)}: {run.report.status}")
+            output.note(f"{status.place(run.report)}: {run.report.status}")
             self._show_questions()
         output.note()
 
@@ -112,4 +113,4 @@ def _exit_code(turn: ChatTurn) -> int:
         return output.WAITING
     # A remark about a playbook that failed earlier is no failure of this turn.
     worked = turn.action != "respond" and turn.report.status not in ("idle", "stopped")
-    return standing.exit_code(turn.report) if worked else output.OK
+    return status.exit_code(turn.report) if worked else output.OK

@@ -1,4 +1,4 @@
-"""One stretch of a session's work, from opening it to saying how it ended."""
+"""Opening a session, making it work, and printing how it ended."""
 
 import contextlib
 import time
@@ -10,10 +10,10 @@ from typing import TypeAlias
 import attrs
 
 from playcall._wording import duration
+from playcall.cli.commands.store import enter_user_store
 from playcall.cli.signals import catch_signals
-from playcall.cli.terminal import output
-from playcall.cli.terminal import status as standing
-from playcall.cli.terminal.loose_ends import LooseEnds
+from playcall.cli.terminal import output, status
+from playcall.cli.terminal.caveats import Caveats
 from playcall.cli.terminal.progress import Progress
 from playcall.cli.trace_file import TraceFile
 from playcall.host import (
@@ -22,9 +22,7 @@ from playcall.host import (
     RetryNeeded,
     Run,
     Settings,
-    default_store_path,
     find_session,
-    open_store,
 )
 from playcall.host.report import RESUMABLE
 from playcall.ports.errors import PlaycallError
@@ -38,10 +36,10 @@ Act: TypeAlias = Callable[[Run, Abort], Awaitable[Report]]
 
 
 @attrs.frozen(kw_only=True)
-class Conductor:
-    """What ``run``, ``reply`` and ``resume`` have in common."""
+class SessionCommand:
+    """One ``run``, ``reply`` or ``resume`` command, with the flags that all three take."""
 
-    notices: Notifications
+    notifications: Notifications
     max_usd: float | None
     trace: Path | None
     as_json: bool
@@ -50,15 +48,13 @@ class Conductor:
     config_flags: Sequence[object] = ()
     """They follow a failure's advice, so that ``--reload`` would read the same files."""
 
-    async def conduct(self, opener: Opener, act: Act) -> int:
+    async def run(self, opener: Opener, act: Act) -> int:
         """Open the session, ``act`` on it, print where it then stands, and return the exit code."""
-        progress, run = Progress(self.notices), None
+        progress, run = Progress(self.notifications), None
         with catch_signals(progress.stopping) as signals:
             try:
                 async with contextlib.AsyncExitStack() as stack:
-                    with signals.cancelling() as opening:  # Another process may hold the file.
-                        store = await stack.enter_async_context(open_store(default_store_path()))
-                    if opening.cancelled_caught:
+                    if (store := await enter_user_store(stack, signals)) is None:
                         return signals.exit_code(output.REFUSED)
                     if self.trace:
                         known = self.session and await find_session(store, self.session)
@@ -70,10 +66,10 @@ class Conductor:
                         await progress.trace.catch_up(store, run.session_id)
                     with progress.following(run):
                         report = await act(run, signals.abort)
-                    loose = await LooseEnds.find(report.declined, run.plan.cwd)
+                    caveats = await Caveats.find(report.declined, run.plan.cwd)
             except RetryNeeded as error:
                 assert run is not None
-                advice = standing.describe(run.report, run.plan, self._flags)
+                advice = status.describe(run.report, run.plan, self._flags)
                 output.note(advice)
                 if self.as_json:
                     output.print_json(
@@ -83,34 +79,34 @@ class Conductor:
             except (PlaycallError, OSError) as error:
                 if run is None or not progress.has_worked:
                     raise
-                (await LooseEnds.find(run.crew.declined.all, run.plan.cwd)).print()
-                self._broke(run, error)
+                (await Caveats.find(run.report.declined, run.plan.cwd)).print()
+                self._print_breakdown(run, error)
                 return signals.exit_code(output.FAILED)
             progress.turn_ended(report, aborted=signals.abort.aborted)
-            with signals.parting():
-                self._print(report, loose, run, time.monotonic() - progress.screen.started)
-            return signals.exit_code(standing.exit_code(report))
+            with signals.ignoring_hangup():
+                self._print(report, caveats, run, time.monotonic() - progress.screen.started)
+            return signals.exit_code(status.exit_code(report))
 
     @property
     def _flags(self) -> tuple[object, ...]:
         return ("--trace", self.trace.absolute()) if self.trace else ()
 
-    def _print(self, report: Report, loose: LooseEnds, run: Run, seconds: float) -> None:
-        facts = [f"session {output.short(report.session_id)}", duration(seconds)]
+    def _print(self, report: Report, caveats: Caveats, run: Run, seconds: float) -> None:
+        facts = [f"session {output.short_id(report.session_id)}", duration(seconds)]
         output.note(" · ".join([*facts, str(report.spend)] if report.spend.calls else facts))
-        loose.print()
+        caveats.print()
         config_flags = self.config_flags if report.status == "failed" else ()
-        words = standing.describe(report, run.plan, (*config_flags, *self._flags))
+        words = status.describe(report, run.plan, (*config_flags, *self._flags))
         if self.as_json or report.status in RESUMABLE:
             output.note(words)
         else:
             output.say(words)
         if self.as_json:
-            output.print_json(report.to_json() | {"uncommitted": loose.uncommitted})
+            output.print_json(report.to_json() | {"uncommitted": caveats.uncommitted})
 
-    def _broke(self, run: Run, error: Exception) -> None:
+    def _print_breakdown(self, run: Run, error: Exception) -> None:
         """The store, say, failed in mid-run. Work was done, so this is no refusal."""
         name, facts = type(error).__name__, {"sessionId": run.session_id}
-        output.complain(name, str(error), as_json=self.as_json, **facts)
+        output.print_error(name, str(error), as_json=self.as_json, **facts)
         output.note("Every step that was saved is kept. Once that is mended, continue with:")
         output.note(f"  {output.command_line('resume', run.session_id, *self._flags)}")

@@ -1,4 +1,4 @@
-"""What a run's closing lines always name, however it ended."""
+"""Declined requests and uncommitted files, which are named however a run ended."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,17 +14,17 @@ from playcall.host import DeclinedRequest
 from playcall.ports.errors import GitError
 from playcall.supervision import clock
 
-_PATIENCE = 10.0
+_GIT_TIMEOUT = 10.0
 
 
 @attrs.frozen
-class LooseEnds:
+class Caveats:
     declined: Sequence[DeclinedRequest]
     uncommitted: Sequence[str] | None = ()
     """``None`` if Git could not say."""
 
     @classmethod
-    async def find(cls, declined: Sequence[DeclinedRequest], cwd: Path) -> "LooseEnds":
+    async def find(cls, declined: Sequence[DeclinedRequest], cwd: Path) -> "Caveats":
         return cls(declined, await _uncommitted(cwd))
 
     def print(self) -> None:
@@ -42,7 +42,7 @@ class LooseEnds:
 
 async def _uncommitted(cwd: Path) -> list[str] | None:
     worktree = None
-    with clock.move_on_after(_PATIENCE):
+    with clock.move_on_after(_GIT_TIMEOUT):
         try:
             worktree = await Worktree.find(LOCAL_GIT, str(cwd))
             files = (await worktree.look(copy=False)).files

@@ -1,4 +1,4 @@
-"""What ``doctor`` looks at."""
+"""The checks that ``doctor`` makes."""
 
 import shutil
 import tempfile
@@ -14,16 +14,15 @@ from playcall.agents.claude.sandbox import why_unavailable
 from playcall.agents.contract import Turn
 from playcall.agents.registry import make_agent, readiness
 from playcall.agents.spec import AgentSpec
-from playcall.cli.commands.setup import installed_agents, no_agent_installed
+from playcall.cli.commands.installed import installed_agents, no_agent_installed
+from playcall.cli.commands.store import open_user_store
 from playcall.cli.flags import ConfigFlags
 from playcall.cli.terminal.output import plain
 from playcall.files import ValidationError
 from playcall.host.planning.config import CAPTAIN, Config, default_config_path
 from playcall.host.planning.library import playbook_ids
 from playcall.host.planning.prepare import prepare
-from playcall.host.sessions import default_store_path
 from playcall.ports.errors import StoreError
-from playcall.snapshot.sqlite import open_store
 from playcall.supervision import clock
 
 CALL_TIMEOUT = 90
@@ -44,7 +43,7 @@ class Finding:
         return Text.assemble(_MARKS[self.level], (f" {plain(self.subject)}: ", "bold"), detail)
 
 
-async def examine(files: ConfigFlags, *, call: bool) -> list[Finding]:
+async def diagnose(files: ConfigFlags, *, call: bool) -> list[Finding]:
     findings = [await _git(), await _store()]
     try:
         config = files.load()
@@ -74,7 +73,7 @@ async def _git() -> Finding:
 
 async def _store() -> Finding:
     try:
-        async with open_store(default_store_path()) as store:
+        async with open_user_store() as store:
             await store.sessions(limit=1)
     except StoreError as error:
         return Finding("fault", "sessions", str(error))
@@ -120,5 +119,5 @@ def _playbooks(config: Config) -> Iterator[Finding]:
             yield from (Finding(level, f"playbook {name}", str(fault)) for fault in error.faults)
         else:
             roles = plan.entries[name].roles
-            cast = ", ".join(f"{role}={player.agent}" for role, player in roles.items())
-            yield Finding("ok", f"playbook {name}", cast or "needs no player")
+            players = ", ".join(f"{role}={player.agent}" for role, player in roles.items())
+            yield Finding("ok", f"playbook {name}", players or "needs no player")

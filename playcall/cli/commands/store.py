@@ -1,0 +1,60 @@
+"""What several commands do with the user's own session store."""
+
+import contextlib
+import signal
+
+import psutil
+import trio
+
+from playcall.cli.signals import Signals
+from playcall.host import Report, default_store_path, explain, find_session, open_store, reopen_run
+from playcall.snapshot.sqlite import SqliteStore
+from playcall.supervision import clock
+
+_OWNER_EXIT_TIMEOUT = 30
+
+
+def open_user_store() -> contextlib.AbstractAsyncContextManager[SqliteStore]:
+    return open_store(default_store_path())
+
+
+async def enter_user_store(
+    stack: contextlib.AsyncExitStack, signals: Signals
+) -> SqliteStore | None:
+    """Return ``None`` if a signal came while another process held the file."""
+    with signals.cancelling():
+        return await stack.enter_async_context(open_user_store())
+    return None
+
+
+async def complete_id(prefix: str) -> str:
+    """Call this before signals are caught, so that Ctrl-C ends a wait for the store."""
+    async with open_user_store() as store:
+        return await store.complete_id(prefix)
+
+
+async def stored_report(prefix: str) -> Report:
+    async with open_user_store() as store:
+        return (await explain(store, await store.complete_id(prefix))).report
+
+
+async def stop_session(prefix: str) -> Report:
+    """Stop a session for good, after ending the process that runs it."""
+    async with open_user_store() as store:
+        session_id = (await find_session(store, await store.complete_id(prefix))).session_id
+        await _end_owner(store, session_id)
+        async with reopen_run(store, session_id, check_agents=False) as run:
+            return await run.stop()
+
+
+async def _end_owner(store: SqliteStore, session_id: str) -> None:
+    """Only a ``playcall`` command is signalled: a program that embeds us has other work to do."""
+    if not (pid := store.owner(session_id)):
+        return
+    with contextlib.suppress(psutil.Error), clock.move_on_after(_OWNER_EXIT_TIMEOUT):
+        owner = psutil.Process(pid)
+        if "playcall" in (word.rpartition("/")[2] for word in owner.cmdline()[:3]):
+            owner.send_signal(signal.SIGTERM)
+            owner.resume()  # After Ctrl-Z it would not see the signal.
+            while store.owner(session_id) == pid:  # noqa: ASYNC110 (a lock has no event to wait on)
+                await trio.sleep(0.05)
