@@ -8,15 +8,13 @@ Cancelling the caller aborts the call: the port is cancelled and awaited, the tr
 only then is ``CancelledError`` raised.
 """
 
-import contextlib
 import os
-from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 from typing import Unpack, final
 
 from playcall import host
-from playcall._bridge.control import Abort, timeout_paused
 from playcall._bridge.from_asyncio import awaited, entered
-from playcall._bridge.handles import RunHandle, SessionHandle, StoreHandle
+from playcall._bridge.handles import Abort, RunHandle, SessionHandle, StoreHandle, timeout_paused
 from playcall._bridge.relay import ReopenOptions, SessionOptions, relayed_session, relayed_settings
 from playcall.machine.playbook import Playbook
 from playcall.ports.ports import Ports, ScriptRunner, Store
@@ -60,9 +58,9 @@ class SqliteStore(StoreHandle):
     put = awaited(sqlite.SqliteStore.put)
     records = awaited(sqlite.SqliteStore.records)
 
-    def lock(self, session_id: str) -> contextlib.AbstractAsyncContextManager[None]:
+    def lock(self, session_id: str) -> AbstractAsyncContextManager[None]:
         """Be the session's one owner for the block, or raise ``SessionLocked``."""
-        return entered(self._inner.lock(session_id))
+        return entered(self._inner.lock(session_id), lambda _: None)
 
 
 @final
@@ -79,55 +77,42 @@ explain = awaited(host.explain)
 list_sessions = awaited(host.list_sessions)
 
 
-@contextlib.asynccontextmanager
-async def open_session(
+def open_session(
     playbook: Playbook,
     ports: Ports,
     *,
     store: SqliteStore | Store | None = None,
     run_script: ScriptRunner | None = None,
     **options: Unpack[SessionOptions],
-) -> AsyncIterator[Session]:
+) -> AbstractAsyncContextManager[Session]:
     """Start or restore a session, and dispose of it after the block unless it was parked."""
-    opening = relayed_session(playbook, ports, Ports, store, run_script, options)
-    async with entered(opening) as inner:
-        yield Session(inner)
+    return entered(relayed_session(playbook, ports, Ports, store, run_script, options), Session)
 
 
-@contextlib.asynccontextmanager
-async def open_store(path: str | os.PathLike[str]) -> AsyncIterator[SqliteStore]:
+def open_store(path: str | os.PathLike[str]) -> AbstractAsyncContextManager[SqliteStore]:
     """Open the SQLite store at ``path``. The engine saves to it without troubling your loop."""
-    async with entered(sqlite.open_store(path)) as inner:
-        yield SqliteStore(inner)
+    return entered(sqlite.open_store(path), SqliteStore)
 
 
-@contextlib.asynccontextmanager
-async def open_run(
+def open_run(
     plan: host.Plan,
     settings: host.Settings | None = None,
     *,
     store: SqliteStore | None = None,
     session_id: str | None = None,
-) -> AsyncIterator[Run]:
+) -> AbstractAsyncContextManager[Run]:
     """Open a new session with real agents, from a plan that ``playcall.host.prepare`` made."""
-    opening = host.open_run(
-        plan,
-        relayed_settings(settings),
-        store=store._inner if store else None,
-        session_id=session_id,
-    )
-    async with entered(opening) as inner:
-        yield Run(inner)
+    inner = store._inner if store else None
+    opening = host.open_run(plan, relayed_settings(settings), store=inner, session_id=session_id)
+    return entered(opening, Run)
 
 
-@contextlib.asynccontextmanager
-async def reopen_run(
+def reopen_run(
     store: SqliteStore,
     session_id: str,
     settings: host.Settings | None = None,
     **options: Unpack[ReopenOptions],
-) -> AsyncIterator[Run]:
-    """Take over a stored session, by its id or a unique prefix. This only restores it."""
+) -> AbstractAsyncContextManager[Run]:
+    """Take over a stored session, by its whole id. This only restores it."""
     opening = host.reopen_run(store._inner, session_id, relayed_settings(settings), **options)
-    async with entered(opening) as inner:
-        yield Run(inner)
+    return entered(opening, Run)

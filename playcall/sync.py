@@ -10,15 +10,14 @@ is ``KeyboardInterrupt`` raised. Nothing else can break into a plain function, s
 long should call `check_cancelled` or `sleep` now and then.
 """
 
-import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Literal, Protocol, Unpack, final
 
 from playcall import host
-from playcall._bridge.control import Abort, timeout_paused
 from playcall._bridge.from_thread import Cancelled, blocking, check_cancelled, entered, sleep
-from playcall._bridge.handles import RunHandle, SessionHandle, StoreHandle
+from playcall._bridge.handles import Abort, RunHandle, SessionHandle, StoreHandle, timeout_paused
 from playcall._bridge.relay import ReopenOptions, SessionOptions, relayed_session, relayed_settings
 from playcall.machine.playbook import Playbook
 from playcall.ports import ports as trio_ports
@@ -120,9 +119,9 @@ class SqliteStore(StoreHandle):
     put = blocking(sqlite.SqliteStore.put)
     records = blocking(sqlite.SqliteStore.records)
 
-    def lock(self, session_id: str) -> contextlib.AbstractContextManager[None]:
+    def lock(self, session_id: str) -> AbstractContextManager[None]:
         """Be the session's one owner for the block, or raise ``SessionLocked``."""
-        return entered(self._inner.lock(session_id))
+        return entered(self._inner.lock(session_id), lambda _: None)
 
 
 @final
@@ -139,7 +138,6 @@ explain = blocking(host.explain)
 list_sessions = blocking(host.list_sessions)
 
 
-@contextlib.contextmanager
 def open_session(
     playbook: Playbook,
     ports: Ports | trio_ports.Ports,
@@ -147,47 +145,35 @@ def open_session(
     store: SqliteStore | Store | trio_ports.Store | None = None,
     run_script: Callable[[ScriptRequest], ScriptResult] | trio_ports.ScriptRunner | None = None,
     **options: Unpack[SessionOptions],
-) -> Iterator[Session]:
+) -> AbstractContextManager[Session]:
     """Start or restore a session, and dispose of it after the block unless it was parked."""
-    opening = relayed_session(playbook, ports, Ports, store, run_script, options)
-    with entered(opening) as inner:
-        yield Session(inner)
+    return entered(relayed_session(playbook, ports, Ports, store, run_script, options), Session)
 
 
-@contextlib.contextmanager
-def open_store(path: str | os.PathLike[str]) -> Iterator[SqliteStore]:
+def open_store(path: str | os.PathLike[str]) -> AbstractContextManager[SqliteStore]:
     """Open the SQLite store at ``path``. Any number of threads can share it."""
-    with entered(sqlite.open_store(path)) as inner:
-        yield SqliteStore(inner)
+    return entered(sqlite.open_store(path), SqliteStore)
 
 
-@contextlib.contextmanager
 def open_run(
     plan: host.Plan,
     settings: host.Settings | None = None,
     *,
     store: SqliteStore | None = None,
     session_id: str | None = None,
-) -> Iterator[Run]:
+) -> AbstractContextManager[Run]:
     """Open a new session with real agents, from a plan that ``playcall.host.prepare`` made."""
-    opening = host.open_run(
-        plan,
-        relayed_settings(settings),
-        store=store._inner if store else None,
-        session_id=session_id,
-    )
-    with entered(opening) as inner:
-        yield Run(inner)
+    inner = store._inner if store else None
+    opening = host.open_run(plan, relayed_settings(settings), store=inner, session_id=session_id)
+    return entered(opening, Run)
 
 
-@contextlib.contextmanager
 def reopen_run(
     store: SqliteStore,
     session_id: str,
     settings: host.Settings | None = None,
     **options: Unpack[ReopenOptions],
-) -> Iterator[Run]:
-    """Take over a stored session, by its id or a unique prefix. This only restores it."""
+) -> AbstractContextManager[Run]:
+    """Take over a stored session, by its whole id. This only restores it."""
     opening = host.reopen_run(store._inner, session_id, relayed_settings(settings), **options)
-    with entered(opening) as inner:
-        yield Run(inner)
+    return entered(opening, Run)

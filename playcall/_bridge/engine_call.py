@@ -14,11 +14,11 @@ from playcall._bridge.thread import hold
 T = TypeVar("T")
 
 # A session can be called from one thread or loop now and from another later.
-bridge_call: ContextVar["Call[Any]"] = ContextVar("call")
+bridge_call: ContextVar["EngineCall[Any]"] = ContextVar("bridge_call")
 
 
-class Call(ABC, Generic[T]):
-    """The caller begins it, and waits until it has ended however often it is interrupted."""
+class EngineCall(ABC, Generic[T]):
+    """Runs ``work`` as a Trio task. The caller waits for its end, however often interrupted."""
 
     def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
         self._work = work

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import outcome
 import trio
 
-from playcall._bridge.engine_call import Call, wait_for_port
+from playcall._bridge.engine_call import EngineCall, wait_for_port
 from playcall._bridge.handles import Handle
 from playcall._bridge.thread import Mailbox, hold
 
@@ -22,7 +22,7 @@ Inner = TypeVar("Inner")
 _mailboxes: WeakValueDictionary[asyncio.AbstractEventLoop, Mailbox] = WeakValueDictionary()
 
 
-class AsyncioCall(Call[T]):
+class AsyncioCall(EngineCall[T]):
     def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
         loop = asyncio.get_running_loop()
         super().__init__(work)
@@ -86,11 +86,13 @@ class _PortTask:
 
 
 @contextlib.asynccontextmanager
-async def entered(manager: contextlib.AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
+async def entered(
+    manager: contextlib.AbstractAsyncContextManager[Inner], handle: Callable[[Inner], T]
+) -> AsyncIterator[T]:
     """Be inside one of the engine's context managers, which must hold no nursery."""
     stack, running = contextlib.AsyncExitStack(), hold()
     try:
-        yield await AsyncioCall(lambda: stack.enter_async_context(manager)).wait()
+        yield handle(await AsyncioCall(lambda: stack.enter_async_context(manager)).wait())
     finally:
         try:
             await AsyncioCall(stack.aclose).wait()

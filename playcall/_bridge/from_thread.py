@@ -14,7 +14,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import outcome
 import trio
 
-from playcall._bridge.engine_call import Call, wait_for_port
+from playcall._bridge.engine_call import EngineCall, wait_for_port
 from playcall._bridge.handles import Handle
 from playcall._bridge.thread import hold
 
@@ -86,7 +86,7 @@ def check_cancelled() -> None:
     sleep(0)
 
 
-class ThreadCall(Call[T]):
+class ThreadCall(EngineCall[T]):
     def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
         super().__init__(work)
         self._inbox: queue.SimpleQueue[_PortCall | None] = queue.SimpleQueue()
@@ -185,11 +185,13 @@ class ThreadCall(Call[T]):
 
 
 @contextlib.contextmanager
-def entered(manager: contextlib.AbstractAsyncContextManager[T]) -> Iterator[T]:
+def entered(
+    manager: contextlib.AbstractAsyncContextManager[Inner], handle: Callable[[Inner], T]
+) -> Iterator[T]:
     """Be inside one of the engine's context managers, which must hold no nursery."""
     stack, running = contextlib.AsyncExitStack(), hold()
     try:
-        yield ThreadCall(lambda: stack.enter_async_context(manager)).wait()
+        yield handle(ThreadCall(lambda: stack.enter_async_context(manager)).wait())
     finally:
         try:
             ThreadCall(stack.aclose).wait()

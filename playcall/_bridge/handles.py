@@ -1,24 +1,70 @@
-"""What a host holds in place of the engine's objects. These are the parts that never wait."""
+"""What a host uses in place of the engine's objects, from any thread. Nothing here waits."""
 
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
+from contextvars import copy_context
+from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from playcall._bridge.control import Abort
-from playcall._bridge.thread import run_between_tasks
+import trio
+
+from playcall._bridge.thread import post_if_running, run_between_tasks
 from playcall.host import CallRecord, Plan, Report, Run
+from playcall.ports.errors import Aborted
 from playcall.ports.values import Identity, RunResult, View
 from playcall.ports.wire import JsonObject
 from playcall.runtime.session import Session
 from playcall.snapshot.sqlite import SqliteStore
+from playcall.supervision import abort, timeouts
 
 T = TypeVar("T")
 Inner = TypeVar("Inner")
 
 
+class Abort(abort.Abort):
+    """A ``playcall.Abort`` that any thread, or a signal handler, can set off."""
+
+    __slots__ = ("_reasons",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._reasons: list[BaseException] = []  # Appending picks a winner without a lock.
+
+    @property
+    def aborted(self) -> bool:
+        return bool(self._reasons)
+
+    @property
+    def reason(self) -> BaseException | None:
+        return self._reasons[0] if self._reasons else None
+
+    def abort(self, reason: BaseException | str = "aborted") -> None:
+        if not self._reasons:
+            self._reasons.append(reason if isinstance(reason, BaseException) else Aborted(reason))
+            post_if_running(partial(super().abort, self._reasons[0]))
+
+    def attach(self, scope: trio.CancelScope) -> None:
+        super().attach(scope)
+        if self._reasons:
+            scope.cancel()
+
+
+@contextlib.contextmanager
+def timeout_paused() -> Iterator[None]:
+    """In a port, stop the clock of each enclosing step's timeout for the block."""
+    pause, context = contextlib.ExitStack(), copy_context()
+    post_if_running(lambda: context.run(pause.enter_context, timeouts.timeout_paused()))
+    try:
+        yield
+    finally:
+        post_if_running(pause.close)
+
+
 class Handle(Generic[Inner]):
+    """Stands for an object that lives on the Trio thread."""
+
     def __init__(self, inner: Inner) -> None:
         self._inner = inner
         self._calls = 0

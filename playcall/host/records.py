@@ -2,16 +2,14 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from playcall.files import Converter, ValidationError
 from playcall.ports.errors import StoreError
 from playcall.ports.ports import Checkpoint
 from playcall.ports.values import Identity
 from playcall.ports.wire import Json, JsonObject
-
-if TYPE_CHECKING:
-    from playcall.snapshot.sqlite import SqliteStore
+from playcall.snapshot.store import SessionStore, UnknownSession
 
 T = TypeVar("T")
 
@@ -27,7 +25,7 @@ class Records:
     player's reply, its token and its cost are saved all together or not at all.
     """
 
-    def __init__(self, session_id: str, store: "SqliteStore | None", *, frozen: bool = False):
+    def __init__(self, session_id: str, store: SessionStore | None, *, frozen: bool = False):
         self.session_id = session_id
         self.store = store
         self._writable = store is not None and not frozen
@@ -80,8 +78,6 @@ class Records:
         return await self.store.load(session_id) if self.store else {}
 
     async def identity_of(self, session_id: str) -> Identity | None:
-        from playcall.snapshot.sqlite import UnknownSession
-
         try:
             return (await self.store.find(session_id)).identity if self.store else None
         except UnknownSession:

@@ -16,7 +16,7 @@ from playcall.host.running.agent_calls import Crew
 from playcall.host.running.run import Run
 from playcall.host.settings import Settings
 from playcall.ports.errors import StoreError
-from playcall.snapshot.sqlite import SqliteStore, StoredSession
+from playcall.snapshot.store import SessionStore, StoredSession
 
 CHAT = "@chat"
 """What the store has for a chat's playbook id."""
@@ -45,7 +45,7 @@ def default_store_path() -> Path:
 
 
 async def list_sessions(
-    store: SqliteStore, *, limit: int | None = 20, cwd: StrPath | None = None, chats: bool = False
+    store: SessionStore, *, limit: int | None = 20, cwd: StrPath | None = None, chats: bool = False
 ) -> list[Listing]:
     """List sessions, the last used first; only those in ``cwd``, or only chats, if asked."""
     found = await store.sessions(
@@ -57,7 +57,7 @@ async def list_sessions(
     return [_listing(store, stored) for stored in found]
 
 
-async def find_session(store: SqliteStore, session_id: str) -> Listing:
+async def find_session(store: SessionStore, session_id: str) -> Listing:
     """Find a session by its whole id. A nested playbook's id leads to its root."""
     stored = await store.find(session_id)
     if stored.identity.depth:
@@ -69,7 +69,7 @@ async def find_session(store: SqliteStore, session_id: str) -> Listing:
     return _listing(store, stored)
 
 
-async def explain(store: SqliteStore, session_id: str) -> Explanation:
+async def explain(store: SessionStore, session_id: str) -> Explanation:
     """Say where a session stands and what it has used, even while another process runs it."""
     listing = await find_session(store, session_id)
     records = Records(listing.session_id, store, frozen=True)
@@ -90,7 +90,7 @@ async def explain(store: SqliteStore, session_id: str) -> Explanation:
     return Explanation(listing, report, run.plan, run.calls, roots, stored_actions(records))
 
 
-def _listing(store: SqliteStore, stored: StoredSession) -> Listing:
+def _listing(store: SessionStore, stored: StoredSession) -> Listing:
     summary = CONVERTER.structure(stored.summary, Summary)
     status = summary.status
     if status == "running" and store.owner(stored.session_id) is None:

@@ -17,7 +17,7 @@ from playcall.host.running.run import Run
 from playcall.host.sessions import find_session
 from playcall.host.settings import Settings
 from playcall.machine.playbook import Playbook
-from playcall.snapshot.sqlite import SqliteStore
+from playcall.snapshot.store import SessionStore
 from playcall.supervision.process import end_leftovers
 
 
@@ -26,7 +26,7 @@ async def open_run(
     plan: Plan,
     settings: Settings | None = None,
     *,
-    store: SqliteStore | None = None,
+    store: SessionStore | None = None,
     session_id: str | None = None,
 ) -> AsyncIterator[Run]:
     """Open a new session. Nothing runs, and nothing is stored, until `Run.start`.
@@ -48,7 +48,7 @@ async def open_run(
 
 @contextlib.asynccontextmanager
 async def reopen_run(
-    store: SqliteStore,
+    store: SessionStore,
     session_id: str,
     settings: Settings | None = None,
     *,

@@ -29,7 +29,7 @@ from playcall.host.shell.moves import Settlement, live_root, settle
 from playcall.ports.ports import Checkpoint
 from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject, checked_text, to_json
-from playcall.snapshot.sqlite import SqliteStore
+from playcall.snapshot.store import SessionStore
 from playcall.supervision.abort import Abort
 
 MODE_TOPIC = "playbook.captain.fsm.state"
@@ -146,7 +146,7 @@ class Chat:
 
 @contextlib.asynccontextmanager
 async def open_chat(
-    plan: Plan, settings: Settings | None = None, *, store: SqliteStore | None = None
+    plan: Plan, settings: Settings | None = None, *, store: SessionStore | None = None
 ) -> AsyncIterator[Chat]:
     """Open a new chat on the plan of ``prepare(None, config)``. Its first turn stores it."""
     async with open_run(plan, settings, store=store) as run:
@@ -155,7 +155,7 @@ async def open_chat(
 
 @contextlib.asynccontextmanager
 async def reopen_chat(
-    store: SqliteStore,
+    store: SessionStore,
     session_id: str,
     settings: Settings | None = None,
     *,
@@ -170,7 +170,7 @@ async def reopen_chat(
         yield Chat(run)
 
 
-async def latest_chat(store: SqliteStore, cwd: StrPath = ".") -> Listing | None:
+async def latest_chat(store: SessionStore, cwd: StrPath = ".") -> Listing | None:
     """The last chat used in ``cwd``, or else anywhere: tell the Boss if its ``cwd`` differs."""
     for folder in (cwd, None):
         if found := await list_sessions(store, limit=1, cwd=folder, chats=True):

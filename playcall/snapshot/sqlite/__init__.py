@@ -13,35 +13,18 @@ import trio
 from playcall.ports.errors import StoreError
 from playcall.ports.ports import Checkpoint
 from playcall.ports.wire import JsonObject, detach
-from playcall.snapshot.sqlite import lock as sqlite_lock
-from playcall.snapshot.sqlite import reads as sqlite_reads
+from playcall.snapshot.sqlite import lock, reads
 from playcall.snapshot.sqlite.busy import when_free
 from playcall.snapshot.sqlite.errors import explain
 from playcall.snapshot.sqlite.file import connect
-from playcall.snapshot.sqlite.lock import SessionLocked
-from playcall.snapshot.sqlite.reads import StoredSession
 from playcall.snapshot.sqlite.worker import Worker
 from playcall.snapshot.sqlite.writes import HostChange
+from playcall.snapshot.store import AmbiguousSession, SessionLocked, StoredSession, UnknownSession
 
-__all__ = [
-    "AmbiguousSession",
-    "SessionLocked",
-    "SqliteStore",
-    "StoredSession",
-    "UnknownSession",
-    "open_store",
-]
+__all__ = ["AmbiguousSession", "SessionLocked", "SqliteStore", "UnknownSession", "open_store"]
 
 _CHECKPOINTS_PER_PAGE = 64
 _CANDIDATES_SHOWN = 5
-
-
-class UnknownSession(StoreError):
-    """No stored session has such an id."""
-
-
-class AmbiguousSession(StoreError):
-    """The ids of several stored sessions start this way."""
 
 
 @contextlib.asynccontextmanager
@@ -69,10 +52,7 @@ def _open(path: Path) -> tuple[Path, sqlite3.Connection]:
 
 
 class SqliteStore:
-    """A ``Store``, made by ``open_store``. Any method may raise StoreError.
-
-    A read sees every write that was begun before it. A write whose caller is cancelled still
-    happens whole, or not at all.
+    """The ``SessionStore`` that `open_store` makes. That protocol says what each method does.
 
     No write waits long for another process's lock: it is kept beside the store until it can be
     applied. A read that needs it waits until then, or until cancelled, and logs who is in the way.
@@ -84,34 +64,22 @@ class SqliteStore:
         self._staged: dict[str, HostChange] = {}
 
     async def save(self, checkpoint: Checkpoint, /, *, staged_for: str | None = None) -> None:
-        """Apply a checkpoint, and return once it is durable.
-
-        What is staged for its session, for its root and for the session ``staged_for`` shares its
-        fate: all of it is committed, or all dropped.
-        """
         if self._staged:
             who = checkpoint.identity
             ids = (who.session_id, who.root_session_id, staged_for or who.session_id)
-            await self._write_with_staged(ids, checkpoint)
+            staged = [self._staged.pop(each) for each in ids if each in self._staged]
+            await self._worker.write((checkpoint, *staged))
         else:
             await self._worker.write((checkpoint,))
 
     async def load(self, session_id: str, /) -> dict[str, bytes]:
-        """Return a session's entries, or an empty map if it was never saved."""
         return await self._worker.read(
-            lambda db: sqlite_reads.values(db, "entries", session_id, ""), session_id
+            lambda db: reads.values(db, "entries", session_id, ""), session_id
         )
 
     @contextlib.asynccontextmanager
     async def lock(self, session_id: str) -> AsyncIterator[None]:
-        """Be the session's one owner for the block, or until this process dies.
-
-        What is still staged for the session at the end is dropped.
-
-        Raises:
-            SessionLocked: At once, if it has an owner, in this process or another.
-        """
-        with sqlite_lock.hold(self.path, session_id):
+        with lock.hold(self.path, session_id):
             try:
                 yield
             finally:
@@ -119,11 +87,7 @@ class SqliteStore:
                 await self._worker.settle()  # A cancelled save must not land on the next owner.
 
     def owner(self, session_id: str) -> int | None:
-        """Return the pid that holds the lock (0 if in another container), without taking it.
-
-        A session whose status is ``running`` and whose owner is ``None`` was cut short.
-        """
-        return sqlite_lock.owner(self.path, session_id)
+        return lock.owner(self.path, session_id)
 
     async def sessions(
         self,
@@ -133,22 +97,17 @@ class SqliteStore:
         summarised: bool = False,
         cwd: str | None = None,
     ) -> list[StoredSession]:
-        """List root sessions, newest first.
-
-        With ``summarised`` or ``cwd``, list only those that have a summary, latest summary first.
-        """
         return await self._worker.read(
-            lambda db: sqlite_reads.roots(db, limit, playbook_id, summarised, cwd)
+            lambda db: reads.roots(db, limit, playbook_id, summarised, cwd)
         )
 
     async def family(self, root_id: str) -> list[StoredSession]:
         """List a root session and all that are nested in it, oldest first."""
-        return await self._worker.read(lambda db: sqlite_reads.family(db, root_id), root_id)
+        return await self._worker.read(lambda db: reads.family(db, root_id), root_id)
 
     async def find(self, session_id: str) -> StoredSession:
-        """Return the session, root or nested, with just this id. Raises ``UnknownSession``."""
         text = session_id.encode(errors="replace").decode()
-        query = partial(sqlite_reads.starting_with, prefix=text, limit=1)
+        query = partial(reads.starting_with, prefix=text, limit=1)
         for found in await self._worker.read(query, session_id):
             if found.session_id == session_id:
                 return found
@@ -163,7 +122,7 @@ class SqliteStore:
         if not (prefix := prefix.strip().encode(errors="replace").decode()):
             raise UnknownSession("the session id is blank")
         for start in dict.fromkeys([prefix, prefix.lower()]):
-            query = partial(sqlite_reads.starting_with, prefix=start, limit=_CANDIDATES_SHOWN + 1)
+            query = partial(reads.starting_with, prefix=start, limit=_CANDIDATES_SHOWN + 1)
             if found := await self._worker.read(query):
                 if len(found) == 1 or found[0].session_id == start:
                     return found[0].session_id
@@ -180,52 +139,33 @@ class SqliteStore:
     async def trace_pages(
         self, session_id: str, *, nested: bool = False, after: int = 0
     ) -> AsyncIterator[tuple[int, list[JsonObject]]]:
-        """Yield ``trace``, as it was at the start, a few hundred events at a time.
-
-        Each page comes with a cursor. Pass it as ``after`` to read only what was saved later.
-        """
         rows = await self._worker.read(
-            lambda db: sqlite_reads.trace_rows(db, session_id, nested, after), session_id
+            lambda db: reads.trace_rows(db, session_id, nested, after), session_id
         )
         for start in range(0, len(rows), _CHECKPOINTS_PER_PAGE):
             page = rows[start : start + _CHECKPOINTS_PER_PAGE]
-            query = partial(sqlite_reads.events, rows=page)
+            query = partial(reads.events, rows=page)
             yield page[-1], await self._worker.read(query, session_id)
 
     async def last_event(self, session_id: str) -> JsonObject | None:
-        """Return the last event of a session's own trace, without reading the rest."""
-        query = partial(sqlite_reads.last_event, session_id=session_id)
+        query = partial(reads.last_event, session_id=session_id)
         return await self._worker.read(query, session_id)
 
     def stage(self, session_id: str, records: Mapping[str, bytes | None]) -> None:
-        """Have a host's records commit with the session's next checkpoint; ``None`` deletes one.
-
-        For a root session, the checkpoint of any session nested in it also serves.
-        """
         self._staging(session_id).records.update(records)
 
     def stage_summary(self, session_id: str, *, cwd: str, summary: JsonObject) -> None:
-        """Stage what listings show of a session: where it works, and a small JSON object."""
         encoded = msgspec.json.encode(detach(summary, "summary"))
         self._staging(session_id).cwd_and_summary = os.fsencode(cwd), encoded
 
     async def put(self, session_id: str, records: Mapping[str, bytes | None]) -> None:
-        """Make these records durable now, with all that is staged for the session.
-
-        This needs no checkpoint, but only a checkpoint, even an empty one, lists a session.
-        """
         self.stage(session_id, records)
-        await self._write_with_staged((session_id,))
+        await self._worker.write((self._staged.pop(session_id),))
 
     async def records(self, session_id: str, prefix: str = "") -> dict[str, bytes]:
-        """Return the session's committed records whose keys start with ``prefix``, in key order."""
         return await self._worker.read(
-            lambda db: sqlite_reads.values(db, "records", session_id, prefix), session_id
+            lambda db: reads.values(db, "records", session_id, prefix), session_id
         )
 
     def _staging(self, session_id: str) -> HostChange:
         return self._staged.setdefault(session_id, HostChange(session_id))
-
-    async def _write_with_staged(self, ids: tuple[str, ...], *checkpoints: Checkpoint) -> None:
-        staged = [self._staged.pop(each) for each in ids if each in self._staged]
-        await self._worker.write((*checkpoints, *staged))

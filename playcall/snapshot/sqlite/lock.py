@@ -17,18 +17,14 @@ from pathlib import Path
 
 import attrs
 
-from playcall.ports.errors import StoreError
 from playcall.snapshot.sqlite.errors import explain
+from playcall.snapshot.store import SessionLocked
 
 # The layout of C's struct flock.
 if sys.platform == "darwin":
     _FLOCK, _FIELDS = struct.Struct("qqihh"), ("start", "length", "pid", "type", "whence")
 else:
     _FLOCK, _FIELDS = struct.Struct("hhqqi0q"), ("type", "whence", "start", "length", "pid")
-
-
-class SessionLocked(StoreError):
-    """The session has another owner, which is still alive."""
 
 
 @attrs.define

@@ -23,7 +23,7 @@ import msgspec
 from playcall.ports.errors import StoreError
 from playcall.ports.ports import Checkpoint, CheckpointStatus
 from playcall.ports.values import Identity
-from playcall.snapshot.sqlite import reads as sqlite_reads
+from playcall.snapshot.sqlite import reads
 from playcall.snapshot.sqlite.writes import Change, HostChange, apply, transaction
 
 _PROGRESS = ""
@@ -78,7 +78,7 @@ class PendingWrites:
         return list(self.folder.glob("*.[0-9]*"))
 
     def _apply(self, db: sqlite3.Connection, writer: str) -> int:
-        done = int(sqlite_reads.values(db, "records", _PROGRESS, writer).get(writer, 0))
+        done = int(reads.values(db, "records", _PROGRESS, writer).get(writer, 0))
         for number in itertools.count(done + 1):
             if (changes := _read(self.folder / f"{writer}.{number}")) is None:
                 break

@@ -5,11 +5,11 @@ import sqlite3
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-import attrs
 import msgspec
 
 from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject
+from playcall.snapshot.store import StoredSession
 
 _LAST_CHARACTER = chr(0x10FFFF)
 _COLUMNS = """
@@ -17,26 +17,6 @@ _COLUMNS = """
     status, created, updated, cwd, summary
 """
 _JOINED = "sessions LEFT JOIN summaries ON session_id = id"
-
-
-@attrs.frozen
-class StoredSession:
-    """A session as of its last checkpoint, with the summary that its host gave it, if any."""
-
-    identity: Identity
-    status: str
-    created: datetime
-    updated: datetime
-    cwd: str | None
-    summary: JsonObject
-
-    @property
-    def session_id(self) -> str:
-        return self.identity.session_id
-
-    @property
-    def playbook_id(self) -> str:
-        return self.identity.playbook_id
 
 
 def values(db: sqlite3.Connection, table: str, session_id: str, prefix: str) -> dict[str, bytes]:
