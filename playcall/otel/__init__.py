@@ -8,7 +8,6 @@ from playcall._extras import missing_extra
 if _advice := missing_extra("otel", "opentelemetry"):
     raise ImportError(_advice)
 
-from playcall.otel.sources import SpanObserver, export
-from playcall.otel.spans import Spans
+from playcall.otel.spans import SpanObserver, Spans, export
 
 __all__ = ["SpanObserver", "Spans", "export"]

@@ -24,7 +24,7 @@ def of_session(event: JsonObject) -> Attributes:
     }
 
 
-def of_turn(event: JsonObject) -> Attributes:
+def of_boundary(event: JsonObject) -> Attributes:
     return known(
         {
             "gen_ai.operation.name": "invoke_workflow",

@@ -1,11 +1,11 @@
-"""The way that runs took through one playbook."""
+"""Which states and arrows of a playbook's picture were used."""
 
 from collections import Counter, defaultdict
 
 from playcall.machine.graph import Edge, edges
 from playcall.machine.playbook import Playbook
-from playcall.machine.states import AWAIT_REPLY, FAILED, READY, ParallelState, PassingState
-from playcall.ports.wire import JsonObject
+from playcall.machine.states import FAILED, READY, ParallelState, PassingState
+from playcall.trace.reader import Transition
 
 # The kinds of edge that each event of the machine can take.
 _TAKES = {
@@ -17,15 +17,9 @@ _TAKES = {
 }
 
 
-def position_of(transition: JsonObject) -> str:
-    """The state or group that a transition leads to. A run that asks is in the state that asks."""
-    value = transition["state"]["value"]
-    if value == AWAIT_REPLY:
-        value = transition["pendingBossQuestions"][0]["questionId"]
-    return value if isinstance(value, str) else str(next(iter(value)))
+class PathTaken:
+    """The visits and arrows of all the runs of one playbook in a session."""
 
-
-class Path:
     def __init__(self, playbook: Playbook) -> None:
         self.playbook = playbook
         self.visits = Counter[str]()
@@ -36,26 +30,26 @@ class Path:
         for edge in edges(playbook):
             self._edges[edge.source].append(edge)
 
-    def follow(self, transition: JsonObject) -> None:
-        cause, target = transition["event"], position_of(transition)
+    def follow(self, transition: Transition) -> None:
+        cause, target, payload = transition
         kinds = _TAKES.get(cause["type"], ())
         source = READY if kinds in (("start",), ("jump",)) else cause.get("stateId", "")
-        self.stopped_in = transition["from"] if target == FAILED else None
-        if target == source and transition["state"]["quiescent"] and cause["type"] == "join":
+        self.stopped_in = payload["from"] if target == FAILED else None
+        if target == source and payload["state"]["quiescent"] and cause["type"] == "join":
             return  # A branch waits for the Boss.
-        ways = (
+        routes = (
             self._past_limits(edge.target, target)
             for edge in self._edges[source]
             if edge.kind in kinds and edge.outcome in (None, cause.get("guard"))
         )
-        if stops := min(filter(None, ways), key=len, default=None):
+        if stops := min(filter(None, routes), key=len, default=None):
             self.arrows.update(zip([source, *stops], stops, strict=False))
             state = self.playbook.states.get(target)
             branches = state.parallel if isinstance(state, ParallelState) else {}
             self.visits.update([target, *branches, *[READY] * (source == READY)])
 
     def _past_limits(self, first: str, target: str) -> list[str]:
-        """The states from ``first`` to ``target`` along ``on_limit``, if that is a way."""
+        """The states from ``first`` to ``target`` along ``on_limit``, if it leads there."""
         stops = [first]
         while stops[-1] != target:
             state = self.playbook.states.get(stops[-1])

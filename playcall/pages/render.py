@@ -44,22 +44,16 @@ async def write_session_page(
     """
     events = [event for root in session.roots for event in await store.trace(root, nested=True)]
     playbooks = {name: entry.playbook for name, entry in session.plan.entries.items()}
-    _write(Path(file), session, Timeline(events, playbooks, session.calls, session.actions))
-
-
-def _write(file: Path, session: Explanation, timeline: Timeline) -> None:
-    if file.exists() and not _is_page(file):
+    timeline = Timeline(events, playbooks, session.calls, session.actions)
+    if (file := Path(file)).exists() and not _is_page(file):
         raise PlaycallError(f"{file} is not a web page; name another file, or remove it")
     by_agent = defaultdict[tuple[str, str], Spend](Spend)
     for call in session.calls:
         who = "judge" if call.kind == "judge" else call.player_id
         by_agent[who, call.model or ""] += call.spend
     drawings = {name: lay_out(path.playbook) for name, path in timeline.paths.items()}
-    pieces = (
-        _environment()
-        .get_template("session.html")
-        .generate(session=session, timeline=timeline, drawings=drawings, by_agent=by_agent)
-    )
+    html = _environment().get_template("session.html")
+    pieces = html.generate(session=session, timeline=timeline, drawings=drawings, by_agent=by_agent)
     file = file.resolve()
     file.parent.mkdir(parents=True, exist_ok=True)
     with (

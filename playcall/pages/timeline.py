@@ -1,6 +1,6 @@
 """A trace as rows on a clock that runs only while something is at work."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import attrs
@@ -9,31 +9,32 @@ from playcall.agents.cost import Spend
 from playcall.host import Action, CallRecord
 from playcall.machine.graph import kind_of
 from playcall.machine.playbook import Playbook
-from playcall.machine.states import FAILED, BaseState, FinalState
-from playcall.pages.path import Path, position_of
+from playcall.machine.states import BaseState, FinalState
+from playcall.pages.path import PathTaken
 from playcall.ports.errors import Interrupted
 from playcall.ports.wire import Json, JsonObject
+from playcall.trace.reader import BOSS_EVENTS, TracedCall, TracedStep, TraceReader, Transition
 
-_BOSS = {"START": "task", "BOSS_REPLY": "reply", "BOSS_INTERRUPT": "jump", "RESUME": "resume"}
+_TONES = {"outcome": "", "join": "", "failure": "bad"}
 
 
 @attrs.define
-class Call:
-    kind: str
-    details: JsonObject
-    """The payload of its finish, or else of its start."""
+class CallBar:
+    """A call on its step's row, with what the host recorded of it."""
+
+    traced: TracedCall
     start: int
+    records: Sequence[CallRecord]
+    actions: Sequence[Action]
     end: int | None = None
-    records: Sequence[CallRecord] = ()
-    actions: Sequence[Action] = ()
 
     @property
     def spend(self) -> Spend:
         return sum((record.spend for record in self.records), Spend())
 
 
-@attrs.define(eq=False)
-class Row:
+@attrs.define
+class TimelineRow:
     """One attempt at a step; or a parallel group, a question, an ending, or the Boss's words."""
 
     kind: str
@@ -49,7 +50,7 @@ class Row:
     text: str | None = None
     ending: Mapping[str, Json] = attrs.Factory(dict)
     """The event that ended it."""
-    calls: list[Call] = attrs.Factory(list)
+    calls: list[CallBar] = attrs.Factory(list)
 
     @property
     def spend(self) -> Spend:
@@ -66,130 +67,87 @@ class Timeline:
         records: Sequence[CallRecord],
         actions: Mapping[int, Sequence[Action]],
     ) -> None:
-        self.rows: list[Row] = []
-        self.paths: dict[str, Path] = {}
+        self.rows: list[TimelineRow] = []
+        self.paths: dict[str, PathTaken] = {}
         self.now = self.steps = 0
         self._playbooks = playbooks
         self._actions = actions
         self._records = defaultdict(list)
         for record in records:
             self._records[record.session_id, record.call_id].append(record)
-        self._open = defaultdict[str, dict[str, Row]](dict)
-        self._calls: dict[tuple[str, str], Call] = {}
-        self._working = Counter[str]()
-        self._last_step = ""
+        self._readers = defaultdict[str, TraceReader](TraceReader)
+        self._open_rows: dict[TracedStep | TracedCall, TimelineRow] = {}
+        self._open_bars: dict[TracedCall, CallBar] = {}
         latest = 0
         for event, late in zip(events, _told_late(events), strict=True):
-            if self._working.total() and not late:
+            if not late and any(row.kind != "call" for row in self._open_rows.values()):
                 self.now += max(0, event["timestamp"] - latest)
             latest = max(latest, event["timestamp"])
             self._take(event)
 
     def _take(self, event: JsonObject) -> None:
-        payload = event["payload"]
-        match event["type"].split("."):
-            case ["fsm", "transition"] if payload["event"]["type"] != "init":
-                self._transition(event, payload["event"], payload["state"])
-            case [kind, "call", "started"]:
-                self._call_started(event, kind)
-            case [_, "call", "finished"]:
-                call = self._calls.pop((event["sessionId"], event["callId"]))
-                call.details, call.end = payload, self.now
-                if "stateId" not in payload:
-                    self._close(event, "", payload["status"], "")
-            case ["status", _] if "questionId" in (data := payload.get("data", {})):
-                self._mark(event, "question", data["questionId"], "question", data["question"])
-            case ["status", _] if "error" in payload.get("data", ()):
-                if self._last_step in payload["state"]["activeStateIds"]:  # A restart
-                    self._begin(event, self._last_step)
-            case ["session", "disposed"]:
-                self._close_all(event, "stopped", "warn")
+        for seen in self._readers[event["sessionId"]].read(event):
+            match seen:
+                case Transition():
+                    self._transition(event, seen)
+                case TracedStep(outcome=None):
+                    row = self._open_rows[seen] = self._add(event, seen.state_id)
+                    row.depth += seen.group is not None
+                case TracedStep(outcome=str(outcome)):
+                    row = self._open_rows.pop(seen)
+                    row.end, row.outcome, row.ending = self.now, outcome, seen.ending
+                    row.tone = _TONES.get(seen.ending.get("type", ""), "warn")
+                case TracedCall(finished=False):
+                    self._call_started(event, seen)
+                case TracedCall():
+                    self._open_bars.pop(seen).end = self.now
+                    if seen.step is None:
+                        row = self._open_rows.pop(seen)
+                        row.end, row.outcome = self.now, seen.details["status"]
+        data = event["payload"].get("data", {})
+        if event["type"] == "status.emitted" and "questionId" in data:
+            self._mark(event, "question", data["questionId"], "question", data["question"])
 
-    def _transition(self, event: JsonObject, cause: JsonObject, state: JsonObject) -> None:
-        kind, state_id, name = cause["type"], cause.get("stateId", ""), event["playbookId"]
-        playbook, at = self._playbooks[name], position_of(event["payload"])
+    def _transition(self, event: JsonObject, transition: Transition) -> None:
+        cause, at, name = transition.cause, transition.at, event["playbookId"]
+        playbook = self._playbooks[name]
         if name not in self.paths:
-            self.paths[name] = Path(playbook)
-        self.paths[name].follow(event["payload"])
-        if kind in _BOSS:
-            self._close_all(event, "dropped", "warn")
-            if kind != "START" or not event["depth"]:
-                self._mark(event, "boss", state_id, _BOSS[kind], cause.get("text"))
-        elif kind == "stop":
-            self._close_all(event, cause["error"]["name"].lower(), "warn", cause)
-        elif kind == "join":
-            self._close(event, state_id, "joined", "", cause)
-            self._close_all(event, "cancelled", "warn")
-        else:
-            tone = {"failure": "bad", "question": "warn"}.get(kind, "")
-            self._close(event, state_id, cause.get("guard") or kind, tone, cause)
-            self._last_step = state_id
-            self.steps += 1
-
+            self.paths[name] = PathTaken(playbook)
+        self.paths[name].follow(transition)
+        self.steps += cause["type"] in ("outcome", "question", "failure")
+        if (words := BOSS_EVENTS.get(cause["type"])) and not (words == "task" and event["depth"]):
+            self._mark(event, "boss", cause.get("stateId", ""), words, cause.get("text"))
         if isinstance(final := playbook.states.get(at), FinalState):
             row = self._mark(event, final.final, at, final.final, None)
             row.tone = "good" if final.final == "success" else "bad"
-        elif not state["quiescent"] and at != FAILED:
-            branches = state["value"][at] if isinstance(state["value"], dict) else {}
-            if kind in _BOSS or state_id not in branches:
-                self._begin(event, at)
-                for branch, where in branches.items():
-                    if where == branch:
-                        self._begin(event, branch, indent=1)
 
-    def _call_started(self, event: JsonObject, kind: str) -> None:
-        key, payload = (event["sessionId"], event["callId"]), event["payload"]
-        records = self._records[key]
+    def _call_started(self, event: JsonObject, call: TracedCall) -> None:
+        if call.step is None:
+            self._open_rows[call] = self._add(event, "")
+        records = self._records[event["sessionId"], event["callId"]]
         actions = [it for record in records for it in self._actions.get(record.number, ())]
-        call = self._calls[key] = Call(kind, payload, self.now, None, records, actions)
-        self._begin(event, payload.get("stateId", "")).calls.append(call)
-
-    def _begin(self, event: JsonObject, state_id: str, indent: int = 0) -> Row:
-        """Return the state's open row, or a new one. The judge of the Boss's words has no state."""
-        rows = self._open[event["sessionId"]]
-        if state_id not in rows:
-            row = self._add(event, "", state_id)
-            row.kind = kind_of(row.state) if row.state else "judge"
-            row.depth += indent or any(it.kind == "parallel" for it in rows.values())
-            rows[state_id] = row
-            self._working[row.kind] += row.kind != "call"
-        return rows[state_id]
-
-    def _close(
-        self,
-        event: JsonObject,
-        state_id: str,
-        outcome: str,
-        tone: str,
-        ending: Mapping[str, Json] = {},
-    ) -> None:
-        if row := self._open[event["sessionId"]].pop(state_id, None):
-            row.end, row.outcome, row.tone, row.ending = self.now, outcome, tone, ending
-            self._working[row.kind] -= row.kind != "call"
-
-    def _close_all(
-        self, event: JsonObject, outcome: str, tone: str, ending: Mapping[str, Json] = {}
-    ) -> None:
-        for state_id in list(self._open[event["sessionId"]]):
-            self._close(event, state_id, outcome, tone, ending)
+        bar = self._open_bars[call] = CallBar(call, self.now, records, actions)
+        self._open_rows[call.step or call].calls.append(bar)
 
     def _mark(
         self, event: JsonObject, kind: str, state_id: str, outcome: str, text: str | None
-    ) -> Row:
-        row = self._add(event, kind, state_id)
-        row.end, row.outcome, row.text = self.now, outcome, text
+    ) -> TimelineRow:
+        """Add a row that takes no time."""
+        row = self._add(event, state_id)
+        row.kind, row.end, row.outcome, row.text = kind, self.now, outcome, text
         return row
 
-    def _add(self, event: JsonObject, kind: str, state_id: str) -> Row:
-        playbook = self._playbooks[event["playbookId"]]
+    def _add(self, event: JsonObject, state_id: str) -> TimelineRow:
+        name, playbook = event["playbookId"], self._playbooks[event["playbookId"]]
         state = playbook.states.get(state_id) or playbook.working.get(state_id)
-        row = Row(kind, playbook.id, state_id, event["depth"], self.now, event["timestamp"], state)
+        kind = kind_of(state) if state else "judge"
+        row = TimelineRow(kind, name, state_id, event["depth"], self.now, event["timestamp"], state)
         self.rows.append(row)
         return row
 
 
 def _told_late(events: Sequence[JsonObject]) -> list[bool]:
-    """Which events a crashed process owed, and so bear the time of the resume."""
+    """Which events close work that a crash cut short. They bear the time of the resume."""
     late, closing = [], False
     for event in reversed(events):
         payload = event["payload"]

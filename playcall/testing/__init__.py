@@ -2,9 +2,8 @@
 
 from playcall.testing.divergence import Divergence
 from playcall.testing.invariants import check_trace
-from playcall.testing.ports import PortCall, Recorder, ScriptedPorts
+from playcall.testing.ports import MemoryStore, PortCall, Recorder, ScriptedPorts
 from playcall.testing.replaying import replay
-from playcall.testing.store import MemoryStore
 
 __all__ = [
     "Divergence",

@@ -1,13 +1,14 @@
-"""Ports that record what a session says, and answer from a script."""
+"""Fakes for a session: ports that record and answer from lists, and a store in memory."""
 
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+import attrs
 import trio
 
-from playcall.ports.ports import TRACE_TOPIC, Ports
+from playcall.ports.ports import TRACE_TOPIC, Checkpoint, Ports
 from playcall.ports.results import (
     CaptainResult,
     PlayerResult,
@@ -124,3 +125,26 @@ class ScriptedPorts(Recorder):
         if isinstance(entry, BaseException):
             raise entry
         return entry
+
+
+@attrs.define(slots=False)
+class MemoryStore:
+    """Keeps every checkpoint. One made from the first few is what a crash would have left."""
+
+    checkpoints: list[Checkpoint] = attrs.Factory(list)
+
+    async def save(self, checkpoint: Checkpoint) -> None:
+        await trio.lowlevel.checkpoint()
+        self.checkpoints.append(checkpoint)
+
+    async def load(self, session_id: str) -> Mapping[str, bytes]:
+        await trio.lowlevel.checkpoint()
+        entries: dict[str, bytes | None] = {}
+        for checkpoint in self.checkpoints:
+            if checkpoint.identity.session_id == session_id:
+                entries |= checkpoint.entries
+        return {key: entry for key, entry in entries.items() if entry is not None}
+
+    @property
+    def trace(self) -> list[JsonObject]:
+        return [json.loads(line) for checkpoint in self.checkpoints for line in checkpoint.events]

@@ -1,20 +1,26 @@
 """A recorded run as a regression test."""
 
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import msgspec
 
+from playcall.files import Fault, ValidationError, read_lines
 from playcall.machine.playbook import Playbook
 from playcall.ports.errors import PortError
+from playcall.ports.wire import JsonObject
 from playcall.testing.divergence import Divergence
-from playcall.testing.recording import Recorded, Trace, damaged, read_trace
 from playcall.testing.session_replay import SessionReplay
 
 if TYPE_CHECKING:
     from playcall.host import Config
     from playcall.host.planning.config import StrPath
 
-# What following an event raises when its payload is not as a session writes it.
+_MAX_LINE = 2**28
+_REWRITE = "`playcall show SESSION --trace FILE` writes a whole one"
+Trace: TypeAlias = str | os.PathLike[str] | Iterable[JsonObject]
+# What replaying an event raises when its payload is not as a session writes it.
 _MALFORMED = (LookupError, TypeError, AttributeError, msgspec.ValidationError, PortError)
 
 
@@ -39,23 +45,23 @@ def replay(playbook: "StrPath | Playbook", trace: Trace, *, config: "Config | No
     plan = survey(playbook, config)
     playbooks = {name: entry.playbook for name, entry in plan.entries.items()}
     sessions = _Sessions(plan.playbook.id, playbooks)
-    for line, event in read_trace(trace):
+    for line, event in _read_trace(trace):
         try:
             sessions.take(event)
         except Divergence as divergence:
-            divergence.playbook_id = divergence.playbook_id or event.playbook_id
+            divergence.playbook_id = divergence.playbook_id or event["playbookId"]
             divergence.step, divergence.line = sessions.steps + 1, line
             raise divergence.with_traceback(None) from None
         except _MALFORMED as error:
-            raise damaged(trace, line, f"is a damaged {event.type} event: {error!r}") from error
+            raise _damaged(trace, line, f"is a damaged {event['type']} event: {error!r}") from error
     if not any(it.position.at != "ready" for it in sessions.by_id.values()):
         others = ", ".join(sessions.others)
         hint = f"it is of {others}" if others else "record one with `playcall run --trace FILE`"
-        raise damaged(trace, None, f"holds no run of {plan.playbook.id}", hint)
+        raise _damaged(trace, None, f"holds no run of {plan.playbook.id}", hint)
     if unfinished := [it for it in sessions.by_id.values() if it.position.running]:
         where = f"{unfinished[-1].playbook.id}.{unfinished[-1].position.at}"
         hint = "resume or stop its session, and write it anew with `playcall show --trace FILE`"
-        raise damaged(trace, None, f"ends in the middle of {where}", hint)
+        raise _damaged(trace, None, f"ends in the middle of {where}", hint)
     return sessions.steps
 
 
@@ -69,12 +75,12 @@ class _Sessions:
         self._root = root
         self._playbooks = playbooks
 
-    def take(self, event: Recorded) -> None:
-        if event.type == "session.started":
+    def take(self, event: JsonObject) -> None:
+        if event["type"] == "session.started":
             self._begin(event)
-        if (session := self.by_id.get(event.session_id)) is None:
+        if (session := self.by_id.get(event["sessionId"])) is None:
             return
-        payload = event.payload
+        payload = event["payload"]
         child = self.by_id.get(payload.get("childSessionId", ""))
         if child and payload.get("state", {}).get("status") == "done":
             try:
@@ -84,18 +90,56 @@ class _Sessions:
                 raise
         before = session.steps
         try:
-            session.take(event.type, payload)
+            session.take(event)
         finally:  # A final state differs only after the step that led to it has matched.
             self.steps += session.steps - before
 
-    def _begin(self, event: Recorded) -> None:
-        name, parent = event.playbook_id, self.by_id.get(event.parent_session_id or "")
+    def _begin(self, event: JsonObject) -> None:
+        name, parent = event["playbookId"], self.by_id.get(event.get("parentSessionId", ""))
         if parent and name not in self._playbooks:
             divergence = Divergence(parent.position.at, "call", "the call", name, "not found")
             divergence.playbook_id = parent.playbook.id
             raise divergence
         if parent or name == self._root:
-            options = event.payload.get("options", {})
-            self.by_id[event.session_id] = SessionReplay(self._playbooks[name], options)
+            options = event["payload"].get("options", {})
+            self.by_id[event["sessionId"]] = SessionReplay(self._playbooks[name], options)
         else:
             self.others[name] = None
+
+
+class _Envelope(msgspec.Struct, rename="camel"):
+    """What each event must have, if a replay is to read it."""
+
+    schema_version: Literal[3]
+    session_id: str
+    playbook_id: str
+    sequence: int
+    type: str
+    payload: JsonObject
+    parent_session_id: str | None = None
+
+
+def _read_trace(trace: Trace) -> Iterator[tuple[int, JsonObject]]:
+    """Yield each event with its line, or raise ``ValidationError`` at the first that is unsound."""
+    entries = (
+        read_lines(trace, max_line=_MAX_LINE) if isinstance(trace, str | os.PathLike) else trace
+    )
+    last: dict[str, int] = {}
+    for line, entry in enumerate(entries, 1):
+        if isinstance(entry, str) and entry.isspace():
+            continue
+        try:
+            event: Any = msgspec.json.decode(entry) if isinstance(entry, str) else entry
+            head = msgspec.convert(event, _Envelope)
+        except (msgspec.MsgspecError, RecursionError) as error:
+            raise _damaged(trace, line, f"is not an event of a trace: {error}") from None
+        expected = last[head.session_id] = last.get(head.session_id, 0) + 1
+        if head.sequence != expected:
+            message = f"is event {head.sequence} of its session, where {expected} should be"
+            raise _damaged(trace, line, message)
+        yield line, event
+
+
+def _damaged(trace: Trace, line: int | None, message: str, hint: str = _REWRITE) -> ValidationError:
+    file = os.fspath(trace) if isinstance(trace, str | os.PathLike) else "<trace>"
+    return ValidationError([Fault((), message, hint, file, line)])

@@ -1,4 +1,4 @@
-"""One session of a trace, followed event by event by the playbook as it is now.
+"""Replaying one session of a trace against the playbook as it is now.
 
 The trace supplies all that came from outside: the Boss's words, replies, exit statuses, what Git
 found, failures and aborts, in their order. The playbook supplies the rest, and that is compared.
@@ -6,7 +6,6 @@ found, failures and aborts, in their order. The playbook supplies the rest, and 
 
 import contextlib
 import json
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,6 +34,7 @@ from playcall.ports.wire import Json, JsonObject, to_json
 from playcall.runtime.control import result_of
 from playcall.testing.divergence import Aspect, Divergence
 from playcall.testing.simulation import CallRequest, Request, Simulation
+from playcall.trace.reader import TracedCall, TracedStep, TraceReader, Transition
 
 _ANNOUNCED = events.BossEvent | Chose | Asked | Failed | events.Joined | events.Stopped
 _NOBODY = "no further call"
@@ -46,28 +46,33 @@ class _Unfinished(Exception):
 
 
 class SessionReplay(Simulation):
+    """Moves a playbook as its recorded session moved, and raises `Divergence` where it cannot."""
+
     def __init__(self, playbook: Playbook, options: JsonObject) -> None:
         super().__init__(playbook, options)
         self.steps = 0
         """How many attempts have ended."""
-        self._calls = defaultdict[str, list[CallRequest]](list)
-        self._digests: dict[str, str] = {}
-        self._unread: Iterator[CallRequest] = iter(())
+        self._reader = TraceReader()
+        self._replayed: dict[str, int] = {}
+        """For each open step, how many of its calls have already moved the machine."""
+        self._traced = TracedStep("")
+        self._unread: Iterator[TracedCall] = iter(())
         self._ending: Event | None = None
 
-    def take(self, kind: str, payload: JsonObject) -> None:
-        """Follow one event, or raise `Divergence`."""
-        match kind.split("."):
-            case [caller, "call", edge] if "stateId" in payload:
-                self._take_call(CallRequest(caller, payload), edge)  # type: ignore[arg-type]
-            case ["fsm", "transition"] if payload["event"]["type"] != "init":
-                self._take_transition(msgspec.convert(payload["event"], _ANNOUNCED), payload)
-            case ["status", _] if script := payload.get("script"):
-                self.identities |= script.get("identities", {})
-                self._digests[script["stateId"]] = script["digest"]
-            case ["boss", "input", "settled"] | ["apply", "finished"]:
-                if (run := payload.get("run", payload)).get("outcome") == "terminal":
-                    self.check_output(run.get("output"))
+    def take(self, event: JsonObject) -> None:
+        payload = event["payload"]
+        self.identities |= payload.get("script", payload).get("identities", {})
+        for seen in self._reader.read(event):
+            match seen:
+                case Transition():
+                    self._take_transition(msgspec.convert(seen.cause, _ANNOUNCED), payload)
+                case TracedStep():
+                    self._replayed.pop(seen.state_id, None)
+                case TracedCall(step=TracedStep() as step):
+                    self._take_call(seen, step)
+        settled = event["type"] in ("boss.input.settled", "apply.finished")
+        if settled and (run := payload.get("run", payload)).get("outcome") == "terminal":
+            self.check_output(run.get("output"))
 
     def check_output(self, output: Json) -> None:
         result, at = result_of(self.playbook, self.position), self.position.at
@@ -75,15 +80,15 @@ class SessionReplay(Simulation):
 
     def answer(self, request: Request) -> Any:
         recorded = next(self._unread, None)
-        state_id = (
-            request.details["stateId"] if isinstance(request, CallRequest) else request.state_id
-        )
-        if isinstance(request, ScriptRequest) and recorded is None:
-            if self._ending and (state_id in self._digests or isinstance(self._ending, Failed)):
+        state_id, digest = self._traced.state_id, self._traced.script_digest
+        if recorded is None and isinstance(request, ScriptRequest):
+            if digest and self._ending:
                 return self._script_result(request, self._ending)
-        elif isinstance(request, CallRequest) and recorded is None and self._ending is None:
+            if isinstance(self._ending, Failed):
+                raise WorkflowError("the script did not end")
+        elif recorded is None and self._ending is None:
             raise _Unfinished
-        was = "a script" if recorded is None and state_id in self._digests else _callee(recorded)
+        was = "a script" if recorded is None and digest else _callee(recorded)
         _compare(state_id, "call", "the call", was, _callee(request))
         assert recorded is not None
         assert isinstance(request, CallRequest)
@@ -97,25 +102,19 @@ class SessionReplay(Simulation):
         _compare(state_id, "prompt", what, was, now)
         return _result(recorded)
 
-    def _take_call(self, call: CallRequest, edge: str) -> None:
-        state_id = call.details["stateId"]
-        calls = self._calls[state_id]
-        if edge == "finished":
-            calls[-1] = call
-            if call.kind not in ("player", "captain"):
-                return
-        else:
-            self.identities |= call.details.get("identities", {})
-            step = self.position.steps.get(state_id)
-            if call.kind != "judge" and step and step.reply is not None:
-                # Git contradicted that reply, or it came just as another branch broke the run.
-                self.move(events.Breached(step.key, ""))
-                calls.clear()
-            calls.append(call)
+    def _take_call(self, call: TracedCall, traced: TracedStep) -> None:
+        state_id = traced.state_id
+        if call.finished and call.kind not in ("player", "captain"):
+            return
+        step = self.position.steps.get(StepKey(state_id))
+        if not call.finished and call.kind != "judge" and step and step.reply is not None:
+            # Git contradicted that reply, or it came just as another branch broke the run.
+            self.move(events.Breached(step.key, ""))
+            self._replayed[state_id] = len(traced.calls) - 1
         with contextlib.suppress(_Unfinished):
             if isinstance(event := self._attempt(state_id, None), Replied):
                 self.move(event)
-                calls.clear()
+                self._replayed[state_id] = len(traced.calls)
 
     def _take_transition(self, event: Event, payload: JsonObject) -> None:
         source = getattr(event, "key", None) or getattr(event, "state_id", self.position.at)
@@ -123,8 +122,6 @@ class SessionReplay(Simulation):
             event = self._end_step(event)
         else:
             self._check_possible(event)
-            self._calls.clear()
-            self._digests.clear()
         self.move(event)
 
         questions = to_json(pending_questions(self.playbook, self.position))
@@ -148,22 +145,18 @@ class SessionReplay(Simulation):
                 self.check_output(payload["output"])
 
     def _end_step(self, recorded: Chose | Asked | Failed) -> Event:
-        state_id = recorded.key
+        state_id, was = recorded.key, _label(recorded)
         try:
             event = self._attempt(state_id, recorded)
         except AdjudicationError as error:
-            raise Divergence(
-                state_id, "route", "the outcome", _label(recorded), str(error)
-            ) from None
+            raise Divergence(state_id, "route", "the outcome", was, str(error)) from None
         state = self.playbook.working[state_id]
         if isinstance(event, Chose) and isinstance(state, AgentState) and state.changes:
             event = _as_git_found(event, recorded, state.commits)
-        _compare(state_id, "route", "the outcome", _label(recorded), _label(event))
+        _compare(state_id, "route", "the outcome", was, _label(event))
         if isinstance(state, ScriptState) and isinstance(event, Chose | Failed):
             # As they were recorded: an earlier release kept a capture's last newline.
             event = replace(event, fields=_script_fields(state, recorded))
-        self._calls.pop(state_id, None)
-        self._digests.pop(state_id, None)
         if isinstance(event, Failed) and isinstance(recorded, Failed):
             return replace(event, error=recorded.error)
         return event
@@ -173,16 +166,16 @@ class SessionReplay(Simulation):
         if state_id not in self.position.steps or not self.position.running:
             now = _place(descriptor(self.position)["value"], [])
             raise Divergence(state_id, "route", "the state at work", state_id, now)
-        self._unread, self._ending = iter(self._calls[state_id]), ending
+        self._traced = self._reader.open_steps.get(state_id) or TracedStep(state_id)
+        self._unread = iter(self._traced.calls[self._replayed.get(state_id, 0) :])
+        self._ending = ending
         event = self.attempt(self.position.steps[StepKey(state_id)])
         _compare(state_id, "call", "the call", _callee(next(self._unread, None)), _NOBODY)
         return event
 
     def _script_result(self, request: ScriptRequest, ending: Event) -> ScriptResult:
         state_id = request.state_id
-        if state_id not in self._digests:
-            raise WorkflowError("the script did not end")
-        if self._digests[state_id] != digest_of(request):
+        if self._traced.script_digest != digest_of(request):
             script = [*(f"{name}={text}" for name, text in request.env.items()), request.command]
             script += [] if request.stdin is None else [request.stdin]
             was = "(another; a trace keeps only its digest)"
@@ -190,11 +183,8 @@ class SessionReplay(Simulation):
         state = self.playbook.working[state_id]
         assert isinstance(state, ScriptState)
         fields = _script_fields(state, ending)
-        for (key, *_), name in state.writes():
-            if name not in fields:
-                raise Divergence(
-                    state_id, "script", "what is captured", "nothing", f"{key}: {name}"
-                )
+        if new := [f"{key}: {name}" for (key, *_), name in state.writes() if name not in fields]:
+            raise Divergence(state_id, "script", "what is captured", "nothing", new[0])
         # After exit 0, only a want of JSON fails a step.
         return ScriptResult(
             fields[EXIT_STATUS], stdout="" if isinstance(ending, Failed) else "null"
@@ -231,7 +221,7 @@ def _as_git_found(event: Chose, recorded: Event, commits: str | None) -> Event:
     return event
 
 
-def _result(call: CallRequest) -> object:
+def _result(call: TracedCall) -> object:
     """What the port gave for a recorded call."""
     details = call.details
     if (status := details.get("status")) is None:
@@ -248,17 +238,14 @@ def _result(call: CallRequest) -> object:
     return result("ok", details.get("finalText"))
 
 
-def _callee(request: Request | None) -> str:
-    match request:
-        case CallRequest("player", details):
-            return f"the {details['roleId']}"
-        case CallRequest("playbook", details):
-            return f"the playbook {details['playbookId']}"
-        case CallRequest("captain", details):
-            return "the Captain" + " without tools" * ("allowedTools" in details)
-        case CallRequest():
-            return "the judge"
-    return "a script" if request else _NOBODY
+def _callee(call: Request | TracedCall | None) -> str:
+    if call is None or isinstance(call, ScriptRequest):
+        return "a script" if call else _NOBODY
+    if call.kind == "captain":
+        return "the Captain" + " without tools" * ("allowedTools" in call.details)
+    if call.kind == "playbook":
+        return f"the playbook {call.details['playbookId']}"
+    return f"the {call.details['roleId']}" if call.kind == "player" else "the judge"
 
 
 def _label(event: Event) -> str:

@@ -1,4 +1,4 @@
-"""A playbook worked through on paper: the real actors and the real machine, with no event loop.
+"""Runs the real actors and the real machine with no event loop, for dry runs and replays.
 
 Nothing here waits, so a timeout never strikes, a backoff takes no time, and the branches of a
 parallel state move in whatever order the caller takes them.
@@ -45,9 +45,8 @@ class Simulation(abc.ABC):
         self.playbook = playbook
         self.position = initial(playbook, {**playbook.options, **options})
         self.identities = {role: role for role in playbook.roles}
-        self._ports = _Answered()
         conversations = Conversations(dict(self.identities), False, None)
-        identity, ports = Identity(playbook.id, playbook.id), cast(Ports, self._ports)
+        identity, ports = Identity(playbook.id, playbook.id), cast(Ports, self)
         self.setup = SessionSetup(
             playbook, identity, ports, ".", self._script, self.identities, conversations
         )
@@ -82,7 +81,7 @@ class Simulation(abc.ABC):
     def call(
         self, kind: CallKind, start: JsonObject, finish: JsonObject
     ) -> contextlib.nullcontext[str]:
-        self._ports.result = self.answer(CallRequest(kind, start))
+        self._answer = self.answer(CallRequest(kind, start))
         return contextlib.nullcontext(kind)
 
     def cancellable(self, timeout: float | None) -> contextlib.nullcontext[None]:
@@ -108,13 +107,9 @@ class Simulation(abc.ABC):
     async def _script(self, request: ScriptRequest) -> ScriptResult:
         return cast(ScriptResult, self.answer(request))
 
-
-class _Answered:
-    """Ports that hand over the answer which was found as the call began."""
-
-    result: Any = None
+    # The simulation is also the ports. Each call's answer was found as the call began.
 
     async def call_player(self, *args: object, **keywords: object) -> Any:
-        return self.result
+        return self._answer
 
     call_captain = call_judge = call_playbook = call_player

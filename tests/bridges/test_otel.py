@@ -165,3 +165,19 @@ def test_a_failure_final_after_a_parked_child_is_an_error_and_is_replayed(tmp_pa
     outer.write_text(HEAD + OUTER)
     with pytest.raises(Divergence, match="the ending"):
         replay(outer, trace)
+
+
+@pytest.mark.parametrize("restarts", [0, 1])
+def test_a_failing_branch_has_one_span_for_each_attempt(tmp_path, restarts):
+    restart = f"restart: {{attempts: {restarts + 1}, backoff: 0}}, " * restarts
+    (tmp_path / "inner.yaml").write_text(HEAD + INNER.replace("role: a, ", f"role: a, {restart}"))
+    down = playcall.PlayerResult("error", error="down")
+    ports = ScriptedPorts({"a": [down], "b": ["ok"]}, judge=[DONE])
+    with sync.open_session(playcall.load(tmp_path / "inner.yaml"), ports) as session:
+        assert session.handle_boss_input("go").outcome == "failed"
+    provider, exporter = collecting()
+    otel.export(ports.trace, provider)
+    attempts = [span for span in exporter.get_finished_spans() if span.name == "step x"]
+    assert [span.attributes["playcall.outcome"] for span in attempts] == ["failure"] * (
+        restarts + 1
+    )

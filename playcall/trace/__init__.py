@@ -1,0 +1,1 @@
+"""Reading a trace: what pages, spans and replays share."""

@@ -1,0 +1,121 @@
+"""From the events of a trace to the steps and calls that they describe."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import attrs
+
+from playcall.machine.states import AWAIT_REPLY
+from playcall.ports.wire import JsonObject
+
+BOSS_EVENTS = {"START": "task", "BOSS_REPLY": "reply", "BOSS_INTERRUPT": "jump", "RESUME": "resume"}
+
+
+@attrs.define(eq=False)
+class TracedStep:
+    """One attempt at a state. A parallel state has one too, the ``group`` of its branches."""
+
+    state_id: str
+    group: "TracedStep | None" = None
+    calls: list["TracedCall"] = attrs.Factory(list)
+    script_digest: str | None = None
+    outcome: str | None = None
+    """One of the state's outcomes, or a word such as ``failure`` or ``cancelled``."""
+    ending: JsonObject = attrs.Factory(dict)
+    """The machine's event that ended it, unless it was only left behind."""
+
+
+@attrs.define(eq=False)
+class TracedCall:
+    """A call of an agent or a playbook. The judging of the Boss's words has no ``step``."""
+
+    kind: str
+    details: JsonObject
+    """The payload of its finish, or else of its start."""
+    step: TracedStep | None
+    finished: bool = False
+
+
+class Transition(NamedTuple):
+    """A move of the machine. A run that waits for an answer is ``at`` the state that asked."""
+
+    cause: JsonObject
+    at: str
+    payload: JsonObject
+
+
+class TraceReader:
+    """Reads one session's events in order, from the start of any boundary.
+
+    It keeps only what is under way, and passes over the end of what it did not see begin.
+    """
+
+    def __init__(self) -> None:
+        self.open_steps: dict[str, TracedStep] = {}
+        self._open_calls: dict[str, TracedCall] = {}
+        self._last_ended = ""
+
+    def read(self, event: JsonObject) -> Iterator[TracedStep | TracedCall | Transition]:
+        """Yield each step and call as it begins, and the same object again as it ends.
+
+        A transition comes before the steps that it ends and begins.
+        """
+        payload = event["payload"]
+        match event["type"].split("."):
+            case ["fsm", "transition"] if payload["event"]["type"] != "init":
+                yield from self._transition(payload["event"], payload["state"], payload)
+            case [kind, "call", "started"]:
+                if state_id := payload.get("stateId"):
+                    yield from self._begin(state_id)
+                step = self.open_steps.get(state_id)
+                self._open_calls[event["callId"]] = started = TracedCall(kind, payload, step)
+                if step:
+                    step.calls.append(started)
+                yield started
+            case [_, "call", "finished"] if call := self._open_calls.pop(event["callId"], None):
+                call.details, call.finished = payload, True
+                yield call
+            case ["status", _] if script := payload.get("script"):
+                if step := self.open_steps.get(script["stateId"]):
+                    step.script_digest = script["digest"]
+            case ["status", _] if "error" in payload.get("data", ()):
+                # Only this status tells a branch that restarts from one that has failed for good.
+                if self._last_ended in payload["state"]["activeStateIds"]:
+                    yield from self._begin(self._last_ended)
+            case ["session", "disposed"]:
+                yield from self._end("stopped", {}, *self.open_steps)
+
+    def _transition(
+        self, cause: JsonObject, state: JsonObject, payload: JsonObject
+    ) -> Iterator[TracedStep | Transition]:
+        kind, state_id, value = cause["type"], cause.get("stateId", ""), state["value"]
+        if value == AWAIT_REPLY:
+            value = payload["pendingBossQuestions"][0]["questionId"]
+        at, branches = (value, {}) if isinstance(value, str) else next(iter(value.items()))
+        yield Transition(cause, at, payload)
+
+        if kind in BOSS_EVENTS:
+            yield from self._end("dropped", {}, *self.open_steps)
+        elif kind == "stop":
+            yield from self._end(cause["error"]["name"].lower(), cause, *self.open_steps)
+        elif kind == "join":
+            yield from self._end("joined", cause, state_id)
+            yield from self._end("cancelled", {}, *self.open_steps)
+        else:
+            self._last_ended = state_id
+            yield from self._end(cause.get("guard") or kind, cause, state_id)
+        if not state["quiescent"] and (kind in BOSS_EVENTS or state_id not in branches):
+            yield from self._begin(at, *(it for it, where in branches.items() if where == it))
+
+    def _begin(self, *state_ids: str) -> Iterator[TracedStep]:
+        for state_id in state_ids:
+            if state_id not in self.open_steps:
+                group = next(iter(self.open_steps.values()), None)
+                self.open_steps[state_id] = step = TracedStep(state_id, group)
+                yield step
+
+    def _end(self, outcome: str, ending: JsonObject, *state_ids: str) -> Iterator[TracedStep]:
+        for state_id in reversed(state_ids):
+            if step := self.open_steps.pop(state_id, None):
+                step.outcome, step.ending = outcome, ending
+                yield step
