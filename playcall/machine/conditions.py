@@ -5,9 +5,11 @@ Jinja is slow to import and many playbooks have no conditions, so it waits for t
 
 from collections.abc import Iterator, Mapping
 
+from playcall.files import Fault
+from playcall.machine.draft import Draft
+from playcall.machine.graph import edges
 from playcall.machine.states import Condition
 from playcall.machine.template import Name
-from playcall.machine.worded import Worded
 from playcall.ports.errors import ConditionError
 from playcall.ports.wire import Json, detach
 
@@ -28,7 +30,9 @@ class _Copies(Mapping[str, Json]):
         return len(self._scope)
 
 
-def holds(condition: Condition, scope: Mapping[str, Json], worded: Worded = frozenset()) -> bool:
+def holds(
+    condition: Condition, scope: Mapping[str, Json], agent_fields: frozenset[str] = frozenset()
+) -> bool:
     """Whether a condition is true of ``scope``: the context fields, ``options`` and ``visits``.
 
     A function gets copies, and what it raises is passed on.
@@ -41,7 +45,7 @@ def holds(condition: Condition, scope: Mapping[str, Json], worded: Worded = froz
     from playcall.machine.expressions import compiled
 
     try:
-        return bool(compiled(condition, worded)(scope))
+        return bool(compiled(condition, agent_fields)(scope))
     except Exception as error:
         raise ConditionError(f"the condition `{condition}` failed: {error}") from error
 
@@ -51,3 +55,17 @@ def names_read(expression: str) -> list[Name]:
     from playcall.machine.expressions import names_in
 
     return names_in(expression)
+
+
+def prose_as_boolean(draft: Draft) -> Iterator[Fault]:
+    """Point at each condition that takes a plain text field for true or false."""
+    prose = {name for it in draft.outcomes() for name in it.verbatim}
+    prose |= {k for it in draft.outcomes() for k, kind in it.fields.items() if type(kind) is str}
+    for edge in edges(draft):
+        if prose and isinstance(edge.when, str):
+            from playcall.machine.expressions import names_tested
+
+            for name in sorted(prose & names_tested(edge.when)):
+                message = f"`{edge.when}` stops the run unless the text {name} says true or false"
+                hint = f"give it `type: boolean`, or write {name} != '' to ask if there is any text"
+                yield Fault(("states", edge.source), message, hint)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from playcall.files import REQUIRED, KeyPath
-from playcall.machine.states import Adjudication, BaseState, ParallelState, State
+from playcall.machine.states import Adjudication, BaseState, Outcome, State, WorkingState
 from playcall.ports.wire import Json
 
 SCHEMA = 1
@@ -13,7 +13,7 @@ SCHEMA = 1
 
 @attrs.frozen(kw_only=True, slots=False)
 class Draft:
-    """The checks take this, so that they can also look at what is left of a damaged file."""
+    """A playbook that may have faults. The checks take this, so they can read a damaged file."""
 
     schema: int = attrs.field(default=SCHEMA, metadata=REQUIRED)
     """The version of the file format."""
@@ -39,9 +39,13 @@ class Draft:
         """Yield the path, id and body of each state and each parallel branch."""
         for state_id, state in self.states.items():
             yield ("states", state_id), state_id, state
-            if isinstance(state, ParallelState):
-                for branch_id, branch in state.parallel.items():
-                    yield ("states", state_id, "parallel", branch_id), branch_id, branch
+            for branch_id, branch in state.branches.items():
+                yield ("states", state_id, state.kind, branch_id), branch_id, branch
+
+    def outcomes(self) -> Iterator[Outcome]:
+        for _, _, state in self.walk():
+            if isinstance(state, WorkingState):
+                yield from state.outcomes.values()
 
     def declarations(self) -> Iterator[tuple[KeyPath, str]]:
         """Yield each mention of a context field that gives it a value, with its path."""

@@ -23,7 +23,6 @@ from playcall.machine.text_values import (
     is_number,
     whole,
 )
-from playcall.machine.worded import Worded
 from playcall.ports.wire import Json
 
 MAX_LENGTH = 2000
@@ -149,8 +148,8 @@ class _Rewrite(NodeTransformer):
     Any other use of a value, such as counting in it, needs all of it.
     """
 
-    def __init__(self, worded: Worded) -> None:
-        self._worded = worded
+    def __init__(self, agent_fields: frozenset[str]) -> None:
+        self._agent_fields = agent_fields
 
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
         node = super().generic_visit(node)
@@ -175,7 +174,7 @@ class _Rewrite(NodeTransformer):
             return node
         kind = QuotedText if isinstance(node, nodes.Const) else Text
         names = {name.name for name in node.find_all(nodes.Name)}
-        if names & self._worded:
+        if names & self._agent_fields:
             kind = AgentText
         return _filtered(_maybe_cut(node), f"({kind.__name__})")
 
@@ -198,9 +197,9 @@ _SANDBOX = _Sandbox()
 
 
 @functools.lru_cache(maxsize=16384)
-def compiled(source: str, worded: Worded) -> Callable[[Mapping[str, Json]], object]:
+def compiled(source: str, agent_fields: frozenset[str]) -> Callable[[Mapping[str, Json]], object]:
     """Return the expression as a function of its scope, or raise ``ValueError`` with the cause."""
-    rewrite = _Rewrite(worded)
+    rewrite = _Rewrite(agent_fields)
     try:
         value = rewrite.operand(rewrite.visit(_parsed(source)))
         tree = nodes.Template([nodes.Assign(nodes.Name("result", "store"), value, lineno=1)])

@@ -14,7 +14,7 @@ from referencing.jsonschema import DRAFT202012
 from playcall.files import Fault, KeyPath, did_you_mean
 from playcall.files.document import follow
 from playcall.files.faults import describe
-from playcall.machine.literals import read_literal
+from playcall.machine.text_values import read_literal
 from playcall.ports.wire import Json, JsonObject, to_json
 
 # Those that need no further package, so that a verdict is read alike on every machine.

@@ -1,25 +1,21 @@
 """A playbook as a graph: its edges as data, and as a Mermaid drawing."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from playcall.files import KeyPath
 from playcall.machine.draft import Draft
 from playcall.machine.states import (
     FAILED,
-    KINDS,
     READY,
     BaseState,
     Condition,
     Next,
-    ParallelState,
     PassingState,
     WorkingState,
 )
 
-_SUMMARIES = {"captain": "Captain", "run": "$ {}", "call": "call {}", "parallel": ""}
-_SHAPES = {"run": "[/{}/]", "call": "[[{}]]", "ask": "{{{{{}}}}}", "final": "([{}])"}
 _LABEL_WIDTH = 48
 # Symbols, an underscore at the edge of a word, and `direction TB`, which acts even in quotes.
 _MARKUP = re.compile(r"[^\w ,.?/=-]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) ")
@@ -80,6 +76,22 @@ def exits(state: PassingState) -> Iterator[tuple[KeyPath, str | None, Next | Non
         yield ("outcomes", guard, "next"), guard, outcome.next
 
 
+def post_order(
+    starts: Iterable[str], graph: Mapping[str, list[str]], seen: set[str]
+) -> Iterator[str]:
+    """Search depth first, without recursion, and yield each new node after those it leads to."""
+    stack: list[tuple[str | None, Iterator[str]]] = [(None, iter(starts))]
+    while stack:
+        node, successors = stack[-1]
+        if (successor := next((it for it in successors if it not in seen), None)) is not None:
+            seen.add(successor)
+            stack.append((successor, iter(graph.get(successor, ()))))
+        else:
+            stack.pop()
+            if node is not None:
+                yield node
+
+
 def mermaid(playbook: Draft) -> str:
     """Return a Mermaid flowchart. Dotted arrows are jumps, errors and visit limits."""
     arrows = edges(playbook)
@@ -88,9 +100,9 @@ def mermaid(playbook: Draft) -> str:
     nodes |= {READY: READY, FAILED: FAILED}
     lines = [f'{READY}(("{READY}"))']
     for state_id, state in playbook.states.items():
-        if isinstance(state, ParallelState):
+        if state.branches:
             lines.append(f'subgraph {nodes[state_id]}["{_escape(state_id)}"]')
-            lines += (f"    {nodes[name]}{_box(name, it)}" for name, it in state.parallel.items())
+            lines += (f"    {nodes[name]}{_box(name, it)}" for name, it in state.branches.items())
             lines.append("end")
         else:
             lines.append(nodes[state_id] + _box(state_id, state))
@@ -103,20 +115,8 @@ def mermaid(playbook: Draft) -> str:
     return "flowchart TD\n" + "".join(f"    {line}\n" for line in lines)
 
 
-def kind_of(state: BaseState) -> str:
-    """The key that gives a state its kind, such as ``role`` or ``run``."""
-    return next(key for key, (kind, _) in KINDS.items() if isinstance(state, kind))
-
-
-def summary(state: BaseState) -> str:
-    """What a drawing says under a state's id: who works there, or what."""
-    key = kind_of(state)
-    return _SUMMARIES.get(key, "{}").format(getattr(state, key))
-
-
 def _box(state_id: str, state: BaseState) -> str:
-    shape = _SHAPES.get(kind_of(state), "[{}]")
-    return shape.format(f'"{_escape(state_id)}<br>{_escape(summary(state))}"')
+    return state.shape.format(f'"{_escape(state_id)}<br>{_escape(state.summary)}"')
 
 
 def _escape(text: str) -> str:

@@ -2,15 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 from playcall.machine.conditions import names_read
 from playcall.machine.draft import Draft
-from playcall.machine.graph import edges
+from playcall.machine.graph import edges, post_order
 from playcall.machine.states import OPTIONS, VISITS, AskState, PassingState
 from playcall.ports.wire import Json
-
-_Graph = Mapping[str, list[str]]
 
 
 def unlimited_loops(playbook: Draft) -> list[list[str]]:
@@ -55,9 +53,9 @@ def _loops(playbook: Draft, leads_on: Callable[[str], bool]) -> list[list[str]]:
             backward[edge.target].append(edge.source)
 
     # Kosaraju's algorithm: the second search finds the strongly connected components.
-    finished = list(_post_order(playbook.states, onward, set()))
+    finished = list(post_order(playbook.states, onward, set()))
     seen: set[str] = set()
-    groups = (list(_post_order([state_id], backward, seen)) for state_id in reversed(finished))
+    groups = (list(post_order([state_id], backward, seen)) for state_id in reversed(finished))
     place = {state_id: number for number, state_id in enumerate(playbook.states)}
     loops = [
         sorted(set(group) - limited, key=place.__getitem__)
@@ -65,17 +63,3 @@ def _loops(playbook: Draft, leads_on: Callable[[str], bool]) -> list[list[str]]:
         if len(group) > 1 or (group and group[0] in onward[group[0]])
     ]
     return sorted(loops, key=lambda loop: place[loop[0]])
-
-
-def _post_order(starts: Iterable[str], graph: _Graph, seen: set[str]) -> Iterator[str]:
-    """Search depth first, without recursion, and yield each new node after those it leads to."""
-    stack: list[tuple[str | None, Iterator[str]]] = [(None, iter(starts))]
-    while stack:
-        node, successors = stack[-1]
-        if (successor := next((it for it in successors if it not in seen), None)) is not None:
-            seen.add(successor)
-            stack.append((successor, iter(graph[successor])))
-        else:
-            stack.pop()
-            if node is not None:
-                yield node

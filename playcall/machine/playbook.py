@@ -15,15 +15,12 @@ from playcall.machine.states import (
     EXIT_STATUS,
     LAST_ERROR,
     VISITS,
-    BaseState,
     Changes,
-    ParallelState,
     PassingState,
     WorkingState,
     changes_of,
 )
 from playcall.machine.template import parse
-from playcall.machine.worded import Worded, worded_fields
 
 _CONVERTER = Converter()
 
@@ -59,8 +56,10 @@ class Playbook(Draft):
         return frozenset(filter(None, map(changes_of, self.working.values())))
 
     @functools.cached_property
-    def worded(self) -> Worded:
-        return worded_fields(self)
+    def agent_fields(self) -> frozenset[str]:
+        """Those that may hold an agent's or the Boss's words, which conditions read strictly."""
+        passed_on = (name for it in self.working.values() if it.nests for _, name in it.writes())
+        return frozenset(passed_on).union(*({*it.verbatim, *it.fields} for it in self.outcomes()))
 
     @functools.cached_property
     def counted(self) -> frozenset[str]:
@@ -86,8 +85,5 @@ class Playbook(Draft):
     def needs(self, state_id: str) -> frozenset[str]:
         """Return the context fields that the placeholders of a state or its branches name."""
         state = self.states.get(state_id) or self.working[state_id]
-        parts: list[BaseState] = [state]
-        if isinstance(state, ParallelState):
-            parts += state.parallel.values()
-        texts = (text for part in parts for _, text in part.templates())
+        texts = (text for part in (state, *state.branches.values()) for _, text in part.templates())
         return self.fields.intersection(name[0] for text in texts for name in parse(text).names)

@@ -3,7 +3,7 @@
 import collections
 import json
 import re
-from typing import Any
+from typing import Any, get_args
 
 import attrs
 
@@ -12,12 +12,12 @@ from playcall.files.document import follow
 from playcall.files.faults import describe
 from playcall.files.fields import fields_of
 from playcall.machine.draft import SCHEMA, Draft
-from playcall.machine.states import KINDS, ParallelState, ScriptState, State
+from playcall.machine.states import KINDS, Branch, ParallelState, ScriptState, State
 from playcall.ports.wire import Json, JsonObject
 
 _CONVERTER = Converter(blank_is_default=True)
-_STATE_KEYS = {key for kind, _ in KINDS.values() for key in fields_of(kind, "snake")}
-_BRANCH_KINDS = ("role", "run")
+_STATE_KEYS = {key for kind in KINDS.values() for key in fields_of(kind, "snake")}
+_BRANCH_KINDS = [it.kind for it in get_args(Branch)]
 # For the keys whose absence would be a fault of its own, where empty text will not do.
 _STAND_INS: JsonObject = {
     "schema": SCHEMA,
@@ -65,9 +65,9 @@ class Salvage:
         if not (key := self._kind(data, path)):
             self._lose(path, data)
             return ScriptState(run="")
-        kind, noun = KINDS[key]
+        kind = KINDS[key]
         for stray in sorted(_STATE_KEYS.intersection(data) - fields_of(kind, "snake").keys()):
-            self.report(Fault((*path, stray), f"{noun} takes no `{stray}`"))
+            self.report(Fault((*path, stray), f"{kind.noun} takes no `{stray}`"))
             self._lose((*path, stray), data.pop(stray))
         branches = {}
         if kind is ParallelState and isinstance(data.get(key), dict):

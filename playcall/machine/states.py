@@ -1,12 +1,17 @@
-"""The kinds of state. Attributes are named after the keys of a playbook file."""
+"""The kinds of state. Attributes are named after the keys of a playbook file.
+
+A kind's class says all that the loader, the checks, the machine and the drawings need to know of
+it. To add a kind, subclass `WorkingState`, list it in `State`, and give it an actor.
+"""
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 import attrs
 
-from playcall.files import REQUIRED, KeyPath
+from playcall.files import REQUIRED, Fault, KeyPath
 from playcall.ports.wire import Json
 
 READY = "ready"
@@ -70,9 +75,37 @@ class Restart:
 
 @attrs.frozen(kw_only=True, slots=False)
 class BaseState:
+    """What every state has, and the questions that each kind answers about itself."""
+
+    kind: ClassVar[str]
+    """The key that makes a state of this kind, such as ``role`` or ``run``."""
+    noun: ClassVar[str]
+    """What a message calls it."""
+    shape: ClassVar[str] = "[{}]"
+    """Its box in Mermaid."""
+    caption: ClassVar[str] = "{}"
+    """What a drawing says under its id, around the value of its key."""
+    runs_script: ClassVar[bool] = False
+    """Whether it starts processes in the workspace, and sets ``exitStatus``."""
+    nests: ClassVar[bool] = False
+    """Whether another playbook does its work, in a session that may park and resume."""
+
     description: str | None = None
     source_item: str | None = None
     """The part of a written procedure that this state carries out. Traces repeat it."""
+
+    @property
+    def summary(self) -> str:
+        return self.caption.format(getattr(self, self.kind))
+
+    @property
+    def branches(self) -> Mapping[str, "WorkingState"]:
+        """The states inside it, by id. Entering it starts a step of each."""
+        return {}
+
+    def faults(self, playbook_id: str) -> Iterator[Fault]:
+        """Yield what breaks the rules of this kind alone. ``checks`` has those that kinds share."""
+        yield from ()
 
     def templates(self) -> Iterator[tuple[KeyPath, str]]:
         """Yield each text that takes placeholders, with the path of its key."""
@@ -85,6 +118,10 @@ class BaseState:
 
 @attrs.frozen(kw_only=True, slots=False)
 class FinalState(BaseState):
+    """Ends the run."""
+
+    kind, noun, shape = "final", "a final state", "([{}])"
+
     final: Literal["success", "failure"]
     output: Json = None
     """The run's result. A text that is one placeholder keeps that value's type."""
@@ -116,6 +153,11 @@ class WorkingState(PassingState):
     idempotent: bool = False
     """Whether the step may run again after a crash, without asking."""
 
+    @property
+    def repeatable(self) -> bool:
+        """Whether a step that a crash cut short can go on with no work done twice unasked."""
+        return self.idempotent or self.nests
+
     @functools.cached_property
     def choices(self) -> Mapping[str, Outcome]:
         """The declared outcomes, or else the single outcome ``done``."""
@@ -136,6 +178,8 @@ class WorkingState(PassingState):
 
 @attrs.frozen(kw_only=True, slots=False)
 class AgentState(WorkingState):
+    """An agent answers a prompt, and its reply is judged. It may ask the Boss instead."""
+
     prompt: str
     adjudicate: Adjudication | None = None
     changes: Changes | None = None
@@ -154,17 +198,36 @@ class AgentState(WorkingState):
 
 @attrs.frozen(kw_only=True, slots=False)
 class PlayerState(AgentState):
+    """The player who has the role does the work."""
+
+    kind, noun = "role", "a player state"
+
     role: str
 
 
 @attrs.frozen(kw_only=True, slots=False)
 class CaptainState(AgentState):
+    """The Captain does the work."""
+
+    kind, noun, caption = "captain", "a Captain state", "Captain"
+
     captain: Literal[True] = attrs.field(default=True, metadata=REQUIRED)
     tools: bool = True
+
+    def faults(self, playbook_id: str) -> Iterator[Fault]:
+        if self.adjudicate == "marker":
+            yield Fault(("adjudicate",), "only a player state can use a marker")
+        if self.changes == "commit" and not self.tools:
+            yield Fault(("changes",), "the Captain cannot commit with `tools: false`")
 
 
 @attrs.frozen(kw_only=True, slots=False)
 class ScriptState(WorkingState):
+    """A shell command does the work, and its exit status picks the outcome."""
+
+    kind, noun, shape, caption = "run", "a script", "[/{}/]", "$ {}"
+    runs_script = True
+
     run: str
     """A command for ``sh -c``. It takes no placeholders: pass values through ``env``."""
     env: Mapping[str, str] = attrs.Factory(dict)
@@ -185,9 +248,35 @@ class ScriptState(WorkingState):
         if self.capture_json is not None:
             yield ("capture_json",), self.capture_json
 
+    def faults(self, playbook_id: str) -> Iterator[Fault]:
+        if "\0" in self.run:
+            yield Fault(("run",), "holds a NUL character")
+        if self.capture_json is not None and self.capture_json == self.capture:
+            hint = "give each its own field"
+            yield Fault(("capture_json",), "`capture` writes this field too", hint)
+        for name in self.env:
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                hint = "use A-Z, a-z, digits and _, and do not start with a digit"
+                yield Fault(("env", name), "is not a name that a shell can read", hint)
+        for guard in list(self.outcomes)[2:3]:
+            hint = (
+                "exit 0 takes the first, and any other the second; route on `exitStatus` for more"
+            )
+            yield Fault(("outcomes", guard), "a script has at most two outcomes", hint)
+        for guard, outcome in self.outcomes.items():
+            for key in "fields", "verbatim":
+                if getattr(outcome, key):
+                    hint = "`capture` keeps its output"
+                    yield Fault(("outcomes", guard, key), f"a script takes no `{key}`", hint)
+
 
 @attrs.frozen(kw_only=True, slots=False)
 class CallState(WorkingState):
+    """Another playbook does the work."""
+
+    kind, noun, shape, caption = "call", "a call", "[[{}]]", "call {}"
+    nests = True
+
     call: str
     text: str | None = None
     """The child's input. The default is this playbook's own."""
@@ -204,34 +293,77 @@ class CallState(WorkingState):
         if self.into is not None:
             yield ("into",), self.into
 
+    def faults(self, playbook_id: str) -> Iterator[Fault]:
+        if self.call.strip() == playbook_id:
+            yield Fault(("call",), "a playbook cannot call itself")
+        if self.outcomes:
+            yield Fault(("outcomes",), "a call takes no `outcomes`", "use `next` and `on_error`")
+
 
 @attrs.frozen(kw_only=True, slots=False)
 class AskState(WorkingState):
+    """Waits for the Boss, whose answer is the work."""
+
+    kind, noun, shape = "ask", "an ask state", "{{{{{}}}}}"
+
     ask: str
+
+    @property
+    def repeatable(self) -> bool:
+        return True
 
     def templates(self) -> Iterator[tuple[KeyPath, str]]:
         yield ("ask",), self.ask
 
+    def faults(self, playbook_id: str) -> Iterator[Fault]:
+        for key in "timeout", "restart", "idempotent":
+            if getattr(self, key):
+                yield Fault((key,), f"an ask state takes no `{key}`", "it only waits for the Boss")
+        spellings: dict[str, str] = {}
+        for guard in self.outcomes:
+            if (twin := spellings.setdefault(guard.casefold(), guard)) != guard:
+                yield Fault(("outcomes", guard), f"a reply cannot tell this from {twin!r}")
+
+
+Branch: TypeAlias = PlayerState | ScriptState
+
 
 @attrs.frozen(kw_only=True, slots=False)
 class ParallelState(PassingState):
-    parallel: Mapping[str, PlayerState | ScriptState]
+    """Runs its branches side by side, and goes on when all have ended."""
+
+    kind, noun, caption = "parallel", "a parallel state", ""
+
+    parallel: Mapping[str, Branch]
+
+    @property
+    def branches(self) -> Mapping[str, WorkingState]:
+        return self.parallel
+
+    def faults(self, playbook_id: str) -> Iterator[Fault]:
+        if not self.parallel:
+            yield Fault(("parallel",), "has no branches")
+        players: dict[str, str] = {}
+        writers: dict[str, str] = {}
+        for name, branch in self.parallel.items():
+            if isinstance(branch, PlayerState) and players.setdefault(branch.role, name) != name:
+                message = f"the branch {players[branch.role]!r} has this role too"
+                yield Fault(("parallel", name, "role"), message, "a role does one thing at a time")
+            for path, field in branch.writes():
+                if writers.setdefault(field, name) != name:
+                    message = f"the branch {writers[field]!r} writes {field!r} too"
+                    yield Fault(("parallel", name, *path), message, "give each its own field")
+        agents = sum(isinstance(it, AgentState) for it in self.parallel.values())
+        for name, branch in self.parallel.items():
+            if changes_of(branch) == "commit" and agents > 1:
+                message = "Git cannot tell this branch's commits from another player's"
+                yield Fault(("parallel", name, "changes"), message, "give it a state of its own")
 
 
 State: TypeAlias = (
     PlayerState | CaptainState | ScriptState | CallState | AskState | ParallelState | FinalState
 )
-
-# The key that makes a state of each kind, and what to call that kind.
-KINDS: Mapping[str, tuple[type, str]] = {
-    "role": (PlayerState, "a player state"),
-    "captain": (CaptainState, "a Captain state"),
-    "run": (ScriptState, "a script"),
-    "call": (CallState, "a call"),
-    "ask": (AskState, "an ask state"),
-    "parallel": (ParallelState, "a parallel state"),
-    "final": (FinalState, "a final state"),
-}
+KINDS: Mapping[str, Any] = {it.kind: it for it in get_args(State)}
 
 
 def changes_of(state: BaseState | None) -> Changes | None:

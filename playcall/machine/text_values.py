@@ -4,18 +4,33 @@ To Python, ``"false"`` is true, ``"0"`` is not ``0`` and ``"10"`` is less than `
 is read as what it says, and one that cannot be read so is an error, never a silent false.
 """
 
+import math
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
 from playcall.files.faults import describe
-from playcall.machine.literals import read_literal
 from playcall.ports.cut_output import is_cut
 
+_NUMBER = re.compile(r"[+-]?[0-9]{1,300}(?P<fraction>(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)")
+_BOOLEANS = {"true": True, "false": False}
 _TRUTHS = {
     **dict.fromkeys(("true", "yes", "on"), True),
     **dict.fromkeys(("false", "no", "off", "none", "null"), False),
 }
+
+
+def read_literal(text: str) -> bool | int | float:
+    """Return the number or boolean that is all of ``text``, or raise ``ValueError``."""
+    text = text.strip()
+    if (boolean := _BOOLEANS.get(text.lower())) is not None:
+        return boolean
+    if number := _NUMBER.fullmatch(text):
+        value = float(text) if number["fraction"] else int(text)
+        if math.isfinite(value):
+            return value
+    raise ValueError("it is neither a number, nor true or false")
 
 
 def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[["Text", Any], bool]:

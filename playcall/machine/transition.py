@@ -25,10 +25,8 @@ from playcall.machine.states import (
     OPTIONS,
     VISITS,
     AskState,
-    CallState,
     FinalState,
     Next,
-    ParallelState,
     PassingState,
     changes_of,
 )
@@ -207,7 +205,7 @@ def _follow(
             route = next(
                 rule.to
                 for rule in route
-                if rule.when is None or holds(rule.when, scope, playbook.worded)
+                if rule.when is None or holds(rule.when, scope, playbook.agent_fields)
             )
         except WorkflowError as error:
             return _fail(position, ErrorInfo.of(error))
@@ -252,7 +250,7 @@ def _enter(
 
     question = render(state.ask, context) if isinstance(state, AskState) else None
     steps = {}
-    for leaf in state.parallel if isinstance(state, ParallelState) else (state_id,):
+    for leaf in state.branches or (state_id,):
         serial += 1
         step = Step(leaf, serial, 1, directive, question)
         if playbook.changes:
@@ -287,7 +285,7 @@ def _proceed(playbook: Playbook, position: Position) -> Move:
     elif step.waiting:
         phase, effect = "waiting", None
     else:
-        phase = "calling" if type(playbook.working[position.at]) is CallState else "busy"
+        phase = "calling" if playbook.working[position.at].nests else "busy"
         effect = Invoke(step)
     if phase != position.phase:
         position = replace(position, phase=phase)

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import attrs
 
 from playcall._wording import shorten
-from playcall.machine.graph import edges, kind_of, summary
+from playcall.machine.graph import edges
 from playcall.machine.playbook import Playbook
-from playcall.machine.states import BaseState, FinalState, ParallelState
+from playcall.machine.states import BaseState, FinalState
 
 _GAP, _HEADING, _LINE, _HEIGHT = 10, 26, 14, 44
 _BRANCHES_IN_A_ROW = 4
@@ -78,13 +78,13 @@ def arrows_of(playbook: Playbook) -> list[Arrow]:
 def box_of(state_id: str, state: BaseState | None) -> Box:
     if state is None:
         return Box(state_id, state_id, state_id, "", state_id, 66, 26)
-    kind = state.final if isinstance(state, FinalState) else kind_of(state)
-    title, detail = _short(state_id, 30), _short(summary(state), 26)
-    tip = "\n".join(filter(None, (state_id, state.description, summary(state)[:2000])))
+    kind = state.final if isinstance(state, FinalState) else state.kind
+    title, detail = _short(state_id, 30), _short(state.summary, 26)
+    tip = "\n".join(filter(None, (state_id, state.description, state.summary[:2000])))
     width = max(_width(title, 7.9), _width(detail, 6.6), 60) + 26
     box = Box(state_id, kind, title, detail, _printable(tip), width, _HEIGHT)
-    if isinstance(state, ParallelState):
-        box.branches = [box_of(name, branch) for name, branch in state.parallel.items()]
+    if state.branches:
+        box.branches = [box_of(name, branch) for name, branch in state.branches.items()]
         cell = max(branch.width for branch in box.branches)
         columns = min(len(box.branches), _BRANCHES_IN_A_ROW)
         for number, branch in enumerate(box.branches):

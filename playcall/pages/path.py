@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from playcall.machine.graph import Edge, edges
 from playcall.machine.playbook import Playbook
-from playcall.machine.states import FAILED, READY, ParallelState, PassingState
+from playcall.machine.states import FAILED, READY, PassingState
 from playcall.trace.reader import Transition
 
 # The kinds of edge that each event of the machine can take.
@@ -45,7 +45,7 @@ class PathTaken:
         if stops := min(filter(None, routes), key=len, default=None):
             self.arrows.update(zip([source, *stops], stops, strict=False))
             state = self.playbook.states.get(target)
-            branches = state.parallel if isinstance(state, ParallelState) else {}
+            branches = state.branches if state else {}
             self.visits.update([target, *branches, *[READY] * (source == READY)])
 
     def _past_limits(self, first: str, target: str) -> list[str]:

@@ -7,7 +7,6 @@ import attrs
 
 from playcall.agents.cost import Spend
 from playcall.host import Action, CallRecord
-from playcall.machine.graph import kind_of
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import BaseState, FinalState
 from playcall.pages.path import PathTaken
@@ -140,7 +139,7 @@ class Timeline:
     def _add(self, event: JsonObject, state_id: str) -> TimelineRow:
         name, playbook = event["playbookId"], self._playbooks[event["playbookId"]]
         state = playbook.states.get(state_id) or playbook.working.get(state_id)
-        kind = kind_of(state) if state else "judge"
+        kind = state.kind if state else "judge"
         row = TimelineRow(kind, name, state_id, event["depth"], self.now, event["timestamp"], state)
         self.rows.append(row)
         return row

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from playcall.machine.events import BossEvent, Jump, Resume, Start, name_of
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Position, descriptor, pending_child, pending_questions
-from playcall.machine.states import AskState, CallState, FinalState
+from playcall.machine.states import FinalState
 from playcall.machine.template import render_value
 from playcall.ports.errors import Interrupted
 from playcall.ports.values import Action, RunResult, StateDescriptor, View
@@ -42,7 +42,7 @@ def view_of(engine: Engine) -> View:
     failed = position.phase == "failed"
     visible = {name: context[name] for name in playbook.visible if name in context}
     stopped_calls = None
-    if failed and isinstance(state, CallState):
+    if failed and state and state.nests:
         stopped_calls = (engine.setup.identity.child_id(position.step.number),)
     return View(
         StateDescriptor.from_json(descriptor(position)),
@@ -104,8 +104,7 @@ def _repeats(playbook: Playbook, position: Position) -> tuple[str, ...] | None:
             and step.runnable
             and step.reply is None
             and step.not_before is None
-            and not (state := playbook.working[step.state_id]).idempotent
-            and not isinstance(state, CallState | AskState)
+            and not playbook.working[step.state_id].repeatable
         )
     )
     return cut_short or None

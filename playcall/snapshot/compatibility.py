@@ -10,9 +10,7 @@ from playcall.machine.states import (
     READY,
     AgentState,
     AskState,
-    CallState,
     FinalState,
-    ParallelState,
 )
 from playcall.ports.errors import SnapshotError
 from playcall.snapshot.saved import SavedSession
@@ -69,7 +67,7 @@ def _leaves(playbook: Playbook, position: Position) -> list[str] | None:
         return [] if state is None and position.phase == "ready" else None
     if isinstance(state, FinalState) or position.phase == "done":
         return [] if isinstance(state, FinalState) and position.phase == "done" else None
-    return list(state.parallel) if isinstance(state, ParallelState) else [position.at]
+    return list(state.branches) or [position.at]
 
 
 def _at_rest_for_a_reason(position: Position) -> bool:
@@ -82,7 +80,7 @@ def _at_rest_for_a_reason(position: Position) -> bool:
 
 def _step_fits(playbook: Playbook, step: Step) -> bool:
     state = playbook.working[step.state_id]
-    if step.child and not isinstance(state, CallState):
+    if step.child and not state.nests:
         return False
     if isinstance(state, AskState):
         return step.question is not None and step.reply == step.answer

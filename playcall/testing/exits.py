@@ -8,7 +8,6 @@ from playcall.machine.conditions import holds
 from playcall.machine.graph import edges
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import Condition, FinalState, Next
-from playcall.machine.worded import Worded
 from playcall.ports.errors import WorkflowError
 from playcall.ports.wire import Json
 
@@ -31,7 +30,7 @@ def exits_of(
     outcome: str,
     route: Next | None,
     scope: Mapping[str, Json],
-    worded: Worded,
+    agent_fields: frozenset[str],
     unknown: Callable[[Condition, Mapping[str, Json]], bool],
 ) -> Iterator[Exit]:
     """Yield the one exit that an outcome takes, or several if a condition is ``unknown``."""
@@ -45,7 +44,7 @@ def exits_of(
             yield Exit(outcome, rule.to, doubt)
             continue
         try:
-            taken = rule.when is None or holds(rule.when, scope, worded)
+            taken = rule.when is None or holds(rule.when, scope, agent_fields)
         except WorkflowError:
             if not doubt:
                 yield Exit(outcome, "failed")

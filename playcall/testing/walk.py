@@ -24,7 +24,7 @@ from playcall.machine.states import (
     AskState,
     Condition,
     Next,
-    ParallelState,
+    PassingState,
     ScriptState,
 )
 from playcall.machine.template import StandIn, as_text, look_up
@@ -179,7 +179,7 @@ class Walk(Simulation):
     def _join(self) -> None:
         at, steps = self.position.at, self.position.steps.values()
         group = self.playbook.states[at]
-        assert isinstance(group, ParallelState)
+        assert isinstance(group, PassingState)
         if self.position.error:
             self._take(at, Exit(ERROR), events.Joined(at))
         elif any(step.waiting for step in steps):
@@ -229,7 +229,7 @@ class Walk(Simulation):
         for guard, (route, fields) in routes.items():
             scope = {**self.position.context, **fields, VISITS: visits}
             exits += dict.fromkeys(
-                exits_of(guard, route, scope, self.playbook.worded, self._is_unknown)
+                exits_of(guard, route, scope, self.playbook.agent_fields, self._is_unknown)
             )
         exits.sort(
             key=lambda choice: (

@@ -12,7 +12,7 @@ def check(
     from playcall.host.planning.library import Source, locate
     from playcall.host.planning.prepare import survey
     from playcall.host.running.visits import loop_warnings
-    from playcall.machine.worded import prose_as_boolean
+    from playcall.machine.conditions import prose_as_boolean
 
     plan = survey(playbook, files.load(partly=True))
     warnings = [str(warning) for warning in loop_warnings(plan)]

@@ -7,7 +7,7 @@ from playcall._wording import counted
 from playcall.cli.terminal import output
 from playcall.cli.terminal.output import command_line
 from playcall.host import Action, CallRecord, Explanation, Plan, Report
-from playcall.machine.states import AskState, PlayerState, ScriptState, State
+from playcall.machine.states import AskState, PlayerState, State
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import Json
 
@@ -107,7 +107,7 @@ def _leave_conversation(call: CallRecord, plan: Plan) -> tuple[str, tuple[str, .
 def _would_fail_again(report: Report, plan: Plan) -> bool:
     """A resume has the same context, and the same reply. Only a script gives its values anew."""
     if report.cause == "condition":
-        return not isinstance(_stopped_state(report, plan), ScriptState)
+        return not _stopped_in_script(report, plan)
     return report.cause == "bad_value"
 
 
@@ -116,9 +116,12 @@ def _stopped_state(report: Report, plan: Plan) -> State | None:
     return plan.entries[leaf.playbook_id].playbook.states.get(leaf.state_id or "")
 
 
+def _stopped_in_script(report: Report, plan: Plan) -> bool:
+    return (state := _stopped_state(report, plan)) is not None and state.runs_script
+
+
 def _an_agent_may_have_failed(report: Report, plan: Plan) -> bool:
-    state = _stopped_state(report, plan)
-    return bool(plan.players) and not isinstance(state, ScriptState) and not _limited(report)
+    return bool(plan.players) and not _stopped_in_script(report, plan) and not _limited(report)
 
 
 def _limited(report: Report) -> bool:

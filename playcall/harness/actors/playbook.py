@@ -19,7 +19,6 @@ from playcall.harness.actors.provider_failures import ending_of, is_excused, not
 from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.evidence.outcomes import Ending
 from playcall.harness.evidence.trace import Capabilities
-from playcall.machine.states import ScriptState
 from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.ports.wire import JsonObject
 
@@ -34,7 +33,7 @@ class PlaybookActor(Actor):
         self._plan = attrs.evolve(plan, rates={**plan.rates, **setup.lab.rates})
         self._agents = [*plan.players.values(), *filter(None, [plan.captain])]
         states = (it for entry in plan.entries.values() for it in entry.playbook.working.values())
-        has_scripts = any(isinstance(state, ScriptState) for state in states)
+        has_scripts = any(state.runs_script for state in states)
         self.uses_workspace = has_scripts or agent_setup.touches_files(self._agents)
         self._driver = Driver(
             "playcall", "json-stream", "code", self.capabilities(), ("approvals", "calls")

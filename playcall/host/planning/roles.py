@@ -12,7 +12,7 @@ from playcall.files import Fault, KeyPath, did_you_mean, near_match
 from playcall.host.planning.config import CAPTAIN, Binding, Config, PlaybookBlock
 from playcall.host.planning.plan import Entry, Player
 from playcall.machine.playbook import Playbook
-from playcall.machine.states import AgentState, CaptainState, ParallelState, PlayerState
+from playcall.machine.states import AgentState, CaptainState, PlayerState
 
 NO_CAPTAIN_FIX = "set `captain` in the config, or pass --captain AGENT"
 
@@ -181,7 +181,7 @@ def _needs(playbook: Playbook) -> Iterator[str]:
 def _shared_branches(playbook: Playbook, bound: Mapping[str, Player]) -> Iterator[Fault]:
     for state_id, state in playbook.states.items():
         taken: dict[str, str] = {}
-        for name, branch in state.parallel.items() if isinstance(state, ParallelState) else ():
+        for name, branch in state.branches.items():
             if isinstance(branch, PlayerState) and (player := bound.get(branch.role)):
                 first = taken.setdefault(player.id, name)
                 if first != name:

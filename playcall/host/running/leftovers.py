@@ -6,7 +6,6 @@ from playcall.actors.script import script_key
 from playcall.host.planning.plan import Plan
 from playcall.host.records import Records
 from playcall.host.report import Report
-from playcall.machine.states import ScriptState
 
 
 def process_key(records: Records) -> str:
@@ -21,7 +20,7 @@ def finished_scripts(plan: Plan, report: Report) -> list[str]:
         script_key(name, state_id)
         for name, entry in plan.entries.items()
         for path, state_id, state in entry.playbook.walk()
-        if isinstance(state, ScriptState)
+        if state.runs_script
         and f"{name}.{state_id}" not in report.repeats
-        and not (state.idempotent and (name, path[1]) in stopped)
+        and not (entry.playbook.working[state_id].idempotent and (name, path[1]) in stopped)
     ]

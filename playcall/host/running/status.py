@@ -6,7 +6,6 @@ from playcall.host.report import CallRecord, Report, Status
 from playcall.host.running.meter import Meter
 from playcall.host.running.tree import Frame
 from playcall.host.running.waits import RateLimitWaits, step_key
-from playcall.machine.states import ParallelState
 from playcall.ports.errors import Aborted, Interrupted
 
 _STOPS: dict[str, Status] = {
@@ -48,7 +47,7 @@ def _failed_call(frame: Frame, meter: Meter) -> CallRecord | None:
     """The latest call of the state that stopped, or of one of its branches, if that call failed."""
     state_id = frame.place.state_id or ""
     state = frame.entry.playbook.states.get(state_id)
-    names = state.parallel if isinstance(state, ParallelState) else (state_id,)
+    names = state.branches if state and state.branches else (state_id,)
     latest = {
         call.state_id: call
         for call in meter.calls.values()

@@ -11,7 +11,7 @@ from playcall.host.planning.library import Source, locate
 from playcall.host.planning.plan import Plan
 from playcall.host.records import Records
 from playcall.machine.loops import runaway_loops
-from playcall.machine.states import AgentState, BaseState, CallState, ParallelState
+from playcall.machine.states import AgentState, BaseState
 from playcall.ports.current import CallInfo
 
 MAX_VISITS = 100
@@ -74,8 +74,6 @@ def loop_warnings(plan: Plan) -> Iterator[Fault]:
 
 
 def _uses_agents(state: BaseState, plan: Plan) -> bool:
-    if isinstance(state, ParallelState):
-        return any(isinstance(branch, AgentState) for branch in state.parallel.values())
-    if isinstance(state, CallState):  # Each call begins a new session, with counts of its own.
+    if state.nests:  # Each call begins a new session, with counts of its own.
         return bool(plan.players or plan.captain)
-    return isinstance(state, AgentState)
+    return any(isinstance(it, AgentState) for it in (state, *state.branches.values()))

@@ -1,12 +1,12 @@
 """The graph: each edge leads somewhere, each state is reached, and each leads to an end."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from playcall.files import Fault
 from playcall.machine.checks.hints import Hints
 from playcall.machine.draft import Draft
-from playcall.machine.graph import Edge, edges, exits
+from playcall.machine.graph import Edge, edges, exits, post_order
 from playcall.machine.states import FAILED, IMPLICIT_STATES, READY, FinalState, PassingState
 
 # Where an edge leads if its target is missing or unknown. No state can have this id.
@@ -38,7 +38,7 @@ def check_flow(draft: Draft, doubtful: frozenset[str], hints: Hints) -> Iterator
     for cycle in _cycles(limits):
         yield Fault(("states", cycle[0], "on_limit"), f"goes round in a circle: {_arrows(cycle)}")
     maybe_targets = doubtful.intersection(draft.states)
-    reached = _reach([READY, *maybe_targets], onward)
+    reached = set(post_order([READY, *maybe_targets], onward, set()))
     if _ANYWHERE not in reached:
         yield from _unreachable(draft, onward, reached)
     if not maybe_targets:
@@ -75,7 +75,7 @@ def _unreachable(
     for state_id in sorted(cut_off, key=entered.__contains__):
         if state_id not in reached and state_id not in IMPLICIT_STATES:
             yield Fault(("states", state_id), "is unreachable", "lead a `next` to it, or remove it")
-            reached = _reach([state_id], onward, reached)
+            reached.update(post_order([state_id], onward, reached))
 
 
 def _dead_ends(draft: Draft, onward: Mapping[str, list[str]], reached: set[str]) -> Iterator[Fault]:
@@ -87,22 +87,9 @@ def _dead_ends(draft: Draft, onward: Mapping[str, list[str]], reached: set[str])
     for source, targets in onward.items():
         for target in targets:
             backward[target].append(source)
-    trapped = reached - _reach([*finals, _ANYWHERE], backward)
+    trapped = reached.difference(post_order([*finals, _ANYWHERE], backward, set()))
     for cycle in _cycles({name: onward[name][0] for name in draft.states if name in trapped}):
         yield Fault(("states", cycle[0]), f"has no way to a final state: {_arrows(cycle)}")
-
-
-def _reach(
-    starts: Iterable[str], onward: Mapping[str, list[str]], seen: set[str] | None = None
-) -> set[str]:
-    """Add to ``seen`` all that can be reached from ``starts``, and return it."""
-    seen = set() if seen is None else seen
-    stack = list(starts)
-    while stack:
-        if (node := stack.pop()) not in seen:
-            seen.add(node)
-            stack += onward.get(node, ())
-    return seen
 
 
 def _cycles(successor: Mapping[str, str]) -> Iterator[list[str]]:

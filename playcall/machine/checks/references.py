@@ -33,6 +33,8 @@ _UNSET_HINTS = {
 
 
 class References:
+    """Finds the names that a draft uses and does not declare."""
+
     def __init__(self, draft: Draft, doubtful: frozenset[str], hints: Hints) -> None:
         self._draft = draft
         self._doubtful = doubtful
@@ -42,7 +44,7 @@ class References:
         self._roles = dict.fromkeys((*draft.roles, *parts))
         self._fields = dict.fromkeys(field for _, field in draft.declarations())
         for _, _, state in draft.walk():
-            if isinstance(state, ScriptState):
+            if state.runs_script:
                 self._fields[EXIT_STATUS] = None
             if isinstance(state, PassingState) and state.on_error not in (None, FAILED):
                 self._fields[LAST_ERROR] = None
