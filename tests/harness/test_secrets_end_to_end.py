@@ -40,7 +40,7 @@ def test_no_secret_reaches_the_page_or_the_terminal(run):
 
 def test_an_errors_path_is_shown_to_the_user_and_not_stored(run):
     folder, done = run
-    assert f"{folder}/tools/fixer" in done.stderr
+    assert done.stderr.count(f"{folder}/tools/fixer") == 1
     assert str(folder) not in all_text(folder / "out")
 
 
