@@ -31,9 +31,8 @@ from playcall.host.planning.library import Source, builtin_ids, find_playbook, p
 from playcall.host.planning.plan import Entry, Plan, Player
 from playcall.host.planning.prepare import prepare
 from playcall.host.report import CallRecord, DeclinedRequest, Listing, Place, Report, Status
+from playcall.host.run import Run, open_run, reopen_run
 from playcall.host.running.actions import Action
-from playcall.host.running.opening import open_run, reopen_run
-from playcall.host.running.run import Run
 from playcall.host.sessions import (
     Explanation,
     default_store_path,

@@ -1,6 +1,7 @@
 """The host's own part of a stored session, committed together with the runtime's checkpoints."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ T = TypeVar("T")
 FORMAT = 2
 """Version 2 only adds records, so a session of version 1 is read as it is."""
 CONVERTER = Converter()
+_TITLE_LENGTH = 100
 
 
 class Records:
@@ -28,10 +30,16 @@ class Records:
     def __init__(self, session_id: str, store: SessionStore | None, *, frozen: bool = False):
         self.session_id = session_id
         self.store = store
+        self.title: str | None = None
         self._writable = store is not None and not frozen
         self._loaded: Mapping[str, bytes] = {}
         self._unsaved: dict[str, bytes | None] = {}
         self._summary: tuple[str, JsonObject] | None = None
+
+    @property
+    def process_key(self) -> str:
+        """What the session's processes are marked with. Another store may hold the same id."""
+        return f"session {self.session_id} of {self.store.path if self.store else os.getpid()}"
 
     async def read(self) -> None:
         assert self.store is not None
@@ -45,6 +53,7 @@ class Records:
             )
         if version < FORMAT:
             self.put("format", FORMAT)
+        self.title = self.get("title", str)
 
     def get(self, key: str, kind: type[T]) -> T | None:
         return self._decode(key, kind) if key in self._loaded else None
@@ -61,6 +70,12 @@ class Records:
     def delete(self, key: str) -> None:
         if self._writable:
             self._unsaved[key] = None
+
+    def entitle(self, text: str) -> None:
+        """Take the start of the Boss's first text as the session's title."""
+        if self.title is None:
+            self.title = " ".join(text[: 4 * _TITLE_LENGTH].split())[:_TITLE_LENGTH]
+            self.put("title", self.title)
 
     def summarise(self, cwd: str, summary: object) -> None:
         if self._writable:

@@ -99,7 +99,7 @@ class Report:
     result: RunResult | None = None
     """The root playbook's own result, which is just ``suspended`` while a child is parked."""
     stack: tuple[Place, ...] = ()
-    """From the root to the playbook that has the floor."""
+    """From the root to the playbook that takes the Boss's input."""
     pending_questions: tuple[PendingQuestion, ...] = ()
     error: ErrorInfo | None = None
     """Why the work stopped, at whatever depth."""

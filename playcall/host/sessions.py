@@ -1,5 +1,6 @@
 """Looking at stored sessions, without owning or changing them."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -12,9 +13,7 @@ from playcall.host.planning.stored_plan import get_plan
 from playcall.host.records import CONVERTER, Records
 from playcall.host.report import CallRecord, Listing, Report, Status, Summary
 from playcall.host.running.actions import Action, stored_actions
-from playcall.host.running.agent_calls import Crew
-from playcall.host.running.run import Run
-from playcall.host.settings import Settings
+from playcall.host.running.controller import RunController
 from playcall.ports.errors import StoreError
 from playcall.snapshot.store import SessionStore, StoredSession
 
@@ -74,12 +73,9 @@ async def explain(store: SessionStore, session_id: str) -> Explanation:
     listing = await find_session(store, session_id)
     records = Records(listing.session_id, store, frozen=True)
     await records.read()
-    run = Run(Crew(get_plan(records), records, Settings()))
-    try:
-        await run.restore()
-        report = run.report
-    finally:
-        await run.close()
+    async with contextlib.aclosing(RunController(get_plan(records), records)) as controller:
+        await controller.restore()
+        report = controller.report
     if listing.status == "running":
         # Its last checkpoint looks just like that of a crash.
         report = attrs.evolve(report, status="running", result=None, error=None, repeats=())
@@ -87,7 +83,8 @@ async def explain(store: SessionStore, session_id: str) -> Explanation:
         report = attrs.evolve(report, status="aborted")
     roots = [root_id for _, root_id in records.under("root", str)]
     listing = attrs.evolve(listing, status=report.status)
-    return Explanation(listing, report, run.plan, run.calls, roots, stored_actions(records))
+    calls = list(controller.context.meter.calls.values())
+    return Explanation(listing, report, controller.plan, calls, roots, stored_actions(records))
 
 
 def _listing(store: SessionStore, stored: StoredSession) -> Listing:

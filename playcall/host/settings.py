@@ -12,9 +12,10 @@ from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
 from playcall.git.runner import LOCAL_GIT, GitRunner
 from playcall.host.observer import AgentCall, Observer
-from playcall.host.running.visits import MAX_VISITS
 from playcall.ports.ports import ScriptRunner
 from playcall.supervision.script import run_script
+
+MAX_VISITS = 100
 
 CallApprover: TypeAlias = Callable[[AgentCall, ApprovalRequest], Awaitable[Decision]]
 

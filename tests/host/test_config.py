@@ -4,7 +4,7 @@ import pytest
 
 from playcall.files import ValidationError
 from playcall.host import default_config_path, load_config, parse_config, prepare
-from playcall.host.planning.prepare import recast
+from playcall.host.planning.prepare import rebind
 from tests.host.support import ONE_STEP, calling, write
 
 SCRIPTED = {"adapter": "scripted", "replies": ["ok"]}
@@ -214,7 +214,7 @@ def test_a_role_given_to_another_agent_shares_no_conversation():
     shared = prepare("review", config, check_agents=False)
     assert player_ids(shared) == ["coder", "coder"]
     assert player_ids(prepare("review", config, **change)) == ["coder.2", "coder"]
-    assert player_ids(recast(shared, **change)) == ["coder.2", "coder"]
+    assert player_ids(rebind(shared, **change)) == ["coder.2", "coder"]
 
 
 def test_a_role_that_changes_its_model_keeps_its_conversation():
@@ -226,5 +226,5 @@ def test_a_role_that_changes_its_model_keeps_its_conversation():
     )
     plan = prepare("review", config, check_agents=False)
     for kept in (None, config):
-        later = recast(plan, kept, players={"coder": "claude:haiku"}, check_agents=False)
+        later = rebind(plan, kept, players={"coder": "claude:haiku"}, check_agents=False)
         assert player_ids(later) == ["dev.coder", "reviewer"]

@@ -222,7 +222,7 @@ async def test_a_session_stored_in_format_1_goes_on(store):
     root_id = await put_back(store, "stored-format-1.json")
     team = Team(coder=Actor())
     async with reopen_run(store, root_id, team.settings(), check_agents=False) as run:
-        assert (run.report.spend.charged_usd, run.crew.meter.cap) == (0.25, 5)
+        assert (run.report.spend.charged_usd, run.report.max_usd) == (0.25, 5)
         assert (await run.reply("That one")).result.output == {"task": "it"}
     assert team["coder"].tokens == ["t2", "t1"]
 

@@ -239,8 +239,8 @@ async def test_a_closed_run_is_freed_without_the_garbage_collector(tmp_path):
     try:
         async with open_run(plan) as run:
             assert (await run.start("task")).status == "succeeded"
-        crew = weakref.ref(run.crew)
+        context = weakref.ref(run._controller.context)
         del run
-        assert crew() is None
+        assert context() is None
     finally:
         gc.enable()

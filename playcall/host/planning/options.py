@@ -16,7 +16,7 @@ def block_options(
     playbook: Playbook, block: PlaybookBlock, config: Config, faults: list[Fault]
 ) -> JsonObject:
     """Return the block's options, and add to ``faults`` for each that the playbook cannot take."""
-    for fault in _misfits(playbook, block.options):
+    for fault in _faults_in(playbook, block.options):
         if near := near_match(str(fault.path[0]), ("from", "command", "roles")):
             fault = attrs.evolve(fault, hint=f"did you mean {near!r}?")
         faults.append(config.document.locate(fault.under("playbooks", playbook.id)))
@@ -41,7 +41,7 @@ def apply_options(
             value = read_value(detach(given, key), entry.playbook.options[name])
             faults += [
                 attrs.evolve(fault, path=(f"--option {key}",))
-                for fault in _misfits(entry.playbook, {name: value})
+                for fault in _faults_in(entry.playbook, {name: value})
             ]
             entries[owner] = attrs.evolve(entry, options={**entry.options, name: value})
     return entries
@@ -57,7 +57,7 @@ def read_value(value: Json, default: Json) -> Json:
         return value
 
 
-def _misfits(playbook: Playbook, options: Mapping[str, Json]) -> list[Fault]:
+def _faults_in(playbook: Playbook, options: Mapping[str, Json]) -> list[Fault]:
     """Return the faults, each with the path of just the option's name."""
     try:
         checked_options(playbook, options)

@@ -14,7 +14,7 @@ from playcall.host.planning.config import Config, PlaybookBlock, StrPath
 from playcall.host.planning.library import Source
 from playcall.host.planning.options import apply_options, block_options
 from playcall.host.planning.plan import Entry, Plan, Player
-from playcall.host.planning.roles import Casting, default_captain
+from playcall.host.planning.roles import RoleBinder, default_captain
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import CallState
 from playcall.machine.template import parse
@@ -56,9 +56,9 @@ def prepare(
     """
     config = config or Config()
     folder = Path(os.path.realpath(cwd))
-    casting = Casting(config, players or {}, captain, folder if check_agents else None, stand_in)
-    search = _Search(config, casting)
-    casting.faults += _missing_folder(folder)
+    binder = RoleBinder(config, players or {}, captain, folder if check_agents else None, stand_in)
+    search = _PlaybookSearch(config, binder)
+    binder.faults += _missing_folder(folder)
     root = None
     if playbook is None:
         search.add_catalog()
@@ -66,13 +66,13 @@ def prepare(
         try:
             source = library.find_playbook(playbook, config)
         except ValidationError as error:
-            raise ValidationError([*error.faults, *casting.faults]) from None
+            raise ValidationError([*error.faults, *binder.faults]) from None
         root = source.playbook.id
         search.add(source, ())
-    casting.check_flags(search.entries.values())
-    entries = apply_options(search.entries, root, options or {}, casting.faults)
-    judge = casting.captain(entries.values(), chat=root is None)
-    _refuse(casting.faults)
+    binder.check_flags(search.entries.values())
+    entries = apply_options(search.entries, root, options or {}, binder.faults)
+    judge = binder.captain(entries.values(), chat=root is None)
+    _refuse(binder.faults)
     return Plan(
         root=root,
         entries=entries,
@@ -88,7 +88,7 @@ def survey(playbook: StrPath | Playbook, config: Config | None = None, **setting
     return prepare(playbook, config, check_agents=False, stand_in=ANYONE, **settings)
 
 
-def recast(
+def rebind(
     plan: Plan,
     config: Config | None = None,
     *,
@@ -102,18 +102,18 @@ def recast(
     """
     config = config or Config()
     folder = plan.cwd if check_agents else None
-    casting = Casting(config, players or {}, captain, folder, earlier=plan.entries.values())
-    casting.faults += _missing_folder(plan.cwd) if check_agents else ()
+    binder = RoleBinder(config, players or {}, captain, folder, earlier=plan.entries.values())
+    binder.faults += _missing_folder(plan.cwd) if check_agents else ()
     entries = {}
     for name, entry in plan.entries.items():
         block = config.playbooks.get(name, PlaybookBlock())
-        entries[name] = attrs.evolve(entry, roles=casting.bind(entry.playbook, block, entry.roles))
-    casting.check_flags(entries.values())
+        entries[name] = attrs.evolve(entry, roles=binder.bind(entry.playbook, block, entry.roles))
+    binder.check_flags(entries.values())
     # A Captain that was only a player's agent follows that player's new settings.
     follows = plan.captain == default_captain(plan.entries.values())
     kept = None if follows and default_captain(entries.values()) else plan.captain
-    judge = casting.captain(entries.values(), chat=plan.root is None, kept=kept)
-    _refuse(casting.faults)
+    judge = binder.captain(entries.values(), chat=plan.root is None, kept=kept)
+    _refuse(binder.faults)
     return attrs.evolve(plan, entries=entries, captain=judge, rates={**plan.rates, **config.rates})
 
 
@@ -127,16 +127,16 @@ def _refuse(faults: list[Fault]) -> None:
         raise ValidationError(dict.fromkeys(faults))
 
 
-class _Search:
+class _PlaybookSearch:
     """Follows calls from playbook to playbook, and binds each one that it meets."""
 
-    def __init__(self, config: Config, casting: Casting) -> None:
+    def __init__(self, config: Config, binder: RoleBinder) -> None:
         self.entries: dict[str, Entry] = {}
         self.unavailable: dict[str, str] = {}
         self._sources: dict[str, Source] = {}
         self._config = config
-        self._casting = casting
-        self._faults = casting.faults
+        self._binder = binder
+        self._faults = binder.faults
 
     def add(self, source: Source, callers: tuple[str, ...]) -> None:
         playbook = source.playbook
@@ -145,7 +145,7 @@ class _Search:
         self.entries[playbook.id] = Entry(
             playbook=playbook,
             command=block.command or playbook.id,
-            roles=self._casting.bind(playbook, block, {}),
+            roles=self._binder.bind(playbook, block, {}),
             options=block_options(playbook, block, self._config, self._faults),
             reference=source.reference,
             path=source.path,

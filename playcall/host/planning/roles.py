@@ -20,7 +20,7 @@ NO_CAPTAIN_FIX = "set `captain` in the config, or pass --captain AGENT"
 _CANNOT_JUDGE = ("command", "scripted")
 
 
-class Casting:
+class RoleBinder:
     """Binds roles from a config and from flags, which win. It collects ``faults`` as it goes."""
 
     def __init__(
@@ -34,7 +34,7 @@ class Casting:
     ) -> None:
         """Without a ``cwd`` to run in, agents are not checked for being installed.
 
-        ``earlier`` is the cast of a session that goes on.
+        ``earlier`` has the playbooks of a session that goes on.
         """
         self._earlier = [(role, it.id) for entry in earlier for role, it in entry.roles.items()]
         self.faults: list[Fault] = []
@@ -92,8 +92,8 @@ class Casting:
         if chosen := default_captain(entries) or self._stand_in:
             return chosen
         # While a role lacks its player, that player may yet be the default.
-        cast = all(len(entry.roles) == len(entry.playbook.roles) for entry in entries)
-        if needs and cast and not self._captain_is_flag:
+        all_bound = all(len(entry.roles) == len(entry.playbook.roles) for entry in entries)
+        if needs and all_bound and not self._captain_is_flag:
             self.faults.append(Fault((), f"{needs[0]} needs a Captain", NO_CAPTAIN_FIX))
         return None
 

@@ -1,14 +1,16 @@
-"""The ports of one playbook, wired to real agents."""
+"""The ports of one playbook, served by real agents."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Literal
+
+import attrs
 
 from playcall.host.observer import CallKind
-from playcall.host.planning.plan import Entry
-from playcall.host.running.agent_calls import Crew, Purpose
+from playcall.host.planning.plan import Player
+from playcall.host.running.agent_calls import AgentCaller, Purpose
 from playcall.ports.current import current_call
 from playcall.ports.errors import PortError
-from playcall.ports.ports import TRACE_TOPIC, Ports
+from playcall.ports.ports import Ports
 from playcall.ports.results import (
     CaptainResult,
     PlayerResult,
@@ -20,25 +22,25 @@ from playcall.ports.results import (
 from playcall.ports.values import PlaybookRequest
 from playcall.ports.wire import JsonObject
 
-_Caller: TypeAlias = Callable[[PlaybookRequest], Awaitable[Settled | Suspended]]
 
+@attrs.define
+class AgentPorts(Ports):
+    """Answers one playbook's calls with its players, and passes its events to the observer."""
 
-class Wiring(Ports):
-    def __init__(self, crew: Crew, entry: Entry, call_playbook: _Caller) -> None:
-        self._crew = crew
-        self._entry = entry
-        self._call_playbook: _Caller | None = call_playbook
-        self._scripts: dict[str, object] = {}
+    _agents: AgentCaller
+    _roles: Mapping[str, Player]
+    _call_playbook: Callable[[PlaybookRequest], Awaitable[Settled | Suspended]] | None
 
     def disconnect(self) -> None:
         """Let go of the frame, so that a closed run is freed without the garbage collector."""
         self._call_playbook = None
 
     async def call_player(self, role: str, prompt: str, *, resume: str | None) -> PlayerResult:
-        await self._crew.count_visit()
-        purpose = _purpose("player")
-        player = self._entry.roles[role]
-        reply = await self._crew.ask(player, purpose, prompt, tools=True, resume=resume)
+        await self._agents.context.limits.count_visit()
+        player = self._roles[role]
+        reply = await self._agents.ask(
+            player, _purpose("player"), prompt, tools=True, resume=resume
+        )
         error = reply.error and f"{player.id}: {reply.error}"
         return PlayerResult(reply.status, reply.text, reply.resume_token, error)
 
@@ -50,52 +52,37 @@ class Wiring(Ports):
         resume: str | None,
         allowed_tools: Sequence[str] | None = None,
     ) -> CaptainResult:
-        await self._crew.count_visit()
+        await self._agents.context.limits.count_visit()
         purpose = _purpose("captain")
-        reply = await self._crew.ask_captain(purpose, prompt, tools=allowed_tools is None)
+        reply = await self._agents.ask_captain(purpose, prompt, tools=allowed_tools is None)
         return CaptainResult(reply.status, reply.text, reply.error and f"captain: {reply.error}")
 
     async def call_judge(self, prompt: str) -> str:
-        purpose = _purpose("judge")
-        reply = await self._crew.ask_captain(purpose, prompt)
+        reply = await self._agents.ask_captain(_purpose("judge"), prompt)
         if reply.status != "ok" or not reply.text or reply.text.isspace():
             raise PortError(f"the judge failed: {reply.error or 'it gave an empty reply'}")
         return reply.text
 
     async def call_playbook(self, request: PlaybookRequest) -> Settled | Suspended:
-        await self._crew.count_visit()
+        await self._agents.context.limits.count_visit()
         assert self._call_playbook is not None
         return await self._call_playbook(request)
 
     async def run_script(self, request: ScriptRequest) -> ScriptResult:
-        # The hold lasts until the machine has taken the result, which a transition tells of.
-        work = self._scripts[request.state_id] = object()
-        self._crew.brake.hold(work)
-        try:
-            await self._crew.observer.script_started(request)
-            result = await self._crew.settings.run_script(request)
-            await self._crew.observer.script_finished(request, result)
-        except BaseException:
-            self._crew.brake.release(work)
-            raise
+        context = self._agents.context
+        await context.observer.script_started(request)
+        result = await context.settings.run_script(request)
+        await context.observer.script_finished(request, result)
         return result
 
     async def emit_status(self, message: str, data: JsonObject | None) -> None:
-        await self._crew.observer.status(message, data)
+        await self._agents.context.observer.status(message, data)
 
     async def emit_notice(self, message: str, data: JsonObject | None) -> None:
-        await self._crew.observer.notice(message, data)
+        await self._agents.context.observer.notice(message, data)
 
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:
-        if topic == TRACE_TOPIC and payload["type"] == "fsm.transition":
-            self._release_scripts(payload["payload"]["event"])
-        await self._crew.observer.telemetry(topic, payload)
-
-    def _release_scripts(self, event: JsonObject) -> None:
-        # A branch that was cancelled as its script ended has no transition but the join.
-        for state_id in list(self._scripts):
-            if event["type"] == "join" or event.get("stateId") == state_id:
-                self._crew.brake.release(self._scripts.pop(state_id))
+        await self._agents.context.observer.telemetry(topic, payload)
 
 
 def _purpose(kind: CallKind) -> Purpose:

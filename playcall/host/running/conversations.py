@@ -15,13 +15,15 @@ class Conversation:
     resume_token: str | None = None
 
 
-class Ledger:
-    def __init__(self, records: Records) -> None:
-        self._records = records
-        self._conversations = dict(records.under("player", Conversation))
+class Conversations:
+    """Each player's resume token, kept under ``folder`` in the session's records."""
+
+    def __init__(self, records: Records, folder: str = "player") -> None:
+        self._records, self._folder = records, folder
+        self._conversations = dict(records.under(folder, Conversation))
 
     def token(self, player: Player) -> str | None:
-        """A token means nothing to another adapter, which a player has after being recast."""
+        """A token means nothing to another adapter, which a reopened session may give a player."""
         known = self._conversations.get(player.id)
         return known.resume_token if known and known.adapter == player.agent.adapter else None
 
@@ -44,24 +46,24 @@ class Ledger:
     def _store(self, name: str, conversation: Conversation) -> None:
         if self._conversations.get(name) != conversation:
             self._conversations[name] = conversation
-            self._records.put(f"player/{name}", conversation)
+            self._records.put(f"{self._folder}/{name}", conversation)
 
 
 @attrs.frozen
 class RoleTokens:
-    """The ledger as one playbook sees it: the runtime's ``PlayerSessions``."""
+    """The conversations as one playbook sees them: the runtime's ``PlayerSessions``."""
 
-    _ledger: Ledger
+    _conversations: Conversations
     _roles: Mapping[str, Player]
 
     def select(self, role: str, /) -> str | None:
-        return self._ledger.token(self._roles[role])
+        return self._conversations.token(self._roles[role])
 
     def update(self, role: str, token: str | None, /) -> None:
-        self._ledger.keep(self._roles[role], token)
+        self._conversations.keep(self._roles[role], token)
 
     def snapshot(self) -> Mapping[str, str]:
         return {role: token for role in self._roles if (token := self.select(role))}
 
     def restore(self, tokens: Mapping[str, str], /) -> None:
-        """Keep the ledger: a parent's copy of a token is older than what its child did with it."""
+        """Do nothing: a parent's copy of a token is older than what its child did with it."""

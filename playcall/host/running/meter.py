@@ -28,7 +28,7 @@ class Meter:
         self._records = records
         self.calls = {call.number: call for _, call in records.under("call", CallRecord)}
         self._unpriced: SpendUnknown | None = None
-        self.numbered = max(self.calls, default=0)
+        self._numbered = max(self.calls, default=0)
         if cap is None:
             cap = records.get("cap", float | None)  # type: ignore[arg-type]
         else:
@@ -47,6 +47,10 @@ class Meter:
     @property
     def _cap_text(self) -> str:
         return dollars(self.cap or 0, exact=True)
+
+    def next_number(self) -> int:
+        self._numbered += 1
+        return self._numbered
 
     def begin(self) -> str | None:
         """Refuse a cap that could never be enforced, or return a caveat about it."""

@@ -1,41 +1,35 @@
-"""Reading a stack of playbooks as one status."""
+"""Reading a tree of playbooks as one status."""
 
 from collections.abc import Sequence
 
 from playcall.host.report import CallRecord, Report, Status
+from playcall.host.running.limits import RateLimitWaits, step_key
 from playcall.host.running.meter import Meter
 from playcall.host.running.tree import Frame
-from playcall.host.running.waits import RateLimitWaits, step_key
 from playcall.ports.errors import Aborted, Interrupted
-
-_STOPS: dict[str, Status] = {
-    Interrupted.__name__: "interrupted",
-    Aborted.__name__: "aborted",
-    KeyboardInterrupt.__name__: "aborted",
-}
 
 
 def report_on(root: Frame, session_id: str, meter: Meter, waits: RateLimitWaits) -> Report:
-    stack, floor = root.stack(), root.floor()
+    stack, active = root.stack(), root.active()
     errors = [error for frame in stack if (error := frame.result.error)]
     repeats = tuple(_repeats(stack, waits))
     status: Status
     if root.result.outcome == "terminal":
         status = "succeeded" if root.result.success else "ended"
-    elif floor.dismissed:
+    elif active.dismissed:
         status = "interrupted"
-    elif floor.view.pending_questions:
+    elif active.view.pending_questions:
         status = "waiting"
-    elif errors and not repeats:
-        status = _STOPS.get(errors[-1].name, "failed")
-    else:
+    elif repeats or not errors or errors[-1].is_a(Interrupted):
         status = "interrupted"
+    else:
+        status = "aborted" if errors[-1].is_a(Aborted, KeyboardInterrupt) else "failed"
     return Report(
         session_id=session_id,
         status=status,
         result=root.result,
         stack=tuple(frame.place for frame in stack),
-        pending_questions=floor.view.pending_questions if status == "waiting" else (),
+        pending_questions=active.view.pending_questions if status == "waiting" else (),
         error=errors[-1] if errors else None,
         failed_call=_failed_call(stack[-1], meter) if status == "failed" else None,
         repeats=repeats,
@@ -60,7 +54,7 @@ def _repeats(stack: Sequence[Frame], waits: RateLimitWaits) -> list[str]:
     return [
         f"{frame.identity.playbook_id}.{state_id}"
         for frame in stack
-        for action in frame.view.actions[:1]
-        for state_id in action.repeats or ()
+        if (resume := frame.resume_action)
+        for state_id in resume.repeats or ()
         if step_key(frame.identity.session_id, state_id) not in waits
     ]

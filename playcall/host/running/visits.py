@@ -10,11 +10,10 @@ from playcall.host.errors import VisitLimitReached
 from playcall.host.planning.library import Source, locate
 from playcall.host.planning.plan import Plan
 from playcall.host.records import Records
+from playcall.host.settings import MAX_VISITS
 from playcall.machine.loops import runaway_loops
 from playcall.machine.states import AgentState, BaseState
 from playcall.ports.current import CallInfo
-
-MAX_VISITS = 100
 
 
 @attrs.frozen

@@ -48,12 +48,12 @@ pass on any question in full.
 """
 
 
-def decision_prompt(text: str, plan: Plan, floor: JsonObject | None) -> str:
-    return _ROLE + _DECIDE + _situation(text, plan, floor)
+def decision_prompt(text: str, plan: Plan, active: JsonObject | None) -> str:
+    return _ROLE + _DECIDE + _situation(text, plan, active)
 
 
-def response_prompt(text: str, plan: Plan, floor: JsonObject | None) -> str:
-    return _ROLE + _RESPOND + _situation(text, plan, floor)
+def response_prompt(text: str, plan: Plan, active: JsonObject | None) -> str:
+    return _ROLE + _RESPOND + _situation(text, plan, active)
 
 
 def closing_prompt(settlement: object) -> str:
@@ -66,13 +66,13 @@ def with_journal(prompt: str, journal: Sequence[JsonObject]) -> str:
     return _ROLE + earlier + prompt.removeprefix(_ROLE)
 
 
-def describe_floor(root: Frame) -> JsonObject:
-    """The playbook that has the floor, as the Captain may see it: without ids or tokens."""
-    stack, floor = root.stack(), root.floor()
-    view = floor.view
+def describe_active(root: Frame) -> JsonObject:
+    """The playbook that takes the Boss's input, as the Captain may see it: no ids or tokens."""
+    stack, active = root.stack(), root.active()
+    view = active.view
     errors = [frame.view.last_error for frame in stack if frame.view.last_error]
     return {
-        "path": [f"/{frame.entry.command}" for frame in stack[: stack.index(floor) + 1]],
+        "path": [f"/{frame.entry.command}" for frame in stack[: stack.index(active) + 1]],
         "state": view.state_description,
         "tags": list(view.state.tags),
         "context": view.context,
@@ -82,12 +82,14 @@ def describe_floor(root: Frame) -> JsonObject:
     }
 
 
-def _situation(text: str, plan: Plan, floor: JsonObject | None) -> str:
+def _situation(text: str, plan: Plan, active: JsonObject | None) -> str:
     catalog = [
         {"id": name, "command": f"/{entry.command}", "intent": _capped(entry.playbook.description)}
         for name, entry in plan.entries.items()
     ]
-    return f"\n{_line('PLAYBOOKS', catalog)}{_line('RUNNING', _capped(floor))}{_line('BOSS', text)}"
+    return (
+        f"\n{_line('PLAYBOOKS', catalog)}{_line('RUNNING', _capped(active))}{_line('BOSS', text)}"
+    )
 
 
 def _line(label: str, value: Json) -> str:

@@ -1,11 +1,11 @@
-"""The Captain's one conversation with the Boss, and the journal that can rebuild it."""
+"""The Captain's one conversation with the Boss."""
 
 from typing import Literal
 
 import trio
 
 from playcall.agents.contract import Reply
-from playcall.host.running.agent_calls import Crew, Purpose
+from playcall.host.running.agent_calls import AgentCaller, Purpose
 from playcall.host.shell.briefing import with_journal
 from playcall.ports.errors import PlaycallError
 from playcall.ports.values import ErrorInfo
@@ -17,9 +17,11 @@ class NoAnswer(PlaycallError):
 
 
 class Captain:
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
-        self.journal: list[JsonObject] = [entry for _, entry in crew.records.under("journal", dict)]
+    """The Captain of a chat. If its agent loses the conversation, the journal starts another."""
+
+    def __init__(self, agents: AgentCaller) -> None:
+        self._agents, self._records = agents, agents.context.records
+        self.journal: list[JsonObject] = [it for _, it in self._records.under("journal", dict)]
         self._turn_id: int = self.journal[-1]["turnId"] if self.journal else 0
         self._before_turn = len(self.journal)
 
@@ -34,33 +36,33 @@ class Captain:
         seq = len(self.journal) + 1
         entry = {"seq": seq, "turnId": self._turn_id, "kind": kind, "payload": payload}
         self.journal.append(entry)
-        self._crew.records.put(f"journal/{seq:09}", entry)
+        self._records.put(f"journal/{seq:09}", entry)
 
     async def ask(self, prompt: str, schema: JsonObject | None = None) -> str:
         """Return the Captain's text, or raise `NoAnswer`."""
-        brake = self._crew.brake
+        abort = self._agents.context.limits.abort
         with trio.CancelScope() as scope:
-            brake.attach(scope)
+            abort.attach(scope)
             try:
                 await trio.lowlevel.checkpoint_if_cancelled()
                 reply = await self._converse(Purpose("chat", schema=schema), prompt)
             finally:
-                brake.detach(scope)
+                abort.detach(scope)
             if reply.status != "ok" or not reply.text or reply.text.isspace():
                 raise NoAnswer(f"the Captain failed: {reply.error or 'it gave an empty reply'}")
             return reply.text.strip()
-        assert brake.reason is not None
-        raise NoAnswer(ErrorInfo.of(brake.reason).message)
+        assert abort.reason is not None
+        raise NoAnswer(ErrorInfo.of(abort.reason).message)
 
     async def _converse(self, purpose: Purpose, prompt: str) -> Reply:
-        crew, captain = self._crew, self._crew.captain
+        agents, captain = self._agents, self._agents.captain
         seeded = with_journal(prompt, self.journal[: self._before_turn])
-        if not crew.agent(captain).conversational:
-            return await crew.ask_captain(purpose, seeded)
-        pin = crew.ledger.token(captain)
-        reply = await crew.ask_captain(purpose, prompt if pin else seeded, resume=pin)
+        if not agents.agent(captain).conversational:
+            return await agents.ask_captain(purpose, seeded)
+        token = agents.conversations.token(captain)
+        reply = await agents.ask_captain(purpose, prompt if token else seeded, resume=token)
         if reply.status != "ok" or not reply.resume_token:
-            reply = await crew.ask_captain(purpose, seeded)
+            reply = await agents.ask_captain(purpose, seeded)
         if reply.status == "ok":
-            crew.ledger.keep(captain, reply.resume_token)
+            agents.conversations.keep(captain, reply.resume_token)
         return reply

@@ -11,8 +11,7 @@ from playcall.host.errors import Refused
 from playcall.host.planning.config import Config, StrPath
 from playcall.host.planning.plan import Plan, Player
 from playcall.host.report import Listing, Report
-from playcall.host.running.opening import open_run, reopen_run
-from playcall.host.running.run import Run
+from playcall.host.run import Run, open_run, reopen_run
 from playcall.host.sessions import CHAT, list_sessions
 from playcall.host.settings import Settings
 from playcall.host.shell import briefing
@@ -49,15 +48,16 @@ class ChatTurn:
 
 
 class Chat:
-    """Made by `open_chat` or `reopen_chat`. An abort or a failure ends a turn, never the chat."""
+    """A conversation with the Captain, from `open_chat`. A failure or abort ends only a turn."""
 
     def __init__(self, run: Run) -> None:
         if run.plan.root is not None:
             raise Refused(f"session {run.session_id} is a run of {run.plan.root}, not a chat")
         self.run = run
         """The session underneath, for its ``session_id``, ``plan``, ``report`` and ``calls``."""
+        self._controller = run._controller
         self.mode: Mode = self._resting_mode()
-        self._captain = Captain(run.crew)
+        self._captain = Captain(self._controller.agents)
 
     @property
     def commands(self) -> dict[str, str]:
@@ -74,9 +74,9 @@ class Chat:
         """Take one turn of the Boss: a slash command, or words for the Captain to act on."""
         if not checked_text(text, "the Boss's text").strip():
             return ChatTurn("", "ok", self.run.report)
-        root = live_root(self.run) if self.run.report.status != "running" else None
+        root = live_root(self._controller) if self.run.report.status != "running" else None
         stack = [frame.identity.playbook_id for frame in root.stack()] if root else []
-        leaf = root.floor().identity.playbook_id if root else None
+        leaf = root.active().identity.playbook_id if root else None
         return await self._turn(text, parse_command(text, self.run.plan, stack, leaf), abort)
 
     async def give_up(self) -> ChatTurn:
@@ -85,9 +85,10 @@ class Chat:
 
     async def _turn(self, text: str, decision: Decision | None, abort: Abort | None) -> ChatTurn:
         run, captain = self.run, self._captain
-        async with run.turn(abort, text, spending=decision != Decision("stop")):
+        async with self._controller.turn(abort, text, spending=decision != Decision("stop")):
             captain.begin_turn(text)
-            await run.crew.records.save(Checkpoint(Identity(run.session_id, CHAT), "ready", {}, ()))
+            listed = Checkpoint(Identity(run.session_id, CHAT), "ready", {}, ())
+            await self._controller.records.save(listed)
             try:
                 turn = await self._answer(text, decision)
             except NoAnswer as failure:
@@ -99,16 +100,17 @@ class Chat:
 
     async def _answer(self, text: str, decision: Decision | None) -> ChatTurn:
         run, captain = self.run, self._captain
-        floor = briefing.describe_floor(root) if (root := live_root(run)) else None
-        decision = decision or await self._decide(text, floor)
+        active = briefing.describe_active(root) if (root := live_root(self._controller)) else None
+        decision = decision or await self._decide(text, active)
         if decision.action == "respond":
-            prompt = briefing.response_prompt(text, run.plan, floor)
+            prompt = briefing.response_prompt(text, run.plan, active)
             return ChatTurn(decision.text or await captain.ask(prompt), "ok", run.report, "respond")
 
         captain.note("handoff" if decision.input else "action", to_json(decision))
         try:
-            await self._enter("engaged.driving", decision)
-            settlement = await settle(run, decision)
+            before, self.mode = self.mode, "engaged.driving"
+            await self._announce(before, decision)
+            settlement = await settle(self._controller, decision)
         finally:
             self.mode = self._resting_mode()
         await self._announce("engaged.driving", decision)
@@ -119,9 +121,9 @@ class Chat:
                 reply = await captain.ask(briefing.closing_prompt(settlement))
         return ChatTurn(reply, settlement.status, run.report, decision.action, settlement)
 
-    async def _decide(self, text: str, floor: JsonObject | None) -> Decision:
+    async def _decide(self, text: str, active: JsonObject | None) -> Decision:
         plan = self.run.plan
-        prompt = briefing.decision_prompt(text, plan, floor)
+        prompt = briefing.decision_prompt(text, plan, active)
         try:
             return read_decision(await self._captain.ask(prompt, DECISION_SCHEMA), text, plan)
         except Malformed as error:
@@ -132,16 +134,12 @@ class Chat:
             raise NoAnswer(f"the Captain twice gave no usable decision ({error})") from None
 
     def _resting_mode(self) -> Mode:
-        return "engaged.parked" if live_root(self.run) else "chat"
-
-    async def _enter(self, mode: Mode, decision: Decision) -> None:
-        before, self.mode = self.mode, mode
-        await self._announce(before, decision)
+        return "engaged.parked" if live_root(self._controller) else "chat"
 
     async def _announce(self, before: Mode, decision: Decision) -> None:
-        ledger = {name: {"adapter": it.adapter} for name, it in self.run.plan.players.items()}
-        change = {"from": before, "to": self.mode, "event": decision.action, "ledger": ledger}
-        await self.run.crew.observer.telemetry(MODE_TOPIC, change)
+        players = {name: {"adapter": it.adapter} for name, it in self.run.plan.players.items()}
+        change = {"from": before, "to": self.mode, "event": decision.action, "ledger": players}
+        await self._controller.context.observer.telemetry(MODE_TOPIC, change)
 
 
 @contextlib.asynccontextmanager

@@ -5,8 +5,8 @@ from typing import Literal
 import attrs
 
 from playcall.host.errors import Refused
-from playcall.host.report import OVER, RESUMABLE, Report
-from playcall.host.running.run import Run
+from playcall.host.report import OVER, RESUMABLE
+from playcall.host.running.controller import RunController
 from playcall.host.running.tree import Frame
 from playcall.host.shell.decision import Decision
 from playcall.ports.errors import PlaycallError, StoreError
@@ -27,11 +27,11 @@ class Settlement:
         return " ".join([*([f"{lead}: {self.reason}."] if self.reason else []), *self.facts])
 
 
-def live_root(run: Run) -> Frame | None:
-    return None if run.standing().status in OVER else run.root
+def live_root(run: RunController) -> Frame | None:
+    return None if run.report_at_rest().status in OVER else run.root
 
 
-async def settle(run: Run, decision: Decision) -> Settlement:
+async def settle(run: RunController, decision: Decision) -> Settlement:
     facts: list[str] = []
     try:
         await _carry_out(run, decision, facts)
@@ -41,7 +41,7 @@ async def settle(run: Run, decision: Decision) -> Settlement:
         raise
     except PlaycallError as error:
         return Settlement("failed", (*facts, *_where_now(run)), str(error))
-    report = run.standing()
+    report = run.report_at_rest()
     return Settlement(
         "failed" if report.status in RESUMABLE else "ok",
         (*facts, *_where_now(run)),
@@ -49,14 +49,14 @@ async def settle(run: Run, decision: Decision) -> Settlement:
     )
 
 
-async def _carry_out(run: Run, decision: Decision, facts: list[str]) -> None:
+async def _carry_out(run: RunController, decision: Decision, facts: list[str]) -> None:
     root = live_root(run)
     if decision.action in ("start", "switch"):
-        await _begin(run, root, decision, facts)
-    elif run.standing().status in (*OVER, "idle"):
+        await _begin(run, decision, facts)
+    elif run.report_at_rest().status in (*OVER, "idle"):
         raise Refused("no playbook is running")
     elif decision.action == "stop":
-        await run.disengage()
+        await run.stop()
     elif root is None or decision.action in ("resume", "retry"):
         run.check_resumable(retry=decision.action == "retry", how="type /retry")
         await run.go_on()
@@ -68,8 +68,8 @@ async def _carry_out(run: Run, decision: Decision, facts: list[str]) -> None:
         await _apply(run, root, decision.action_id or "")
 
 
-async def _begin(run: Run, root: Frame | None, decision: Decision, facts: list[str]) -> None:
-    target = decision.playbook_id or ""
+async def _begin(run: RunController, decision: Decision, facts: list[str]) -> None:
+    root, target = live_root(run), decision.playbook_id or ""
     if target not in run.plan.entries:
         raise Refused(f"/{target} cannot run: {run.plan.unavailable[target]}")
     if decision.action == "start" and root is not None:
@@ -79,41 +79,42 @@ async def _begin(run: Run, root: Frame | None, decision: Decision, facts: list[s
             raise Refused("no playbook is running to switch from")
         if any(frame.identity.playbook_id == target for frame in root.stack()):
             raise Refused(f"/{run.plan.entries[target].command} is already running")
-        await run.disengage()
+        await run.stop()
         facts.append(f"/{root.entry.command} was stopped; what it had done is not undone.")
-    await run.engage(target, decision.input or "")
+    await run.start(target, decision.input or "")
 
 
-async def _dismiss(run: Run, root: Frame, facts: list[str]) -> None:
-    if (floor := root.floor()) is root:
-        await run.disengage()
+async def _dismiss(run: RunController, root: Frame, facts: list[str]) -> None:
+    if (active := root.active()) is root:
+        await run.stop()
     else:
-        await run.act(Frame.dismiss)
-        facts.append(f"/{floor.entry.command} was stopped, and its caller went on.")
+        await run.on_active(Frame.dismiss)
+        facts.append(f"/{active.entry.command} was stopped, and its caller went on.")
 
 
-async def _deliver(run: Run, text: str, facts: list[str]) -> None:
-    if run.standing().status == "interrupted":
+async def _deliver(run: RunController, text: str, facts: list[str]) -> None:
+    if run.report_at_rest().status == "interrupted":
         raise Refused("a crash interrupted the playbook, so type /resume or /stop first")
 
     async def tell(frame: Frame) -> None:
         if (await frame.tell(text)).outcome == "no-action":
             facts.append(f"/{frame.entry.command} found nothing to act on in those words.")
 
-    await run.act(tell)
+    await run.on_active(tell)
 
 
-async def _apply(run: Run, root: Frame, action_id: str) -> None:
-    if all(action.id != action_id for action in root.floor().view.actions):
+async def _apply(run: RunController, root: Frame, action_id: str) -> None:
+    active = root.active()
+    if all(action.id != action_id for action in active.view.actions):
         raise Refused(f"the playbook does not offer {action_id!r} now")
-    if action_id.startswith("resume:"):
+    if active.resume_action and action_id == active.resume_action.id:
         # Only the Boss, in so many words, can have effects repeated.
         run.check_resumable(retry=False, how="type /retry")
-    await run.act(lambda frame: frame.apply(action_id))
+    await run.on_active(lambda frame: frame.apply(action_id))
 
 
-def _where_now(run: Run) -> list[str]:
-    report = run.standing()
+def _where_now(run: RunController) -> list[str]:
+    report = run.report_at_rest()
     if run.root is None:
         return ["No playbook is running."]
     command = f"/{run.root.entry.command}"
@@ -125,11 +126,5 @@ def _where_now(run: Run) -> list[str]:
     command = f"/{run.root.stack()[-1].entry.command}"
     if report.status == "waiting":
         return [f"{command} asks: {pending.question}" for pending in report.pending_questions]
-    return [
-        f"{command} stopped short{_cause(report)}.",
-        "Type /resume to go on, or /stop to give up.",
-    ]
-
-
-def _cause(report: Report) -> str:
-    return f": {report.error.message}" if report.error else ""
+    cause = f": {report.error.message}" if report.error else ""
+    return [f"{command} stopped short{cause}.", "Type /resume to go on, or /stop to give up."]

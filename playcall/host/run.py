@@ -1,0 +1,193 @@
+"""Opening a session as its one owner, and starting, answering, resuming and stopping it."""
+
+import contextlib
+import uuid
+from collections.abc import AsyncIterator, Iterable, Mapping
+
+from playcall.actors.judging.judge import named_outcome
+from playcall.actors.script import script_key
+from playcall.agents.spec import AgentSpec
+from playcall.host.errors import Refused
+from playcall.host.planning.config import Config
+from playcall.host.planning.plan import Plan, Player
+from playcall.host.planning.prepare import rebind
+from playcall.host.planning.stored_plan import get_plan, put_plan
+from playcall.host.records import FORMAT, Records
+from playcall.host.report import CallRecord, Report
+from playcall.host.running.controller import RunController
+from playcall.host.sessions import find_session
+from playcall.host.settings import Settings
+from playcall.machine.playbook import Playbook
+from playcall.machine.states import AskState
+from playcall.ports.wire import checked_text
+from playcall.runtime.worktree import require_worktree
+from playcall.snapshot.store import SessionStore
+from playcall.supervision.abort import Abort
+from playcall.supervision.process import end_leftovers
+
+
+class Run:
+    """A session with real agents, made by `open_run` or `reopen_run`. It takes one call at a time.
+
+    Each returns a `Report`, also after a failure, an abort or a limit. What is raised is `Refused`,
+    when nothing ran; ``StoreError``; an error of your own observer; or your task's cancellation.
+    """
+
+    def __init__(self, controller: RunController) -> None:
+        self._controller = controller
+
+    @property
+    def session_id(self) -> str:
+        return self._controller.records.session_id
+
+    @property
+    def plan(self) -> Plan:
+        return self._controller.plan
+
+    @property
+    def calls(self) -> list[CallRecord]:
+        """Each agent call of the session, with its state, tokens and cost."""
+        return list(self._controller.context.meter.calls.values())
+
+    @property
+    def report(self) -> Report:
+        return self._controller.report
+
+    async def start(self, text: str = "", *, abort: Abort | None = None) -> Report:
+        """Give the playbook its task, which one without ``input`` does not need."""
+        if self._controller.task is not None or self.plan.root is None:
+            raise Refused(f"session {self.session_id} has already begun")
+        if self.plan.playbook.input and not checked_text(text, "the task").strip():
+            raise Refused(f"{self.plan.root} needs a task, and the text is blank")
+        if self.plan.playbook.changes and (git := self._controller.context.settings.git):
+            await require_worktree(git, str(self.plan.cwd), self.plan.playbook, self.session_id)
+        async with self._controller.turn(abort, text):
+            await self._controller.start(self.plan.root, text)
+        return self.report
+
+    async def reply(
+        self, text: str, *, question_id: str | None = None, abort: Abort | None = None
+    ) -> Report:
+        """Answer a pending question, at whatever depth. ``question_id`` picks among several."""
+        question_id = self._question_for(checked_text(text, "the reply"), question_id)
+        async with self._controller.turn(abort):
+            await self._controller.on_active(lambda frame: frame.tell(text, question_id))
+        return self.report
+
+    async def resume(self, *, retry: bool = False, abort: Abort | None = None) -> Report:
+        """Go on from the step that stopped. A run that waits or has finished only reports.
+
+        Raises:
+            RetryNeeded: A crash interrupted a step that is not ``idempotent``, and ``retry`` is
+                not set. `Report.repeats` names it.
+        """
+        async with self._controller.turn(abort):
+            self._controller.check_resumable(retry=retry)
+            await self._controller.go_on()
+        return self.report
+
+    async def stop(self) -> Report:
+        """End the run for good, calling no agent, and end the servers that its scripts detached.
+
+        A run that is over keeps its status.
+        """
+        async with self._controller.turn(None, spending=False):
+            await self._controller.stop()
+            await end_leftovers(self._controller.records.process_key)
+        return self.report
+
+    def _question_for(self, text: str, question_id: str | None) -> str:
+        question_id = self.report.question(question_id).question_id
+        if not text.strip():
+            raise Refused("the reply is blank")
+        assert self._controller.root is not None
+        state = self._controller.root.active().entry.playbook.working[question_id]
+        if self.plan.captain or not isinstance(state, AskState):
+            return question_id
+        if len(state.choices) > 1 and not named_outcome(state, text):
+            raise Refused(f"with no Captain to read it, reply one of: {', '.join(state.choices)}")
+        return question_id
+
+
+@contextlib.asynccontextmanager
+async def open_run(
+    plan: Plan,
+    settings: Settings | None = None,
+    *,
+    store: SessionStore | None = None,
+    session_id: str | None = None,
+) -> AsyncIterator[Run]:
+    """Open a new session. Nothing runs, and nothing is stored, until `Run.start`.
+
+    Leaving the block ends the session, unless it has a ``store``: `reopen_run` then continues it.
+    """
+    records = Records(session_id or str(uuid.uuid4()), store)
+    async with store.lock(records.session_id) if store else contextlib.nullcontext():
+        if store and session_id and await store.records(session_id, "format"):
+            raise Refused(f"session {session_id} exists already; reopen it")
+        records.put("format", FORMAT)
+        put_plan(records, plan)
+        async with contextlib.aclosing(RunController(plan, records, settings)) as controller:
+            yield Run(controller)
+
+
+@contextlib.asynccontextmanager
+async def reopen_run(
+    store: SessionStore,
+    session_id: str,
+    settings: Settings | None = None,
+    *,
+    config: Config | None = None,
+    players: Mapping[str, str | AgentSpec | Player] | None = None,
+    captain: str | AgentSpec | None = None,
+    fresh: bool = False,
+    playbooks: Iterable[Playbook] = (),
+    check_agents: bool = True,
+) -> AsyncIterator[Run]:
+    """Take over a stored session, by its whole id. Nothing runs.
+
+    It has the playbooks, players and directory that it started with. Whatever an owner that died
+    left running is ended first, but for the servers that finished scripts detached.
+
+    Args:
+        config, players, captain: Agents to use from now on, as for `prepare`: for a key that was
+            wrong, say. A role that they do not mention keeps its player.
+        fresh: Have each player begin a new conversation, for when an agent has lost its own.
+        playbooks: Those that hold Python functions, and so could not be stored.
+        check_agents: Whether a missing agent or directory is a fault. `Run.stop` needs neither.
+
+    Raises:
+        StoreError: There is no such session, or it has a live owner (``SessionLocked``).
+        ValidationError: Its agents or its directory are no longer there.
+    """
+    session_id = (await find_session(store, session_id)).session_id
+    async with store.lock(session_id):
+        records = Records(session_id, store)
+        await records.read()
+        before = get_plan(records, playbooks)
+        plan = rebind(before, config, players=players, captain=captain, check_agents=check_agents)
+        if plan != before:
+            put_plan(records, plan)
+        crashed = (await store.find(session_id)).summary.get("status") == "running"
+        async with contextlib.aclosing(RunController(plan, records, settings)) as controller:
+            if config is not None or players or captain:
+                controller.context.waits.cut_short()
+            notices = controller.agents.conversations.hand_over(before, plan, fresh=fresh)
+            await controller.restore(notices)
+            if crashed:
+                spared = _finished_scripts(plan, controller.report)
+                await end_leftovers(records.process_key, sparing=spared)
+            yield Run(controller)
+
+
+def _finished_scripts(plan: Plan, report: Report) -> list[str]:
+    """The keys of the scripts that a crash did not cut short. Their servers may stay."""
+    stopped = {(place.playbook_id, place.state_id) for place in report.stack}
+    return [
+        script_key(name, state_id)
+        for name, entry in plan.entries.items()
+        for path, state_id, state in entry.playbook.walk()
+        if state.runs_script
+        and f"{name}.{state_id}" not in report.repeats
+        and not (entry.playbook.working[state_id].idempotent and (name, path[1]) in stopped)
+    ]

@@ -1,0 +1,115 @@
+"""One try of one agent call: it is reported, priced and recorded, and stopped at the cap."""
+
+import attrs
+import trio
+
+from playcall.agents.contract import Agent, ApprovalRequest, Decision, Item, Reply, Turn, Usage
+from playcall.host.errors import SpendCapReached
+from playcall.host.observer import AgentCall
+from playcall.host.running.actions import ActionLog
+from playcall.host.running.context import RunContext
+from playcall.supervision import clock
+from playcall.supervision.timeouts import timeout_paused
+
+_ANSWER_GRACE = 5.0
+"""Seconds that a call past the cap still gets, if it may only be handing over its answer."""
+_OBSERVER_GRACE = 5.0
+_SAVE_USAGE_EVERY = 5.0
+_TOOL_KINDS = ("tool_call", "command", "file_change")
+
+
+class CallAttempt:
+    """Runs ``turn`` on an agent, and follows it through the turn's callbacks.
+
+    The agent is cancelled once it reports usage that leaves the session over its cap. But agents
+    report usage just before they answer too, and that answer is paid for. So after its first
+    report, or one that follows a message, a call is only kept from doing anything more.
+    """
+
+    def __init__(self, context: RunContext, call: AgentCall, turn: Turn) -> None:
+        self._context = context
+        self._call = call
+        self._turn = turn
+        self._actions = ActionLog(context.records, call, turn.cwd)
+        self._scope = trio.CancelScope()
+        self._usage = Usage(model=call.agent.model)
+        self._resume_token: str | None = None
+        self._limit: SpendCapReached | None = None
+        self._saved_at = 0.0
+        self._under_way = False
+        self._just_spoke = False
+
+    async def run(self, agent: Agent) -> tuple[Reply, SpendCapReached | None]:
+        """Return the agent's reply, and the limit that cut it short, if one did."""
+        context, turn, reply = self._context, self._turn, None
+        turn = attrs.evolve(
+            turn,
+            on_item=self._on_item,
+            on_usage=self._on_usage,
+            on_resume_token=self._on_resume_token,
+            approve=self._approve if turn.tools and context.settings.approve else None,
+            granted=context.approvals.granted(self._call.player_id, turn.read_only),
+            ask_always=turn.tools and context.settings.ask_always,
+        )
+        with context.limits.abort.deferring():
+            try:
+                await self._save()
+                await context.observer.call_started(self._call)
+                with self._scope:
+                    await trio.lowlevel.checkpoint_if_cancelled()
+                    reply = await agent.run(turn)
+            finally:
+                reply = reply or Reply("aborted", None, self._resume_token, self._usage)
+                await self._finish(reply)
+        return reply, self._limit if self._scope.cancelled_caught else None
+
+    async def _save(self) -> None:
+        """Make the call known to the store, so that a crash cannot pass it off as free."""
+        self._saved_at = trio.current_time()
+        if self._context.records.store is not None:
+            self._context.meter.note(self._call, self._usage, "unfinished")
+            await self._context.records.flush()
+
+    async def _finish(self, reply: Reply) -> None:
+        context, call = self._context, self._call
+        spend = context.meter.note(call, reply.usage, reply.status, reply.cause)
+        context.summarise("running")
+        with clock.move_on_after(_OBSERVER_GRACE, shield=True):
+            await context.observer.call_finished(call, reply, spend)
+            if reply.status == "ok" and spend.unpriced_calls and context.meter.cap is not None:
+                warning = f"The cost of this call to {call.player_id} is unknown, despite the cap."
+                await context.observer.notice(warning, None)
+
+    async def _approve(self, request: ApprovalRequest) -> Decision:
+        assert self._context.settings.approve is not None
+        with timeout_paused():
+            decision = await self._context.settings.approve(self._call, request)
+        if decision.always and decision.decision == "accept":
+            self._context.approvals.grant(self._call, request, self._turn.cwd, self._turn.read_only)
+        return decision
+
+    def _on_resume_token(self, token: str) -> None:
+        self._resume_token = token
+
+    async def _on_item(self, item: Item) -> None:
+        self._context.approvals.note(self._call, item)
+        if self._actions.note(item) and item.lifecycle == "started":
+            await self._context.records.flush()  # It may be the last thing that this process sees.
+        await self._context.observer.item(self._call, item)
+        if item.kind == "message":
+            goes_on, self._just_spoke = self._just_spoke, True
+        elif goes_on := item.kind in _TOOL_KINDS:
+            self._under_way, self._just_spoke = True, False
+        if goes_on and self._limit:
+            self._scope.cancel()
+
+    async def _on_usage(self, usage: Usage) -> None:
+        self._usage = usage
+        self._limit = self._context.meter.running(self._call, usage) or self._limit
+        if trio.current_time() - self._saved_at >= _SAVE_USAGE_EVERY:
+            await self._save()
+        await self._context.observer.usage(self._call, usage)
+        if self._limit:
+            grace = _ANSWER_GRACE if self._just_spoke or not self._under_way else 0
+            self._scope.deadline = min(self._scope.deadline, trio.current_time() + grace)
+        self._under_way = True

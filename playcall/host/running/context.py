@@ -1,0 +1,30 @@
+"""What all the playbooks of one run share."""
+
+from playcall.host.planning.plan import Plan
+from playcall.host.records import Records
+from playcall.host.report import Status, Summary
+from playcall.host.running.approvals import Approvals
+from playcall.host.running.limits import Limits, RateLimitWaits
+from playcall.host.running.meter import Meter
+from playcall.host.running.visits import VisitCounter
+from playcall.host.settings import Settings
+
+
+class RunContext:
+    """A run's shared parts. None is ever replaced, and only its own methods change each."""
+
+    def __init__(self, plan: Plan, records: Records, settings: Settings) -> None:
+        self.plan = plan
+        self.records = records
+        self.settings = settings
+        self.observer = settings.observer
+        self.meter = Meter(plan, records, settings.max_usd)
+        self.limits = Limits(self.meter, VisitCounter(plan, records, settings.max_visits))
+        self.waits = RateLimitWaits(records)
+        self.approvals = Approvals(records)
+
+    def summarise(self, status: Status) -> None:
+        """Stage what listings show of the run."""
+        if self.records.store is not None:
+            summary = Summary(status, self.records.title or "", self.meter.spend)
+            self.records.summarise(str(self.plan.cwd), summary)

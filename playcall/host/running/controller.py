@@ -1,0 +1,161 @@
+"""The steps that `Run` and the Captain shell both build their turns from."""
+
+import contextlib
+import uuid
+from collections.abc import AsyncIterator, Sequence
+
+import attrs
+import trio
+
+from playcall.host.errors import Refused, RetryNeeded
+from playcall.host.planning.plan import Plan
+from playcall.host.records import Records
+from playcall.host.report import OVER, Report, Status
+from playcall.host.running.agent_calls import AgentCaller
+from playcall.host.running.context import RunContext
+from playcall.host.running.conversations import Conversations
+from playcall.host.running.status import report_on
+from playcall.host.running.tree import Frame, FrameWork
+from playcall.host.settings import Settings
+from playcall.ports.values import Identity
+from playcall.supervision.abort import Abort
+from playcall.supervision.process import owned_by
+
+
+@attrs.frozen
+class RootTask:
+    """A root playbook and its task. A run has one, and a chat has one after another."""
+
+    session_id: str
+    playbook_id: str
+    text: str
+    stopped: bool = False
+
+
+class RunController:
+    """Owns a session's root frame and its task. All that moves them happens inside a `turn`."""
+
+    def __init__(self, plan: Plan, records: Records, settings: Settings | None = None) -> None:
+        self.plan, self.records = plan, records
+        self.context = RunContext(plan, records, settings or Settings())
+        self.agents = AgentCaller(self.context, plan.cwd, Conversations(records))
+        self.root: Frame | None = None
+        self.task = records.get("engagement", RootTask)
+        self._roots = sum(1 for _ in records.under("root", str))
+        self._notices: Sequence[str] = ()
+        self._busy = False
+        self._aborted = False
+
+    @property
+    def report(self) -> Report:
+        meter, declined = self.context.meter, tuple(self.context.approvals.declined)
+        report = Report(session_id=self.records.session_id, status="running", spend=meter.spend)
+        report = report if self._busy else self.report_at_rest()
+        return attrs.evolve(report, max_usd=meter.cap, declined=declined)
+
+    def report_at_rest(self) -> Report:
+        """Where the playbooks are while none is moving, even in the middle of a turn."""
+        session_id, meter = self.records.session_id, self.context.meter
+        if self.root is not None:
+            report = report_on(self.root, session_id, meter, self.context.waits)
+        else:
+            status: Status = "idle" if self.task is None else "interrupted"
+            report = Report(session_id=session_id, status=status, spend=meter.spend)
+        if self.task and self.task.stopped:
+            return attrs.evolve(report, status="stopped", pending_questions=(), repeats=())
+        if self._aborted and report.status in ("failed", "interrupted") and not report.repeats:
+            return attrs.evolve(report, status="aborted")
+        return report
+
+    @contextlib.asynccontextmanager
+    async def turn(
+        self, abort: Abort | None, text: str = "", *, spending: bool = True
+    ) -> AsyncIterator[None]:
+        """Have the session to oneself for the block, and store its summary afterwards."""
+        context, records = self.context, self.records
+        if self._busy:
+            raise Refused(f"session {records.session_id} is busy")
+        caveat = context.meter.begin() if spending else None
+        records.entitle(text)
+        self._busy = True
+        context.limits.begin_turn(abort)
+        context.summarise("running")
+        try:
+            notices, self._notices = self._notices, ()
+            for notice in filter(None, (*notices, caveat)):
+                await context.observer.notice(notice, None)
+            with owned_by(records.process_key):
+                yield
+            if spending and context.meter.account.passed and not context.limits.abort.limit:
+                await context.observer.notice(context.meter.overspent(), None)
+        finally:
+            self._busy = False
+            self._aborted = abort is not None and abort.aborted
+            if records.store is not None:
+                context.summarise(self.report_at_rest().status)
+                with trio.CancelScope(shield=True):
+                    await records.flush()
+
+    async def restore(self, notices: Sequence[str] = ()) -> None:
+        """Open the stored frames. The next turn begins by telling the observer ``notices``."""
+        self._notices = notices
+        if self.task and (identity := await self.records.identity_of(self.task.session_id)):
+            self.root = await Frame.open(self.agents, identity)
+
+    async def start(self, playbook_id: str, text: str) -> None:
+        """Run a new root playbook, in place of any earlier one."""
+        await self.aclose()
+        self.root = None
+        root_id = self.records.session_id if self.plan.root else str(uuid.uuid4())
+        self._keep(RootTask(root_id, playbook_id, text if text.strip() else "start"))
+        self._roots += 1
+        self.records.put(f"root/{self._roots:09}", root_id)
+        await self.go_on()
+
+    def check_resumable(self, *, retry: bool, how: str = "resume with --retry") -> None:
+        report = self.report_at_rest()
+        if (status := report.status) in ("idle", "stopped"):
+            raise Refused(f"session {report.session_id} is {status}: nothing is left to resume")
+        if report.repeats and not retry:
+            raise RetryNeeded(
+                f"{', '.join(report.repeats)} was cut short by a crash, and may have had effects; "
+                f"look at {self.plan.cwd}, then {how} to run it again"
+            )
+
+    async def go_on(self) -> None:
+        task = self.task
+        assert task is not None
+        if self.root is None:
+            self.root = await Frame.open(self.agents, Identity(task.session_id, task.playbook_id))
+            await self._say("started")
+        await self.on_active(lambda frame: frame.go_on(task.text))
+
+    async def on_active(self, work: FrameWork) -> None:
+        """As `Frame.on_active`, and close the root if that finishes it."""
+        assert self.root is not None
+        await self.root.on_active(work)
+        if self.root.result.outcome == "terminal" and not self.root.closed:
+            await self.root.close(park=False)
+            await self._say("finished")
+
+    async def stop(self) -> None:
+        """Give up the task for good, unless it is over."""
+        if self.task is None or self.report_at_rest().status in OVER:
+            return
+        self._keep(attrs.evolve(self.task, stopped=True))
+        if self.root is not None:
+            await self.root.close(park=False)
+            await self._say("stopped")
+
+    async def aclose(self) -> None:
+        if self.root is not None and not self.root.closed:
+            with trio.CancelScope(shield=True):
+                await self.root.close(park=self.records.store is not None)
+
+    def _keep(self, task: RootTask) -> None:
+        self.task = task
+        self.records.put("engagement", task)
+
+    async def _say(self, what: str) -> None:
+        assert self.root is not None
+        await self.context.observer.notice(f"◇ /{self.root.entry.command} {what}", None)

@@ -1,0 +1,134 @@
+"""Stopping a run at a limit without losing work under way, and waiting out rate limits."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import NoReturn
+
+import attrs
+import trio
+
+from playcall.host.errors import LimitReached
+from playcall.host.records import Records
+from playcall.host.running.meter import Meter
+from playcall.host.running.visits import VisitCounter
+from playcall.ports.current import current_call
+from playcall.supervision.abort import Abort
+from playcall.supervision.timeouts import timeout_paused
+
+
+class TurnAbort(Abort):
+    """The abort of one turn, set off by the caller's abort or by a limit.
+
+    The caller's may be shared with other runs, so a limit never touches it. A limit is an abort
+    and not a failure, or ``on_error`` and ``restart`` would carry the run past the step that it
+    has to be resumed at.
+    """
+
+    __slots__ = ("_idle", "_outer", "_working", "limit")
+
+    def __init__(self, outer: Abort | None = None) -> None:
+        super().__init__()
+        self.limit: LimitReached | None = None
+        self._outer = outer or Abort()
+        self._working = 0
+        self._idle = trio.lowlevel.ParkingLot()
+
+    @property
+    def aborted(self) -> bool:
+        return self.reason is not None
+
+    @property
+    def reason(self) -> BaseException | None:
+        return super().reason or self._outer.reason
+
+    def attach(self, scope: trio.CancelScope) -> None:
+        super().attach(scope)
+        self._outer.attach(scope)
+
+    def detach(self, scope: trio.CancelScope) -> None:
+        super().detach(scope)
+        self._outer.detach(scope)
+
+    @contextlib.contextmanager
+    def deferring(self) -> Iterator[None]:
+        """Have a limit wait for the block, whose work would otherwise be paid for and then lost."""
+        self._working += 1
+        try:
+            yield
+        finally:
+            self._working -= 1
+            if self.limit and not self._working:
+                self._idle.unpark_all()
+
+    async def stop_for(self, limit: LimitReached) -> NoReturn:
+        """Abort once the other branches' work is over, and wait to be cancelled."""
+        self.limit = self.limit or limit
+        with timeout_paused():
+            while self._working:
+                await self._idle.park()
+            self.abort(self.limit)
+            await trio.sleep_forever()
+        raise self.limit
+
+
+@attrs.define
+class Limits:
+    """Checks the spend cap and the visit limit, and aborts the current turn at either."""
+
+    _meter: Meter
+    _visits: VisitCounter
+    abort: TurnAbort = attrs.Factory(TurnAbort)
+
+    def begin_turn(self, abort: Abort | None) -> None:
+        self.abort = TurnAbort(abort)
+
+    async def count_visit(self) -> None:
+        """Count the step that is calling a port. If it has had too many visits, abort."""
+        if limit := self._visits.count(current_call()):
+            await self.abort.stop_for(limit)
+
+    async def stop_if_reached(self) -> None:
+        if limit := self.abort.limit or self._meter.objection():
+            await self.abort.stop_for(limit)
+
+
+@attrs.frozen
+class _Wait:
+    until: float
+    """Seconds since the epoch."""
+
+
+class RateLimitWaits:
+    """The steps that wait for a rate limit to reset, stored so that a kill cuts no wait short.
+
+    A step is listed from when its call is refused until its next call begins. So it has no work in
+    flight, and after a crash goes on without ``retry``. Flush the records before acting on them.
+    """
+
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._waits = dict(records.under("wait", _Wait))
+
+    def __contains__(self, step: str) -> bool:
+        return step in self._waits
+
+    def begin(self, step: str, seconds: float) -> None:
+        self._waits[step] = wait = _Wait(time.time() + seconds)
+        self._records.put(f"wait/{step}", wait)
+
+    def seconds_left(self, step: str) -> float:
+        return max(0.0, wait.until - time.time()) if (wait := self._waits.get(step)) else 0.0
+
+    def end(self, step: str) -> None:
+        if self._waits.pop(step, None):
+            self._records.delete(f"wait/{step}")
+
+    def cut_short(self) -> None:
+        """Let every step call at once: the limit was that of an agent which has been replaced."""
+        for step in self._waits:
+            self.begin(step, 0)
+
+
+def step_key(session_id: str, state_id: str | None) -> str:
+    return f"{session_id}/{state_id}"
