@@ -42,15 +42,14 @@ Cause: TypeAlias = Literal[
     "spend_cap", "spend_unknown", "rate_limit", "visit_limit", "condition", "bad_value"
 ]
 
-# A stored error keeps only the name of its class.
-_CAUSES: dict[str, Cause] = {
-    SpendCapReached.__name__: "spend_cap",
-    SpendUnknown.__name__: "spend_unknown",
-    RateLimited.__name__: "rate_limit",
-    VisitLimitReached.__name__: "visit_limit",
-    ConditionError.__name__: "condition",
-    UnpassableValue.__name__: "bad_value",
-    PlaceholderError.__name__: "bad_value",
+_CAUSES: dict[type[Exception], Cause] = {
+    SpendCapReached: "spend_cap",
+    SpendUnknown: "spend_unknown",
+    RateLimited: "rate_limit",
+    VisitLimitReached: "visit_limit",
+    ConditionError: "condition",
+    UnpassableValue: "bad_value",
+    PlaceholderError: "bad_value",
 }
 
 
@@ -116,7 +115,8 @@ class Report:
     @property
     def cause(self) -> Cause | None:
         """The kind of ``error``, if it is a limit of the host's or a fault in the playbook."""
-        return _CAUSES.get(self.error.name) if self.error else None
+        error = self.error
+        return next((it for kind, it in _CAUSES.items() if error and error.is_a(kind)), None)
 
     def question(self, question_id: str | None = None) -> PendingQuestion:
         """The pending question with this id, or the only one. Raises `Refused`."""

@@ -139,11 +139,9 @@ class AgentCaller:
         await self.context.limits.stop_if_reached()
         with timeout_paused():
             await self.context.records.flush()
-            wait = duration(seconds)
-            message = f"{player.id} hit a rate limit; waiting {wait} for it to reset."
-            await self.context.observer.notice(
-                message, {"playerId": player.id, "retryAfter": seconds}
-            )
+            message = f"{player.id} hit a rate limit; waiting {duration(seconds)} for it to reset."
+            data = {"playerId": player.id, "retryAfter": seconds}
+            await self.context.observer.notice(message, data)
             await clock.sleep_on_wall_clock(seconds)
 
 

@@ -37,10 +37,8 @@ class AgentPorts(Ports):
 
     async def call_player(self, role: str, prompt: str, *, resume: str | None) -> PlayerResult:
         await self._agents.context.limits.count_visit()
-        player = self._roles[role]
-        reply = await self._agents.ask(
-            player, _purpose("player"), prompt, tools=True, resume=resume
-        )
+        player, purpose = self._roles[role], _purpose("player")
+        reply = await self._agents.ask(player, purpose, prompt, tools=True, resume=resume)
         error = reply.error and f"{player.id}: {reply.error}"
         return PlayerResult(reply.status, reply.text, reply.resume_token, error)
 
