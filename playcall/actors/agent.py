@@ -27,7 +27,7 @@ def compose_prompt(runtime: StepRuntime, step: Step, state: AgentState) -> str:
     return prompt
 
 
-def place(step: Step, state: BaseState) -> JsonObject:
+def step_payload(step: Step, state: BaseState) -> JsonObject:
     """The members of a payload that say where in the playbook it comes from."""
     if state.source_item is None:
         return {"stateId": step.state_id}

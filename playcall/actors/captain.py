@@ -5,7 +5,7 @@ from playcall.actors.agent import (
     compose_prompt,
     expect,
     identities_named,
-    place,
+    step_payload,
     take_result,
 )
 from playcall.actors.changes import NOTE, prepare_step
@@ -20,7 +20,11 @@ async def call_captain(runtime: StepRuntime, step: Step, state: CaptainState) ->
     note = await prepare_step(runtime, step, state) if state.changes else ""
     prompt = compose_prompt(runtime, step, state) + note
     for tries in (1, 2):
-        finish = place(step, state) | {"prompt": prompt, "visibility": "visible", "resume": False}
+        finish = step_payload(step, state) | {
+            "prompt": prompt,
+            "visibility": "visible",
+            "resume": False,
+        }
         if note:
             finish[NOTE] = note
         if not state.tools:

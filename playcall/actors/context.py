@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from contextvars import Token
 from typing import Literal, Protocol, TypeAlias
 
 import attrs
@@ -13,7 +14,7 @@ from playcall.machine.events import Event
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Step
 from playcall.machine.states import PlayerState, changes_of
-from playcall.ports.current import CallInfo, PortKind, active_call
+from playcall.ports.current import CallInfo, CallSource, PortKind, active_call
 from playcall.ports.ports import Ports, ScriptRunner
 from playcall.ports.values import Identity
 from playcall.ports.wire import Json, JsonObject, to_json
@@ -48,8 +49,8 @@ class SessionSetup:
 class StepRuntime(Protocol):
     """What an actor uses to do one step: the context, the trace, and the way to the machine.
 
-    An actor runs shielded from aborts, except inside ``cancellable``.
-    So it needs no clean-up code: it may raise at any point, and its trace stays paired.
+    An actor runs shielded from aborts, except inside ``cancellable``. So it needs no clean-up code:
+    it may raise at any point, and its trace stays paired.
     """
 
     setup: SessionSetup
@@ -93,24 +94,16 @@ class StepRuntime(Protocol):
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None: ...
 
 
+@attrs.define(eq=False)
 class ActiveCall:
     """Makes a call known to `playcall.current_call` while its port runs."""
 
-    __slots__ = ("_call_id", "_kind", "_schema", "_setup", "_step", "_token")
-
-    def __init__(
-        self,
-        setup: SessionSetup,
-        kind: PortKind,
-        step: Step | None,
-        call_id: str | None = None,
-        reply_schema: JsonObject | None = None,
-    ) -> None:
-        self._setup = setup
-        self._kind = kind
-        self._step = step
-        self._call_id = call_id
-        self._schema = reply_schema
+    _setup: SessionSetup
+    _kind: PortKind
+    _step: Step | None
+    _call_id: str | None = None
+    _schema: JsonObject | None = None
+    _token: Token[CallSource] = attrs.field(init=False)
 
     def __enter__(self) -> None:
         self._token = active_call.set(self)

@@ -5,7 +5,7 @@ from playcall.actors.agent import (
     compose_prompt,
     expect,
     identities_named,
-    place,
+    step_payload,
     take_result,
 )
 from playcall.actors.changes import NOTE, prepare_step
@@ -30,7 +30,7 @@ async def call_player(runtime: StepRuntime, step: Step, state: PlayerState) -> N
         while True:
             tries += 1
             resume = conversations.select(role)
-            finish = place(step, state)
+            finish = step_payload(step, state)
             finish["roleId"] = role
             if conversations.bound:
                 finish["playerId"] = player

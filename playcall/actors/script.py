@@ -5,7 +5,7 @@ import json
 
 import msgspec
 
-from playcall.actors.agent import expect, identities_named, place
+from playcall.actors.agent import expect, identities_named, step_payload
 from playcall.actors.context import ActiveCall, StepRuntime
 from playcall.files.faults import describe
 from playcall.machine.events import Chose, Failed
@@ -44,7 +44,7 @@ async def _run(runtime: StepRuntime, step: Step, state: ScriptState) -> None:
     script = {"stateId": state_id, "digest": digest, **identities_named(runtime, state)}
     await runtime.emit_status(f"Executed script for {state_id} (exit {status}).", script=script)
     runtime.check()
-    await runtime.emit_telemetry(SCRIPT_TOPIC, place(step, state) | {EXIT_STATUS: status})
+    await runtime.emit_telemetry(SCRIPT_TOPIC, step_payload(step, state) | {EXIT_STATUS: status})
     runtime.check()
 
     fields = _fields(state, status, result.output)
@@ -97,7 +97,7 @@ def _with_advice(error: WorkflowError) -> ErrorInfo:
 
 
 def script_key(playbook_id: str, state_id: str) -> str:
-    """What marks the processes of one script state, in whichever session."""
+    """The key that marks the processes of one script state, in any session."""
     return f"script {playbook_id} {state_id}"
 
 

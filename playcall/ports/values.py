@@ -13,7 +13,7 @@ RunOutcome: TypeAlias = Literal[
 ]
 
 MAX_NESTING = 64
-"""An abort reaches a child through a chain of plain calls, some for each level above it."""
+"""Each level of nesting deepens the Python stack that an abort goes through."""
 
 
 @attrs.frozen

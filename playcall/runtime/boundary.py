@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
+import attrs
 import trio
 
 from playcall.ports.errors import Aborted, EmissionTimeout, TeardownError, WorkflowError
@@ -25,6 +26,7 @@ from playcall.supervision.shield import GRACE, AbortShield, is_cancellation, is_
 T = TypeVar("T")
 
 
+@attrs.define(eq=False, repr=False)
 class Boundary:
     """Runs one call into a session, delivers what it emits, and keeps why it stopped.
 
@@ -32,32 +34,18 @@ class Boundary:
     any failure but a step's own ``WorkflowError``, which is the machine's to deal with.
     """
 
-    __slots__ = (
-        "_abort",
-        "_drain_lock",
-        "_ended",
-        "_interrupt",
-        "_reason",
-        "_step_error",
-        "engine",
-        "errors",
-        "shield",
-        "sink_aborted",
-    )
-
-    def __init__(self, engine: Engine, abort: Abort | None = None) -> None:
-        self.engine = engine
-        self.shield = AbortShield()
-        self.errors: tuple[BaseException, ...] = ()
-        """The control errors so far. The first one is raised."""
-        self.sink_aborted = False
-        """Whether an emission was answered with the abort's own reason."""
-        self._abort = abort
-        self._reason: BaseException | None = None
-        self._interrupt: KeyboardInterrupt | None = None
-        self._step_error: ErrorInfo | None = None
-        self._drain_lock: trio.StrictFIFOLock | None = None
-        self._ended: trio.Event | None = None
+    engine: Engine
+    _abort: Abort | None = None
+    shield: AbortShield = attrs.Factory(AbortShield)
+    errors: tuple[BaseException, ...] = ()
+    """The control errors so far. The first one is raised."""
+    sink_aborted: bool = False
+    """Whether an emission was answered with the abort's own reason."""
+    _reason: BaseException | None = None
+    _interrupt: KeyboardInterrupt | None = None
+    _step_error: ErrorInfo | None = None
+    _drain_lock: trio.StrictFIFOLock | None = None
+    _ended: trio.Event | None = None
 
     @property
     def cause(self) -> BaseException:

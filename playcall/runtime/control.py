@@ -1,7 +1,5 @@
 """The result, the view and the offered actions of a session between boundaries."""
 
-from typing import NamedTuple
-
 from playcall.machine.events import BossEvent, Jump, Resume, Start, name_of
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Position, descriptor, pending_child, pending_questions
@@ -11,11 +9,6 @@ from playcall.ports.errors import Interrupted
 from playcall.ports.values import Action, RunResult, StateDescriptor, View
 from playcall.ports.wire import to_json
 from playcall.runtime.engine import Engine
-
-
-class Offer(NamedTuple):
-    action: Action
-    event: BossEvent
 
 
 def result_of(playbook: Playbook, position: Position) -> RunResult:
@@ -47,7 +40,7 @@ def view_of(engine: Engine) -> View:
     return View(
         StateDescriptor.from_json(descriptor(position)),
         tuple(pending_questions(playbook, position)),
-        tuple(offer.action for offer in offers(engine)),
+        tuple(offers(engine)),
         state.description if state else None,
         to_json(visible) if playbook.visible else None,
         position.error if failed else None,
@@ -55,24 +48,23 @@ def view_of(engine: Engine) -> View:
     )
 
 
-def offers(engine: Engine) -> list[Offer]:
+def offers(engine: Engine) -> dict[Action, BossEvent]:
+    """Each action that can be applied now, with the event that it sends."""
     playbook, position = engine.setup.playbook, engine.position
     if position.phase in ("done", "suspended"):
-        return []
-    found = []
+        return {}
+    found: dict[Action, BossEvent] = {}
     if position.phase == "failed":
         # Recovery must never depend on whether the author wrote a description.
         label = f"Resume: {playbook.states[position.at].description or position.at}"
         resume = Action(f"resume:{position.at}", label, _repeats(playbook, position))
-        found.append(Offer(resume, Resume(position.at)))
+        found[resume] = Resume(position.at)
         if entry := _entry(engine):
             target = entry.state_id if isinstance(entry, Jump) else playbook.start
             if about := playbook.states[target].description:
-                found.append(
-                    Offer(Action(f"retry:{name_of(entry)}", f"Start over: {about}"), entry)
-                )
+                found[Action(f"retry:{name_of(entry)}", f"Start over: {about}")] = entry
     for target, about in open_jumps(playbook, position).items():
-        found.append(Offer(Action(f"jump:{target}", f"Jump to: {about}"), Jump(target)))
+        found[Action(f"jump:{target}", f"Jump to: {about}")] = Jump(target)
     return found
 
 

@@ -10,7 +10,13 @@ from playcall.actors.judging.judge import named_outcome
 from playcall.actors.nested import call_details, conclude
 from playcall.machine import events
 from playcall.machine.events import Answer, BossEvent, Jump, Start, name_of
-from playcall.machine.position import StepKey, descriptor, pending_child, pending_questions
+from playcall.machine.position import (
+    ParkedChild,
+    StepKey,
+    descriptor,
+    pending_child,
+    pending_questions,
+)
 from playcall.machine.states import AskState, CallState
 from playcall.ports.errors import Aborted
 from playcall.ports.results import PlaybookResult
@@ -30,20 +36,20 @@ class Driver:
     Each public method is one kind of boundary. None raises: see `Boundary.errors`.
     """
 
-    __slots__ = ("_admitted", "_boundary", "_chain", "_delivered", "_engine", "_held")
+    __slots__ = ("_admitted", "_boundary", "_chain", "_delivered", "_engine", "_git_hold")
 
     def __init__(self, boundary: Boundary) -> None:
         self._boundary = boundary
         self._engine = boundary.engine
         self._chain = InvocationChain(boundary, boundary.shield)
-        self._admitted = self._delivered = False
-        self._held: contextlib.ExitStack | None = None
+        self._admitted = False  # The call began before any stop.
+        self._delivered = False  # Its event has gone to the machine.
+        self._git_hold: contextlib.ExitStack | None = None
 
     async def start(self) -> None:
         engine = self._engine
-        engine.emitter.trace(
-            "session.started", started_payload(engine.setup.playbook, engine.position)
-        )
+        payload = started_payload(engine.setup.playbook, engine.position)
+        engine.emitter.trace("session.started", payload)
         await self._boundary.drain()
         if not self._boundary.errors:
             engine.trace_transition(None, None, [])
@@ -53,8 +59,8 @@ class Driver:
         engine = self._engine
         engine.emit_unsent()
         state = descriptor(engine.position)
-        if pending_child(engine.position):
-            await self._dismiss_child()
+        if child := pending_child(engine.position):
+            await self._dismiss_child(child)
             # Only a store will see this, and can then resume the call.
             engine.stop_silently(ErrorInfo.of(Aborted("the session was disposed")))
         if state["status"] == "active":
@@ -81,13 +87,11 @@ class Driver:
         await self._boundary.drain(save=True)
         return result
 
-    async def take_child_result(self, result: PlaybookResult) -> RunResult:
+    async def take_child_result(self, child: ParkedChild, result: PlaybookResult) -> RunResult:
         engine = self._engine
-        at, child = engine.position.at, pending_child(engine.position)
-        state = engine.setup.playbook.states[at]
-        assert child is not None
+        state = engine.setup.playbook.states[engine.position.at]
         assert isinstance(state, CallState)
-        self._engine.emit_unsent()
+        engine.emit_unsent()
         try:
             self._chain.check()
             if engine.setup.git:
@@ -95,7 +99,7 @@ class Driver:
             event = conclude(engine.position.step, state, result)
             self._admitted = self._delivered = True
             engine.emitter.set_turn(child.turn_id)
-            self._finish_child(to_json(result))
+            self._finish_child(child, to_json(result))
             await self._boundary.drain()
             self._chain.send(event)
             await self._chain.run()
@@ -119,7 +123,7 @@ class Driver:
         )
         await boundary.drain()
 
-        event = next((event for action, event in offers(engine) if action.id == action_id), None)
+        event = {action.id: event for action, event in offers(engine).items()}.get(action_id)
         if event is not None and engine.setup.git:
             try:
                 await self._hold_worktree()
@@ -174,19 +178,19 @@ class Driver:
         await self._chain.emit_status(name_of(event))
         self._chain.check()
         self._delivered = True
-        if pending_child(self._engine.position):
-            await self._dismiss_child()
+        if child := pending_child(self._engine.position):
+            await self._dismiss_child(child)
         if isinstance(event, Start | Jump):
             self._engine.note_entry(event)
         self._chain.send(event)
 
     async def _hold_worktree(self) -> None:
-        self._held = contextlib.ExitStack()
+        self._git_hold = contextlib.ExitStack()
         with self._boundary.shield:
-            await hold_worktree(self._engine, self._held)
+            await hold_worktree(self._engine, self._git_hold)
 
     async def _release_worktree(self) -> None:
-        with self._held or contextlib.nullcontext():
+        with self._git_hold or contextlib.nullcontext():
             try:
                 await note_departure(self._engine)
             except BaseException as failure:
@@ -198,7 +202,7 @@ class Driver:
         if engine.position.running:
             engine.send(events.Stopped(self._boundary.last_error()))
             await self._boundary.drain()
-        if self._held is not None:
+        if self._git_hold is not None:
             await self._release_worktree()
         result = result_of(engine.setup.playbook, engine.position)
         if self._boundary.errors:
@@ -212,27 +216,21 @@ class Driver:
             return result
         return RunResult("aborted", result.state, self._stop_cause())
 
-    async def _dismiss_child(self) -> None:
-        child = pending_child(self._engine.position)
-        assert child is not None
+    async def _dismiss_child(self, child: ParkedChild) -> None:
         finish = {"status": "aborted", "childSessionId": child.child_session_id}
         try:
             await self._engine.setup.ports.dismiss_playbook(child.call)
         except BaseException as failure:
             if self._boundary.absorb(failure):
                 finish |= error_ending(failure)
-        self._finish_child(finish)
+        self._finish_child(child, finish)
         await self._boundary.drain()
 
-    def _finish_child(self, finish: JsonObject) -> None:
-        engine = self._engine
-        at, child = engine.position.at, pending_child(engine.position)
-        assert child is not None
-        payload = call_details(at, child.playbook_id, child.text) | finish
-        engine.emitter.trace_in_turn(
-            child.turn_id, "playbook.call.finished", payload, child.call_id
-        )
-        engine.send(events.ChildEnded(engine.position.step.key))
+    def _finish_child(self, child: ParkedChild, finish: JsonObject) -> None:
+        emitter, step = self._engine.emitter, self._engine.position.step
+        payload = call_details(step.state_id, child.playbook_id, child.text) | finish
+        emitter.trace_in_turn(child.turn_id, "playbook.call.finished", payload, child.call_id)
+        self._engine.send(events.ChildEnded(step.key))
 
     def _begin_turn(self) -> Emitter:
         self._engine.emit_unsent()

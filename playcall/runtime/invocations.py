@@ -113,7 +113,7 @@ class InvocationChain:
         self._start_next(nursery)
 
     def _back_off(self, step: Step) -> None:
-        """This follows the failure at once, so that no checkpoint has one without the other."""
+        """Set the next attempt's time at once, so that no checkpoint has the failure without it."""
         restart = self.setup.playbook.working[step.state_id].restart
         assert restart is not None
         until = time.time() + backoff_delay(restart.backoff, step.attempt)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Literal, Self, TypeVar, final
 
+import attrs
 import trio
 
 from playcall.actors.agent import expect
@@ -80,6 +81,7 @@ def open_session(
 
 
 @final
+@attrs.define(eq=False, repr=False)
 class Session:
     """One run of a playbook, made by ``open_session``. Between boundaries it holds no task.
 
@@ -88,27 +90,14 @@ class Session:
     the caller is an abort like any other, after which the cancellation goes on its way.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "_arguments",
-        "_boundary",
-        "_engine",
-        "_late_error",
-        "_life",
-        "_ownership",
-        "_receipts",
-    )
-
-    _engine: Engine
-
-    def __init__(self, arguments: SessionArguments) -> None:
-        self._arguments: SessionArguments | None = arguments
-        self._life: Literal["not started", "starting", "live", "closed"] = "not started"
-        self._boundary: Boundary | None = None
-        self._ownership: Ownership | None = None
-        self._receipts: dict[str, Receipt] = {}
-        self._late_error: BaseException | None = None
-        """A sink's failure after an action was accepted, for the next boundary to raise."""
+    _arguments: SessionArguments | None
+    _engine: Engine = attrs.field(init=False)
+    _life: Literal["not started", "starting", "live", "closed"] = "not started"
+    _boundary: Boundary | None = None
+    _ownership: Ownership | None = None
+    _receipts: dict[str, Receipt] = attrs.Factory(dict)
+    _late_error: BaseException | None = None
+    """A sink's failure after an action was accepted, for the next boundary to raise."""
 
     @property
     def identity(self) -> Identity:
@@ -153,7 +142,7 @@ class Session:
         given = PendingCall(call_id, result.playbook_id, result.child_session_id)
         if child is None or child.call != given:
             raise SessionStateError(f"the pending call is {child and child.call}, not {given}")
-        return await self._run(abort, Driver.take_child_result, result)
+        return await self._run(abort, Driver.take_child_result, child, result)
 
     async def apply(self, action_id: str, key: str, *, abort: Abort | None = None) -> Receipt:
         """Do one of the actions that ``describe`` offers, at most once for each ``key``.

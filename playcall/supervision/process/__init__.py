@@ -56,7 +56,7 @@ async def open_process(
     with contextlib.ExitStack() as cleanup:
 
         @cleanup.push
-        def strike_off(kind: object, error: BaseException | None, traceback: object) -> None:
+        def unwatch(kind: object, error: BaseException | None, traceback: object) -> None:
             # What may have survived stays listed, to be ended when the host exits.
             if not isinstance(error, TeardownError):
                 watchdog.forget(mark)

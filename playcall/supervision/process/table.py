@@ -103,6 +103,8 @@ async def _scan(previous: ProcessTable) -> ProcessTable:
 
 @attrs.define
 class _Readings:
+    """The latest table of one Trio run, and how many readings have begun and finished."""
+
     lock: trio.StrictFIFOLock = attrs.Factory(trio.StrictFIFOLock)
     latest: ProcessTable = attrs.Factory(ProcessTable)
     begun: int = 0

@@ -57,9 +57,9 @@ class Teardown:
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
-        """Do it, deaf to cancellation, and raise TeardownError if some may be left.
+        """End them, shielded from cancellation, and raise TeardownError if some may be left.
 
-        The time that this takes is no step's work, and must not time out one that has finished.
+        Step timeouts are paused meanwhile, so that a step which has finished cannot time out.
         """
         with trio.CancelScope(shield=True), timeout_paused():
             # Look before signalling: a parent that dies takes the link to its children along.
