@@ -17,25 +17,20 @@ from playcall.ports.wire import to_json
 
 
 async def call_captain(runtime: StepRuntime, step: Step, state: CaptainState) -> None:
+    setup = runtime.setup
     note = await prepare_step(runtime, step, state) if state.changes else ""
     prompt = compose_prompt(runtime, step, state) + note
     for tries in (1, 2):
-        finish = step_payload(step, state) | {
-            "prompt": prompt,
-            "visibility": "visible",
-            "resume": False,
-        }
+        finish = step_payload(step, state)
+        finish |= {"prompt": prompt, "visibility": "visible", "resume": False}
         if note:
             finish[NOTE] = note
         if not state.tools:
             finish["allowedTools"] = []
         start = to_json(finish) | identities_named(runtime, state)
         async with runtime.call("captain", start, finish) as call_id:
-            with (
-                runtime.cancellable(state.timeout),
-                ActiveCall(runtime.setup, "captain", step, call_id),
-            ):
-                answer = await runtime.setup.ports.call_captain(
+            with runtime.cancellable(state.timeout), ActiveCall(setup, "captain", step, call_id):
+                answer = await setup.ports.call_captain(
                     prompt,
                     visibility="visible",
                     resume=None,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from contextvars import Token
-from typing import Literal, Protocol, TypeAlias
+from typing import Protocol
 
 import attrs
 
@@ -18,8 +18,6 @@ from playcall.ports.current import CallInfo, CallSource, PortKind, active_call
 from playcall.ports.ports import Ports, ScriptRunner
 from playcall.ports.values import Identity
 from playcall.ports.wire import Json, JsonObject, to_json
-
-CallKind: TypeAlias = Literal["player", "captain", "judge", "playbook"]
 
 
 @attrs.define
@@ -67,7 +65,7 @@ class StepRuntime(Protocol):
         """Fill a template from the context as it is now."""
 
     def call(
-        self, kind: CallKind, start: JsonObject, finish: JsonObject
+        self, kind: PortKind, start: JsonObject, finish: JsonObject
     ) -> AbstractAsyncContextManager[str]:
         """Trace the block as a call, and give its id.
 

@@ -4,7 +4,7 @@ from collections.abc import Coroutine
 from types import TracebackType
 from typing import Any, Self
 
-from playcall.actors.context import CallKind
+from playcall.ports.current import PortKind
 from playcall.ports.wire import JsonObject
 from playcall.runtime.boundary import Boundary
 from playcall.runtime.payloads import error_ending
@@ -27,7 +27,7 @@ class CallEvents:
     def __init__(self, boundary: Boundary) -> None:
         self._boundary = boundary
 
-    def begin(self, kind: CallKind, start: JsonObject, finish: JsonObject) -> Self:
+    def begin(self, kind: PortKind, start: JsonObject, finish: JsonObject) -> Self:
         emitter = self._boundary.engine.emitter
         sequence, started, self._finished = _NAMES[kind]
         self._finish = finish

@@ -75,8 +75,7 @@ class Driver:
         try:
             await self._boundary.drain()
             self._chain.check()
-            if self._engine.setup.git:
-                await self._hold_worktree()
+            await self._hold_worktree()
             if text.strip() and (event := await self._interpret(text, question_id)):
                 await self._deliver(event)
                 await self._chain.run()
@@ -94,8 +93,7 @@ class Driver:
         engine.emit_unsent()
         try:
             self._chain.check()
-            if engine.setup.git:
-                await self._hold_worktree()
+            await self._hold_worktree()
             event = conclude(engine.position.step, state, result)
             self._admitted = self._delivered = True
             engine.emitter.set_turn(child.turn_id)
@@ -124,7 +122,7 @@ class Driver:
         await boundary.drain()
 
         event = {action.id: event for action, event in offers(engine).items()}.get(action_id)
-        if event is not None and engine.setup.git:
+        if event is not None:
             try:
                 await self._hold_worktree()
             except BaseException as failure:
@@ -185,16 +183,18 @@ class Driver:
         self._chain.send(event)
 
     async def _hold_worktree(self) -> None:
-        self._git_hold = contextlib.ExitStack()
-        with self._boundary.shield:
-            await hold_worktree(self._engine, self._git_hold)
+        if self._engine.setup.git:
+            self._git_hold = contextlib.ExitStack()
+            with self._boundary.shield:
+                await hold_worktree(self._engine, self._git_hold)
 
     async def _release_worktree(self) -> None:
-        with self._git_hold or contextlib.nullcontext():
-            try:
-                await note_departure(self._engine)
-            except BaseException as failure:
-                self._boundary.absorb(failure)
+        if self._git_hold is not None:
+            with self._git_hold:
+                try:
+                    await note_departure(self._engine)
+                except BaseException as failure:
+                    self._boundary.absorb(failure)
 
     async def _settle(self) -> RunResult:
         """Bring the machine to rest, and decide what the boundary's outcome is."""
@@ -202,8 +202,7 @@ class Driver:
         if engine.position.running:
             engine.send(events.Stopped(self._boundary.last_error()))
             await self._boundary.drain()
-        if self._git_hold is not None:
-            await self._release_worktree()
+        await self._release_worktree()
         result = result_of(engine.setup.playbook, engine.position)
         if self._boundary.errors:
             return RunResult("failed", result.state, self._stop_cause())

@@ -10,7 +10,7 @@ from typing import Any
 import trio
 
 from playcall.actors.captain import call_captain
-from playcall.actors.context import CallKind, StepRuntime
+from playcall.actors.context import StepRuntime
 from playcall.actors.judging.judge import adjudicate
 from playcall.actors.nested import call_playbook
 from playcall.actors.player import call_player
@@ -30,6 +30,7 @@ from playcall.machine.events import (
 from playcall.machine.position import Step, StepKey
 from playcall.machine.states import CallState, CaptainState, PlayerState, ScriptState
 from playcall.machine.template import render
+from playcall.ports.current import PortKind
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import Json, JsonObject
 from playcall.runtime.boundary import Boundary
@@ -150,7 +151,7 @@ class InvocationChain:
     def render(self, template: str) -> str:
         return render(template, self._engine.position.context, self.setup.identities)
 
-    def call(self, kind: CallKind, start: JsonObject, finish: JsonObject) -> CallEvents:
+    def call(self, kind: PortKind, start: JsonObject, finish: JsonObject) -> CallEvents:
         self._shield.check()
         return self._call.begin(kind, start, finish)
 

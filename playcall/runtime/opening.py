@@ -66,9 +66,8 @@ class SessionArguments:
         setup = self._setup(identity)
         if saved is None:
             position = initial(playbook, {**playbook.options, **self.options})
-            return Engine(
-                setup, SavedSession(identity, position, {}, dict(NO_SEQUENCES)), checkpointer
-            ), True
+            saved = SavedSession(identity, position, {}, dict(NO_SEQUENCES))
+            return Engine(setup, saved, checkpointer), True
 
         context = saved.position.context
         if self.options:

@@ -244,7 +244,7 @@ class Session:
             raise SessionStateError("the session is starting")
         live, self._life = self._life == "live", "closed"
         running, boundary = self._boundary, Boundary(self._engine) if live else None
-        self._boundary = boundary or running
+        self._boundary = boundary or running  # A second caller waits for the first one's disposal.
         if running is not None:
             await running.wait_ended()
         if boundary is None:

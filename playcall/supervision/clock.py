@@ -64,11 +64,6 @@ class Timer:
         self.stop()
 
 
-def running_time() -> float:
-    """Trio's time, without the pauses that fell while a `Timer` was counting."""
-    return _current_clock().now()
-
-
 @contextlib.contextmanager
 def move_on_after(seconds: float, *, shield: bool = False) -> Iterator[trio.CancelScope]:
     """As Trio's, with a `Timer` in the place of the scope's ``deadline``."""

@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias, cast
 
-from playcall.actors.context import CallKind, SessionSetup
+from playcall.actors.context import SessionSetup
 from playcall.actors.conversations import Conversations
 from playcall.actors.judging.judge import adjudicate
 from playcall.machine.events import Event, Failed
@@ -17,6 +17,7 @@ from playcall.machine.playbook import Playbook
 from playcall.machine.position import Step, initial
 from playcall.machine.template import render
 from playcall.machine.transition import transition
+from playcall.ports.current import PortKind
 from playcall.ports.errors import WorkflowError
 from playcall.ports.ports import Ports
 from playcall.ports.results import ScriptRequest, ScriptResult
@@ -28,7 +29,7 @@ from playcall.runtime.invocations import ACTORS
 class CallRequest(NamedTuple):
     """A call of an agent or a playbook. ``details`` is the payload of its start in a trace."""
 
-    kind: CallKind
+    kind: PortKind
     details: JsonObject
 
 
@@ -79,7 +80,7 @@ class Simulation(abc.ABC):
         return render(template, self.position.context, self.identities)
 
     def call(
-        self, kind: CallKind, start: JsonObject, finish: JsonObject
+        self, kind: PortKind, start: JsonObject, finish: JsonObject
     ) -> contextlib.nullcontext[str]:
         self._answer = self.answer(CallRequest(kind, start))
         return contextlib.nullcontext(kind)
