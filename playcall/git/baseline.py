@@ -1,4 +1,4 @@
-"""What a step is measured against, and how that follows others' work while the step is parked."""
+"""The worktree that a step is compared with, kept up to date while the step is parked."""
 
 import msgspec
 

@@ -1,16 +1,18 @@
 """Whether a step has kept to ``changes: none`` or ``changes: commit``."""
 
+import contextlib
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple, TypeAlias
 
+import psutil
 import trio
 
 from playcall.git.baseline import Baseline, same_branch
 from playcall.git.worktree import File, Worktree, WorktreeState
-from playcall.git.writers import files_being_written
 
 Rule: TypeAlias = Literal["none", "commit"]
 _Fate: TypeAlias = Literal["swept", "overwritten", "unfinished", "included", "kept"]
@@ -19,6 +21,8 @@ MAX_NAMED = 20
 
 
 class Findings(NamedTuple):
+    """What a step did to the worktree."""
+
     breaches: list[str]
     """Each is a clause that names its paths or commits."""
     commits: list[str]
@@ -78,6 +82,21 @@ async def check(worktree: Worktree, baseline: Baseline, rule: Rule, request: str
         names = listed(_with_copy(path, theirs[path]) for path in lost)
         breaches.append(f"uncommitted work from before the step was changed or removed: {names}")
     return Findings(breaches, commits, [shown(path) for path in with_fate("included")])
+
+
+def files_being_written(folder: str) -> set[bytes]:
+    """The paths below ``folder`` that this process or its pipeline (``| tee``) is writing.
+
+    An agent is never among the writers, because each has a process group of its own.
+    """
+    top, group, found = os.path.realpath(folder) + "/", os.getpgrp(), set()
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):
+            for file in psutil.Process(pid).open_files() if os.getpgid(pid) == group else ():
+                # Only Linux tells the mode.
+                if file.path.startswith(top) and getattr(file, "mode", "w") != "r":
+                    found.add(os.fsencode(file.path.removeprefix(top)))
+    return found
 
 
 def shown(path: bytes) -> str:

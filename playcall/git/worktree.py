@@ -66,6 +66,8 @@ class WorktreeState(msgspec.Struct, frozen=True):
 
 @attrs.frozen
 class Worktree:
+    """Reads one working tree and its history through ``runner``."""
+
     runner: GitRunner
     top: str
     git_dir: str

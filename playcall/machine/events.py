@@ -82,7 +82,7 @@ class Due(StepEvent, frozen=True):
 
 
 class Observed(StepEvent, frozen=True):
-    """Git has said what a step is to be measured against."""
+    """The worktree was looked at, and this is the baseline that the step is compared with."""
 
     baseline: Json
     moved: bool = False
@@ -98,7 +98,7 @@ class Disputed(StepEvent, frozen=True):
 
 
 class Breached(StepEvent, frozen=True):
-    """Git does not bear out a step's outcome, so its agent goes back to work."""
+    """A step's work breaks its ``changes`` rule, so its agent goes back to work."""
 
     breach: str
 
@@ -155,8 +155,6 @@ class Fork(Record, frozen=True):
 
 class CancelBranches(Record, frozen=True):
     """Cancel the other branches of the parallel state."""
-
-    state_id: str
 
 
 Effect: TypeAlias = Invoke | Retry | Fork | CancelBranches

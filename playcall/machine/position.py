@@ -20,7 +20,7 @@ StepKey = NewType("StepKey", str)
 
 
 class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    """A step builds and copies a dozen of these, which attrs would do ten times as slowly."""
+    """Immutable data. A step copies a dozen of these, which attrs would do ten times as slowly."""
 
 
 class ParkedChild(Record, frozen=True):
@@ -81,9 +81,10 @@ class Step(Record, frozen=True):
 
 
 class Position(Record, frozen=True):
-    """``at`` is a state of the playbook, and stays one while the run is failed or waiting."""
+    """Where a run stands, and all that it has finished."""
 
     at: str
+    """A state of the playbook, also while the run is failed or waiting."""
     phase: Phase
     steps: Mapping[StepKey, Step]
     """The one step of ``at`` or, if it has forked, those that run side by side, in join order."""

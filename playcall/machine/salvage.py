@@ -18,7 +18,7 @@ from playcall.ports.wire import Json, JsonObject
 _CONVERTER = Converter(blank_is_default=True)
 _STATE_KEYS = {key for kind in KINDS.values() for key in fields_of(kind, "snake")}
 _BRANCH_KINDS = [it.kind for it in get_args(Branch)]
-# For the keys whose absence would be a fault of its own, where empty text will not do.
+# Values to put in place of bad ones, for the required keys that cannot take empty text.
 _STAND_INS: JsonObject = {
     "schema": SCHEMA,
     "states": {},

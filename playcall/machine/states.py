@@ -85,6 +85,10 @@ class BaseState:
     """Its box in Mermaid."""
     caption: ClassVar[str] = "{}"
     """What a drawing says under its id, around the value of its key."""
+    template_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys whose texts take placeholders."""
+    field_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys that name a context field for it to fill."""
     runs_script: ClassVar[bool] = False
     """Whether it starts processes in the workspace, and sets ``exitStatus``."""
     nests: ClassVar[bool] = False
@@ -109,11 +113,17 @@ class BaseState:
 
     def templates(self) -> Iterator[tuple[KeyPath, str]]:
         """Yield each text that takes placeholders, with the path of its key."""
-        yield from ()
+        return iter(self._templates)
+
+    @functools.cached_property
+    def _templates(self) -> list[tuple[KeyPath, str]]:
+        return list(_texts({key: getattr(self, key) for key in self.template_keys}, ()))
 
     def writes(self) -> Iterator[tuple[KeyPath, str]]:
         """Yield each context field that this state is told to fill, with the path that says so."""
-        yield from ()
+        for key in self.field_keys:
+            if (field := getattr(self, key)) is not None:
+                yield (key,), field
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -121,13 +131,11 @@ class FinalState(BaseState):
     """Ends the run."""
 
     kind, noun, shape = "final", "a final state", "([{}])"
+    template_keys = ("output",)
 
     final: Literal["success", "failure"]
     output: Json = None
     """The run's result. A text that is one placeholder keeps that value's type."""
-
-    def templates(self) -> Iterator[tuple[KeyPath, str]]:
-        return _texts(self.output, ("output",))
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -155,7 +163,7 @@ class WorkingState(PassingState):
 
     @property
     def repeatable(self) -> bool:
-        """Whether a step that a crash cut short can go on with no work done twice unasked."""
+        """Whether a step may go on after a crash without the Boss's consent."""
         return self.idempotent or self.nests
 
     @functools.cached_property
@@ -174,11 +182,14 @@ class WorkingState(PassingState):
                 yield ("outcomes", guard, "fields", field), field
             for index, field in enumerate(outcome.verbatim):
                 yield ("outcomes", guard, "verbatim", index), field
+        yield from super().writes()
 
 
 @attrs.frozen(kw_only=True, slots=False)
 class AgentState(WorkingState):
     """An agent answers a prompt, and its reply is judged. It may ask the Boss instead."""
+
+    template_keys, field_keys = ("prompt",), ("commits",)
 
     prompt: str
     adjudicate: Adjudication | None = None
@@ -186,14 +197,6 @@ class AgentState(WorkingState):
     """What the step must do to the repository. Git is asked, before any outcome is taken."""
     commits: str | None = None
     """The context field that collects the ids of the step's commits, the newest first."""
-
-    def templates(self) -> Iterator[tuple[KeyPath, str]]:
-        yield ("prompt",), self.prompt
-
-    def writes(self) -> Iterator[tuple[KeyPath, str]]:
-        yield from super().writes()
-        if self.commits is not None:
-            yield ("commits",), self.commits
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -226,6 +229,7 @@ class ScriptState(WorkingState):
     """A shell command does the work, and its exit status picks the outcome."""
 
     kind, noun, shape, caption = "run", "a script", "[/{}/]", "$ {}"
+    template_keys, field_keys = ("env", "stdin"), ("capture", "capture_json")
     runs_script = True
 
     run: str
@@ -237,16 +241,6 @@ class ScriptState(WorkingState):
     """The context field for the end of the script's output."""
     capture_json: str | None = None
     """The context field for all of its stdout, parsed as JSON."""
-
-    def templates(self) -> Iterator[tuple[KeyPath, str]]:
-        return _texts({"env": dict(self.env), "stdin": self.stdin}, ())
-
-    def writes(self) -> Iterator[tuple[KeyPath, str]]:
-        yield from super().writes()
-        if self.capture is not None:
-            yield ("capture",), self.capture
-        if self.capture_json is not None:
-            yield ("capture_json",), self.capture_json
 
     def faults(self, playbook_id: str) -> Iterator[Fault]:
         if "\0" in self.run:
@@ -275,6 +269,7 @@ class CallState(WorkingState):
     """Another playbook does the work."""
 
     kind, noun, shape, caption = "call", "a call", "[[{}]]", "call {}"
+    template_keys, field_keys = ("call", "text"), ("into",)
     nests = True
 
     call: str
@@ -282,16 +277,6 @@ class CallState(WorkingState):
     """The child's input. The default is this playbook's own."""
     into: str | None = None
     """The context field for the child's output."""
-
-    def templates(self) -> Iterator[tuple[KeyPath, str]]:
-        yield ("call",), self.call
-        if self.text is not None:
-            yield ("text",), self.text
-
-    def writes(self) -> Iterator[tuple[KeyPath, str]]:
-        yield from super().writes()
-        if self.into is not None:
-            yield ("into",), self.into
 
     def faults(self, playbook_id: str) -> Iterator[Fault]:
         if self.call.strip() == playbook_id:
@@ -305,15 +290,13 @@ class AskState(WorkingState):
     """Waits for the Boss, whose answer is the work."""
 
     kind, noun, shape = "ask", "an ask state", "{{{{{}}}}}"
+    template_keys = ("ask",)
 
     ask: str
 
     @property
     def repeatable(self) -> bool:
         return True
-
-    def templates(self) -> Iterator[tuple[KeyPath, str]]:
-        yield ("ask",), self.ask
 
     def faults(self, playbook_id: str) -> Iterator[Fault]:
         for key in "timeout", "restart", "idempotent":
@@ -373,6 +356,6 @@ def changes_of(state: BaseState | None) -> Changes | None:
 def _texts(value: Json, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
     if isinstance(value, str):
         yield path, value
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+    elif isinstance(value, Mapping | list):
+        for key, item in enumerate(value) if isinstance(value, list) else value.items():
             yield from _texts(item, (*path, key))

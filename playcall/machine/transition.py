@@ -98,7 +98,7 @@ def _failed(playbook: Playbook, position: Position, event: events.Failed) -> Mov
     if position.forked:
         if position.error is None and _on_error(playbook, position):
             position = _publish(position, fields)  # The group's `on_error` will read them.
-        return replace(position, error=position.error or error), CancelBranches(position.at)
+        return replace(position, error=position.error or error), CancelBranches()
     return _recover(playbook, position, error, fields)
 
 
@@ -250,11 +250,11 @@ def _enter(
 
     question = render(state.ask, context) if isinstance(state, AskState) else None
     steps = {}
-    for leaf in state.branches or (state_id,):
+    for member in state.branches or (state_id,):
         serial += 1
-        step = Step(leaf, serial, 1, directive, question)
+        step = Step(member, serial, 1, directive, question)
         if playbook.changes:
-            step = replace(step, baseline=_inherited(playbook, position, leaf))
+            step = replace(step, baseline=_inherited(playbook, position, member))
         steps[step.key] = step
     position = Position(state_id, "busy", steps, context, visits, serial)
     if exhausted:

@@ -34,7 +34,7 @@ _encode = msgspec.json.encode
 
 
 @attrs.frozen
-class _Stored(StoredMachine):
+class _StoredSession(StoredMachine):
     tokens: dict[str, str] = attrs.field(kw_only=True)
     sequences: Sequences = attrs.field(kw_only=True)
     open: dict[str, dict[str, Any]] = attrs.field(kw_only=True)
@@ -50,27 +50,18 @@ class LoadedSession(NamedTuple):
     turn_id: int | None
 
 
+@attrs.define(eq=False, weakref_slot=False)
 class Checkpointer:
-    __slots__ = (
-        "_events",
-        "_open",
-        "_playbook",
-        "_position",
-        "_store",
-        "_tables",
-        "_turn_id",
-        "_unconfirmed",
-    )
+    """Writes one session to its store, each time only what has changed, and reads it back."""
 
-    def __init__(self, playbook: Playbook, store: Store) -> None:
-        self._playbook = playbook
-        self._store = store
-        self._events: list[bytes] = []
-        self._open: dict[str, bytes] = {}
-        self._turn_id: int | None = None
-        self._position: Position | None = None
-        self._tables: _Tables | None = None
-        self._unconfirmed: tuple[Checkpoint, Position, _Tables] | None = None
+    _playbook: Playbook
+    _store: Store
+    _events: list[bytes] = attrs.Factory(list)
+    _open: dict[str, bytes] = attrs.Factory(dict)
+    _turn_id: int | None = None
+    _position: Position | None = None
+    _tables: _Tables | None = None
+    _unconfirmed: tuple[Checkpoint, Position, _Tables] | None = None
 
     async def load(self, session_id: str) -> LoadedSession | None:
         if not (entries := await self._store.load(session_id)):
@@ -78,7 +69,7 @@ class Checkpointer:
         what = f"the stored session {session_id}"
         data = _assemble(entries, what)
         require_format(data, what)
-        stored = decode(data, _Stored, what)
+        stored = decode(data, _StoredSession, what)
         saved = reconcile(self._playbook, stored.saved(stored.tokens, stored.sequences))
         self._open = {key: entries[f"open/{key}"] for key in stored.open}
         self._position = saved.position
@@ -108,7 +99,7 @@ class Checkpointer:
     async def save(self, current: Callable[[], SavedSession]) -> None:
         """Store a checkpoint. If that fails, the next one will hold these changes too."""
         if self._unconfirmed:
-            await self._find_out(*self._unconfirmed)
+            await self._recheck(*self._unconfirmed)
         saved = current()
         position = saved.position
         if not self._events and not self.is_behind(position):
@@ -133,7 +124,7 @@ class Checkpointer:
         await self._store.save(checkpoint)
         self._confirm(checkpoint, position, tables)
 
-    async def _find_out(self, checkpoint: Checkpoint, position: Position, tables: _Tables) -> None:
+    async def _recheck(self, checkpoint: Checkpoint, position: Position, tables: _Tables) -> None:
         """A save that raised or was cancelled may still have landed, and must not land twice."""
         stored = await self._store.load(checkpoint.identity.session_id)
         if all(stored.get(key) == entry for key, entry in checkpoint.entries.items()):

@@ -26,7 +26,7 @@ SCHEMA = 3
 
 
 @attrs.frozen
-class _Sealed(StoredMachine):
+class _DigestedMachine(StoredMachine):
     digest: str = attrs.field(kw_only=True)
 
 
@@ -34,7 +34,7 @@ class _Sealed(StoredMachine):
 class _Snapshot:
     schema_version: int
     playbook_id: str
-    machine: _Sealed
+    machine: _DigestedMachine
     role_resume_tokens: dict[str, str]
     sequences: Sequences
     state: dict[str, Any]
@@ -58,7 +58,7 @@ def encode_snapshot(playbook: Playbook, saved: SavedSession) -> JsonObject:
             "machine": machine,
             "roleResumeTokens": saved.tokens,
             "sequences": saved.sequences,
-            **_shown(playbook, position),
+            **_host_view(playbook, position),
         }
     )
     snapshot["machine"]["digest"] = _digest(snapshot)
@@ -81,7 +81,7 @@ def decode_snapshot(playbook: Playbook, snapshot: object) -> SavedSession:
     )
     if saved.position.running or saved.position.phase == "done":
         raise SnapshotError("the snapshot's state is not one that a session rests in")
-    shown = _shown(playbook, saved.position)
+    shown = _host_view(playbook, saved.position)
     # The pending questions are left to the digest: an edit may change who asks, or the source.
     for key in ("state", "suspendedCall"):
         if snapshot.get(key) != shown.get(key):
@@ -95,7 +95,7 @@ def decode_snapshot(playbook: Playbook, snapshot: object) -> SavedSession:
     return saved
 
 
-def _shown(playbook: Playbook, position: Position) -> JsonObject:
+def _host_view(playbook: Playbook, position: Position) -> JsonObject:
     """The members that tell a host about the machine. All follow from it."""
     shown = {
         "state": descriptor(position),

@@ -37,11 +37,11 @@ def reconcile(playbook: Playbook, saved: SavedSession) -> SavedSession:
             hint = f" ({hint})" if (hint := did_you_mean(name, known)) else ""
             raise SnapshotError(f"{playbook.id} has no {kind} {name!r} to restore{hint}")
 
-    leaves = _leaves(playbook, position)
+    expected = _expected_steps(playbook, position)
     if (
-        leaves is None
-        or set(leaves) != position.steps.keys()
-        or not _at_rest_for_a_reason(position)
+        expected is None
+        or set(expected) != position.steps.keys()
+        or not _phase_agrees_with_steps(position)
     ):
         raise _changed(position.at)
     for key, step in position.steps.items():
@@ -50,7 +50,7 @@ def reconcile(playbook: Playbook, saved: SavedSession) -> SavedSession:
     return saved._replace(
         position=replace(
             position,
-            steps={key: position.steps[key] for key in map(StepKey, leaves)},
+            steps={key: position.steps[key] for key in map(StepKey, expected)},
             context={
                 **playbook.context,
                 **position.context,
@@ -60,7 +60,7 @@ def reconcile(playbook: Playbook, saved: SavedSession) -> SavedSession:
     )
 
 
-def _leaves(playbook: Playbook, position: Position) -> list[str] | None:
+def _expected_steps(playbook: Playbook, position: Position) -> list[str] | None:
     """The steps that the position must have, or ``None`` if its phase does not suit its state."""
     state = playbook.states.get(position.at)
     if state is None or position.phase == "ready":
@@ -70,7 +70,7 @@ def _leaves(playbook: Playbook, position: Position) -> list[str] | None:
     return list(state.branches) or [position.at]
 
 
-def _at_rest_for_a_reason(position: Position) -> bool:
+def _phase_agrees_with_steps(position: Position) -> bool:
     steps = position.steps.values()
     has_child = any(step.child for step in steps)
     return has_child == (position.phase == "suspended") and (

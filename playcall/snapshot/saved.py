@@ -20,7 +20,7 @@ _converter = Converter("camel")
 
 
 class UnsentEvent(Record, frozen=True):
-    """A trace event that a process owed when it died."""
+    """A trace event that a process died before emitting. The next boundary emits it."""
 
     type: str
     payload: dict[str, Any]
@@ -29,6 +29,8 @@ class UnsentEvent(Record, frozen=True):
 
 
 class SavedSession(NamedTuple):
+    """A session as data, whether it comes from a snapshot or from a store."""
+
     identity: Identity
     position: Position
     tokens: Mapping[str, str]

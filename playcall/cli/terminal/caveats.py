@@ -6,10 +6,9 @@ from pathlib import Path
 import attrs
 
 from playcall.cli.terminal import output
-from playcall.git.rules import MAX_NAMED, listed, shown
+from playcall.git.rules import MAX_NAMED, files_being_written, listed, shown
 from playcall.git.runner import LOCAL_GIT
 from playcall.git.worktree import Worktree
-from playcall.git.writers import files_being_written
 from playcall.host import DeclinedRequest
 from playcall.ports.errors import GitError
 from playcall.supervision import clock

@@ -1,4 +1,4 @@
-"""Near matches, rationed."""
+"""Did-you-mean hints, up to a limit on their cost."""
 
 from collections.abc import Collection
 
