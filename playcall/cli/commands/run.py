@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import attrs
 from cyclopts import Parameter
 
 from playcall.cli.flags import (
@@ -25,6 +26,18 @@ from playcall.cli.terminal.stdin import boss_text
 
 if TYPE_CHECKING:
     from playcall.cli.commands.session_command import Act
+
+
+@Parameter(name="*")
+@attrs.frozen(kw_only=True)
+class _ContinueFlags(AgentFlags):
+    reload: Reload = False
+    max_usd: MaxUsd = None
+    trace: TracePath = None
+    json: AsJson = False
+
+
+_DEFAULT_FLAGS = _ContinueFlags()
 
 
 def run(
@@ -80,11 +93,7 @@ def reply(
     /,
     *,
     question: Annotated[str | None, Parameter(metavar="ID")] = None,
-    agents: AgentFlags = DEFAULT_AGENTS,
-    reload: Reload = False,
-    max_usd: MaxUsd = None,
-    trace: TracePath = None,
-    json: AsJson = False,
+    flags: _ContinueFlags = _DEFAULT_FLAGS,
 ) -> int:
     """Answer the question that a session waits on.
 
@@ -101,13 +110,7 @@ def reply(
         output.note(status.asking(trio.run(stored_report, session).question(question)))
     answer = boss_text(text, "answer")
     return _continue(
-        session,
-        lambda run, abort: run.reply(answer, question_id=question, abort=abort),
-        agents,
-        reload,
-        max_usd,
-        trace,
-        json,
+        session, lambda run, abort: run.reply(answer, question_id=question, abort=abort), flags
     )
 
 
@@ -117,11 +120,7 @@ def resume(
     *,
     retry: bool = False,
     fresh: bool = False,
-    agents: AgentFlags = DEFAULT_AGENTS,
-    reload: Reload = False,
-    max_usd: MaxUsd = None,
-    trace: TracePath = None,
-    json: AsJson = False,
+    flags: _ContinueFlags = _DEFAULT_FLAGS,
 ) -> int:
     """Continue after a crash, an abort, a failure or a cap. No finished step runs again.
 
@@ -130,44 +129,27 @@ def resume(
         fresh: Begin a new conversation with each player, when one is lost or too long.
     """
     return _continue(
-        session,
-        lambda run, abort: run.resume(retry=retry, abort=abort),
-        agents,
-        reload,
-        max_usd,
-        trace,
-        json,
-        fresh=fresh,
+        session, lambda run, abort: run.resume(retry=retry, abort=abort), flags, fresh=fresh
     )
 
 
-def _continue(
-    session: str,
-    act: "Act",
-    agents: AgentFlags,
-    reload: bool,
-    max_usd: float | None,
-    trace: Path | None,
-    as_json: bool,
-    *,
-    fresh: bool = False,
-) -> int:
+def _continue(session: str, act: "Act", flags: _ContinueFlags, *, fresh: bool = False) -> int:
     import trio
 
     from playcall.cli.commands.session_command import SessionCommand
     from playcall.cli.commands.store import complete_id
     from playcall.host import reopen_run
 
-    config = agents.load(partly=not agents.replaces_agents(reload=reload))
-    options = agents.reopen_options(config, reload=reload)
+    config = flags.load(partly=not flags.replaces_agents(reload=flags.reload))
+    options = flags.reopen_options(config, reload=flags.reload)
     session = trio.run(complete_id, session)
     command = SessionCommand(
         notifications=config.notifications,
-        max_usd=max_usd,
-        trace=trace,
-        as_json=as_json,
+        max_usd=flags.max_usd,
+        trace=flags.trace,
+        as_json=flags.json,
         session=session,
-        config_flags=agents.words,
+        config_flags=flags.words,
     )
     return trio.run(
         command.run,
