@@ -11,6 +11,8 @@ SHELL = "/bin/sh"
 # would pass. It does see a subshell that fails in the same way, and `set +e` still turns it off.
 _OVERLOOKED = re.compile(r"&&|(?<![^\s;])!\s")
 _FAIL_AGAIN = "(exit $?); "
+# But `grep -q TODO notes && exit 1` is a guard: it is written to go on when its test fails.
+_GUARD = re.compile(r"(?m)^.*&&\s*(\{[^{}]*[\s;])?(exit|return|continue|break)\b[^&|\n]*$")
 
 # Nobody who writes `make test | tee log` means the status of `tee`. Other pipelines are left alone:
 # under pipefail, `git log | head` fails and `! git diff | grep -q TODO` may pass, both by SIGPIPE.
@@ -30,7 +32,7 @@ async def shell_argv(command: str) -> list[str]:
     unfinished = ""
     for line in lines:
         unfinished += f"{line}\n"
-        overlooked = _OVERLOOKED.search(unfinished)
+        overlooked = _OVERLOOKED.search(_GUARD.sub("", unfinished))
         if (switches or overlooked) and await _is_complete(script + unfinished):
             if switches and _PASSED_ON.search(unfinished):
                 script += f"_pipefail -; {unfinished}_pipefail +; "

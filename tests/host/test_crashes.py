@@ -83,7 +83,7 @@ async def test_what_a_dead_owner_left_is_ended_before_its_step_runs_again(tmp_pa
 
     async with open_store(tmp_path / "sessions.db") as store:
         assert (await list_sessions(store))[0].status == "interrupted"
-        assert (await explain(store, "job")).report.repeats == ("job.work",)
+        assert (await explain(store, "job-1")).report.repeats == ("job.work",)
         async with reopen_run(store, "job-1") as run:
             with pytest.raises(RetryNeeded, match=r"job\.work was cut short"):
                 await run.resume()

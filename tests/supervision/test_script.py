@@ -108,6 +108,11 @@ async def test_the_manuals_server_answers_after_its_script_has_ended(tmp_path):
     [
         ("echo a\n(exit 3)\necho b\n", 3, "a\n"),
         ("(exit 3) && echo a\necho b", 3, ""),
+        ("false && exit 3\necho b", 0, "b\n"),
+        ("true && echo a && exit 3\necho b", 3, "a\n"),
+        ("false && {\n  echo a\n  exit 3\n}\necho b", 0, "b\n"),
+        ("for n in 1; do\n  false && continue\ndone\necho b", 0, "b\n"),
+        ("(exit 3) && echo exit\necho b", 3, ""),
         ("true &&\n  # why\n  (exit 3) && \\\n  true\necho b", 3, ""),
         ("! echo a\n\necho b", 1, "a\n"),
         ("if true; then\n  false && true\nfi\necho b", 1, ""),
