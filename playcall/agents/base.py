@@ -25,6 +25,10 @@ class Failure(Exception):
         self.cause = cause
         self.retry_after = retry_after
 
+    def reply(self, progress: "Progress") -> Reply:
+        why = valid_text(str(self)), self.cause, self.retry_after
+        return Reply("error", None, progress.token, progress.usage, *why)
+
 
 class BadRequest(Failure):
     """The model's server would not take the request as it was put."""
@@ -85,19 +89,10 @@ class Adapter(abc.ABC):
         try:
             text = await self._work_with_schema(progress)
         except SpawnError as error:
-            failure = Failure(str(error), "agent_missing")
-        except Failure as error:
-            failure = error
-        else:
-            return Reply("ok", text, progress.token, progress.usage)
-        return Reply(
-            "error",
-            resume_token=progress.token,
-            usage=progress.usage,
-            error=valid_text(str(failure)),
-            cause=failure.cause,
-            retry_after=failure.retry_after,
-        )
+            return Failure(str(error), "agent_missing").reply(progress)
+        except Failure as failure:
+            return failure.reply(progress)
+        return Reply("ok", text, progress.token, progress.usage)
 
     async def _work_with_schema(self, progress: Progress) -> str:
         """If the server refuses the reply's schema, ask again without it. The prompt has it too."""

@@ -1,4 +1,4 @@
-"""What clients of OpenAI-style APIs share."""
+"""HTTP to a model's server: the client, its proxy, and the one loop that retries a request."""
 
 import contextlib
 import email.utils
@@ -8,14 +8,23 @@ import math
 import re
 import ssl
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
 
 import httpx
 import socksio
+import trio
 
 from playcall.agents.retries import seconds_until
+from playcall.supervision.timeouts import timeout_paused
+
+T = TypeVar("T")
 
 NETWORK_ERRORS = (httpx.HTTPError, socksio.SOCKSError)
+
+
+class Transient(Exception):
+    """Wraps an error after which the same request may succeed."""
 
 
 class UnusableProxy(ValueError):
@@ -70,6 +79,32 @@ def _is_loopback(host: str) -> bool:
 def _tls() -> ssl.SSLContext:
     """One context for every client, since loading the certificates is slow."""
     return httpx.create_ssl_context()
+
+
+async def with_retries(
+    request: Callable[[], Awaitable[T]],
+    pause: Callable[[Any, int], float | None],
+    announce: Callable[[str], Awaitable[None]] | None = None,
+) -> T:
+    """Make a request again whenever it raises `Transient`. The waits count toward no timeout.
+
+    Args:
+        pause: Takes the wrapped error and the number of the attempt, from 1. It returns the
+            seconds to wait, or ``None`` to have that error raised.
+    """
+    attempt = 1
+    while True:
+        try:
+            return await request()
+        except Transient as transient:
+            [error] = transient.args
+        if (seconds := pause(error, attempt)) is None:
+            raise error
+        if announce:
+            await announce(str(error))
+        with timeout_paused():
+            await trio.sleep(seconds)
+        attempt += 1
 
 
 def is_transient(status: int, body: bytes) -> bool:

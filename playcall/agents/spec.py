@@ -158,7 +158,7 @@ class AgentSpec:
             yield "env", "has an empty name, a name with `=`, or a NUL character"
         if any(_overflows(f"{name}={text}") for name, text in self.env.items()):
             yield "env", "has a value of over 128 KB, which no program can be given; name a file"
-        if self.base_url is not None and not _is_web_address(self.base_url):
+        if self.base_url is not None and not is_web_address(self.base_url):
             yield "baseUrl", "must be an address such as http://localhost:11434/v1"
         if not all(map(str.isidentifier, self.pass_env)):
             yield "passEnv", "lists the names of environment variables, not their values"
@@ -190,7 +190,7 @@ class AgentSpec:
                 fits = not (server.command or server.args or server.env or server.type == "stdio")
             if not fits:
                 yield Fault(path, "needs `command` (with `args`, `env`) or `url` (with `headers`)")
-            elif server.url is not None and not _is_web_address(server.url):
+            elif server.url is not None and not is_web_address(server.url):
                 yield Fault((*path, "url"), "must be an address such as http://localhost:8000/mcp")
 
 
@@ -215,7 +215,7 @@ def _overflows(word: str) -> bool:
     return len(word.encode(errors="replace")) >= 128 * 1024
 
 
-def _is_web_address(text: str) -> bool:
+def is_web_address(text: str) -> bool:
     try:
         address = urlsplit(text)
         return address.scheme in ("http", "https") and bool(address.hostname) and address.port != 0

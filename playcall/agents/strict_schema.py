@@ -1,7 +1,5 @@
 """A reply's JSON Schema in the forms that vendors enforce. The caller still validates."""
 
-from collections.abc import Callable
-
 from playcall.agents.loose_json import get
 from playcall.ports.wire import Json, JsonObject
 
@@ -32,12 +30,14 @@ def strict_form(schema: JsonObject) -> JsonObject | None:
     Return None if strict mode would rule out a valid reply, as with an optional or unnamed member.
     """
     try:
-        return _rewrite(schema, _strict)
+        return _strict(schema)
     except _NotExpressible:
         return None
 
 
-def _strict(schema: JsonObject) -> JsonObject:
+def _strict(schema: Json) -> JsonObject:
+    if not isinstance(schema, dict):
+        raise _NotExpressible
     kept = {key: value for key, value in schema.items() if key in _STRICT}
     kinds = get(list, kept, "type") or [kept.get("type")]
     if _SHAPING.isdisjoint(kept) or ("array" in kinds and not get(dict, kept, "items")):
@@ -49,17 +49,11 @@ def _strict(schema: JsonObject) -> JsonObject:
         if get(dict, kept, "additionalProperties") or "patternProperties" in schema:
             raise _NotExpressible
         kept["additionalProperties"] = False
-    return kept
-
-
-def _rewrite(schema: Json, change: Callable[[JsonObject], JsonObject]) -> JsonObject:
-    """Apply ``change`` to the schema and to each one inside it."""
-    changed = change(schema if isinstance(schema, dict) else {})
     for key in ("properties", "$defs"):
-        if named := get(dict, changed, key):
-            changed[key] = {name: _rewrite(inner, change) for name, inner in named.items()}
-    if choices := get(list, changed, "anyOf"):
-        changed["anyOf"] = [_rewrite(inner, change) for inner in choices]
-    if items := get(dict, changed, "items"):
-        changed["items"] = _rewrite(items, change)
-    return changed
+        if named := get(dict, kept, key):
+            kept[key] = {name: _strict(inner) for name, inner in named.items()}
+    if choices := get(list, kept, "anyOf"):
+        kept["anyOf"] = list(map(_strict, choices))
+    if items := get(dict, kept, "items"):
+        kept["items"] = _strict(items)
+    return kept

@@ -4,7 +4,9 @@ import pytest
 from genai_prices.data import providers
 
 from playcall.agents.contract import Usage
-from playcall.agents.cost import REQUEST_SIZES, Rate, Spend, add_usage, estimate, unpriceable
+from playcall.agents.cost import Rate, Spend, unpriceable
+from playcall.agents.cost.estimates import estimate
+from playcall.agents.cost.tokens import REQUEST_SIZES, add_usage
 from playcall.agents.spec import AgentSpec
 from tests.support import fake_dialects
 from tests.support.fake_model import Text

@@ -292,7 +292,7 @@ def test_paths_and_prompts(tmp_path):
     assert hooks.public_path(f"{tmp_path}/link/a", tmp_path / "real") == "[target-cwd]/a"
     assert hooks.public_path(f"{tmp_path}/real", tmp_path / "link") == "[target-cwd]"
     assert hooks.public_path("/home/kim/a", tmp_path) == "[REDACTED_RUNTIME_PATH]"
-    assert hooks.prompt_for_log("abc").placeholder == "[persona-prompt sha256:ba7816bf8f01 len:3]"
+    assert hooks.prompt_for_log("abc") == "[persona-prompt sha256:ba7816bf8f01 len:3]"
 
 
 async def test_planted_secrets_reach_no_file_even_when_split(tmp_path, monkeypatch):

@@ -11,7 +11,8 @@ from playcall.agents.acp import events
 from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.base import Adapter, Failure, Progress, valid_text
 from playcall.agents.contract import Decision, ItemKind, Usage
-from playcall.agents.cost import exact_usd, in_requests_of
+from playcall.agents.cost import exact_usd
+from playcall.agents.cost.tokens import in_requests_of
 from playcall.agents.loose_json import get, number, objects, text
 from playcall.agents.mcp import servers_for
 from playcall.agents.programs.child import Child, open_child
@@ -40,6 +41,7 @@ class Launch:
 class Acp(Adapter):
     name = "The agent"
     key_fix = "sign in to it, or give it a valid key"
+    arguments: Sequence[str] = ()
 
     def __init__(self, spec: AgentSpec) -> None:
         super().__init__(spec)
@@ -48,7 +50,7 @@ class Acp(Adapter):
 
     @contextlib.contextmanager
     def launch(self, access: ToolAccess) -> Iterator[Launch]:
-        yield Launch(model=self.spec.model, effort=self.spec.effort)
+        yield Launch(self.arguments, model=self.spec.model, effort=self.spec.effort)
 
     def usage(self, counts: JsonObject) -> Usage:
         return events.usage(counts)

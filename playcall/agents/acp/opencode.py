@@ -20,7 +20,7 @@ from playcall.agents.acp.adapter import Acp, AcpExchange, Launch
 from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.base import Failure
 from playcall.agents.contract import Decision, Usage
-from playcall.agents.cost import add_usage
+from playcall.agents.cost.tokens import add_usage
 from playcall.agents.loose_json import get, number, text
 from playcall.agents.programs.child import Child
 from playcall.agents.programs.executable import environment

@@ -78,9 +78,8 @@ class Gemini(Acp):
         """A policy rule that outranks the user's own, so that these requests reach `ToolAccess`."""
         if not access.progress.turn.tools:
             return {"toolName": "*", "decision": "deny"}
-        may_run = (
-            access.may_run and access.may_edit
-        )  # It has no sandbox to keep a command from writing.
+        # It has no sandbox to keep a command from writing.
+        may_run = access.may_run and access.may_edit
         unasked = {"write": access.may_edit, "bash": may_run, "fetch": access.may_search}
         tools = [
             name
@@ -131,7 +130,4 @@ def _toml(value: Json) -> str:
 class Kimi(Acp):
     name = "Kimi"
     key_fix = "run `kimi login`"
-
-    @contextlib.contextmanager
-    def launch(self, access: ToolAccess) -> Iterator[Launch]:
-        yield Launch(["acp"], model=self.spec.model, effort=self.spec.effort)
+    arguments = ("acp",)

@@ -1,6 +1,5 @@
 """Claude Code, through its stream-json protocol."""
 
-import base64
 import contextlib
 import json
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from playcall.agents.claude import events
 from playcall.agents.claude.permissions import ToolPermissions
 from playcall.agents.claude.sandbox import ClaudeSandbox, why_unavailable
 from playcall.agents.contract import Item, Turn, Usage
-from playcall.agents.cost import add_usage, in_requests_of, long_requests
+from playcall.agents.cost.tokens import add_usage, in_requests_of, long_requests
 from playcall.agents.loose_json import get, number, objects, text
 from playcall.agents.mcp import servers_for
 from playcall.agents.programs.child import Child, open_child
@@ -94,14 +93,9 @@ def _control_request(subtype: str, members: JsonObject) -> JsonObject:
 
 
 def _user_message(turn: Turn) -> JsonObject:
-    png = {"type": "base64", "media_type": "image/png"}
-    content: list[JsonObject] = [
-        {"type": "image", "source": {**png, "data": base64.b64encode(image).decode()}}
-        for image in turn.images
-    ]
     # After a space, a leading slash is text and not one of Claude Code's commands.
     prompt = " " * turn.prompt.startswith("/") + valid_text(turn.prompt)
-    content.append({"type": "text", "text": prompt})
+    content = [*map(events.png_block, turn.images), {"type": "text", "text": prompt}]
     return {"type": "user", "message": {"role": "user", "content": content}}
 
 

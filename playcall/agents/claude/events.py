@@ -1,5 +1,6 @@
 """Claude Code's tool calls and token counts, in our terms."""
 
+import base64
 import functools
 import json
 import re
@@ -8,7 +9,7 @@ import attrs
 
 from playcall.agents.base import title
 from playcall.agents.contract import Command, Item, Tool, Usage
-from playcall.agents.cost import add_usage
+from playcall.agents.cost.tokens import add_usage
 from playcall.agents.loose_json import get, number, objects, tail, text
 from playcall.ports.wire import Json, JsonObject
 
@@ -99,7 +100,7 @@ def streamed_usage(event: JsonObject) -> Usage | None:
     """What one streamed event adds. A request states its input first and its output last."""
     match event.get("event"):
         case {"type": "message_start", "message": {"usage": dict(counts)}}:
-            return attrs.evolve(_usage(counts, _API_KEYS), output=0)
+            return attrs.evolve(anthropic_usage(counts), output=0)
         case {"type": "message_delta", "usage": {"output_tokens": int(output)}}:
             return Usage(output=output)
     return None
@@ -108,12 +109,12 @@ def streamed_usage(event: JsonObject) -> Usage | None:
 def turn_usage(result: JsonObject, *, resumed: bool) -> Usage:
     """This turn's usage, subagents included. The result's own total covers earlier turns too."""
     if by_model := get(dict, result, "model_usage_since_last_result"):
-        parts = (_usage(it, _MODEL_KEYS, _known_cost(it)) for it in by_model.values())
+        parts = (anthropic_usage(it, _MODEL_KEYS, _known_cost(it)) for it in by_model.values())
         total = functools.reduce(add_usage, parts)
         known = all(_known_cost(it) is not None for it in by_model.values())
         return total if known else attrs.evolve(total, cost_usd=None)
     cost = None if resumed else number(result, "total_cost_usd")
-    return _usage(result.get("usage"), _API_KEYS, cost)
+    return anthropic_usage(result.get("usage"), cost=cost)
 
 
 def _known_cost(counts: Json) -> float | None:
@@ -121,7 +122,13 @@ def _known_cost(counts: Json) -> float | None:
     return None if text(counts, "costBasis") == "unknown" else number(counts, "costUSD")
 
 
-def _usage(counts: Json, keys: str, cost: float | None = None) -> Usage:
+def anthropic_usage(counts: Json, keys: str = _API_KEYS, cost: float | None = None) -> Usage:
+    """Anthropic's count of the input leaves out what was cached. Ours includes it."""
     fresh, output, cached, written = (get(int, counts, key) for key in keys.split())
     total = None if fresh is None else fresh + (cached or 0) + (written or 0)
     return Usage(total, output, cached, written, cost)
+
+
+def png_block(image: bytes) -> JsonObject:
+    source = {"type": "base64", "media_type": "image/png", "data": base64.b64encode(image).decode()}
+    return {"type": "image", "source": source}

@@ -11,7 +11,7 @@ from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.base import Adapter, Failure, Progress, png_url, valid_text
 from playcall.agents.codex import events, rules, settings
 from playcall.agents.contract import Decision
-from playcall.agents.cost import add_usage
+from playcall.agents.cost.tokens import add_usage
 from playcall.agents.loose_json import get, text
 from playcall.agents.mcp import servers_for
 from playcall.agents.programs.child import Child, open_child

@@ -2,11 +2,93 @@
 
 import math
 from collections.abc import Hashable
+from typing import Self
 
 import attrs
 
+from playcall._wording import dollars
 from playcall.agents.contract import Usage
-from playcall.agents.cost import Rates, Spend, is_free
+from playcall.agents.cost.estimates import estimate
+from playcall.agents.cost.prices import Rates, is_free
+
+
+@attrs.frozen
+class Spend:
+    """A total over calls; add two with ``+``. Each call is charged, estimated or unpriced."""
+
+    calls: int = 0
+    input: int = 0
+    output: int = 0
+    cached_input: int = 0
+    cache_write_input: int = 0
+    charged_usd: float = 0.0
+    estimated_usd: float = 0.0
+    uncounted_calls: int = 0
+    """Calls whose tokens are unknown. With any, the token figures are lower bounds."""
+    unpriced_calls: int = 0
+    """Calls whose cost is unknown. With any, ``usd`` is a lower bound."""
+
+    @classmethod
+    def of(cls, usage: Usage, rates: Rates | None = None) -> Self:
+        """Account for one call, estimating its cost only if the vendor reported none."""
+        guess = estimate(usage, rates).estimated_cost_usd if usage.cost_usd is None else None
+        return cls(
+            1,
+            usage.input or 0,
+            usage.output or 0,
+            usage.cached_input or 0,
+            usage.cache_write_input or 0,
+            exact_usd(usage.cost_usd or 0.0),
+            exact_usd(guess or 0.0),
+            int(usage.input is None or usage.output is None),
+            int(usage.cost_usd is None and guess is None),
+        )
+
+    @property
+    def usd(self) -> float:
+        """All that is known to be spent: the figure to hold against a cap."""
+        return exact_usd(self.charged_usd + self.estimated_usd)
+
+    def __add__(self, other: Self) -> Self:
+        return self._plus(other, 1)
+
+    def __sub__(self, other: Self) -> Self:
+        return self._plus(other, -1)
+
+    def _plus(self, other: Self, sign: int) -> Self:
+        return type(self)(
+            self.calls + sign * other.calls,
+            self.input + sign * other.input,
+            self.output + sign * other.output,
+            self.cached_input + sign * other.cached_input,
+            self.cache_write_input + sign * other.cache_write_input,
+            exact_usd(self.charged_usd + sign * other.charged_usd),
+            exact_usd(self.estimated_usd + sign * other.estimated_usd),
+            self.uncounted_calls + sign * other.uncounted_calls,
+            self.unpriced_calls + sign * other.unpriced_calls,
+        )
+
+    def __str__(self) -> str:
+        amounts = [
+            f"{dollars(amount)} {kind}"
+            for amount, kind in ((self.charged_usd, "charged"), (self.estimated_usd, "estimated"))
+            if amount
+        ]
+        if unpriced := self.unpriced_calls:
+            amounts.append(f"{unpriced} call{'s' * (unpriced > 1)} of unknown cost")
+        tokens = f"{self.input + self.output:,} tokens"
+        if self.uncounted_calls:
+            tokens = f"over {tokens}" if self.input + self.output else "tokens unknown"
+        return f"{tokens}, {' + '.join(amounts) or '$0'}"
+
+
+def exact_usd(amount: float) -> float:
+    """Round to a billionth of a dollar. Do so after each addition, and a sum is exact.
+
+    As plain floats, ten times $0.10 is less than $1.00 and three times is more than $0.30.
+    """
+    return round(amount, 9)
+
 
 UNKNOWN = Spend.of(Usage())
 """One call whose tokens and cost are not known."""

@@ -1,12 +1,16 @@
-"""List prices, from the data that comes with genai-prices. Nothing is fetched."""
+"""What a model costs: an operator's own rates, else the list prices. Nothing is fetched."""
 
 import datetime
 import functools
 import re
 import time
+from collections.abc import Mapping
+from typing import TypeAlias
 
 import attrs
 from attrs.validators import ge, optional
+
+from playcall.agents.spec import AgentSpec
 
 # Nobody can run these on a machine of their own, so they cost their price under any address.
 _HOSTED_ONLY = re.compile(r"(claude|gemini|grok|gpt-\d|gpt-chat|o\d)[^:]*")
@@ -23,6 +27,42 @@ class Rate:
     as_of: str
     source: str
     placeholder: bool | None = None
+
+
+Rates: TypeAlias = Mapping[str, Rate]
+"""An operator's own prices by model id, in any letter case. They override the price library."""
+
+
+def rate_for(
+    model: str | None, rates: Rates | None = None, endpoint: str | None = None, size: int = 0
+) -> Rate | None:
+    """Look a model up in ``rates``, then among the list prices for a request of ``size``."""
+    if not (wanted := (model or "").strip().lower()):
+        return None
+    return own_rate(wanted, rates) or listed_rate(wanted, endpoint, size)
+
+
+def own_rate(model: str | None, rates: Rates | None) -> Rate | None:
+    """Look a model up in the operator's ``rates`` alone."""
+    wanted = (model or "").strip().lower()
+    return next((it for name, it in (rates or {}).items() if name.strip().lower() == wanted), None)
+
+
+def is_free(model: str | None, rates: Rates | None) -> bool:
+    """Whether this model costs nothing by the operator's own rates, whatever it uses."""
+    rate = own_rate(model, rates)
+    return rate is not None and not rate.input_usd_per_token and not rate.output_usd_per_token
+
+
+def unpriceable(agent: AgentSpec, rates: Rates) -> str | None:
+    """Say why the cost of this agent's calls is sure to be unknown, if it is."""
+    if agent.adapter == "command" and not is_free(agent.model, rates):
+        return "a `command` agent reports no cost or tokens, so only a price of 0 will do"
+    reports_charges = agent.adapter in ("claude", "opencode", "acp", "scripted")
+    endpoint = agent.endpoint if agent.adapter == "openai" else None
+    if not reports_charges and agent.model and not rate_for(agent.model, rates, endpoint):
+        return f"the model {agent.model} has no known price"
+    return None
 
 
 def listed_rate(model: str, endpoint: str | None, request_size: int) -> Rate | None:

@@ -10,7 +10,6 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 import trio
 
@@ -42,27 +41,16 @@ _ERROR = re.compile(r"not found|no such|can(?:not|'t)|could not|denied|error|mis
 _HOME = re.compile(r"/(?:home|Users)/[^/]*$")
 
 
-class PromptStub(NamedTuple):
-    placeholder: str
-    digest: str
-    length: int
-
-
-class RedactedFrame(NamedTuple):
-    buffer: bytes
-    method: Literal["blurred", "ocr_scrubbed"]
-
-
 class Redaction:
-    """The hooks that every actor is given, so that none redacts by itself.
+    """Takes secrets and local paths out of text. Each actor is given one, and has none of its own.
 
     Args:
         secrets: Values to take out wherever they stand, whatever their shape.
-        blur: Makes an unreadable PNG from a PNG and a greatest width (``None`` for its default).
+        blur: Makes an unreadable PNG from a PNG.
     """
 
     def __init__(
-        self, secrets: Iterable[str] = (), blur: Callable[[bytes, int | None], bytes] | None = None
+        self, secrets: Iterable[str] = (), blur: Callable[[bytes], bytes] | None = None
     ) -> None:
         values = {secret.strip() for secret in secrets}
         values = {value for value in values if len(value) >= MIN_SECRET_LENGTH}
@@ -107,14 +95,13 @@ class Redaction:
                 return self.redact_text(str(TARGET_CWD / path.relative_to(root)))
         return self.redact_text(value)
 
-    async def redact_screenshot(self, png: bytes, *, max_width: int | None = None) -> RedactedFrame:
+    async def redact_screenshot(self, png: bytes) -> bytes:
         if self._blur is None:
             raise PlaycallError("frames must be blurred, but this Redaction was given no `blur`")
-        return RedactedFrame(await trio.to_thread.run_sync(self._blur, png, max_width), "blurred")
+        return await trio.to_thread.run_sync(self._blur, png)
 
-    def prompt_for_log(self, raw: str) -> PromptStub:
-        short = digest(raw, 12)
-        return PromptStub(f"[persona-prompt sha256:{short} len:{len(raw)}]", short, len(raw))
+    def prompt_for_log(self, raw: str) -> str:
+        return f"[persona-prompt sha256:{digest(raw, 12)} len:{len(raw)}]"
 
     def _redact(self, text: str) -> str:
         text = self.redact_secrets(text)

@@ -9,9 +9,8 @@ from typing import ClassVar
 from playcall.agents.contract import Agent, ApprovalRequest, Decision, Reply, Turn, Usage
 from playcall.agents.limits import LimitWaits
 from playcall.agents.registry import make_agent
-from playcall.agents.spec import AgentSpec
 from playcall.harness.actors import agent_setup
-from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
+from playcall.harness.actors.contract import ActorInput, ActorResult, Setup
 from playcall.harness.actors.provider_failures import ending_of, wait_for_reset
 from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.evidence.outcomes import Ending
@@ -20,7 +19,7 @@ from playcall.harness.evidence.trace import Capabilities, Ids, ModelSettings, Pr
 _STREAMING = ("claude", "openai", "command", "scripted")
 
 
-class AgentActor(Actor):
+class AgentActor(agent_setup.AgentsActor):
     id = "agent"
     adapter: ClassVar[str | None] = None
     works_through_programs = True
@@ -28,6 +27,7 @@ class AgentActor(Actor):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._spec = spec = agent_setup.agent_of(setup, self.adapter)
+        self.specs = [self._spec]
         self.uses_workspace = agent_setup.touches_files([spec])
         provider = CodexAppServer.id if spec.adapter == "codex" else spec.adapter
         protocol: Protocol = "json-stream" if spec.adapter in _STREAMING else "json-rpc"
@@ -37,17 +37,11 @@ class AgentActor(Actor):
     def capabilities() -> Capabilities:
         return Capabilities(lanes=("code",), byo_model=True, pre_grantable_approvals=True)
 
-    def agents(self) -> Iterable[AgentSpec]:
-        return [self._spec]
-
     def obstacles(self) -> Iterable[str]:
-        return agent_setup.obstacles_of([self._spec], self.setup.lab, self.setup.lab.rates)
-
-    def secrets(self) -> Iterable[str]:
-        return agent_setup.secrets_of([self._spec])
+        return agent_setup.obstacles_of(self.specs, self.setup.lab, self.setup.lab.rates)
 
     def sources(self) -> Iterable[Path]:
-        return agent_setup.programs_of([self._spec], self.setup.lab.folder)
+        return agent_setup.programs_of(self.specs, self.setup.lab.folder)
 
     async def run(self, input: ActorInput) -> ActorResult:
         prompt = input.prompt()
@@ -80,8 +74,7 @@ async def _call(
     agent: Agent, recorder: Recorder, call: int, prompt: str, resume: str | None
 ) -> Reply:
     async def on_usage(usage: Usage) -> None:
-        if ending := recorder.use(usage, call, final=False):
-            recorder.end(ending)
+        recorder.use_or_end(usage, call)
 
     async def approve(request: ApprovalRequest) -> Decision:
         return await recorder.approve(request, prefix + request.id)

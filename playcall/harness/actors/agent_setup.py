@@ -8,17 +8,32 @@ from pathlib import Path
 import attrs
 
 from playcall.agents.contract import Reply
-from playcall.agents.cost import Rates, own_rate, unpriceable
+from playcall.agents.cost import Rates, unpriceable
+from playcall.agents.cost.prices import own_rate
 from playcall.agents.programs.executable import may_use_subscription
 from playcall.agents.registry import readiness
 from playcall.agents.secrets.redaction import secrets_in
 from playcall.agents.spec import AgentSpec, AgentSpecError, parse_agent
 from playcall.files import Fault, ValidationError
-from playcall.harness.actors.contract import ActorInput, Setup
+from playcall.harness.actors.contract import Actor, ActorInput, Setup
 from playcall.harness.actors.recorder import Recorder
 from playcall.harness.lab.definition import Lab
 
 _WITHOUT_FILES = ("scripted", "openai")
+
+
+class AgentsActor(Actor):
+    """An actor that runs agents. It sets ``specs`` when it is made."""
+
+    specs: list[AgentSpec]
+
+    def agents(self) -> Iterable[AgentSpec]:
+        return self.specs
+
+    def secrets(self) -> Iterator[str]:
+        for spec in self.specs:
+            yield from secrets_in(spec.env, provisioned=True)
+            yield os.environ.get(spec.api_key_env or "", "")
 
 
 def agent_of(setup: Setup, only: str | None = None) -> AgentSpec:
@@ -73,26 +88,18 @@ def programs_of(specs: Iterable[AgentSpec], folder: Path) -> Iterator[Path]:
     return filter(Path.is_file, paths)
 
 
-def secrets_of(specs: Iterable[AgentSpec]) -> Iterator[str]:
-    for spec in specs:
-        yield from secrets_in(spec.env, provisioned=True)
-        yield os.environ.get(spec.api_key_env or "", "")
-
-
 def obstacles_of(specs: Iterable[AgentSpec], lab: Lab, rates: Rates) -> Iterator[str]:
-    capped = lab.caps.max_usd is not None or lab.caps.max_total_usd is not None
     for spec in specs:
         if problem := readiness(spec, lab.folder):
             yield problem
-        if capped and (problem := _unpriceable(spec, rates)):
+        if lab.caps.limit_spend and (problem := _unpriceable(spec, rates)):
             fix = "give its `model` a price under `rates` (0 if it is free)"
             yield f"a spend cap cannot be held, as {problem}; {fix}"
 
 
 def settle(recorder: Recorder, call: int, reply: Reply) -> None:
     """Account for a call that is over. One that failed is not blamed for its missing usage."""
-    if ending := recorder.use(reply.usage, call, final=reply.status == "ok"):
-        recorder.end(ending)
+    recorder.use_or_end(reply.usage, call, final=reply.status == "ok")
 
 
 def _unpriceable(spec: AgentSpec, rates: Rates) -> str | None:

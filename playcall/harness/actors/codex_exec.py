@@ -23,7 +23,7 @@ from playcall.agents.retries import Retries, stated_wait
 from playcall.agents.spec import AgentSpec, Permissions
 from playcall.files import Fault, ValidationError
 from playcall.harness.actors import agent_setup
-from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
+from playcall.harness.actors.contract import ActorInput, ActorResult, Setup
 from playcall.harness.actors.provider_failures import ending_of, wait_for_reset
 from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.evidence.outcomes import CompletionReason, Ending, HarnessError
@@ -51,13 +51,14 @@ _CLOSING = (
 )
 
 
-class CodexExec(Actor):
+class CodexExec(agent_setup.AgentsActor):
     id = "codex-exec"
     works_through_programs = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._spec = agent_setup.agent_of(setup, "codex")
+        self.specs = [self._spec]
         if self._spec.permissions != Permissions(
             network_access=self._spec.permissions.network_access
         ):
@@ -79,10 +80,7 @@ class CodexExec(Actor):
             yield "`codex exec` does not say which model it used; set `model`, to price its tokens"
         if not self._key():
             yield f"codex-exec needs a key in {' or '.join(_KEYS)}"
-        yield from agent_setup.obstacles_of([self._spec], lab, lab.rates)
-
-    def secrets(self) -> Iterable[str]:
-        return agent_setup.secrets_of([self._spec])
+        yield from agent_setup.obstacles_of(self.specs, lab, lab.rates)
 
     async def run(self, input: ActorInput) -> ActorResult:
         nonce, product = secrets.token_hex(8), self.setup.lab.subject.product
@@ -159,9 +157,7 @@ async def _call(spec: AgentSpec, recorder: Recorder, call: int, prompt: str) -> 
             child.close_input()
             await _follow(child, spec, recorder, progress)
     except Failure as failure:
-        return Reply(
-            "error", error=str(failure), cause=failure.cause, retry_after=failure.retry_after
-        )
+        return failure.reply(progress)
     return Reply("ok")
 
 
@@ -188,8 +184,7 @@ async def _follow(child: Child, spec: AgentSpec, recorder: Recorder, progress: P
                 raise retries.failure(status, message, stated_wait(message))
             case "turn.completed":
                 usage = codex_events.usage(_as_app_server(get(dict, event, "usage")))
-                if ending := recorder.use(attrs.evolve(usage, model=spec.model), 1):
-                    recorder.end(ending)
+                recorder.use_or_end(attrs.evolve(usage, model=spec.model), 1, final=True)
                 return await child.dismiss()
 
 

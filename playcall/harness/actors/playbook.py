@@ -13,7 +13,7 @@ from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
 from playcall.files import Converter, Fault, ValidationError
 from playcall.harness.actors import agent_setup
-from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
+from playcall.harness.actors.contract import ActorInput, ActorResult, Setup
 from playcall.harness.actors.folder import script_item
 from playcall.harness.actors.provider_failures import ending_of, is_excused, note_wait
 from playcall.harness.actors.recorder import Driver, Recorder, record
@@ -23,7 +23,7 @@ from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.ports.wire import JsonObject
 
 
-class PlaybookActor(Actor):
+class PlaybookActor(agent_setup.AgentsActor):
     id = "playbook"
     works_through_programs = True
 
@@ -31,10 +31,10 @@ class PlaybookActor(Actor):
         super().__init__(setup)
         plan = _prepare(setup)
         self._plan = attrs.evolve(plan, rates={**plan.rates, **setup.lab.rates})
-        self._agents = [*plan.players.values(), *filter(None, [plan.captain])]
+        self.specs = [*plan.players.values(), *filter(None, [plan.captain])]
         states = (it for entry in plan.entries.values() for it in entry.playbook.working.values())
         has_scripts = any(state.runs_script for state in states)
-        self.uses_workspace = has_scripts or agent_setup.touches_files(self._agents)
+        self.uses_workspace = has_scripts or agent_setup.touches_files(self.specs)
         self._driver = Driver(
             "playcall", "json-stream", "code", self.capabilities(), ("approvals", "calls")
         )
@@ -43,14 +43,8 @@ class PlaybookActor(Actor):
     def capabilities() -> Capabilities:
         return Capabilities(lanes=("code",), byo_model=True, pre_grantable_approvals=True)
 
-    def agents(self) -> Iterable[AgentSpec]:
-        return self._agents
-
     def obstacles(self) -> Iterable[str]:
-        return agent_setup.obstacles_of(self._agents, self.setup.lab, self._plan.rates)
-
-    def secrets(self) -> Iterable[str]:
-        return agent_setup.secrets_of(self._agents)
+        return agent_setup.obstacles_of(self.specs, self.setup.lab, self._plan.rates)
 
     def sources(self) -> Iterable[Path | str]:
         # What was read from the files, so that a comment or a notification changes nothing.
@@ -61,7 +55,7 @@ class PlaybookActor(Actor):
             yield repr((cast, entry.options))
             yield from (repr(Converter().unstructure(it.agent)) for it in entry.roles.values())
         yield repr(Converter().unstructure(self._plan.captain))
-        yield from agent_setup.programs_of(self._agents, folder)
+        yield from agent_setup.programs_of(self.specs, folder)
 
     async def run(self, input: ActorInput) -> ActorResult:
         prompt = input.prompt()
@@ -123,8 +117,7 @@ class _RecordingObserver(host.Observer):
         await self._recorder.on_item(item, f"{call.number}.", call.role or call.kind)
 
     async def usage(self, call: host.AgentCall, usage: Usage) -> None:
-        if ending := self._recorder.use(usage, call.number, final=False):
-            self._recorder.end(ending)
+        self._recorder.use_or_end(usage, call.number)
 
     async def call_finished(self, call: host.AgentCall, reply: Reply, spend: Spend) -> None:
         agent_setup.settle(self._recorder, call.number, reply)

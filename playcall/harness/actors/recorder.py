@@ -8,7 +8,7 @@ import trio
 
 from playcall.agents.approvals.policy import ApprovalPolicy
 from playcall.agents.contract import ApprovalRequest, Decision, Item, Usage
-from playcall.agents.cost import Estimate
+from playcall.agents.cost.estimates import Estimate
 from playcall.agents.secrets.redaction import digest
 from playcall.harness.actors.contract import ActorInput, ActorResult
 from playcall.harness.actors.folder import TAIL, Evidence
@@ -128,9 +128,9 @@ class Recorder:
 
     async def frame(self, png: bytes) -> ScreenshotRef:
         """Store a frame, blurred if the lab says so, and count it. Put the result in an item."""
-        method: Literal["none", "blurred", "ocr_scrubbed"] = "none"
+        method: Literal["none", "blurred"] = "none"
         if self.input.blur_frames:
-            png, method = await self.input.redaction.redact_screenshot(png)
+            png, method = await self.input.redaction.redact_screenshot(png), "blurred"
         self._frames += 1
         name = f"screenshots/{self._frames:04}.png"
         (self.evidence.folder / "screenshots").mkdir(exist_ok=True)
@@ -173,6 +173,11 @@ class Recorder:
         if self.account.usd != before:  # So that a crash does not lose track of the money.
             self.evidence.log(self.account.receipt(call))
         return ending
+
+    def use_or_end(self, usage: Usage, call: int, *, final: bool = False) -> None:
+        """Take a call's running total, and end the work if a spend cap demands that."""
+        if ending := self.use(usage, call, final=final):
+            self.end(ending)
 
     def conclude(self, ending: Ending) -> None:
         """Settle the ending, if it is the first. The work goes on, but cannot change it."""
@@ -233,8 +238,7 @@ class Recorder:
         ids = evidence.clean_all(self.ids) if self.ids else records.Ids()
         ids.model = ids.model or ((model := account.model) and evidence.clean(model))
         frames = self.last_frame.redaction if self.last_frame else "n/a"
-        spend = account.spend
-        if (estimate := account.estimated_cost(spend)) and self.billing_unknown:
+        if (estimate := account.estimated_cost()) and self.billing_unknown:
             estimate = Estimate(reason="account_billing_unknown", model_id=ids.model).to_json()
         trace = Trace(
             schema=records.TRACE_SCHEMA,
@@ -257,16 +261,16 @@ class Recorder:
             ids=ids,
             counts=self.counts,
             items=list(self.items.values()),
-            token_usage=account.token_usage(spend),
+            token_usage=account.token_usage(),
             estimated_cost=estimate and evidence.clean_all(estimate),
-            interaction_usage_incomplete=account.incomplete(spend) or None,
+            interaction_usage_incomplete=account.incomplete() or None,
             model_settings=self.model_settings,
             declared_outcome=self.declared_outcome,
             debrief=self.debrief and evidence.clean_all(self.debrief),
             capabilities=driver.capabilities,
         )
         evidence.log({"event": "ended", "at": trace.completed_at, "as": trace.completion_reason})
-        return ActorResult(trace, evidence.folder, evidence.store(trace)[-TAIL:], spend)
+        return ActorResult(trace, evidence.folder, evidence.store(trace)[-TAIL:], account.spend)
 
     def _persona(self, prompt: str) -> records.TracePersona:
         persona, clean = self.input.persona, self.evidence.clean
@@ -304,7 +308,7 @@ async def record(
     scope = trio.CancelScope()
     recorder = Recorder(input, driver, scope)
     stub = input.redaction.prompt_for_log(prompt)
-    recorder.evidence.begin({"event": "started", "at": started_at, "prompt": stub.placeholder})
+    recorder.evidence.begin({"event": "started", "at": started_at, "prompt": stub})
     input.signal.attach(scope)
     try:
         with time_limit(input.timeout_ms / 1000, scope) as recorder.timer:

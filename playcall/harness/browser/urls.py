@@ -3,6 +3,8 @@
 import re
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from playcall.agents.spec import is_web_address
+
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 ON_LOOPBACK = "an http(s) address on 127.0.0.1, localhost or [::1]"
 REDACTED_URL = "[redacted-url]"
@@ -11,12 +13,7 @@ URL = re.compile(r"\b(?:https?|wss?)://[^\s\"<>]*[^\s\"<>'.,;:)]", re.IGNORECASE
 
 def web_address(url: str) -> SplitResult | None:
     """Split an http(s) URL that a browser would read in the same way."""
-    try:
-        parts = urlsplit(url)
-        whole = parts.hostname and parts.port != 0 and "\\" not in parts.netloc
-    except ValueError:
-        return None
-    return parts if whole and parts.scheme in ("http", "https") else None
+    return parts if is_web_address(url) and "\\" not in (parts := urlsplit(url)).netloc else None
 
 
 def is_loopback(url: str) -> bool:

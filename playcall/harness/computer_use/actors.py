@@ -13,7 +13,6 @@ from playcall._extras import missing_extra
 from playcall.agents.cost import rate_for
 from playcall.agents.programs.executable import environment
 from playcall.agents.registry import readiness
-from playcall.agents.spec import AgentSpec
 from playcall.files import Fault, ValidationError, did_you_mean
 from playcall.harness.actors import agent_setup
 from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
@@ -83,8 +82,7 @@ class ComputerUse(Actor):
         elif lab.policies.redact_screenshots:
             yield from filter(None, [missing_extra("browser", "PIL")])
         if "provider" not in supplied:
-            caps = lab.caps
-            yield from self.provider_obstacles((caps.max_usd, caps.max_total_usd) != (None, None))
+            yield from self.provider_obstacles(lab.caps.limit_spend)
 
     async def run(self, input: ActorInput) -> ActorResult:
         provider = self.setup.supplied.get("provider", self.provider)(input)
@@ -171,7 +169,7 @@ class AnthropicComputerUse(_VendorActor):
     vendor, provider_class, default_model = ANTHROPIC, AnthropicProvider, "claude-sonnet-5-6"
 
 
-class LocalAgent(ComputerUse):
+class LocalAgent(ComputerUse, agent_setup.AgentsActor):
     id = "local-agent"
     uses_workspace = True
 
@@ -183,6 +181,7 @@ class LocalAgent(ComputerUse):
         if not (entry.agent or wanted):
             raise ValidationError([Fault(("localAgent",), "is missing", "use claude or codex")])
         self._spec = agent_setup.agent_of(attrs.evolve(setup, entry=entry), wanted)
+        self.specs = [self._spec]
         if self._spec.adapter not in ("claude", "codex"):
             key = "localAgent" if wanted else "agent"
             raise ValidationError([Fault((key,), "must be claude or codex")])
@@ -190,9 +189,6 @@ class LocalAgent(ComputerUse):
     @staticmethod
     def capabilities() -> Capabilities:
         return LocalProvider.capabilities
-
-    def agents(self) -> Iterable[AgentSpec]:
-        return [self._spec]
 
     def provider(self, input: ActorInput) -> Provider:
         return LocalProvider(agent_setup.overridden(self._spec, input), input.cwd)
@@ -203,8 +199,5 @@ class LocalAgent(ComputerUse):
         if capped and not (spec.adapter == "claude" and environment(spec).get("ANTHROPIC_API_KEY")):
             yield "a spend cap cannot be held: only Claude Code with an API key reports its charges"
 
-    def secrets(self) -> Iterable[str]:
-        return agent_setup.secrets_of([self._spec])
-
     def sources(self) -> Iterable[Path]:
-        return agent_setup.programs_of([self._spec], self.setup.lab.folder)
+        return agent_setup.programs_of(self.specs, self.setup.lab.folder)

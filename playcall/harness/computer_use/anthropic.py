@@ -1,20 +1,19 @@
 """Anthropic's computer toolset, through the Messages API."""
 
-import base64
 import json
 from collections import deque
 from collections.abc import Iterator, Mapping
 
 import attrs
 
-from playcall.agents.contract import Usage
+from playcall.agents.claude.events import anthropic_usage, png_block
 from playcall.agents.loose_json import get, number, objects, text
 from playcall.agents.programs.framing import parse_object
 from playcall.harness.computer_use import debrief
 from playcall.harness.computer_use.actions import Action, parse_action
-from playcall.harness.computer_use.ports import Interruption, Provider, Request, Turn, UnusableReply
-from playcall.harness.computer_use.vendor import Endpoint, Refusal, Vendor
-from playcall.harness.evidence.trace import Capabilities, ModelSettings
+from playcall.harness.computer_use.ports import Interruption, Request, Turn, UnusableReply
+from playcall.harness.computer_use.vendor import Refusal, Vendor, VendorProvider
+from playcall.harness.evidence.trace import ModelSettings
 from playcall.ports.wire import JsonObject
 
 ANTHROPIC = Vendor("Anthropic", "https://api.anthropic.com")
@@ -46,19 +45,15 @@ _MAX_FRAMES, _MAX_FRAME_BYTES = 50, 16_000_000
 _RECAP_ENTRIES = 200
 
 
-class AnthropicProvider(Provider):
+class AnthropicProvider(VendorProvider):
     id = "anthropic-messages-cu"
-    capabilities = Capabilities(
-        lanes=("computer-use",), produces_screenshots=True, license="proprietary"
-    )
-    requires_frame = True
 
     def __init__(self, model: str, settings: ModelSettings) -> None:
         self._effort = settings.reasoning_effort
         self._max_tokens = settings.max_output_tokens or _MAX_TOKENS
         self.version, self.model_settings = model, ModelSettings(self._effort, self._max_tokens)
         headers = {"x-api-key": ANTHROPIC.key, "anthropic-version": "2023-06-01"}
-        self._endpoint = Endpoint(ANTHROPIC, "/v1/messages", headers)
+        super().__init__(ANTHROPIC, "/v1/messages", headers)
         self._messages: list[JsonObject] = []
         self._frame_sizes: list[int] = []
         self._pending: list[tuple[JsonObject, bool]] = []
@@ -71,7 +66,7 @@ class AnthropicProvider(Provider):
             self._messages, self._frame_sizes, self._pending = [], [], []
         body = self._body(request, request.context_hint)
         try:
-            reply = await self._endpoint.post(body)
+            reply = await self.post(body)
         except Refusal as refusal:
             if refusal.status == 413 or "prompt is too long" in refusal.complaint:
                 return Turn(interruption="token_limit")
@@ -84,11 +79,8 @@ class AnthropicProvider(Provider):
         body = self._body(request, debrief.QUESTION)
         body["tool_choice"] = {"type": "none"}
         body["output_config"]["format"] = {"type": "json_schema", "schema": debrief.SCHEMA}
-        turn = self._turn(await self._endpoint.post(body, retry=False))
+        turn = self._turn(await self.post(body, retry=False))
         return attrs.evolve(turn, closing_report=parse_object((turn.message or "").encode()))
-
-    async def close(self) -> None:
-        await self._endpoint.aclose()
 
     def _body(self, request: Request, words: str | None) -> JsonObject:
         content = list(self._content(request.observation.screenshot or b"", words))
@@ -104,9 +96,7 @@ class AnthropicProvider(Provider):
 
     def _content(self, png: bytes, words: str | None) -> Iterator[JsonObject]:
         """Answer each call. There is one frame, taken after the last of them."""
-        data = base64.b64encode(png).decode()
-        source = {"type": "base64", "media_type": "image/png", "data": data}
-        image, shown = {"type": "image", "source": source}, False
+        image, shown = png_block(png), False
         for call, understood in self._pending:
             shown = call is self._pending[-1][0] and call.get("name") == "screenshot"
             said = "Received; see the next screenshot." if understood else "Not a valid action."
@@ -126,7 +116,7 @@ class AnthropicProvider(Provider):
             yield {"type": "text", "text": words}
 
     def _turn(self, reply: JsonObject) -> Turn:
-        usage = _usage(get(dict, reply, "usage") or {}, self.version)
+        usage = attrs.evolve(anthropic_usage(reply.get("usage")), model=self.version)
         if interruption := _INTERRUPTIONS.get(text(reply, "stop_reason"), "unexpected_status"):
             return Turn(usage=usage, interruption=interruption)
         blocks = objects(reply, "content")
@@ -180,12 +170,3 @@ class AnthropicProvider(Provider):
 
 def _point(pair: object) -> JsonObject:
     return dict(zip("xy", pair, strict=False)) if isinstance(pair, list) else {}
-
-
-def _usage(counts: JsonObject, model: str | None) -> Usage:
-    """Anthropic's ``input_tokens`` leaves out what was cached; ours includes it."""
-    fresh = get(int, counts, "input_tokens")
-    read = get(int, counts, "cache_read_input_tokens")
-    written = get(int, counts, "cache_creation_input_tokens")
-    total = None if fresh is None else fresh + (read or 0) + (written or 0)
-    return Usage(total, get(int, counts, "output_tokens"), read, written, model=model)

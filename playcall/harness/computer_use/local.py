@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import get_args
 
 from playcall.actors.judging.json_answer import NoAnswerFound, recover_object
 from playcall.agents import contract
@@ -17,11 +18,7 @@ from playcall.harness.evidence.trace import Capabilities, DeclaredOutcome, Model
 from playcall.ports.wire import JsonObject
 
 _MAX_ACTIONS = 3
-_OUTCOMES: dict[str, DeclaredOutcome] = {
-    "reached": "reached",
-    "not_reached": "not_reached",
-    "blocked": "blocked",
-}
+_OUTCOMES: dict[str, DeclaredOutcome] = {name: name for name in get_args(DeclaredOutcome)}
 _PROTOCOL = f"""\
 You act only through your replies. Each of my messages shows your screen, and you answer with one \
 JSON object and nothing else:

@@ -6,21 +6,20 @@ from collections.abc import Iterator
 import attrs
 
 from playcall.agents.base import png_url
-from playcall.agents.contract import Usage
 from playcall.agents.loose_json import get, objects, text
+from playcall.agents.openai import openai_usage
 from playcall.agents.programs.framing import parse_object
 from playcall.harness.computer_use import debrief
 from playcall.harness.computer_use.actions import Action, Keypress, parse_action
 from playcall.harness.computer_use.ports import (
     Interruption,
-    Provider,
     Request,
     SafetyCheck,
     Turn,
     UnusableReply,
 )
-from playcall.harness.computer_use.vendor import Endpoint, Refusal, Vendor
-from playcall.harness.evidence.trace import Capabilities, ModelSettings
+from playcall.harness.computer_use.vendor import Refusal, Vendor, VendorProvider
+from playcall.harness.evidence.trace import ModelSettings
 from playcall.ports.wire import JsonObject
 
 OPENAI = Vendor("OpenAI", "https://api.openai.com/v1")
@@ -36,16 +35,12 @@ _REPORT_FORMAT = {
 }
 
 
-class OpenAiProvider(Provider):
+class OpenAiProvider(VendorProvider):
     id = "openai-responses-cu"
-    capabilities = Capabilities(
-        lanes=("computer-use",), produces_screenshots=True, license="proprietary"
-    )
-    requires_frame = True
 
     def __init__(self, model: str, settings: ModelSettings) -> None:
         self.version, self.model_settings, self._settings = model, settings, settings
-        self._endpoint = Endpoint(OPENAI, "/responses", {"Authorization": f"Bearer {OPENAI.key}"})
+        super().__init__(OPENAI, "/responses", {"Authorization": f"Bearer {OPENAI.key}"})
         self._history: list[JsonObject] = []
         """The whole conversation, in case the account turns out to keep none of it."""
         self._pending: list[JsonObject] = []
@@ -56,7 +51,7 @@ class OpenAiProvider(Provider):
         new = list(self._input(request, request.context_hint))
         while True:
             try:
-                reply = await self._endpoint.post(self._body(request, new, not self._history))
+                reply = await self.post(self._body(request, new, not self._history))
                 break
             except Refusal as refusal:
                 if refusal.code == "invalid_prompt":
@@ -76,11 +71,8 @@ class OpenAiProvider(Provider):
     async def debrief(self, request: Request) -> Turn:
         body = self._body(request, list(self._input(request, debrief.QUESTION)), short=True)
         body |= {"tool_choice": "none", "text": {"format": _REPORT_FORMAT}}
-        turn = self._turn(await self._endpoint.post(body, retry=False))
+        turn = self._turn(await self.post(body, retry=False))
         return attrs.evolve(turn, closing_report=parse_object((turn.message or "").encode()))
-
-    async def close(self) -> None:
-        await self._endpoint.aclose()
 
     def _adapt(self, refusal: Refusal) -> bool:
         """Give up, for good, a feature that this account lacks. Return whether that may help."""
@@ -130,14 +122,7 @@ class OpenAiProvider(Provider):
         return body
 
     def _turn(self, reply: JsonObject) -> Turn:
-        counts, details = reply.get("usage"), get(dict, reply, "usage", "input_tokens_details")
-        usage = Usage(
-            get(int, counts, "input_tokens"),
-            get(int, counts, "output_tokens"),
-            get(int, details, "cached_tokens"),
-            get(int, details, "cache_write_tokens"),
-            model=self.version,
-        )
+        usage = openai_usage(reply.get("usage"), "input_tokens", "output_tokens", self.version)
         parts = [part for item in _items(reply, "message") for part in objects(item, "content")]
         if interruption := _interruption(reply, parts):
             return Turn(usage=usage, interruption=interruption)

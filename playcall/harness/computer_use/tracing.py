@@ -10,7 +10,7 @@ from playcall.harness.computer_use import actions
 from playcall.harness.computer_use.actions import Action
 from playcall.harness.computer_use.ports import Observation, Turn
 from playcall.harness.evidence.rundir import EVENTS_FILE
-from playcall.harness.evidence.trace import Coord, ItemKind, TraceItem, encode
+from playcall.harness.evidence.trace import BACKSTOP_TITLE, Coord, ItemKind, TraceItem, encode
 
 COUNTS = (
     *("turns", "actions", "materialActions", "screenshots"),
@@ -75,8 +75,8 @@ class LoopTracer:
     def backstop(self, signal: str) -> None:
         text = f"{signal}\nLast material action: {self._last_material}\n"
         text += f"Last actions: {'; '.join(self._recent)}"
-        title, frame = "computer-use backstop gave up", self.recorder.last_frame
-        self._put("notice", title, status="blocked", text=text, screenshot_ref=frame)
+        frame = self.recorder.last_frame
+        self._put("notice", BACKSTOP_TITLE, status="blocked", text=text, screenshot_ref=frame)
 
     def _put(self, kind: ItemKind, title: str, **more: Any) -> None:
         self.recorder.put(TraceItem(self.recorder.next_id(kind), kind, "completed", title, **more))

@@ -7,22 +7,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import httpx
-import trio
 
+from playcall.agents import http
 from playcall.agents.contract import FailureCause
-from playcall.agents.http import (
-    NETWORK_ERRORS,
-    is_transient,
-    open_client,
-    proxy_problem,
-    retry_after,
-)
 from playcall.agents.loose_json import text
 from playcall.agents.programs.framing import parse_object
 from playcall.harness.actors.provider_failures import ProviderError
 from playcall.harness.browser.urls import web_address
+from playcall.harness.computer_use.ports import Provider
+from playcall.harness.evidence.trace import Capabilities
 from playcall.ports.wire import JsonObject
-from playcall.supervision.timeouts import timeout_paused
 
 _BACKOFF = (0.2, 0.4, 0.8)
 _LONGEST_WAIT = 60.0
@@ -59,7 +53,7 @@ class Vendor(NamedTuple):
             yield f"{self.key_variable} holds a character that no key has"
         if not web_address(self.url):
             yield f"{self.url_variable} must be an address such as {self.default_url}"
-        elif problem := proxy_problem(self.url):
+        elif problem := http.proxy_problem(self.url):
             yield problem
 
 
@@ -73,47 +67,55 @@ class Refusal(ProviderError):
         self.code = code if re.fullmatch(r"[a-z_.]{1,64}", code) else "no code"
         self.complaint = f"{text(body, 'error', 'message')} {text(body, 'error', 'param')}".lower()
         fix = f"; check {vendor.key_variable}" if self.status in (401, 403) else ""
-        may_pass = is_transient(self.status, response.content)  # No wait refills a spent quota.
+        self.may_pass = http.is_transient(self.status, response.content)  # A spent quota does not.
         super().__init__(
             f"{vendor.name} answered HTTP {self.status} ({self.code}){fix}.",
             _CAUSES.get(self.status, "outage" if self.status >= 500 else "other"),
-            retry_after(response.headers) if may_pass else math.inf,
+            http.retry_after(response.headers) if self.may_pass else math.inf,
         )
 
 
-class Endpoint:
+class VendorProvider(Provider):
+    """A provider that posts JSON to one address of a vendor's API."""
+
+    capabilities = Capabilities(
+        lanes=("computer-use",), produces_screenshots=True, license="proprietary"
+    )
+    requires_frame = True
+
     def __init__(self, vendor: Vendor, path: str, headers: dict[str, str]) -> None:
         self._vendor, self._url = vendor, vendor.url + path
         timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS)  # The loop times the reply.
-        self._client = open_client(self._url, headers, timeout)
+        self._client = http.open_client(self._url, headers, timeout)
 
     async def post(self, body: JsonObject, *, retry: bool = True) -> JsonObject:
         """Return the reply, or raise `Refusal` or another `ProviderError`."""
-        vendor, pauses = self._vendor, list(_BACKOFF if retry else ())
-        while True:
-            failure: ProviderError
-            try:
-                response = await self._client.post(self._url, json=body)
-            except NETWORK_ERRORS as error:
-                fix = f"check the network and {vendor.url_variable}"
-                cause = f"{vendor.name} cannot be reached ({type(error).__name__})"
-                failure = ProviderError(f"{cause}; {fix}.", "outage")
-            else:
-                if response.is_success:
-                    if (reply := parse_object(response.content)) is None:
-                        raise ProviderError(
-                            f"{vendor.name}'s reply is not a JSON object.", "outage"
-                        )
-                    return reply
-                failure = Refusal(vendor, response)
-                if not is_transient(response.status_code, response.content):
-                    raise failure
-            asked = failure.reply.retry_after or 0.0
-            # The loop waits out a long limit, and says so in the trace.
-            if not pauses or (failure.reply.cause == "rate_limit" and asked > _LONGEST_WAIT):
-                raise failure
-            with timeout_paused():
-                await trio.sleep(max(pauses.pop(0), min(asked, _LONGEST_WAIT)))
+        return await http.with_retries(
+            lambda: self._post(body), _pause if retry else lambda *_: None
+        )
 
-    async def aclose(self) -> None:
+    async def _post(self, body: JsonObject) -> JsonObject:
+        vendor = self._vendor
+        try:
+            response = await self._client.post(self._url, json=body)
+        except http.NETWORK_ERRORS as error:
+            fix = f"check the network and {vendor.url_variable}"
+            cause = f"{vendor.name} cannot be reached ({type(error).__name__})"
+            raise http.Transient(ProviderError(f"{cause}; {fix}.", "outage")) from None
+        if not response.is_success:
+            refusal = Refusal(vendor, response)
+            raise http.Transient(refusal) if refusal.may_pass else refusal
+        if (reply := parse_object(response.content)) is None:
+            raise ProviderError(f"{vendor.name}'s reply is not a JSON object.", "outage")
+        return reply
+
+    async def close(self) -> None:
         await self._client.aclose()
+
+
+def _pause(error: ProviderError, attempt: int) -> float | None:
+    asked = error.reply.retry_after or 0.0
+    # The computer-use loop waits out a long limit, and says so in the trace.
+    if attempt > len(_BACKOFF) or (error.reply.cause == "rate_limit" and asked > _LONGEST_WAIT):
+        return None
+    return max(_BACKOFF[attempt - 1], min(asked, _LONGEST_WAIT))

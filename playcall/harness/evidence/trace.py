@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
+from playcall.agents import contract
 from playcall.harness.evidence.outcomes import (
     STATUS,
     STOP_CAUSES,
@@ -26,23 +27,13 @@ TRACE_SCHEMA: Literal["humanish.actor-trace.v1"] = "humanish.actor-trace.v1"
 MAX_TITLE = 120
 CHECK_ID = "check"
 """The id of the item for a case's check, which is not the participant's own doing."""
+BACKSTOP_TITLE = "computer-use backstop gave up"
 
 LaneKind: TypeAlias = Literal["code", "computer-use", "scripted-browser", "terminal"]
 Protocol: TypeAlias = Literal[
     "json-rpc", "json-stream", "cua-loop", "scripted-steps", "terminal-exec"
 ]
-ItemKind: TypeAlias = Literal[
-    "message",
-    "reasoning",
-    "tool_call",
-    "command",
-    "file_change",
-    "approval",
-    "screenshot",
-    "ui_action",
-    "plan",
-    "notice",
-]
+ItemKind: TypeAlias = Literal[contract.ItemKind, "screenshot", "ui_action"]
 DeclaredOutcome: TypeAlias = Literal["reached", "not_reached", "blocked"]
 CheckResult: TypeAlias = Literal["passed", "failed", "timed_out"]
 Time: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\dT[\d:]{8}\.\d{3}Z$")]
@@ -207,7 +198,7 @@ class Trace(Record, kw_only=True):
     items: list[TraceItem]
     token_usage: TokenUsage | None = None
     estimated_cost: dict[str, Any] | None = None
-    """The wire form of `playcall.agents.cost.Estimate`, for the calls that came with no charge."""
+    """The wire form of `playcall.agents.cost.estimates.Estimate`, for calls with no charge."""
     interaction_usage_incomplete: bool | None = None
     model_settings: ModelSettings | None = None
     declared_outcome: DeclaredOutcome | None = None

@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 import attrs
 import ray
 import trio
+from trio_util import run_and_cancelling
 
 from playcall.agents.programs.scratch import remove
 from playcall.harness.evidence.outcomes import HarnessError, plain_errors
@@ -75,11 +76,9 @@ class ShardWorker:
                 await trio.sleep(_POLL_SECONDS)
             signal.abort()
 
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(abort_when_told)
+        async with run_and_cancelling(abort_when_told):
             deliver = functools.partial(self._pack, root)
             await run_shard(shard, shard.plan(), signal, add_to_total, deliver, evidence_root=root)
-            nursery.cancel_scope.cancel()
 
     def _pack(self, root: Path, row: Row) -> None:
         folder = (root / row.trace_path).parent

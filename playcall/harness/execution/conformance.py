@@ -1,6 +1,5 @@
 """Holds an actor to the contract, by running it to its end and then cutting it short."""
 
-import functools
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -11,6 +10,7 @@ import attrs
 import msgspec
 import psutil
 import trio
+from trio_util import run_and_cancelling
 
 from playcall.agents.approvals.policy import ApprovalPolicy
 from playcall.agents.contract import ApprovalRequest, Decision
@@ -25,7 +25,7 @@ from playcall.harness.execution.shard import redaction_for
 from playcall.harness.lab.definition import Lab, load_lab
 from playcall.harness.lab.personas import Persona, Traits, directives
 from playcall.harness.planning.plan import Participant, make_plan
-from playcall.harness.resources.budget import Budget
+from playcall.harness.resources.budget import Budget, TotalSpend
 from playcall.harness.resources.disk import DiskMonitor
 from playcall.harness.resources.shared import Shared
 from playcall.harness.workspaces.attempts import Workspaces
@@ -74,23 +74,20 @@ async def check_conformance(
         root = Path(folder).resolve()  # noqa: ASYNC240
         # This starts the watchdog, which would otherwise pass for a process left behind.
         await run_script(ScriptRequest("watchdog", ":", folder, {}))
-        caps = lab.caps
-        context = functools.partial(
-            WorkerContext,
-            plan=plan,
-            run_root=root / "run",
-            scratch=root,
-            redaction=redaction_for(plan, _PLANTED),
-            budget=Budget(max_usd=caps.max_usd, max_total_usd=caps.max_total_usd, rates=lab.rates),
-            signal=Abort(),
-            shared=Shared(),
-            disk=DiskMonitor(),
-        )
         async with open_sandboxes(plan, root, root / "run") as sandboxes:
-            workspaces = Workspaces(plan, root, sandboxes)
+            context = WorkerContext(
+                plan=plan,
+                run_root=root / "run",
+                scratch=root,
+                redaction=redaction_for(plan, _PLANTED),
+                budget=Budget.of(lab, TotalSpend().add),
+                signal=Abort(),
+                shared=Shared(),
+                disk=DiskMonitor(),
+                workspaces=Workspaces(plan, root, sandboxes),
+            )
             for number in range(len(plan.seats)):
-                checker = _Checker(context(workspaces=workspaces), plan[number], patience)
-                await checker.check()
+                await (checker := _Checker(context, plan[number], patience)).check()
                 breaches += checker.breaches
     return breaches
 
@@ -137,15 +134,13 @@ class _Checker:
     ) -> list[str]:
         before, found, result = _children(), list[str](), None
         try:
-            async with trio.open_nursery() as nursery:
+            async with run_and_cancelling(_abort_after, input.signal, abort_after):
                 seconds = input.timeout_ms / 1000 if abort_after is None else abort_after
-                nursery.start_soon(_abort_after, input.signal, abort_after)
                 if abort_after == 0:
                     input.signal.abort()
                 with trio.move_on_after(seconds + self._patience) as limit:
                     with trio.move_on_after(0 if cancelled else float("inf")):
                         result = await self._who.seat.actor.run(input)
-                nursery.cancel_scope.cancel()
         except* Exception as errors:
             found.append(f"it raised {errors.exceptions[0]!r} in place of returning a result")
         else:

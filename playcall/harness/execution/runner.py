@@ -74,7 +74,7 @@ async def evaluate(
         scorer = None if scorer is None else checked_scorer(scorer)
         plan = make_plan(lab, scorer=scorer, supplied=supplied)
         run = _new_run(plan)
-        path = _place(out, run)
+        path = Path(f".playcall/runs/{run.run_id}" if out is None else out).resolve()  # noqa: ASYNC240
         if lab.live and plan.sandbox == "bubblewrap":
             with temporary_folder() as scratch:  # A refusal is to leave no run directory.
                 async with open_sandboxes(plan, scratch, path):
@@ -143,7 +143,3 @@ def _new_run(plan: Plan) -> Run:
     for arm in run.arms:
         arm.persona, arm.traits = arm.persona and redact(arm.persona), (*map(redact, arm.traits),)
     return run
-
-
-def _place(out: str | os.PathLike[str] | None, run: Run) -> Path:
-    return Path(f".playcall/runs/{run.run_id}" if out is None else out).resolve()

@@ -8,7 +8,7 @@ import stat
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 import trio
@@ -71,10 +71,6 @@ class Shard:
         return plan
 
 
-LaunchShard: TypeAlias = Callable[[Shard], Awaitable[str | None]]
-"""Runs a shard on workers, adding its rows to the run directory. If one is lost, it says how."""
-
-
 async def run_shard(
     shard: Shard,
     plan: Plan,
@@ -90,13 +86,7 @@ async def run_shard(
     Args:
         numbers: Gives out the members, where other processes work on the same shard.
     """
-    lab = plan.lab
-    budget = Budget(
-        max_usd=lab.caps.max_usd,
-        max_total_usd=lab.caps.max_total_usd,
-        rates=lab.rates,
-        add_to_total=add_to_total,
-    )
+    budget = Budget.of(plan.lab, add_to_total)
     waiting = numbers or shard.numbers()
     blind = False
 
@@ -142,9 +132,12 @@ async def run_shard(
 
 
 async def run_with_relaunch(
-    shard: Shard, writer: RunWriter, signal: Abort, launch: LaunchShard
+    shard: Shard, writer: RunWriter, signal: Abort, launch: Callable[[Shard], Awaitable[str | None]]
 ) -> None:
-    """Launch a shard, and launch again whatever a lost worker left unfinished."""
+    """Launch a shard, and launch again whatever a lost worker left unfinished.
+
+    ``launch`` gives the rows to ``writer``. If it loses a worker, it returns how.
+    """
     losses = 0
     while 1 in shard.members and (loss := await launch(shard)) and not signal.aborted:
         left = bytes(map(min, shard.members, writer.unfinished))

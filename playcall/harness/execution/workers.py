@@ -12,6 +12,7 @@ from multiprocessing import resource_tracker
 
 import attrs
 import trio
+from trio_util import run_and_cancelling
 
 from playcall.agents.cost import exact_usd
 from playcall.agents.programs.framing import Lines
@@ -152,10 +153,8 @@ def _worker(worker: int, shard: Shard, memory: _SharedMemory, channel: socket.so
         signal.abort()
 
     async def main() -> None:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(abort_when_told)
+        async with run_and_cancelling(abort_when_told):
             await memory.work(worker, shard, shard.plan(), signal, lambda row: send(encode(row)))
-            nursery.cancel_scope.cancel()
 
     with channel:
         try:

@@ -133,6 +133,10 @@ class Caps:
     max_total_usd: float | None = attrs.field(default=None, validator=optional(ge(0)))
     max_minutes: float | None = attrs.field(default=None, validator=optional(gt(0)))
 
+    @property
+    def limit_spend(self) -> bool:
+        return self.max_usd is not None or self.max_total_usd is not None
+
 
 @attrs.frozen(kw_only=True)
 class Execution:

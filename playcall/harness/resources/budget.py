@@ -2,16 +2,20 @@
 
 import functools
 from collections.abc import Callable
+from typing import Self
 
 import attrs
 
 from playcall._wording import dollars
 from playcall.agents.contract import Usage
-from playcall.agents.cost import Estimate, Rates, Spend, add_usage, estimate, exact_usd
+from playcall.agents.cost import Rates, Spend, exact_usd
 from playcall.agents.cost.account import UNKNOWN, SpendAccount
+from playcall.agents.cost.estimates import Estimate, estimate
+from playcall.agents.cost.tokens import add_usage
 from playcall.harness.evidence.outcomes import Ending
 from playcall.harness.evidence.rows import Receipt
 from playcall.harness.evidence.trace import TokenUsage, TurnUsage
+from playcall.harness.lab.definition import Lab
 from playcall.ports.wire import JsonObject
 
 
@@ -27,12 +31,17 @@ class TotalSpend:
         return self.usd
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class Budget:
     max_usd: float | None = None
     max_total_usd: float | None = None
     rates: Rates | None = None
     add_to_total: Callable[[float], float] = attrs.field(factory=lambda: TotalSpend().add)
+
+    @classmethod
+    def of(cls, lab: Lab, add_to_total: Callable[[float], float]) -> Self:
+        caps = lab.caps
+        return cls(caps.max_usd, caps.max_total_usd, lab.rates, add_to_total)
 
     @property
     def capped(self) -> bool:
@@ -121,10 +130,11 @@ class ParticipantAccount:
         models = {usage.model for usage, _ in self._calls.values()} - {None}
         return models.pop() if len(models) == 1 else None
 
-    def incomplete(self, spend: Spend) -> bool:
-        return bool(self._open or spend.uncounted_calls)
+    def incomplete(self) -> bool:
+        return bool(self._open or self.spend.uncounted_calls)
 
-    def token_usage(self, spend: Spend) -> TokenUsage | None:
+    def token_usage(self) -> TokenUsage | None:
+        spend = self.spend
         charged = any(usage.cost_usd is not None for usage, _ in self._calls.values())
         cost = spend.charged_usd if charged else None
         if spend.uncounted_calls == spend.calls:
@@ -133,7 +143,7 @@ class ParticipantAccount:
         total = spend.input + spend.output
         return TokenUsage(*tokens, spend.cache_write_input or None, total, cost, self.turns or None)
 
-    def estimated_cost(self, spend: Spend) -> JsonObject | None:
+    def estimated_cost(self) -> JsonObject | None:
         """The estimate for the calls that came with no charge, if there are any."""
         usages = [usage for usage, _ in self._calls.values() if usage.cost_usd is None]
         if not usages:
@@ -144,7 +154,7 @@ class ParticipantAccount:
         if len({usage.model for usage in usages}) == 1:
             return estimate(functools.reduce(add_usage, usages), self._budget.rates).to_json()
         return Estimate(
-            estimated_cost_usd=round(spend.estimated_usd, 6),
+            estimated_cost_usd=round(self.spend.estimated_usd, 6),
             rates_as_of=min(str(part.rates_as_of) for part in parts),
             source=", ".join(sorted({str(part.source) for part in parts})),
             placeholder=any(part.placeholder for part in parts) or None,

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterator
 
 from playcall.harness.evidence.rundir import Arm
-from playcall.harness.evidence.trace import Trace
+from playcall.harness.evidence.trace import BACKSTOP_TITLE, Trace
 from playcall.harness.lab.personas import PATIENCE, accessibility_directive
 
-_BACKSTOP = "computer-use backstop gave up"
 _OUTCOME_LINE = re.compile(
     r"\A[\s#>]*(?:(?:did not reach|reached) the goal|blocked)\b(?=[ \t]*(?:[^\w\s]|$))"
     r"|humanish_actor_(?:verdict|nonce)\s*=\s*\w+",
@@ -53,7 +52,7 @@ def _directive(trait: str) -> str | None:
 
 
 def _cites_friction(trace: Trace) -> bool:
-    if any(item.kind == "notice" and item.title == _BACKSTOP for item in trace.items):
+    if any(item.kind == "notice" and item.title == BACKSTOP_TITLE for item in trace.items):
         return True
     said = _OUTCOME_LINE.sub("", re.sub(r"[*`]|\b_+|_+\b", "", trace.reason.lower()))
     return not all(map(_ONLY_COUNTING.fullmatch, re.findall(r"[^\W\d_]+", said)))
