@@ -1,4 +1,4 @@
-"""What the adapters share: a turn's account of itself, and the ways in which it can fail."""
+"""What the adapters share: their base class, a turn's progress, and its failures."""
 
 import abc
 import base64
@@ -36,7 +36,7 @@ class BadRequest(Failure):
 
 @attrs.define
 class Progress:
-    """What a turn has come to so far. A reply carries this whether or not the turn ends well."""
+    """Passes a turn's items, usage and resume token to its callbacks, and keeps the latest."""
 
     turn: Turn
     usage: Usage
@@ -77,6 +77,8 @@ class Progress:
 
 
 class Adapter(abc.ABC):
+    """The base of an `Agent`: a subclass writes `work`, and `run` makes a `Reply` of its end."""
+
     conversational = True
 
     def __init__(self, spec: AgentSpec) -> None:

@@ -81,7 +81,7 @@ class Usage:
 
 @attrs.frozen
 class ApprovalRequest:
-    """An agent asks leave to use a tool: ``bash``, ``read``, ``write``, ``mcp__a__b``, ..."""
+    """An agent asks to use a tool: ``bash``, ``read``, ``write``, ``mcp__a__b``, ..."""
 
     id: str
     tool: str

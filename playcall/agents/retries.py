@@ -28,10 +28,10 @@ _NO_CONNECTION = re.compile(
 
 @attrs.define
 class Retries:
-    """Left alone, agents retry a bad key or a dead address for minutes.
+    """Counts an agent's own retries, and makes a `Failure` of its provider's errors.
 
-    Once the model has answered, key and address are known to be good and there is work to lose,
-    so the agent is left to ride out an outage.
+    Left alone, agents retry a bad key or a dead address for minutes. Once the model has answered,
+    both are known to be good and there is work to lose, so the agent may ride out an outage.
     """
 
     progress: Progress

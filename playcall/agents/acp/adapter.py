@@ -39,6 +39,8 @@ class Launch:
 
 
 class Acp(Adapter):
+    """Runs any ACP agent. A subclass says how to start a well-known one."""
+
     name = "The agent"
     key_fix = "sign in to it, or give it a valid key"
     arguments: Sequence[str] = ()

@@ -84,7 +84,7 @@ class Gemini(Acp):
         tools = [
             name
             for kind, names in _GEMINI_TOOLS.items()
-            if access.screens(kind) or not unasked.get(kind, True)
+            if access.has_denials_for(kind) or not unasked.get(kind, True)
             for name in names
         ]
         return {"toolName": tools, "decision": "ask_user"} if tools else None

@@ -19,7 +19,7 @@ from playcall.agents.spec import AgentSpec
 from playcall.supervision import clock
 from playcall.supervision.confinement import current_sandbox
 
-_PATIENCE = 30.0
+_SECONDS_TO_LOOK = 30.0
 _NAMES_A_PROGRAM = re.compile(
     r"core\.(fsmonitor|hookspath|sshcommand|gitproxy|askpass|pager|editor|alternaterefscommand)"
     r"|(filter|hook|pager|credential|protocol)\..*|extensions\.partialclone|diff\.external"
@@ -36,7 +36,7 @@ _Finding = tuple[Path, str]
 async def nothing_planted(
     spec: AgentSpec, access: ToolAccess, own_settings: str
 ) -> AsyncIterator[None]:
-    """Rename whatever such file appears without leave, however the block ends.
+    """Rename whatever such file appears without approval, however the block ends.
 
     Args:
         own_settings: The agent's own folder, which its sandbox looks after.
@@ -53,11 +53,11 @@ async def nothing_planted(
     try:
         yield
     finally:
-        with clock.move_on_after(_PATIENCE, shield=True):
-            # A command that was let out of the sandbox had leave to do all this.
-            after = set() if access.let_out else await _findings(spec, access, names)
+        with clock.move_on_after(_SECONDS_TO_LOOK, shield=True):
+            # A command that was let out of the sandbox was allowed to do all this.
+            after = set() if access.left_sandbox else await _findings(spec, access, names)
             for path in sorted({path for path, _ in after - before}, reverse=True):
-                if not _has_leave(access, path) and (aside := set_aside(path)):
+                if not _was_approved(access, path) and (aside := set_aside(path)):
                     renamed.append(f"{path.relative_to(access.cwd)} is now {aside.name}")
     if renamed:
         raise Failure(
@@ -87,7 +87,7 @@ def _is_direct(path: Path) -> bool:
     return Path(os.path.realpath(path)) == path
 
 
-def _has_leave(access: ToolAccess, path: Path) -> bool:
+def _was_approved(access: ToolAccess, path: Path) -> bool:
     roots = (root for root in access.extra_roots if not access.cwd.is_relative_to(root))
     return any(map(path.is_relative_to, roots)) or any(
         it.is_relative_to(path) for it in (*access.written, *access.extra_roots)

@@ -38,7 +38,7 @@ _NOTHING = Permissions(file_write="deny", shell_execute="deny", network_access="
 
 @attrs.define
 class ToolAccess:
-    """Answers from ``permissions`` where they settle it, else asks the turn's approver."""
+    """What one turn may do. Each request is settled by ``permissions``, or else by the approver."""
 
     progress: Progress
     permissions: Permissions
@@ -46,7 +46,7 @@ class ToolAccess:
     repository: Repository | None
     written: set[Path] = attrs.Factory(set)
     """The files whose editing was accepted."""
-    let_out: bool = False
+    left_sandbox: bool = False
     """Whether a command was accepted that may have left the sandbox."""
     _decided: int = 0
 
@@ -99,7 +99,7 @@ class ToolAccess:
         limited = not (self.may_edit and self.may_search)
         return self.may_run and not self.bypassed and (given.shell_execute is None or limited)
 
-    def screens(self, tool: str) -> bool:
+    def has_denials_for(self, tool: str) -> bool:
         """Whether a ``deny`` pattern needs to see each use of a tool, or of any ``mcp`` tool."""
         return patterns.concerns(self.permissions.deny, tool)
 
@@ -129,7 +129,7 @@ class ToolAccess:
             if grant is None and not leaves_sandbox:
                 return await self._record("bash", line, Decision("accept", "a player may look"))
         decision = await self._decide("bash", line, grant, allow)
-        self.let_out |= leaves_sandbox and decision.decision == "accept"
+        self.left_sandbox |= leaves_sandbox and decision.decision == "accept"
         return decision
 
     async def write(self, names: Sequence[str]) -> Decision:

@@ -31,7 +31,7 @@ class Codex(Adapter):
         access = await ToolAccess.open(self.spec, progress)
         arguments = ("app-server", "--listen", "stdio://")
         async with nothing_planted(self.spec, access, ".codex"):
-            with _surroundings(access) as scratch:
+            with _scratch_and_cleanup(access) as scratch:
                 async with open_child(self.spec, progress.turn.cwd, arguments) as child:
                     answer = await _Exchange(child, access).run(self.spec, scratch)
                     await child.dismiss()
@@ -39,9 +39,9 @@ class Codex(Adapter):
 
 
 @contextlib.contextmanager
-def _surroundings(access: ToolAccess) -> Iterator[Path]:
+def _scratch_and_cleanup(access: ToolAccess) -> Iterator[Path]:
     """Yield a temporary folder for its commands, and mend what they leave in the repository."""
-    if current_sandbox():  # All there is its own, and is thrown away.
+    if current_sandbox():  # A lab's sandbox has its own /tmp, and is thrown away.
         yield Path("/tmp")
         return
     guard = access.repository.guarded() if access.repository else contextlib.nullcontext()
@@ -125,7 +125,7 @@ class _Exchange(RpcClient):
         """Whether the user's rules let out commands that a denial has to keep in the sandbox."""
         access, given = self._access, self._access.permissions
         confined = "deny" in (given.file_write, given.network_access)
-        if not (confined or given.shell_execute == "deny" or access.screens("bash")):
+        if not (confined or given.shell_execute == "deny" or access.has_denials_for("bash")):
             return False
         config = await self.call("config/read", cwd=str(access.cwd), includeLayers=True)
         rules.check_denials(access, allowed := rules.allowed_commands(config))

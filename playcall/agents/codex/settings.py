@@ -47,7 +47,9 @@ def permitted(access: ToolAccess, scratch: Path, no_way_out: bool) -> JsonObject
     if not access.may_search:
         config["web_search"] = "disabled"
     # It cannot be made to ask about just some commands, nor to keep an approved one in its sandbox.
-    asks_all = not access.may_run or access.screens("bash") or access.screens("write")
+    asks_all = (
+        not access.may_run or access.has_denials_for("bash") or access.has_denials_for("write")
+    )
     return {"approvalPolicy": "untrusted" if asks_all else "on-request", "config": config}
 
 

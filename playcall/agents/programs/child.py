@@ -30,6 +30,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class Child:
+    """An agent's running program. Writing never blocks, and reading fails after a long silence."""
+
     def __init__(self, spec: AgentSpec, process: trio.Process) -> None:
         self._spec = spec
         self._process = process

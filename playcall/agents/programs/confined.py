@@ -21,7 +21,7 @@ _PLACES = re.compile(r"TMPDIR|CLAUDE_CONFIG_DIR|((CODEX|GEMINI_CLI|XDG_[A-Z]+)_)
 
 
 class ConfinedAgent:
-    """Needs no leave for what it does inside, unless its permissions or the turn say so."""
+    """An agent in a sandbox, where all is allowed unless its permissions or the turn limit it."""
 
     def __init__(
         self, spec: AgentSpec, sandbox: Sandbox, adapter: Callable[[AgentSpec], Agent]

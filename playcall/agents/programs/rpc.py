@@ -9,6 +9,8 @@ from playcall.ports.wire import Json, JsonObject
 
 
 class RpcClient(abc.ABC):
+    """Makes requests of an agent, and hands the agent's own messages to a subclass."""
+
     def __init__(self, child: Child) -> None:
         self.child = child
         self._ids = itertools.count(1)

@@ -42,6 +42,8 @@ class LaneFocus:
 
 @attrs.frozen(kw_only=True)
 class ActorInput:
+    """All that an actor is given for one participant."""
+
     cwd: Path
     run_root: Path
     """The run directory, which the paths in evidence start from."""

@@ -40,7 +40,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class Evidence:
-    """Its writes are small and not synced, so they cost less here than a hop to a thread."""
+    """Writes one participant's files. The writes are small and not synced, so need no thread."""
 
     __slots__ = ("_cwd", "_disk", "_prefix", "_redaction", "folder")
 

@@ -15,7 +15,7 @@ from playcall.files import Converter, Fault, ValidationError
 from playcall.harness.actors import agent_setup
 from playcall.harness.actors.contract import ActorInput, ActorResult, Setup
 from playcall.harness.actors.folder import script_item
-from playcall.harness.actors.provider_failures import ending_of, is_excused, note_wait
+from playcall.harness.actors.provider_failures import ending_of, is_provider_failure, note_wait
 from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.evidence.outcomes import Ending
 from playcall.harness.evidence.trace import Capabilities
@@ -123,7 +123,7 @@ class _RecordingObserver(host.Observer):
         agent_setup.settle(self._recorder, call.number, reply)
         step = call.kind, call.identity and call.identity.playbook_id, call.state_id
         # An earlier step may have removed or locked the folders that an agent needs to start.
-        if is_excused(reply) and not (reply.cause == "agent_missing" and self._has_worked):
+        if is_provider_failure(reply) and not (reply.cause == "agent_missing" and self._has_worked):
             self.unanswered[step] = reply
         elif reply.status != "aborted":
             self.unanswered.pop(step, None)

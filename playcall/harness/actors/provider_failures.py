@@ -33,7 +33,7 @@ class ProviderError(HarnessError):
         self.reply = Reply("error", error=message, cause=cause, retry_after=retry_after)
 
 
-def is_excused(reply: Reply) -> bool:
+def is_provider_failure(reply: Reply) -> bool:
     """Whether a call failed for a cause that says nothing about the agent."""
     return reply.cause in _EXCLUSIONS
 

@@ -10,7 +10,7 @@ TYPED = "[typed-text]"
 
 
 class Censor:
-    """Actions never store their text, but a model's narration or an error may repeat it.
+    """Hides typed text, which no action stores, but which a model or an error may repeat.
 
     The run's `Redaction` cannot do this: it cleans ids and statuses too, and a participant may
     well type "pass".

@@ -1,4 +1,4 @@
-"""The Chromium that a worker's participants share, and the certainty that it ends."""
+"""The Chromium that a worker's participants share: how it is started, and torn down."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ import attrs
 import trio
 
 from playcall._extras import missing_extra
-from playcall.harness.browser.bridge import Bridge, open_bridge
+from playcall.harness.browser.asyncio_thread import AsyncioThread, open_asyncio_thread
 from playcall.harness.browser.urls import LOOPBACK
 from playcall.harness.evidence.outcomes import HarnessError
 from playcall.supervision import clock
@@ -62,7 +62,7 @@ class PageTimeout(PageError):
 @attrs.define
 class Chromium:
     browser: "Browser"
-    _bridge: Bridge
+    _thread: AsyncioThread
     _control: "CDPSession"
     _lost: bool = False
     heavy: trio.CapacityLimiter = attrs.Factory(lambda: trio.CapacityLimiter(os.cpu_count() or 1))
@@ -81,7 +81,7 @@ class Chromium:
         from playwright.async_api import TimeoutError as PlaywrightTimeout
 
         try:
-            return await self._bridge.run(call)
+            return await self._thread.run(call)
         except Exception as error:
             message = _first_line(error)
             if not await self._answers() or re.search("(Page|Target) crashed", message):
@@ -95,7 +95,7 @@ class Chromium:
     async def _answers(self) -> bool:
         # The calls in flight fail before Playwright hears that the browser has gone.
         try:
-            await self._bridge.run(self._control.send("Browser.getVersion"))
+            await self._thread.run(self._control.send("Browser.getVersion"))
         except Exception:
             self._lost = True
         return not self._lost
@@ -124,23 +124,23 @@ async def open_chromium(public: bool) -> AsyncIterator[Chromium]:
 
     mark, driver = new_mark(), async_playwright()
     teardown = Teardown("the browser", GRACE, mark=mark)
-    async with open_bridge() as bridge, contextlib.AsyncExitStack() as cleanup:
+    async with open_asyncio_thread() as thread, contextlib.AsyncExitStack() as cleanup:
         watchdog.watch(mark)
         cleanup.callback(watchdog.forget, mark)
         cleanup.push_async_callback(teardown.run)  # For a browser that was still being launched.
-        cleanup.push_async_callback(_attempt, bridge, driver.__aexit__, _DRIVER_SECONDS)
+        cleanup.push_async_callback(_attempt, thread, driver.__aexit__, _DRIVER_SECONDS)
         try:
             # A driver that is given up on while it starts can no longer be told to stop.
             with clock.fail_after(_DRIVER_SECONDS, shield=True):
-                playwright = await bridge.run(driver.start())
-            browser, control, pid = await bridge.run(_launch(playwright, mark, public))
+                playwright = await thread.run(driver.start())
+            browser, control, pid = await thread.run(_launch(playwright, mark, public))
             teardown.group = os.getpgid(pid)
         except Exception as error:
             raise HarnessError(f"The browser cannot start: {_why_not(error)}", "browser") from error
         watchdog.watch(mark, teardown.group)
         cleanup.push_async_callback(teardown.run)
-        cleanup.push_async_callback(_attempt, bridge, browser.close, GRACE)
-        yield Chromium(browser, bridge, control)
+        cleanup.push_async_callback(_attempt, thread, browser.close, GRACE)
+        yield Chromium(browser, thread, control)
 
 
 async def _launch(
@@ -161,10 +161,10 @@ async def _launch(
 
 
 async def _attempt(
-    bridge: Bridge, close: Callable[[], Coroutine[Any, Any, None]], seconds: float
+    thread: AsyncioThread, close: Callable[[], Coroutine[Any, Any, None]], seconds: float
 ) -> None:
     with clock.move_on_after(seconds, shield=True), contextlib.suppress(Exception):
-        await bridge.run(close())
+        await thread.run(close())
 
 
 def _why_not(error: Exception) -> str:

@@ -40,7 +40,7 @@ class View(NamedTuple):
 
 
 class Tab:
-    """Await the calls of ``page`` through ``run``."""
+    """One participant's page. Await the calls of ``page`` through ``run``."""
 
     page: "Page"
 

@@ -12,7 +12,7 @@ from playcall.harness.computer_use.actions import Action, fingerprint, is_idle
 from playcall.harness.computer_use.ports import Observation
 
 _HINT_FROM = 3
-_PARDONS = 2
+_LOADING_TURNS = 2
 _RECENT_TURNS = 3
 _SCROLL_BUCKET = 200
 _DEPTH, _MEMBERS, _STRING, _TOTAL = 6, 64, 256, 8192
@@ -35,7 +35,7 @@ class Backstop:
         self._key = _progress_key(first)
         self._recent: deque[Hashable] = deque(maxlen=_RECENT_TURNS)
         self._idle = self._stuck = 0
-        self._pardons = _PARDONS
+        self._loading_turns = _LOADING_TURNS
 
     def take(self, actions: Sequence[Action], after: Observation) -> tuple[bool, bool]:
         """Take in a turn, and return whether it was idle and whether it made no progress."""
@@ -43,9 +43,11 @@ class Backstop:
         moved, idle = key != self._key, all(map(is_idle, actions))
         stuck = not moved and attempt in self._recent
         if not idle:
-            self._idle, self._pardons = 0, _PARDONS
-        elif moved and self._pardons:  # A page that loads is worth waiting for; a clock is not.
-            self._idle, self._pardons = 0, self._pardons - 1
+            self._idle, self._loading_turns = 0, _LOADING_TURNS
+        elif (
+            moved and self._loading_turns
+        ):  # A page that loads is worth waiting for; a clock is not.
+            self._idle, self._loading_turns = 0, self._loading_turns - 1
         else:
             self._idle += 1
         self._stuck = self._stuck + 1 if stuck else 0

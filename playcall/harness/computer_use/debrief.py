@@ -1,4 +1,4 @@
-"""The closing report of a participant whom ``stopWhen`` cut off before it could have its say."""
+"""The closing report of a participant whom ``stopWhen`` cut off before its last message."""
 
 from typing import Annotated, Literal
 
@@ -46,8 +46,8 @@ async def debrief(tracer: LoopTracer, provider: Provider, request: Request) -> N
         return recorder.debrief
 
     reported = None
-    if excuse := _excuse(tracer, provider):
-        settle("skipped", excuse)
+    if reason := _why_skipped(tracer, provider):
+        settle("skipped", reason)
         return
     reported = False
     settle("failed", "The call did not finish in time.")
@@ -74,7 +74,7 @@ async def debrief(tracer: LoopTracer, provider: Provider, request: Request) -> N
     done.report, done.message_id = report, tracer.message("Closing report", text).id
 
 
-def _excuse(tracer: LoopTracer, provider: Provider) -> str | None:
+def _why_skipped(tracer: LoopTracer, provider: Provider) -> str | None:
     recorder, budget = tracer.recorder, tracer.recorder.input.budget
     if not recorder.counts["turns"]:
         return "The participant had taken no turn."

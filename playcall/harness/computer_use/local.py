@@ -9,7 +9,7 @@ from playcall.agents import contract
 from playcall.agents.loose_json import get, objects, text
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
-from playcall.harness.actors.provider_failures import ProviderError, is_excused
+from playcall.harness.actors.provider_failures import ProviderError, is_provider_failure
 from playcall.harness.computer_use import debrief
 from playcall.harness.computer_use.actions import parse_action
 from playcall.harness.computer_use.endings import declared_outcome
@@ -84,7 +84,7 @@ class LocalProvider(Provider):
             images=(request.observation.screenshot or b"",),
         )
         reply = await self._agent.run(turn)
-        if reply.cause and is_excused(reply):
+        if reply.cause and is_provider_failure(reply):
             raise ProviderError(reply.error or reply.cause, reply.cause, reply.retry_after)
         if reply.status != "ok":
             raise UnusableReply(reply.error or "the agent did not answer", reply.usage)

@@ -37,6 +37,8 @@ _ATTEMPTS = 2
 
 @attrs.frozen
 class Loop:
+    """One participant's turns: the provider chooses actions, and the executor performs them."""
+
     executor: Executor
     provider: Provider
     tracer: LoopTracer

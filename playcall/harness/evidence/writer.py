@@ -33,6 +33,8 @@ _STRAGGLER_SECONDS = 60
 
 
 class RunWriter:
+    """Appends a run's rows, and keeps ``run.json``. `open_run_writer` makes one."""
+
     def __init__(self, path: Path, run: Run, progress: Callable[[Run], object]) -> None:
         self.path = path
         self.run = run

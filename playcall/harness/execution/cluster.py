@@ -113,12 +113,12 @@ async def run_on_ray(
 def _split(whole: Shard, workers: int, seats: int) -> Iterator[Shard]:
     shares = whole.shares(workers)
     masks = [bytearray(len(whole.members)) for _ in shares]
-    # Dealt seat by seat, so that no worker is left with all of the slowest actor.
-    hands = itertools.cycle(masks)
+    # Shared out seat by seat, so that no worker is left with all of the slowest actor.
+    in_turn = itertools.cycle(masks)
     for seat in range(seats):
         for number in range(seat, len(whole.members), seats):
             if whole.members[number]:
-                next(hands)[number] = 1
+                next(in_turn)[number] = 1
     for mask, share in zip(masks, shares, strict=True):
         yield attrs.evolve(whole, members=bytes(mask), concurrency=share)
 
@@ -168,7 +168,7 @@ def _unpack(participant: _Finished, writer: RunWriter) -> None:
 
 
 async def _check_address(address: str) -> None:
-    """Ray would try a wrong address for many minutes, deaf to Ctrl-C."""
+    """Ray would try a wrong address for many minutes, and ignore Ctrl-C."""
     host, _, port = address.rpartition(":")
     if port.isdecimal() and "/" not in host:
         try:

@@ -88,17 +88,17 @@ async def run_shard(
     """
     budget = Budget.of(plan.lab, add_to_total)
     waiting = numbers or shard.numbers()
-    blind = False
+    unpriced = False
 
     async def work(context: WorkerContext) -> None:
-        nonlocal blind
+        nonlocal unpriced
         for number in waiting:
             await trio.lowlevel.checkpoint()
-            if signal.aborted or blind or budget.exhausted():
+            if signal.aborted or unpriced or budget.exhausted():
                 return
             deliver(row := await run_participant(context, plan[number]))
             # Going on would spend money that the total cap cannot see.
-            blind |= row.stop_cause == "usage_unreported" and budget.max_total_usd is not None
+            unpriced |= row.stop_cause == "usage_unreported" and budget.max_total_usd is not None
 
     # The connections of one sandbox must not use up the descriptors of the rest.
     files_each = _FILES_EACH + 2 * MAX_CONNECTIONS * (plan.sandbox == "bubblewrap")

@@ -37,6 +37,8 @@ class Seat:
 
 
 class Participant(NamedTuple):
+    """One run of one actor, on one of its lanes, on one case."""
+
     number: int
     seat: Seat
     case: Case
@@ -45,6 +47,8 @@ class Participant(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class Plan:
+    """A checked lab, as a sequence of participants that are made on demand."""
+
     lab: Lab
     seats: tuple[Seat, ...]
     cases: Cases

@@ -1,4 +1,4 @@
-"""Two actors on the cases that both ran, and no more said than the cases support."""
+"""Compares two actors on the cases that both ran, and claims only what those support."""
 
 import math
 from collections import Counter

@@ -33,6 +33,8 @@ class TotalSpend:
 
 @attrs.frozen
 class Budget:
+    """The spend caps of one participant and of the whole run."""
+
     max_usd: float | None = None
     max_total_usd: float | None = None
     rates: Rates | None = None

@@ -1,4 +1,4 @@
-"""Whether a persona was more than a label."""
+"""Whether a persona's traits reached the prompt, and a giving up names its cause."""
 
 import re
 from collections.abc import Iterator

@@ -14,7 +14,9 @@ import trio
 T = TypeVar("T")
 
 
-class Bridge:
+class AsyncioThread:
+    """Runs coroutines on an asyncio loop in another thread."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
 
@@ -22,7 +24,7 @@ class Bridge:
         """Await an asyncio coroutine. Cancelling this cancels that, without waiting for it.
 
         Raises:
-            trio.ClosedResourceError: The bridge was closed before the coroutine finished.
+            trio.ClosedResourceError: The thread was closed before the coroutine finished.
         """
         token, finished = trio.lowlevel.current_trio_token(), trio.Event()
 
@@ -45,7 +47,7 @@ class Bridge:
 
 
 @contextlib.asynccontextmanager
-async def open_bridge() -> AsyncIterator[Bridge]:
+async def open_asyncio_thread() -> AsyncIterator[AsyncioThread]:
     """Leaving the block cancels what still runs on the loop, and waits for its thread."""
     loop, closing = asyncio.new_event_loop(), asyncio.Event()
     # Calls that were given up on fail later, and asyncio would print each of them.
@@ -58,7 +60,7 @@ async def open_bridge() -> AsyncIterator[Bridge]:
     thread = threading.Thread(target=serve, name="playcall-playwright", daemon=True)
     thread.start()
     try:
-        yield Bridge(loop)
+        yield AsyncioThread(loop)
     finally:
         loop.call_soon_threadsafe(closing.set)
         with trio.CancelScope(shield=True):
