@@ -90,7 +90,8 @@ async def _call(
         ask_always=input.approval is not None,
         hidden=input.hidden,
     )
-    agent_setup.settle(recorder, call, reply := await agent.run(turn))
+    reply = await agent.run(turn)
+    recorder.use_or_end(reply.usage, call, final=reply.status == "ok")
     return reply
 
 

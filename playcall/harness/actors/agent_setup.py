@@ -7,7 +7,6 @@ from pathlib import Path
 
 import attrs
 
-from playcall.agents.contract import Reply
 from playcall.agents.cost import Rates, unpriceable
 from playcall.agents.cost.prices import own_rate
 from playcall.agents.programs.executable import may_use_subscription
@@ -16,7 +15,6 @@ from playcall.agents.secrets.redaction import secrets_in
 from playcall.agents.spec import AgentSpec, AgentSpecError, parse_agent
 from playcall.files import Fault, ValidationError
 from playcall.harness.actors.contract import Actor, ActorInput, Setup
-from playcall.harness.actors.recorder import Recorder
 from playcall.harness.lab.definition import Lab
 
 _WITHOUT_FILES = ("scripted", "openai")
@@ -95,11 +93,6 @@ def obstacles_of(specs: Iterable[AgentSpec], lab: Lab, rates: Rates) -> Iterator
         if lab.caps.limit_spend and (problem := _unpriceable(spec, rates)):
             fix = "give its `model` a price under `rates` (0 if it is free)"
             yield f"a spend cap cannot be held, as {problem}; {fix}"
-
-
-def settle(recorder: Recorder, call: int, reply: Reply) -> None:
-    """Account for a call that is over. One that failed is not blamed for its missing usage."""
-    recorder.use_or_end(reply.usage, call, final=reply.status == "ok")
 
 
 def _unpriceable(spec: AgentSpec, rates: Rates) -> str | None:

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import attrs
 
@@ -11,7 +11,7 @@ from playcall.agents.approvals.policy import ApprovalPolicy
 from playcall.agents.cost import Spend
 from playcall.agents.secrets.redaction import Redaction
 from playcall.agents.spec import AgentSpec
-from playcall.files import Fault, ValidationError
+from playcall.files import Document, Fault, ValidationError
 from playcall.harness.evidence.outcomes import CompletionReason, Status
 from playcall.harness.evidence.rundir import EVENTS_FILE, TRACE_FILE, TRANSCRIPT_FILE
 from playcall.harness.evidence.trace import Capabilities, Trace
@@ -22,6 +22,8 @@ from playcall.harness.resources.disk import DiskUse
 from playcall.harness.resources.shared import Shared
 from playcall.ports.wire import camel_case
 from playcall.supervision.abort import Abort
+
+T = TypeVar("T")
 
 
 @attrs.frozen
@@ -122,6 +124,13 @@ class Setup:
     lane: Lane = attrs.field(factory=Lane)
     supplied: Mapping[str, Any] = attrs.field(factory=dict)
     """What a Python caller handed to ``evaluate``, such as an executor and a provider."""
+
+    def options(self, kind: type[T]) -> T:
+        """The entry's ``options``, with camelCase keys, as an instance of an attrs class."""
+        try:
+            return Document(self.entry.options).structure(kind, keys="camel")
+        except ValidationError as error:
+            raise ValidationError(fault.under("options") for fault in error.faults) from None
 
     def takes_only(self, *names: str) -> None:
         """Refuse the entry's other settings, which would have no effect. Names are snake_case."""

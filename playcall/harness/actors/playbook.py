@@ -120,7 +120,7 @@ class _RecordingObserver(host.Observer):
         self._recorder.use_or_end(usage, call.number)
 
     async def call_finished(self, call: host.AgentCall, reply: Reply, spend: Spend) -> None:
-        agent_setup.settle(self._recorder, call.number, reply)
+        self._recorder.use_or_end(reply.usage, call.number, final=reply.status == "ok")
         step = call.kind, call.identity and call.identity.playbook_id, call.state_id
         # An earlier step may have removed or locked the folders that an agent needs to start.
         if is_provider_failure(reply) and not (reply.cause == "agent_missing" and self._has_worked):

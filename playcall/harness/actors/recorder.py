@@ -175,7 +175,10 @@ class Recorder:
         return ending
 
     def use_or_end(self, usage: Usage, call: int, *, final: bool = False) -> None:
-        """Take a call's running total, and end the work if a spend cap demands that."""
+        """Take a call's running total, and end the work if a spend cap demands that.
+
+        Only a call that ended well is ``final``: no other is blamed for missing usage.
+        """
         if ending := self.use(usage, call, final=final):
             self.end(ending)
 

@@ -12,10 +12,9 @@ from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.browser.censor import Censor
 from playcall.harness.browser.chromium import browser_obstacles
 from playcall.harness.browser.replay import Replay
-from playcall.harness.browser.settings import checked_app_url, options_of
 from playcall.harness.browser.steps import read_steps
 from playcall.harness.browser.tab import Surface, open_tab
-from playcall.harness.browser.urls import without_login
+from playcall.harness.browser.urls import checked_app_url, without_login
 from playcall.harness.evidence.outcomes import Ending
 from playcall.harness.evidence.trace import Capabilities
 from playcall.harness.lab.definition import DEVICES, ActorEntry, Lane
@@ -49,7 +48,7 @@ class ScriptedBrowser(Actor):
         if (setup.entry.count or 1) > 2:
             message = "is 1 for desktop, or 2 for desktop and mobile"
             raise ValidationError([Fault(("count",), message, "for more, set execution.repeats")])
-        options = options_of(setup, _Options)
+        options = setup.options(_Options)
         self._app_url = checked_app_url(lab, public=False, hint="scripted steps stay local")
         if lab.scenario.ref is None:
             raise lab.document.error(

@@ -4,6 +4,8 @@ import re
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from playcall.agents.spec import is_web_address
+from playcall.files import Fault
+from playcall.harness.lab.definition import Lab
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 ON_LOOPBACK = "an http(s) address on 127.0.0.1, localhost or [::1]"
@@ -40,3 +42,13 @@ def sanitise(url: str) -> str:
     parts = urlsplit(without_login(url))
     query, fragment = parts.query and "[redacted-query]", parts.fragment and "[redacted-hash]"
     return parts._replace(query=query, fragment=fragment).geturl()
+
+
+def checked_app_url(lab: Lab, *, public: bool, hint: str) -> str:
+    """Return the lab's ``appUrl``, or refuse it without quoting it: it may hold a password."""
+    url, key = (lab.subject.app_url or "").strip(), ("subject", "appUrl")
+    if not web_address(url):
+        raise lab.document.error([Fault(key, "must be an address such as http://127.0.0.1:8000")])
+    if not (public or is_loopback(url)):
+        raise lab.document.error([Fault(key, f"must be {ON_LOOPBACK}", hint)])
+    return url

@@ -19,7 +19,7 @@ from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Set
 from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.browser.censor import Censor
 from playcall.harness.browser.chromium import browser_obstacles
-from playcall.harness.browser.settings import checked_app_url, options_of
+from playcall.harness.browser.urls import checked_app_url
 from playcall.harness.computer_use.anthropic import ANTHROPIC, AnthropicProvider
 from playcall.harness.computer_use.backstop import Limits
 from playcall.harness.computer_use.endings import CLOSING
@@ -52,7 +52,7 @@ class ComputerUse(Actor):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         lab, supplied = setup.lab, setup.supplied
-        self._limits = options_of(setup, Limits)
+        self._limits = setup.options(Limits)
         self._size = DEVICES[setup.lane.device or "desktop"]
         self._public = lab.policies.allow_public_targets
         self._app_url = None

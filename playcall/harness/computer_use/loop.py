@@ -47,7 +47,7 @@ class Loop:
 
     async def run(self, instructions: str) -> Ending:
         recorder = self.tracer.recorder
-        request = Request(instructions=instructions, observation=await self._checkpoint())
+        request = Request(instructions=instructions, observation=await self._observe())
         if ending := await self._stopped(request):
             return ending
         backstop = Backstop(self.limits, request.observation)
@@ -61,7 +61,7 @@ class Loop:
             if ending := await self._unsafe(turn) or self._finished(turn):
                 return ending
             complaint = await self._act(turn.actions)
-            seen = await self._checkpoint()
+            seen = await self._observe()
             idle, stuck = backstop.take(turn.actions, seen)
             recorder.count("idleTurns", idle)
             recorder.count("noProgressTurns", stuck)
@@ -78,7 +78,7 @@ class Loop:
                 self.tracer.backstop(signal)
                 return Ending("gave_up", f"The harness's backstop gave up for it. {signal}")
 
-    async def _checkpoint(self) -> Observation:
+    async def _observe(self) -> Observation:
         self.tracer.enter("observing")
         for _ in range(_ATTEMPTS):
             with clock.move_on_after(EXECUTOR_SECONDS):

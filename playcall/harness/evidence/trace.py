@@ -46,6 +46,9 @@ encode = msgspec.json.Encoder().encode
 class Record(msgspec.Struct, rename="camel", omit_defaults=True):
     """The base of all that the harness stores as JSON."""
 
+    def to_json(self) -> dict[str, Any]:
+        return dict(msgspec.to_builtins(self, str_keys=True))
+
 
 class Capabilities(Record, kw_only=True, omit_defaults=False):
     """What an actor can do. Routing looks at ``lanes`` and ``produces_screenshots`` only."""

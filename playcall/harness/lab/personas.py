@@ -70,7 +70,6 @@ class Directives(NamedTuple):
     friction_tolerance: str
     skill_bias: str
     accessibility_behavior: str | None
-    constraints: tuple[str, ...]
     traits_applied: tuple[str, ...]
 
 
@@ -86,7 +85,6 @@ def directives(persona: Persona) -> Directives:
         PATIENCE[traits.patience] if traits.patience else "",
         SKILL[traits.skill] if traits.skill else "",
         accessibility_directive(traits.accessibility_needs) if traits.accessibility_needs else None,
-        persona.constraints,
         tuple(f"{name}:{value}" for name, value in applied.items() if value),
     )
 

@@ -5,9 +5,6 @@ import os
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
-
-import msgspec
 
 from playcall._wording import counted
 from playcall.harness.evidence.migration import (
@@ -83,10 +80,6 @@ class Summary(Record, kw_only=True, tag_field="schema", tag="playcall.report.v2"
                 key = it.completion_reason, it.stop_cause, it.verdict, it.exclusion
                 table.setdefault(key, (it, [0] * len(self.actors)))[1][place] = it.count
         return sorted(table.values(), key=lambda line: (line[0].verdict != "pass", -sum(line[1])))
-
-    def to_json(self) -> dict[str, Any]:
-        found: dict[str, Any] = msgspec.to_builtins(self, str_keys=True)
-        return found
 
 
 def summarize(path: str | os.PathLike[str], *, baseline: str | None = None) -> Summary:

@@ -4,7 +4,7 @@ import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -56,10 +56,6 @@ class Verification(Record):
     ok: bool
     checks: list[Check]
     share_safety: ShareSafety
-
-    def to_json(self) -> dict[str, Any]:
-        found: dict[str, Any] = msgspec.to_builtins(self)
-        return found
 
 
 def verify_run(path: str | os.PathLike[str]) -> Verification:
