@@ -102,7 +102,7 @@ class BaseState:
     def summary(self) -> str:
         return self.caption.format(getattr(self, self.kind))
 
-    @property
+    @functools.cached_property
     def branches(self) -> Mapping[str, "WorkingState"]:
         """The states inside it, by id. Entering it starts a step of each."""
         return {}
@@ -319,7 +319,7 @@ class ParallelState(PassingState):
 
     parallel: Mapping[str, Branch]
 
-    @property
+    @functools.cached_property
     def branches(self) -> Mapping[str, WorkingState]:
         return self.parallel
 

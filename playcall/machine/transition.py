@@ -70,7 +70,7 @@ def _resume(playbook: Playbook, position: Position, event: events.Resume) -> Mov
 
 def _replied(playbook: Playbook, position: Position, event: events.Replied) -> Move:
     step = replace(position.steps[event.key], reply=event.text)
-    return _put(position, step), Invoke(step)
+    return replace(position, steps={**position.steps, event.key: step}), Invoke(step)
 
 
 def _chose(playbook: Playbook, position: Position, event: events.Chose) -> Move:
