@@ -27,11 +27,11 @@ class Records:
     player's reply, its token and its cost are saved all together or not at all.
     """
 
-    def __init__(self, session_id: str, store: SessionStore | None, *, frozen: bool = False):
+    def __init__(self, session_id: str, store: SessionStore | None, *, read_only: bool = False):
         self.session_id = session_id
         self.store = store
         self.title: str | None = None
-        self._writable = store is not None and not frozen
+        self._writable = store is not None and not read_only
         self._loaded: Mapping[str, bytes] = {}
         self._unsaved: dict[str, bytes | None] = {}
         self._summary: tuple[str, JsonObject] | None = None

@@ -71,7 +71,7 @@ async def find_session(store: SessionStore, session_id: str) -> Listing:
 async def explain(store: SessionStore, session_id: str) -> Explanation:
     """Say where a session stands and what it has used, even while another process runs it."""
     listing = await find_session(store, session_id)
-    records = Records(listing.session_id, store, frozen=True)
+    records = Records(listing.session_id, store, read_only=True)
     await records.read()
     async with contextlib.aclosing(RunController(get_plan(records), records)) as controller:
         await controller.restore()

@@ -105,7 +105,7 @@ class CallAttempt:
 
     async def _on_usage(self, usage: Usage) -> None:
         self._usage = usage
-        self._limit = self._context.meter.running(self._call, usage) or self._limit
+        self._limit = self._context.meter.count_running(self._call, usage) or self._limit
         if trio.current_time() - self._saved_at >= _SAVE_USAGE_EVERY:
             await self._save()
         await self._context.observer.usage(self._call, usage)

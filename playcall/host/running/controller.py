@@ -71,7 +71,7 @@ class RunController:
     async def turn(
         self, abort: Abort | None, text: str = "", *, spending: bool = True
     ) -> AsyncIterator[None]:
-        """Have the session to oneself for the block, and store its summary afterwards."""
+        """Refuse other turns during the block, and store the session's summary afterwards."""
         context, records = self.context, self.records
         if self._busy:
             raise Refused(f"session {records.session_id} is busy")
@@ -87,7 +87,7 @@ class RunController:
             with owned_by(records.process_key):
                 yield
             if spending and context.meter.account.passed and not context.limits.abort.limit:
-                await context.observer.notice(context.meter.overspent(), None)
+                await context.observer.notice(context.meter.overspend_notice(), None)
         finally:
             self._busy = False
             self._aborted = abort is not None and abort.aborted

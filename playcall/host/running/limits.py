@@ -89,7 +89,7 @@ class Limits:
             await self.abort.stop_for(limit)
 
     async def stop_if_reached(self) -> None:
-        if limit := self.abort.limit or self._meter.objection():
+        if limit := self.abort.limit or self._meter.limit_reached():
             await self.abort.stop_for(limit)
 
 

@@ -65,15 +65,15 @@ class Meter:
             return f"{counted(unknown, 'earlier call')} may have cost more than the cap counts."
         return None
 
-    def objection(self) -> SpendCapReached | None:
+    def limit_reached(self) -> SpendCapReached | None:
         """Say why no further agent may be called, if that is so."""
         return self._cap_reached() if self.account.reached else self._unpriced
 
-    def overspent(self) -> str:
+    def overspend_notice(self) -> str:
         """What to say when a last reply passed the cap, and nothing was left to stop."""
         return f"The session has passed its cap of {self._cap_text}: it has used {self.spend}."
 
-    def running(self, call: AgentCall, usage: Usage) -> SpendCapReached | None:
+    def count_running(self, call: AgentCall, usage: Usage) -> SpendCapReached | None:
         """Count what a call in flight has used so far, and say why it must stop, if it must."""
         self.account.update(call.number, spend := self.account.price(usage, call.agent.model))
         if self.account.passed:

@@ -142,7 +142,7 @@ class Frame:
         if child.dismissed or child.result.outcome == "terminal":
             result, abort = await self._collect(child), self._context.limits.abort
             with self._keeping_failures():
-                await self._moving().resume_playbook_call(pending.call_id, result, abort=abort)
+                await self._advancing().resume_playbook_call(pending.call_id, result, abort=abort)
 
     async def go_on(self, text: str) -> None:
         """Do what is left to do, if anything. ``text`` is the task, should it not have begun."""
@@ -153,7 +153,7 @@ class Frame:
 
     async def tell(self, text: str, question_id: str | None = None) -> RunResult:
         with self._keeping_failures():
-            return await self._moving().handle_boss_input(
+            return await self._advancing().handle_boss_input(
                 text, abort=self._context.limits.abort, question_id=question_id
             )
         return self.result
@@ -161,7 +161,7 @@ class Frame:
     async def apply(self, action_id: str) -> None:
         abort = self._context.limits.abort
         try:
-            await self._moving().apply(action_id, str(uuid.uuid4()), abort=abort)
+            await self._advancing().apply(action_id, str(uuid.uuid4()), abort=abort)
         except BaseException as failure:
             if failure is not abort.reason:
                 raise
@@ -225,8 +225,8 @@ class Frame:
             return PlaybookResult("aborted", who.playbook_id, who.session_id, error=error)
         return PlaybookResult.of(child.identity, child.result)
 
-    def _moving(self) -> Session:
-        """The session, for a call that outdates `result`."""
+    def _advancing(self) -> Session:
+        """Return the session for a call that moves it, and forget the cached `result`."""
         if not self.closed:
             self._result = None
         return self.session

@@ -6,7 +6,7 @@ import trio
 
 from playcall.agents.contract import Reply
 from playcall.host.running.agent_calls import AgentCaller, Purpose
-from playcall.host.shell.briefing import with_journal
+from playcall.host.shell.prompts import with_journal
 from playcall.ports.errors import PlaycallError
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import JsonObject

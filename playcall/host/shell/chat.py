@@ -14,7 +14,7 @@ from playcall.host.report import Listing, Report
 from playcall.host.run import Run, open_run, reopen_run
 from playcall.host.sessions import CHAT, list_sessions
 from playcall.host.settings import Settings
-from playcall.host.shell import briefing
+from playcall.host.shell import prompts
 from playcall.host.shell.captain import Captain, NoAnswer
 from playcall.host.shell.decision import (
     CONTROLS,
@@ -24,7 +24,7 @@ from playcall.host.shell.decision import (
     parse_command,
     read_decision,
 )
-from playcall.host.shell.moves import Settlement, live_root, settle
+from playcall.host.shell.settlement import Settlement, live_root, settle
 from playcall.ports.ports import Checkpoint
 from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject, checked_text, to_json
@@ -100,10 +100,10 @@ class Chat:
 
     async def _answer(self, text: str, decision: Decision | None) -> ChatTurn:
         run, captain = self.run, self._captain
-        active = briefing.describe_active(root) if (root := live_root(self._controller)) else None
+        active = prompts.describe_active(root) if (root := live_root(self._controller)) else None
         decision = decision or await self._decide(text, active)
         if decision.action == "respond":
-            prompt = briefing.response_prompt(text, run.plan, active)
+            prompt = prompts.response_prompt(text, run.plan, active)
             return ChatTurn(decision.text or await captain.ask(prompt), "ok", run.report, "respond")
 
         captain.note("handoff" if decision.input else "action", to_json(decision))
@@ -118,12 +118,12 @@ class Chat:
         reply = str(settlement)
         if decision.action != "stop":
             with contextlib.suppress(NoAnswer):
-                reply = await captain.ask(briefing.closing_prompt(settlement))
+                reply = await captain.ask(prompts.closing_prompt(settlement))
         return ChatTurn(reply, settlement.status, run.report, decision.action, settlement)
 
     async def _decide(self, text: str, active: JsonObject | None) -> Decision:
         plan = self.run.plan
-        prompt = briefing.decision_prompt(text, plan, active)
+        prompt = prompts.decision_prompt(text, plan, active)
         try:
             return read_decision(await self._captain.ask(prompt, DECISION_SCHEMA), text, plan)
         except Malformed as error:

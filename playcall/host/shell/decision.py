@@ -34,6 +34,8 @@ DECISION_SCHEMA = choice_schema(
 
 @attrs.frozen
 class Decision:
+    """What one turn of a chat is to do."""
+
     action: Literal[
         "respond", "start", "switch", "dismiss", "deliver", "runtime", "stop", "resume", "retry"
     ]
