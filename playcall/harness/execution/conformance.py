@@ -20,7 +20,6 @@ from playcall.harness.evidence.outcomes import HarnessError
 from playcall.harness.evidence.rundir import TRACE_FILE
 from playcall.harness.evidence.trace import Trace, decode_trace, encode, ending_fault
 from playcall.harness.execution.participant import WorkerContext, input_for
-from playcall.harness.execution.sandboxes import open_sandboxes
 from playcall.harness.execution.shard import redaction_for
 from playcall.harness.lab.definition import Lab, load_lab
 from playcall.harness.lab.personas import Persona, Traits, directives
@@ -29,6 +28,7 @@ from playcall.harness.resources.budget import Budget, TotalSpend
 from playcall.harness.resources.disk import DiskMonitor
 from playcall.harness.resources.shared import Shared
 from playcall.harness.workspaces.attempts import Workspaces
+from playcall.harness.workspaces.sandboxes import open_sandboxes
 from playcall.ports.results import ScriptRequest
 from playcall.supervision.abort import Abort
 from playcall.supervision.script import run_script

@@ -25,10 +25,10 @@ from playcall.harness.evidence.trace import (
     is_hollow,
     verdict_of,
 )
+from playcall.harness.planning.folders import CACHES
 from playcall.harness.planning.scoring import ScoringContext, consult
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError
 from playcall.harness.workspaces.commands import last_line, run_command
-from playcall.harness.workspaces.folders import CACHES
 from playcall.harness.workspaces.patch import TooLargeError, patched
 from playcall.ports.errors import GitError, PlaycallError
 from playcall.supervision.sandboxes.workspace import Change, Workspace

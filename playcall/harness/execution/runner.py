@@ -16,13 +16,13 @@ from playcall.harness.evidence.rows import Totals
 from playcall.harness.evidence.rundir import RUN_SCHEMA, Run, RunDirectory
 from playcall.harness.evidence.trace import now
 from playcall.harness.evidence.writer import RunWriter, open_run_writer
-from playcall.harness.execution.sandboxes import open_sandboxes
 from playcall.harness.execution.shard import Shard, clear_scratch, redaction_for, run_shard
 from playcall.harness.lab.definition import Lab, load_lab
 from playcall.harness.planning.plan import Plan, make_plan
 from playcall.harness.planning.scoring import checked_scorer
 from playcall.harness.report import write_report
 from playcall.harness.resources.budget import TotalSpend
+from playcall.harness.workspaces.sandboxes import open_sandboxes
 from playcall.supervision.abort import Abort
 
 

@@ -22,13 +22,13 @@ from playcall.harness.evidence.outcomes import HarnessError
 from playcall.harness.evidence.rows import Row
 from playcall.harness.evidence.writer import RunWriter
 from playcall.harness.execution.participant import OVERTIME, WorkerContext, run_participant
-from playcall.harness.execution.sandboxes import open_sandboxes
 from playcall.harness.lab.definition import Lab
 from playcall.harness.planning.plan import Plan, make_plan
 from playcall.harness.resources.budget import Budget
 from playcall.harness.resources.disk import DiskMonitor
 from playcall.harness.resources.shared import open_shared
 from playcall.harness.workspaces.attempts import Workspaces
+from playcall.harness.workspaces.sandboxes import open_sandboxes
 from playcall.supervision import clock
 from playcall.supervision.abort import Abort, until_aborted
 from playcall.supervision.sandboxes.proxy import MAX_CONNECTIONS

@@ -17,9 +17,9 @@ from playcall.harness.evidence.rundir import MAX_PARTICIPANTS, PARTICIPANTS, Arm
 from playcall.harness.lab.cases import Case, Cases, read_cases
 from playcall.harness.lab.definition import Lab, LabFile, Lane
 from playcall.harness.lab.personas import Persona, directives, load_persona
+from playcall.harness.planning.folders import stamp, tree_digest
 from playcall.harness.planning.routing import lane_kind_of, routing_faults
 from playcall.harness.planning.scoring import load_scorer
-from playcall.harness.workspaces.folders import stamp, tree_digest
 from playcall.ports.errors import PlaycallError, SpawnError
 
 _UNSAFE = re.compile(r"[^\w.-]+", re.ASCII)

@@ -14,12 +14,12 @@ import trio
 
 from playcall.agents.programs.scratch import remove
 from playcall.harness.evidence.outcomes import HarnessError
-from playcall.harness.execution.sandboxes import Sandboxes
+from playcall.harness.planning.folders import copy_tree, lay_over
 from playcall.harness.planning.plan import Participant, Plan
 from playcall.harness.workspaces import commands
 from playcall.harness.workspaces.bases import Bases, discard
-from playcall.harness.workspaces.folders import copy_tree, lay_over
 from playcall.harness.workspaces.patch import Patches
+from playcall.harness.workspaces.sandboxes import Sandboxes
 from playcall.harness.workspaces.submission import Submission
 from playcall.ports.results import ScriptResult
 from playcall.supervision.sandboxes.workspace import Change, Workspace

@@ -13,7 +13,7 @@ import trio
 
 from playcall.files import near_match
 from playcall.harness.evidence.outcomes import HarnessError
-from playcall.harness.workspaces.folders import listed
+from playcall.harness.planning.folders import listed
 from playcall.harness.workspaces.steering import launchers
 from playcall.harness.workspaces.submission import Submission
 from playcall.ports.results import ScriptRequest, ScriptResult

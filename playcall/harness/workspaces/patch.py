@@ -12,7 +12,7 @@ import attrs
 import trio
 
 from playcall.git.runner import Command, GitRunner, Output, communicate, failure
-from playcall.harness.workspaces.folders import DERIVED
+from playcall.harness.planning.folders import DERIVED
 from playcall.supervision.confinement import confined
 from playcall.supervision.process import open_process
 from playcall.supervision.sandboxes.workspace import Change, Workspace

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import trio
 from pathspec import GitIgnoreSpec
 
-from playcall.harness.workspaces.folders import CACHES
+from playcall.harness.planning.folders import CACHES
 from playcall.harness.workspaces.steering import TESTS, Steering, steering_in
 from playcall.supervision.sandboxes.workspace import Change, Workspace
 
