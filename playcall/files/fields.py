@@ -3,7 +3,7 @@
 import functools
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -24,12 +24,22 @@ REST: Mapping[str, bool] = {"playcall.rest": True}
 
 
 class Field(NamedTuple):
+    """An attribute of an attrs class or of a msgspec struct."""
+
     name: str
     type: Any
     default: Any
     """A value, an ``attrs.Factory``, or ``attrs.NOTHING``."""
     required: bool
     rest: bool = False
+
+    def attribute(self) -> "attrs.Attribute[Any]":
+        """Describe this field to cattrs, which reads no msgspec struct and no `REQUIRED`."""
+        default = attrs.NOTHING if self.required else None
+        return _ATTRIBUTE.evolve(name=self.name, alias=self.name, type=self.type, default=default)
+
+
+_ATTRIBUTE: "attrs.Attribute[Any]" = attrs.fields(attrs.make_class("Template", ["field"]))[0]
 
 
 def is_record(kind: Any) -> bool:
@@ -61,6 +71,30 @@ def fields_of(record: Any, style: KeyStyle) -> Mapping[str, Field]:
     return {spell(field.name.removesuffix("_")): field for field in fields}
 
 
+def entries_of(record: Any, style: KeyStyle) -> dict[str, Any]:
+    """Return a record's values by key, but for those at their default."""
+    entries: dict[str, Any] = {}
+    for key, field in fields_of(record.__class__, style).items():
+        value = getattr(record, field.name)
+        if field.rest:
+            entries |= value
+        elif field.required or not _is_default(value, field.default):
+            entries[key] = value
+    return entries
+
+
+def _is_default(value: object, default: Any) -> bool:
+    if type(default) is attrs.Factory:
+        # Any other factory may give another value next time.
+        return default.factory in (dict, list, tuple) and is_among(value, [default.factory()])
+    return is_among(value, [default])
+
+
+def is_among(value: object, choices: Iterable[object]) -> bool:
+    """Like ``in``, but ``True`` is not ``1``."""
+    return any(type(value) is type(choice) and value == choice for choice in choices)
+
+
 def members_of(kind: Any) -> tuple[Any, ...]:
     """Return the alternatives of a union. Any other type is its only member."""
     is_union = typing.get_origin(kind) in (typing.Union, types.UnionType)
@@ -72,7 +106,7 @@ def literals_of(kind: Any) -> tuple[Any, ...]:
 
 
 _SHAPES: Mapping[Any, Shape] = {
-    Any: "any",
+    **dict.fromkeys((Any, object), "any"),
     bool: "boolean",
     Callable: "function",
     float: "number",
