@@ -61,3 +61,12 @@ def test_check_points_at_a_text_field_that_is_used_as_a_boolean(cli):
     work = {"captain": True, "prompt": "Audit.", "outcomes": {"audited": outcome}}
     [warning] = cli("check", cli.playbook("job", {"work": work}), "--json").json["warnings"]
     assert "write bugs != ''" in warning
+
+
+def test_a_restart_is_announced_but_not_what_the_steps_show(cli):
+    slow_once = "test -e tried || { touch tried; sleep 300; }"
+    fetch = {"run": slow_once, "timeout": 2, "restart": {"attempts": 3}, "next": "done"}
+    shown = cli("run", cli.playbook("fetch", {"fetch": fetch})).err
+    assert shown.count("Starting attempt 2 after: ") == 1
+    assert "Executed script" not in shown
+    assert "START" not in shown
