@@ -43,6 +43,16 @@ def test_a_script_that_kills_its_host_at_once_is_still_ended(tmp_path):
     wait_until(lambda: not running_in(tmp_path))
 
 
+def test_the_watchdog_finds_a_playcall_that_an_import_hook_supplied(tmp_path):
+    program = """
+        sys.path[:] = [it for it in sys.path if not os.path.isdir(f"{it}/playcall")]
+        await sh("kill -9 $PPID; sleep 60")
+    """
+    with start_host(program, tmp_path) as host:
+        assert host.wait() == -signal.SIGKILL
+    wait_until(lambda: not running_in(tmp_path))
+
+
 def test_the_daemon_of_a_finished_script_survives_the_kill(tmp_path):
     program = "await sh(sys.argv[1]); await sh('echo $$ > second; sleep 300')"
     first = f"{DAEMON}; {AWAIT_PIDS}"

@@ -76,7 +76,7 @@ class Watchdog:
 
 def _import_path() -> list[str]:
     # An editable install may find the package through a hook, which is not on sys.path.
-    return [*(entry for entry in sys.path if Path(entry).is_absolute()), str(_PROGRAM.parents[2])]
+    return [*(entry for entry in sys.path if Path(entry).is_absolute()), str(_PROGRAM.parents[3])]
 
 
 watchdog = Watchdog()
