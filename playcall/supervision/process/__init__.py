@@ -1,6 +1,7 @@
 """Start a program so that nothing of it outlives the block: scripts, agents and checks alike."""
 
 import contextlib
+import functools
 import os
 import select
 import subprocess
@@ -69,13 +70,13 @@ async def open_process(
         for pipe in (process.stdin, process.stdout, process.stderr):
             if isinstance(pipe, trio.lowlevel.FdStream):
                 cleanup.callback(pipe.close)
-        teardown = Teardown(argv[0], grace, process.pid, leader=process)
+        teardown = Teardown(argv[0], grace, mark, process.pid, leader=process)
 
         async def end(*, tree: bool) -> None:
-            teardown.mark, teardown.await_reaping = mark if tree else None, is_cancelled()
+            run = functools.partial(teardown.run, tree=tree, await_reaping=is_cancelled())
             # A program that says goodbye must neither block on a full pipe nor die of a closed one.
             with trio.CancelScope(shield=True):
-                await read_during(teardown.run, (process.stdout, process.stderr), lambda _: None)
+                await read_during(run, (process.stdout, process.stderr), lambda _: None)
 
         try:
             yield process

@@ -35,20 +35,20 @@ class Teardown:
     """SIGTERM, then SIGKILL after ``grace``, then a few seconds at most for the proof.
 
     Attributes:
-        group: A process group to end.
-        mark: If given, end also all that carry it, and all that stem from them or the group.
+        mark: What those to end carry in their environment.
+        group: A process group to end too.
         spared: Marks whose carriers are not ended just for carrying ``mark``.
-        await_reaping: Whether a zombie still counts as there.
         leader: Our own child among them, which we must reap.
     """
 
     name: str
     grace: float
+    mark: str
     group: int | None = None
-    mark: str | None = None
     spared: Sequence[str] = ()
-    await_reaping: bool = False
     leader: trio.Process | None = None
+    _tree: bool = attrs.field(init=False, default=True)
+    _await_reaping: bool = attrs.field(init=False, default=False)
     _members: list[psutil.Process] = attrs.field(init=False, factory=list)
     _dead: set[psutil.Process] = attrs.field(init=False, factory=set)
     _obstacle: Exception | None = attrs.field(init=False, default=None)
@@ -56,11 +56,16 @@ class Teardown:
     """Whether a look or a signal has just failed for want of something, such as a descriptor."""
 
     @trio.lowlevel.enable_ki_protection
-    async def run(self) -> None:
+    async def run(self, *, tree: bool = True, await_reaping: bool = False) -> None:
         """End them, shielded from cancellation, and raise TeardownError if some may be left.
 
         Step timeouts are paused meanwhile, so that a step which has finished cannot time out.
+
+        Args:
+            tree: End the group, the marked, and all that stem from them. If not, only the group.
+            await_reaping: Whether a zombie still counts as there.
         """
+        self._tree, self._await_reaping = tree, await_reaping
         with trio.CancelScope(shield=True), timeout_paused():
             # Look before signalling: a parent that dies takes the link to its children along.
             if await self._all_gone():
@@ -93,7 +98,7 @@ class Teardown:
                     return False
 
     async def _all_gone(self) -> bool:
-        if not self._group_exists() and self.mark is None:
+        if not self._group_exists() and not self._tree:
             return True
         try:
             # One that died only now may have forked since the table was read, so read it again.
@@ -108,11 +113,11 @@ class Teardown:
             return False
         if self._members or not conclusive or (self.leader and self.leader.poll() is None):
             return False
-        return not self._group_exists() or (bool(found) and not self.await_reaping)
+        return not self._group_exists() or (bool(found) and not self._await_reaping)
 
     def _ours(self, table: ProcessTable) -> set[psutil.Process]:
         in_group = table.by_group[self.group] if self.group else []
-        if self.mark is None:
+        if not self._tree:
             return set(in_group)
         marked = set(table.by_mark[self.mark])
         marked.difference_update(*(table.by_mark[mark] for mark in self.spared))
@@ -135,7 +140,7 @@ class Teardown:
         if os.getpid() == 1 and self.leader and process.pid != self.leader.pid:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(process.pid, os.WNOHANG)
-        return self.await_reaping and _exists(os.kill, process.pid)
+        return self._await_reaping and _exists(os.kill, process.pid)
 
     def _send(self, signum: signal.Signals) -> None:
         if self._group_exists() and self.group:

@@ -47,7 +47,7 @@ def end(trees: dict[str, tuple[int, float]]) -> None:
     async def end_one(mark: str, group: int, listed_at: float) -> None:
         ours = group if group and not was_reused(group, listed_at) else None
         with contextlib.suppress(TeardownError):  # Nobody is left to tell.
-            await Teardown(mark, GRACE, ours, mark).run()
+            await Teardown(mark, GRACE, mark, ours).run()
 
     async def end_all() -> None:
         async with trio.open_nursery() as nursery:
