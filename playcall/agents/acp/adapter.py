@@ -4,6 +4,7 @@ import base64
 import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import attrs
 
@@ -17,7 +18,7 @@ from playcall.agents.loose_json import get, number, objects, text
 from playcall.agents.mcp import servers_for
 from playcall.agents.programs.child import Child, open_child
 from playcall.agents.programs.rpc import RpcClient
-from playcall.agents.retries import Retries
+from playcall.agents.retries import Retries, implied_status
 from playcall.agents.spec import AgentSpec, McpServer
 from playcall.ports.wire import JsonObject
 
@@ -28,49 +29,8 @@ _RETRY = re.compile(r"\[Retry \d+/\d+\] (.*)")
 _UNREACHABLE = "fetch failed"
 
 
-@attrs.frozen
-class Launch:
-    """How to start an agent, and the settings that are left to choose over the protocol."""
-
-    arguments: Sequence[str] = ()
-    env: Mapping[str, str] = attrs.Factory(dict)
-    model: str | None = None
-    effort: str | None = None
-
-
-class Acp(Adapter):
-    """Runs any ACP agent. A subclass says how to start a well-known one."""
-
-    name = "The agent"
-    key_fix = "sign in to it, or give it a valid key"
-    arguments: Sequence[str] = ()
-
-    def __init__(self, spec: AgentSpec) -> None:
-        super().__init__(spec)
-        self.cost_so_far: dict[str, float] = {}
-        """By conversation. The protocol gives only that total, and not a turn's share of it."""
-
-    @contextlib.contextmanager
-    def launch(self, access: ToolAccess) -> Iterator[Launch]:
-        yield Launch(self.arguments, model=self.spec.model, effort=self.spec.effort)
-
-    def usage(self, counts: JsonObject) -> Usage:
-        return events.usage(counts)
-
-    def usage_so_far(self, request_sizes: Sequence[int]) -> Usage | None:
-        """What a turn has used by now, if the sizes of its context tell that."""
-        return None
-
-    def exchange(self, child: Child, access: ToolAccess) -> "AcpExchange":
-        return AcpExchange(child, access, self)
-
-    async def work(self, progress: Progress) -> str:
-        access = await ToolAccess.open(self.spec, progress)
-        with self.launch(access) as launch:
-            async with open_child(self.spec, access.cwd, launch.arguments, launch.env) as child:
-                answer = await self.exchange(child, access).run(launch)
-                await child.dismiss()
-        return answer
+Launch: TypeAlias = tuple[Sequence[str], Mapping[str, str]]
+"""The arguments and the variables that an agent is started with."""
 
 
 def _mcp_server(name: str, server: McpServer) -> JsonObject:
@@ -83,7 +43,7 @@ def _mcp_server(name: str, server: McpServer) -> JsonObject:
 class AcpExchange(RpcClient):
     """One turn, from the greeting to the answer."""
 
-    def __init__(self, child: Child, access: ToolAccess, agent: Acp) -> None:
+    def __init__(self, child: Child, access: ToolAccess, agent: "Acp") -> None:
         super().__init__(child)
         self.access, self.progress, self._agent = access, access.progress, agent
         self.retries = Retries(
@@ -102,8 +62,11 @@ class AcpExchange(RpcClient):
         self._answer: list[str] = []
         self._said_before_tools = ""
 
-    async def run(self, launch: Launch) -> str:
-        await self._choose(await self.open_session(), launch)
+    async def run(self) -> str:
+        opened = await self.open_session()
+        if model := self._agent.spec.model or events.current_model(opened):
+            self.progress.runs_on(model)
+        await self.choose_settings(opened)
         self._prompted = True
         self._cost_before = self._agent.cost_so_far.get(
             self._session, None if self.progress.turn.resume else 0.0
@@ -119,12 +82,15 @@ class AcpExchange(RpcClient):
     async def finish(self, result: JsonObject) -> None:
         """Account for the turn, and raise if its answer is not whole."""
         if counts := get(dict, result, "usage"):
-            usage = self._agent.usage(counts)
+            usage = self.read_usage(counts)
             sizes = self._request_sizes or [(usage.input or 0) // (self._tool_calls + 1)]
             usage = attrs.evolve(usage, cost_usd=self.progress.usage.cost_usd)
             await self.progress.used(in_requests_of(sizes, usage))
         if self._stream_broken:  # Gemini CLI ends the turn as usual when it gives up.
             raise Failure(f"{self._agent.name} got no whole answer from its model", "outage")
+
+    def read_usage(self, counts: JsonObject) -> Usage:
+        return events.usage(counts)
 
     def drop_answer(self) -> None:
         """Forget what the model has said since its last tool call, as it is to be asked again."""
@@ -154,19 +120,15 @@ class AcpExchange(RpcClient):
         self._session = turn.resume or text(opened, "sessionId")
         return opened
 
-    async def _choose(self, opened: JsonObject, launch: Launch) -> None:
-        if model := self._agent.spec.model or events.current_model(opened):
-            self.progress.runs_on(model)
-        for key, category, value in (
-            ("model", "model", launch.model),
-            ("effort", "thought_level", launch.effort),
-        ):
+    async def choose_settings(self, opened: JsonObject) -> None:
+        spec = self._agent.spec
+        for category, value in ("model", spec.model), ("thought_level", spec.effort):
             if value is None:
                 continue
             if option := events.option(opened, category):
                 choice = {"sessionId": self._session, "configId": option.get("id"), "value": value}
                 opened = await self.call("session/set_config_option", **choice)
-            elif key == "model":
+            elif category == "model":
                 await self.call("session/set_model", sessionId=self._session, modelId=value)
             else:
                 raise Failure(f"{self._agent.name} offers no choice of effort; remove `effort`")
@@ -196,7 +158,9 @@ class AcpExchange(RpcClient):
             return Failure(f"{self._agent.name} refused {method}: {message}")
         if _UNREACHABLE in message:
             return retries.unreachable(message)
-        return retries.failure(events.http_status(code, message), message)
+        # The protocol has no place for a status: some agents use the error's code, others words.
+        status = code if code and 400 <= code < 600 else implied_status(message)
+        return retries.failure(status, message)
 
     async def notified(self, method: str, params: JsonObject) -> None:
         update = get(dict, params, "update")
@@ -216,9 +180,7 @@ class AcpExchange(RpcClient):
                     self.drop_answer()
                 await self._append("message", text(update, "content", "text"))
             case "agent_thought_chunk" if retry := _RETRY.match(text(update, "content", "text")):
-                status = (
-                    None if _UNREACHABLE in retry[1] else events.http_status(None, retry[1]) or 500
-                )
+                status = None if _UNREACHABLE in retry[1] else implied_status(retry[1]) or 500
                 await self.retries.retrying(status, retry[1])
             case "agent_thought_chunk":
                 await self._append("reasoning", text(update, "content", "text"))
@@ -230,11 +192,7 @@ class AcpExchange(RpcClient):
     async def _update_usage(self, update: JsonObject) -> None:
         self._stream_broken = False
         if self._prompted and (size := get(int, update, "used")):
-            self._request_sizes.append(size)
-            if so_far := self._agent.usage_so_far(self._request_sizes):
-                await self._flush()  # At a spend cap, a message just before may be the answer.
-                self._model_answered()
-                await self.progress.used(so_far)
+            await self.count_request(size)
         total = number(update, "cost", "amount")
         if not total or text(update, "cost", "currency").upper() != "USD":
             return
@@ -244,6 +202,9 @@ class AcpExchange(RpcClient):
             self._cost_before = 0.0 if total < self._cost_before else self._cost_before
             cost = exact_usd(total - self._cost_before)
             await self.progress.used(attrs.evolve(self.progress.usage, cost_usd=cost))
+
+    async def count_request(self, size: int) -> None:
+        self._request_sizes.append(size)
 
     async def _append(self, kind: ItemKind, chunk: str) -> None:
         self._model_answered()
@@ -300,3 +261,29 @@ class AcpExchange(RpcClient):
                 denial = await self.access.denial("fetch", address)
                 return denial or await self.access.fetch(address or text(call, "title"))
         return await self.access.other(events.tool_name(call), text(call, "title"))
+
+
+class Acp(Adapter):
+    """Runs any ACP agent. A subclass says how to start a well-known one."""
+
+    name = "The agent"
+    key_fix = "sign in to it, or give it a valid key"
+    arguments: Sequence[str] = ()
+    exchange: type[AcpExchange] = AcpExchange
+
+    def __init__(self, spec: AgentSpec) -> None:
+        super().__init__(spec)
+        self.cost_so_far: dict[str, float] = {}
+        """By conversation. The protocol gives only that total, and not a turn's share of it."""
+
+    @contextlib.contextmanager
+    def launch(self, access: ToolAccess) -> Iterator[Launch]:
+        yield self.arguments, {}
+
+    async def work(self, progress: Progress) -> str:
+        access = await ToolAccess.open(self.spec, progress)
+        with self.launch(access) as (arguments, env):
+            async with open_child(self.spec, access.cwd, arguments, env) as child:
+                answer = await self.exchange(child, access, self).run()
+                await child.dismiss()
+        return answer

@@ -6,7 +6,6 @@ from typing import Literal
 from playcall.agents.base import title
 from playcall.agents.contract import Command, Item, Tool, Usage
 from playcall.agents.loose_json import get, objects, tail, text
-from playcall.agents.retries import implied_status
 from playcall.ports.wire import JsonObject
 
 
@@ -68,10 +67,3 @@ def usage(counts: JsonObject) -> Usage:
     tokens_in += cache if apart in (cache, cache + thoughts) else 0
     tokens_out += thoughts if apart in (thoughts, cache + thoughts) else 0
     return Usage(tokens_in, tokens_out, cached, written)
-
-
-def http_status(code: int | None, message: str) -> int | None:
-    """The protocol has no place for one: some agents use the error's code, others its words."""
-    if code and 400 <= code < 600:
-        return code
-    return implied_status(message)

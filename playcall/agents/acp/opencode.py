@@ -36,45 +36,17 @@ _PATCHED_FILE = re.compile(r"^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(
 _NPM = {"npm_config_fetch_retries": "0", "npm_config_fetch_timeout": "10000"}
 
 
-class OpenCode(Acp):
-    name = "OpenCode"
-    key_fix = "run `opencode auth login`"
-
-    @contextlib.contextmanager
-    def launch(self, access: ToolAccess) -> Iterator[Launch]:
-        given = environment(self.spec)
-        # It also listens on loopback, where any local user could otherwise give it orders.
-        wanted = {**_NPM, "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe()}
-        env = {name: value for name, value in wanted.items() if not given.get(name)}
-        with temporary_folder() as folder:
-            plugin, config = folder / "playcall.js", folder / "config.json"
-            source = importlib.resources.files("playcall.agents.acp") / "opencode_plugin.js"
-            plugin.write_bytes(source.read_bytes())
-            inline = bool(given.get("OPENCODE_CONFIG"))
-            variable = "OPENCODE_CONFIG_CONTENT" if inline else "OPENCODE_CONFIG"
-            if given.get(variable):
-                raise Failure(f"OpenCode needs OPENCODE_CONFIG or {variable} left for playcall")
-            denied = _UNANSWERABLE if access.progress.turn.tools else ("*",)
-            options = {"denied": denied, "variables": [*env, variable]}
-            config.write_text(settings := json.dumps({"plugin": [[plugin.as_uri(), options]]}))
-            env[variable] = settings if inline else str(config)
-            yield Launch(["acp"], env, self.spec.model, self.spec.effort)
-
-    def exchange(self, child: Child, access: ToolAccess) -> AcpExchange:
-        return _Exchange(child, access, self)
-
-
 class _Exchange(AcpExchange):
     def __init__(self, child: Child, access: ToolAccess, agent: Acp) -> None:
         super().__init__(child, access, agent)
-        self._plugged_in = False
+        self._plugin_loaded = False
         self._servers = set(agent.spec.mcp_servers)
         self._accepted: set[str] = set()
         self._finish = ""
 
     async def open_session(self) -> JsonObject:
         opened = await super().open_session()
-        if not self._plugged_in:
+        if not self._plugin_loaded:
             fix = "unset OPENCODE_PURE, or upgrade OpenCode"
             raise Failure(f"OpenCode did not load the plugin that enforces `permissions`; {fix}")
         return opened
@@ -82,7 +54,7 @@ class _Exchange(AcpExchange):
     async def notified(self, method: str, params: JsonObject) -> None:
         match method:
             case "_playcall/ready":
-                self._plugged_in = True
+                self._plugin_loaded = True
                 self._servers.update(get(list, params, "servers") or ())
             case "_playcall/retry":
                 self.drop_answer()
@@ -90,14 +62,11 @@ class _Exchange(AcpExchange):
                 await self.retries.retrying_after(text(params, "message"), delay)
             case "_playcall/step":
                 self._finish = text(params, "reason")
-                await self._count(_usage(params))
+                total = add_usage(self.progress.usage, _usage(params))
+                # It prices at 0 a model that it has no price for.
+                await self.progress.used(attrs.evolve(total, cost_usd=total.cost_usd or None))
             case _ if text(params, "update", "sessionUpdate") != "usage_update":
                 await super().notified(method, params)
-
-    async def _count(self, step: Usage) -> None:
-        total = add_usage(self.progress.usage, step)
-        # It prices at 0 a model that it has no price for.
-        await self.progress.used(attrs.evolve(total, cost_usd=total.cost_usd or None))
 
     async def finish(self, result: JsonObject) -> None:
         if self._finish != "stop":
@@ -106,12 +75,12 @@ class _Exchange(AcpExchange):
     async def asked(self, method: str, params: JsonObject) -> JsonObject | None:
         if method != "_playcall/tool":
             return await super().asked(method, params)
-        decision = await self._screen(text(params, "tool"), get(dict, params, "args") or {})
+        decision = await self._decide_tool(text(params, "tool"), get(dict, params, "args") or {})
         if decision and decision.decision == "accept":
             self._accepted.add(text(params, "callID"))
         return attrs.asdict(decision or Decision("accept", "it needs no leave"))
 
-    async def _screen(self, tool: str, given: JsonObject) -> Decision | None:
+    async def _decide_tool(self, tool: str, given: JsonObject) -> Decision | None:
         """Decide on a tool call, or return None for one that is left to OpenCode's own rules."""
         access, path = self.access, text(given, "filePath") or text(given, "path")
         if not self.progress.turn.tools:
@@ -134,10 +103,10 @@ class _Exchange(AcpExchange):
             case "webfetch" | "websearch":
                 return await access.fetch(text(given, "url") or text(given, "query"))
         return await (
-            access.denial(tool, "") if tool in _HARMLESS else access.other(self._named(tool))
+            access.denial(tool, "") if tool in _HARMLESS else access.other(self._pattern_name(tool))
         )
 
-    def _named(self, tool: str) -> str:
+    def _pattern_name(self, tool: str) -> str:
         """OpenCode calls an MCP tool ``server_tool``."""
         for server in sorted(self._servers, key=len, reverse=True):
             if tool.startswith(prefix := re.sub(r"[^\w-]", "_", server, flags=re.ASCII) + "_"):
@@ -149,6 +118,32 @@ class _Exchange(AcpExchange):
         if text(call, "toolCallId") in self._accepted:
             return Decision("accept", "it was accepted just before")
         return await super().decide(call)
+
+
+class OpenCode(Acp):
+    name = "OpenCode"
+    key_fix = "run `opencode auth login`"
+    exchange = _Exchange
+
+    @contextlib.contextmanager
+    def launch(self, access: ToolAccess) -> Iterator[Launch]:
+        given = environment(self.spec)
+        # It also listens on loopback, where any local user could otherwise give it orders.
+        wanted = {**_NPM, "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe()}
+        env = {name: value for name, value in wanted.items() if not given.get(name)}
+        with temporary_folder() as folder:
+            plugin, config = folder / "playcall.js", folder / "config.json"
+            source = importlib.resources.files("playcall.agents.acp") / "opencode_plugin.js"
+            plugin.write_bytes(source.read_bytes())
+            inline = bool(given.get("OPENCODE_CONFIG"))
+            variable = "OPENCODE_CONFIG_CONTENT" if inline else "OPENCODE_CONFIG"
+            if given.get(variable):
+                raise Failure(f"OpenCode needs OPENCODE_CONFIG or {variable} left for playcall")
+            denied = _UNANSWERABLE if access.progress.turn.tools else ("*",)
+            options = {"denied": denied, "variables": [*env, variable]}
+            config.write_text(settings := json.dumps({"plugin": [[plugin.as_uri(), options]]}))
+            env[variable] = settings if inline else str(config)
+            yield ["acp"], env
 
 
 def _usage(step: JsonObject) -> Usage:

@@ -2,23 +2,21 @@
 
 import contextlib
 import itertools
-import json
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import attrs
 
-from playcall.agents.acp import events
 from playcall.agents.acp.adapter import Acp, AcpExchange, Launch
 from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.base import Failure, Progress
 from playcall.agents.contract import Usage
 from playcall.agents.loose_json import get, objects, text
-from playcall.agents.programs.child import Child
 from playcall.agents.programs.executable import environment
+from playcall.agents.programs.logins import to_toml
 from playcall.agents.programs.scratch import temporary_folder
-from playcall.ports.wire import Json, JsonObject
+from playcall.ports.wire import JsonObject
 
 _GEMINI_TOOLS = {
     "bash": ("run_shell_command",),
@@ -32,9 +30,46 @@ _GEMINI_MOST_OUTPUT = 65_400
 _GEMINI_LONG_ANSWER = 100_000
 
 
+class _GeminiExchange(AcpExchange):
+    """Gemini CLI ends a turn as usual however the model's last answer ended."""
+
+    async def choose_settings(self, opened: JsonObject) -> None:
+        """Its model is chosen on the command line, and it has no choice of effort."""
+
+    def read_usage(self, counts: JsonObject) -> Usage:
+        # Its total leaves out the thoughts, though they are charged as output.
+        usage, thoughts = super().read_usage(counts), get(int, counts, "thoughtTokens")
+        output = get(int, counts, "outputTokens")
+        return attrs.evolve(usage, output=output + thoughts) if output and thoughts else usage
+
+    async def count_request(self, size: int) -> None:
+        await super().count_request(size)
+        await self._flush()  # At a spend cap, a message just before may be the answer.
+        self._model_answered()
+        # Its counts come only when the turn ends, too late for a spend cap. Until then, take the
+        # cheapest reading of each request's size: all is input, and what was sent before is cached.
+        cached = sum(map(min, itertools.pairwise(sizes := self._request_sizes)))
+        await self.progress.used(Usage(input=sum(sizes), output=0, cached_input=cached))
+
+    async def notified(self, method: str, params: JsonObject) -> None:
+        await super().notified(method, params)
+        # Where there are counts, they follow each whole answer. After a tool call, nothing else
+        # tells of a stream that broke off.
+        if self._request_sizes and text(params, "update", "sessionUpdate") == "agent_message_chunk":
+            self._stream_broken = True
+
+    async def finish(self, result: JsonObject) -> None:
+        await super().finish(result)
+        # The count is the turn's total, so with several requests it takes a long answer too.
+        from_last = not self._tool_calls or sum(map(len, self._answer)) > _GEMINI_LONG_ANSWER
+        if from_last and (self.progress.usage.output or 0) >= _GEMINI_MOST_OUTPUT:
+            raise Failure("Gemini CLI stopped early: max_tokens")
+
+
 class Gemini(Acp):
     name = "Gemini CLI"
     key_fix = "run `gemini` to sign in, or set a valid GEMINI_API_KEY"
+    exchange = _GeminiExchange
 
     @contextlib.contextmanager
     def launch(self, access: ToolAccess) -> Iterator[Launch]:
@@ -50,19 +85,16 @@ class Gemini(Acp):
                 policy = Path(folder, "policy.toml")
                 # This file takes the place of the user's own, whose denials must still come first.
                 denials = (it | {"priority": 999} for it in self._own_denials())
-                rules = ", ".join(map(_toml, (rule | {"priority": 998}, *denials)))
-                policy.write_text(f"rule = [{rules}]\n")
+                rules = rule | {"priority": 998}, *denials
+                policy.write_text("".join(f"[[rule]]\n{to_toml(it)}" for it in rules))
                 arguments.append(f"--policy={policy}")
-            yield Launch(arguments)
+            yield arguments, {}
 
     async def work(self, progress: Progress) -> str:
         if self.spec.effort:
             notice = "Gemini CLI ignores `effort`; set `modelConfigs` in its own settings"
             await progress.note("notice", notice)
         return await super().work(progress)
-
-    def exchange(self, child: Child, access: ToolAccess) -> AcpExchange:
-        return _GeminiExchange(child, access, self)
 
     def _own_denials(self) -> Iterator[JsonObject]:
         env = environment(self.spec)
@@ -88,43 +120,6 @@ class Gemini(Acp):
             for name in names
         ]
         return {"toolName": tools, "decision": "ask_user"} if tools else None
-
-    def usage(self, counts: JsonObject) -> Usage:
-        # Its total leaves out the thoughts, though they are charged as output.
-        usage, thoughts = events.usage(counts), get(int, counts, "thoughtTokens")
-        output = get(int, counts, "outputTokens")
-        return attrs.evolve(usage, output=output + thoughts) if output and thoughts else usage
-
-    def usage_so_far(self, request_sizes: Sequence[int]) -> Usage:
-        # Its counts come only when the turn ends, too late for a spend cap. Until then, take the
-        # cheapest reading of each request's size: all is input, and what was sent before is cached.
-        cached = sum(map(min, itertools.pairwise(request_sizes)))
-        return Usage(input=sum(request_sizes), output=0, cached_input=cached)
-
-
-class _GeminiExchange(AcpExchange):
-    """Gemini CLI ends a turn as usual however the model's last answer ended."""
-
-    async def notified(self, method: str, params: JsonObject) -> None:
-        await super().notified(method, params)
-        # Where there are counts, they follow each whole answer. After a tool call, nothing else
-        # tells of a stream that broke off.
-        if self._request_sizes and text(params, "update", "sessionUpdate") == "agent_message_chunk":
-            self._stream_broken = True
-
-    async def finish(self, result: JsonObject) -> None:
-        await super().finish(result)
-        # The count is the turn's total, so with several requests it takes a long answer too.
-        from_last = not self._tool_calls or sum(map(len, self._answer)) > _GEMINI_LONG_ANSWER
-        if from_last and (self.progress.usage.output or 0) >= _GEMINI_MOST_OUTPUT:
-            raise Failure("Gemini CLI stopped early: max_tokens")
-
-
-def _toml(value: Json) -> str:
-    """Apart from its tables, inline TOML is JSON."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(key)} = {_toml(it)}" for key, it in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 class Kimi(Acp):

@@ -6,7 +6,7 @@ Only that is taken: an agent's settings also hold the keys of MCP servers, hooks
 import json
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -106,7 +106,7 @@ def _codex(spec: AgentSpec, env: Mapping[str, str], may_search: bool) -> Login:
     kept = _only(config, *_CODEX_SETTINGS) | _CODEX_QUIET
     kept |= {"model_providers": {name: provider}, "shell_environment_policy": {"exclude": keys}}
     kept |= {} if may_search else {"web_search": "disabled"}
-    files = {".codex/config.toml": "".join(_toml_lines(kept))}
+    files = {".codex/config.toml": to_toml(kept)}
     host = "api.openai.com"
     if "env_key" not in provider and (auth := _read(folder, "auth.json")):
         if tokens := get(dict, auth, "tokens"):
@@ -203,10 +203,11 @@ def _matching(env: Mapping[str, Any], pattern: str) -> dict[str, str]:
     return {name: str(value) for name, value in env.items() if re.fullmatch(pattern, name)}
 
 
-def _toml_lines(table: JsonObject, prefix: str = "") -> Iterator[str]:
-    """With dotted keys, TOML spells all that these settings hold as JSON does."""
-    for name, value in table.items():
-        if isinstance(value, dict):
-            yield from _toml_lines(value, f"{prefix}{json.dumps(name)}.")
-        else:
-            yield f"{prefix}{json.dumps(name)} = {json.dumps(value, ensure_ascii=False)}\n"
+def to_toml(table: JsonObject, prefix: str = "") -> str:
+    """With dotted keys, TOML spells all that agents' settings hold as JSON does."""
+    return "".join(
+        to_toml(it, f"{prefix}{json.dumps(name)}.")
+        if isinstance(it, dict)
+        else f"{prefix}{json.dumps(name)} = {json.dumps(it, ensure_ascii=False, default=str)}\n"
+        for name, it in table.items()
+    )
