@@ -3,7 +3,6 @@
 import contextlib
 import email.utils
 import functools
-import ipaddress
 import math
 import re
 import ssl
@@ -16,6 +15,7 @@ import socksio
 import trio
 
 from playcall.agents.retries import seconds_until
+from playcall.supervision.sandboxes.hosts import Host
 from playcall.supervision.timeouts import timeout_paused
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ def _proxy_for(url: str) -> httpx.Proxy | None:
     """Return the environment's proxy for an address. Loopback never has one."""
     address, proxies = httpx.URL(url), urllib.request.getproxies()
     name = address.scheme if address.scheme in proxies else "all"
-    if name not in proxies or _is_loopback(address.host):
+    if name not in proxies or Host(address.host).is_loopback:
         return None
     if urllib.request.proxy_bypass(address.netloc.decode()):
         return None
@@ -67,12 +67,6 @@ def _proxy_for(url: str) -> httpx.Proxy | None:
         # The value may hold a password.
         fix = f"correct it, or put {address.host} in NO_PROXY"
         raise UnusableProxy(f"{name.upper()}_PROXY is no HTTP or SOCKS 5 proxy; {fix}") from None
-
-
-def _is_loopback(host: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 import pytest
 
-from playcall.agents.approvals.git_commands import only_commits
+from playcall.agents.approvals.git_commands import is_plain_git
 from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.base import Progress
 from playcall.agents.contract import Turn, Usage
@@ -26,7 +26,7 @@ async def access_for(cwd, **permissions):
     ],
 )
 def test_a_plain_commit_is_recognised(line):
-    assert only_commits(line)
+    assert is_plain_git(line)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_plain_commit_is_recognised(line):
     ids=lambda line: line[:40],
 )
 def test_anything_more_than_a_commit_is_not(line):
-    assert not only_commits(line)
+    assert not is_plain_git(line)
 
 
 @pytest.mark.parametrize(

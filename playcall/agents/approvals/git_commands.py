@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import attrs
@@ -15,8 +15,8 @@ from playcall.agents.programs.child import open_child
 from playcall.agents.programs.executable import environment
 from playcall.agents.spec import AgentSpec
 
-_LOOKING = ("status", "diff", "log", "show", "rev-parse")
-_VERBS = ("add", "commit", "rm", *_LOOKING)
+READ_ONLY_VERBS = ("status", "diff", "log", "show", "rev-parse")
+_VERBS = ("add", "commit", "rm", *READ_ONLY_VERBS)
 
 _PLAIN_OPTION = re.compile(
     r"--|-\d+|-[AamnqrsuvNfb]+|--(all|amend|allow-empty|cached|color|force|no-color|no-edit|oneline"
@@ -29,26 +29,19 @@ _COMMAND = re.compile(rf"{_WORD}(?:[ \t]+{_WORD})*+")
 _CHAIN = re.compile(rf"{_COMMAND.pattern}(?:[ \t]*(?:&&|;|\n)\s*{_COMMAND.pattern})*+")
 
 
-def only_commits(line: str) -> bool:
-    """Whether a shell line does no more than stage, commit and look at the repository.
+def is_plain_git(line: str, verbs: Sequence[str] = _VERBS) -> bool:
+    """Whether a shell line runs only these Git commands: by default, what a commit needs.
 
     Only literal words and listed options pass, since ``-c``, ``--output``, ``--edit`` and any
     expansion or redirection can each start a program or write a file.
     """
     return bool(_CHAIN.fullmatch(line.strip())) and all(
-        _is_plain(shlex.split(command)) for command in _COMMAND.findall(line)
+        _is_plain(shlex.split(command), verbs) for command in _COMMAND.findall(line)
     )
 
 
-def only_looks(line: str) -> bool:
-    """Whether a shell line does no more than look at the repository."""
-    return only_commits(line) and all(
-        shlex.split(command)[1] in _LOOKING for command in _COMMAND.findall(line)
-    )
-
-
-def _is_plain(words: list[str]) -> bool:
-    if len(words) < 2 or words[0] != "git" or words[1] not in _VERBS:
+def _is_plain(words: list[str], verbs: Sequence[str]) -> bool:
+    if len(words) < 2 or words[0] != "git" or words[1] not in verbs:
         return False
     arguments = iter(words[2:])
     for word in arguments:

@@ -10,10 +10,10 @@ import attrs
 
 from playcall.agents import patterns
 from playcall.agents.approvals.git_commands import (
+    READ_ONLY_VERBS,
     Repository,
     find_repository,
-    only_commits,
-    only_looks,
+    is_plain_git,
 )
 from playcall.agents.base import Progress, title
 from playcall.agents.contract import ApprovalRequest, Decision, Item
@@ -121,10 +121,10 @@ class ToolAccess:
         if leaves_sandbox and grant == "allow":
             if self.confines_commands and not self.progress.turn.ask_always:
                 grant = "ask"
-        elif grant is None and self.may_edit and not leaves_sandbox and only_commits(line):
+        elif grant is None and self.may_edit and not leaves_sandbox and is_plain_git(line):
             return await self._record("bash", line, Decision("accept", "a player may commit"))
-        elif self.read_only and only_commits(line):
-            if not only_looks(line):
+        elif self.read_only and is_plain_git(line):
+            if not is_plain_git(line, READ_ONLY_VERBS):
                 return await self._record("bash", line, _READ_ONLY)
             if grant is None and not leaves_sandbox:
                 return await self._record("bash", line, Decision("accept", "a player may look"))

@@ -10,7 +10,6 @@ from playcall.agents.contract import Decision
 from playcall.agents.loose_json import get, text
 from playcall.ports.wire import Json, JsonObject
 
-_SANDBOX_NETWORK = "SandboxNetworkAccess"
 _KINDS = {
     **dict.fromkeys(events.SHELL_TOOLS, "bash"),
     **dict.fromkeys(events.EDIT_TOOLS, "write"),
@@ -20,6 +19,8 @@ _KINDS = {
 
 
 class ToolPermissions:
+    """Gives Claude Code one turn's permissions, and puts its requests to `ToolAccess`."""
+
     def __init__(self, access: ToolAccess, sandbox: ClaudeSandbox | None) -> None:
         self._access = access
         self.sandbox = sandbox
@@ -113,7 +114,7 @@ class ToolPermissions:
                 return await access.read(subject)
             case "fetch":
                 return await access.fetch(subject)
-        if tool == _SANDBOX_NETWORK:
+        if tool == "SandboxNetworkAccess":
             return await access.fetch(text(given, "host"))
         return await access.other(tool)
 

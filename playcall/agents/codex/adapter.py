@@ -10,7 +10,6 @@ from playcall.agents.approvals.planted import nothing_planted
 from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.base import Adapter, Failure, Progress, png_url, valid_text
 from playcall.agents.codex import events, rules, settings
-from playcall.agents.contract import Decision
 from playcall.agents.cost.tokens import add_usage
 from playcall.agents.loose_json import get, text
 from playcall.agents.mcp import servers_for
@@ -98,7 +97,7 @@ class _Exchange(RpcClient):
     async def _open_thread(self, spec: AgentSpec, scratch: Path) -> None:
         turn = self._progress.turn
         if turn.tools:
-            params = settings.permitted(self._access, scratch, await self._has_own_grants())
+            params = settings.permitted(self._access, scratch, await self._rules_escape_sandbox())
             params["config"] = params["config"] | settings.mcp_servers(servers_for(spec, turn))
         else:
             params = settings.without_tools(
@@ -121,7 +120,7 @@ class _Exchange(RpcClient):
         if model := text(opened, "model"):
             self._progress.runs_on(model)
 
-    async def _has_own_grants(self) -> bool:
+    async def _rules_escape_sandbox(self) -> bool:
         """Whether the user's rules let out commands that a denial has to keep in the sandbox."""
         access, given = self._access, self._access.permissions
         confined = "deny" in (given.file_write, given.network_access)
@@ -196,7 +195,6 @@ class _Exchange(RpcClient):
             await self._progress.used(add_usage(self._progress.usage, latest))
 
     async def asked(self, method: str, params: JsonObject) -> JsonObject | None:
-        decision: Decision
         match method:
             case "item/commandExecution/requestApproval":
                 if host := text(params, "networkApprovalContext", "host"):

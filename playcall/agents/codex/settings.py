@@ -24,7 +24,7 @@ _TOOL_FEATURES = (
 )
 
 
-def permitted(access: ToolAccess, scratch: Path, no_way_out: bool) -> JsonObject:
+def permitted(access: ToolAccess, scratch: Path, forbid_escape: bool) -> JsonObject:
     """``scratch`` stands in for the machine's temporary folders, where others work too."""
     if access.bypassed:
         return {"sandbox": "danger-full-access", "approvalPolicy": "never", "config": _ALWAYS}
@@ -32,7 +32,7 @@ def permitted(access: ToolAccess, scratch: Path, no_way_out: bool) -> JsonObject
     # When every command is asked for, the sandbox has no need to stop the approved ones.
     writable = access.may_edit or given.file_write == given.shell_execute == "ask"
     hidden = dict.fromkeys(map(str, access.progress.turn.hidden), "deny")
-    if no_way_out:  # With any path hidden, no command leaves the sandbox, whatever allows it.
+    if forbid_escape:  # With any path hidden, no command leaves the sandbox, whatever allows it.
         hidden[str(scratch / "playcall-hidden")] = "deny"
     # A reviewer that may change nothing still runs tests, and they need a temporary folder.
     for_tests = {str(scratch): "write"} if access.read_only else {}

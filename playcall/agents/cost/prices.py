@@ -39,7 +39,8 @@ def rate_for(
     """Look a model up in ``rates``, then among the list prices for a request of ``size``."""
     if not (wanted := (model or "").strip().lower()):
         return None
-    return own_rate(wanted, rates) or listed_rate(wanted, endpoint, size)
+    half_hour = int(time.time() // 1800)  # Some prices go by the time of day.
+    return own_rate(wanted, rates) or _listed_rate(wanted, endpoint, size, half_hour)
 
 
 def own_rate(model: str | None, rates: Rates | None) -> Rate | None:
@@ -65,18 +66,13 @@ def unpriceable(agent: AgentSpec, rates: Rates) -> str | None:
     return None
 
 
-def listed_rate(model: str, endpoint: str | None, request_size: int) -> Rate | None:
-    """Return the price for a request of that many input tokens, if it is known who charges it.
+@functools.lru_cache(maxsize=1024)
+def _listed_rate(model: str, endpoint: str | None, size: int, _half_hour: int) -> Rate | None:
+    """Return the price for a request of ``size`` input tokens, if it is known who charges it.
 
     A model with open weights costs what its host asks, or nothing at all. So it has a price only
     at a provider's own ``endpoint`` or, where the address is unknown, as ``provider/model``.
     """
-    # Some prices go by the time of day, and change on the half hour.
-    return _listed_rate(model, endpoint, request_size, int(time.time() // 1800))
-
-
-@functools.lru_cache(maxsize=1024)
-def _listed_rate(model: str, endpoint: str | None, size: int, _period: int) -> Rate | None:
     import genai_prices
 
     provider, slash, rest = model.partition("/")
