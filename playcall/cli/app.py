@@ -1,46 +1,37 @@
 """The table of commands. A command's module is imported only when the command is used."""
 
 import difflib
-from typing import Literal
 
 from cyclopts import App, Group, Parameter
 
 _COMMANDS = {
     "First steps": (
-        ("demo", "commands.demo:demo", "Watch a playbook fix a bug. Needs no agent and no key."),
-        ("init", "commands.setup:init", "Write a config for the agents that are installed."),
-        (
-            "doctor",
-            "commands.setup:doctor",
-            "Say what is wrong with the set-up, and how to fix it.",
-        ),
-        ("list", "commands.catalog:list_playbooks", "List the playbooks that can be run by id."),
-        ("completion", "app:completion", "Print the completion script for a shell."),
+        ("demo", "demo:demo", "Watch a playbook fix a bug. Needs no agent and no key."),
+        ("init", "setup:init", "Write a config for the agents that are installed."),
+        ("doctor", "setup:doctor", "Say what is wrong with the set-up, and how to fix it."),
+        ("list", "catalog:list_playbooks", "List the playbooks that can be run by id."),
+        ("completion", "setup:completion", "Print the completion script for a shell."),
     ),
     "Running": (
-        ("run", "commands.run:run", "Run a playbook."),
-        ("reply", "commands.run:reply", "Answer the question that a session waits on."),
-        ("resume", "commands.run:resume", "Continue after a crash, an abort, a failure or a cap."),
-        ("chat", "commands.chat:chat", "Talk to the Captain, who starts and steers playbooks."),
-        ("sessions", "commands.sessions:sessions", "List sessions, newest first."),
-        ("show", "commands.sessions:show", "Explain where a session stands."),
-        ("stop", "commands.sessions:stop", "End a session for good, with no model call."),
+        ("run", "run:run", "Run a playbook."),
+        ("reply", "run:reply", "Answer the question that a session waits on."),
+        ("resume", "run:resume", "Continue after a crash, an abort, a failure or a cap."),
+        ("chat", "chat:chat", "Talk to the Captain, who starts and steers playbooks."),
+        ("sessions", "sessions:sessions", "List sessions, newest first."),
+        ("show", "sessions:show", "Explain where a session stands."),
+        ("stop", "sessions:stop", "End a session for good, with no model call."),
     ),
     "Writing playbooks": (
-        ("check", "commands.catalog:check", "Find the faults in a playbook."),
-        ("graph", "commands.authoring:graph", "Draw a playbook."),
-        ("replay", "commands.authoring:replay", "Run a playbook against a recorded trace."),
-        (
-            "compile",
-            "commands.authoring:compile_prose",
-            "Turn a workflow in prose into a playbook.",
-        ),
-        ("schema", "commands.authoring:schema", "Print a JSON Schema for an editor."),
+        ("check", "catalog:check", "Find the faults in a playbook."),
+        ("graph", "authoring:graph", "Draw a playbook."),
+        ("replay", "authoring:replay", "Run a playbook against a recorded trace."),
+        ("compile", "authoring:compile_prose", "Turn a workflow in prose into a playbook."),
+        ("schema", "authoring:schema", "Print a JSON Schema for an editor."),
     ),
     "Evaluating": (
-        ("eval", "commands.evaluation:evaluate", "Run a lab's trials and keep the evidence."),
-        ("report", "commands.evaluation:report", "Summarise an evaluation."),
-        ("verify", "commands.evaluation:verify", "Check an evaluation's evidence."),
+        ("eval", "evaluation:evaluate", "Run a lab's trials and keep the evidence."),
+        ("report", "evaluation:report", "Summarise an evaluation."),
+        ("verify", "evaluation:verify", "Check an evaluation's evidence."),
     ),
 }
 
@@ -60,7 +51,7 @@ def build_app() -> App:
     for rank, (title, commands) in enumerate(_COMMANDS.items()):
         group = Group(title, sort_key=rank)
         for place, (name, function, summary) in enumerate(commands):
-            path = f"{__package__}.{function}"
+            path = f"{__package__}.commands.{function}"
             app.command(path, name=name, help=summary, group=group, sort_key=place)
     app["--help"].group = app["--version"].group = Group("Options", sort_key=len(_COMMANDS))
     return app
@@ -71,15 +62,6 @@ def unknown_command(word: str) -> str:
     names = [name for commands in _COMMANDS.values() for name, _, _ in commands]
     near = difflib.get_close_matches(word.lower(), names, n=1)
     return f'Unknown command "{word}".' + (f' Did you mean "{near[0]}"?' if near else "")
-
-
-def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
-    """Print the completion script for a shell.
-
-    Args:
-        shell: Your shell. In bash, load it with: source <(playcall completion bash)
-    """
-    print(build_app().generate_completion(shell=shell))
 
 
 def _version() -> str:

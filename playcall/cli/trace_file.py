@@ -5,7 +5,6 @@ import logging
 import os
 import stat
 from pathlib import Path
-from typing import Self
 
 import msgspec
 
@@ -18,7 +17,7 @@ log = logging.getLogger("playcall.cli")
 _EVENT_START = b'{"schemaVersion":'
 
 
-class TraceFile:
+class TraceFile(contextlib.AbstractContextManager["TraceFile"]):
     """Opening only checks the file. Nothing in it changes until `catch_up`.
 
     Args:
@@ -37,9 +36,6 @@ class TraceFile:
         self._file = open(path, "ab" if is_stream else "a+b", opener=_privately)  # noqa: SIM115
         self._early: list[JsonObject] | None = []
         self._written: dict[str, int] = {}
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exc_info: object) -> None:
         self._close()

@@ -53,9 +53,9 @@ def chat(
         for name in filter(plan.unavailable.__contains__, config.playbooks):
             output.warn(f"/{name} cannot run: {plan.unavailable[name]}")
     elif session is None:
-        known = trio.run(_latest, cwd or Path())
+        known = _latest(cwd or Path())
     else:
-        known = trio.run(complete_id, session)
+        known = complete_id(session)
     interactive = text is None and not json and sys.stdin.isatty() and sys.stderr.isatty()
     said = None if interactive else boss_text(text, "message")
 
@@ -87,15 +87,14 @@ def chat(
         return output.FAILED
 
 
-async def _latest(cwd: Path) -> str:
-    from playcall.cli.commands.store import open_user_store
+def _latest(cwd: Path) -> str:
+    from playcall.cli.commands.store import with_user_store
     from playcall.host.shell import latest_chat
 
-    async with open_user_store() as store:
-        found = await latest_chat(store, cwd)
+    found = with_user_store(lambda store: latest_chat(store, cwd))
     if found is None:
         raise PlaycallError("there is no chat to continue; begin one with `playcall chat`")
-    if Path(found.cwd) != cwd.resolve():  # noqa: ASYNC240 (nothing else is running yet)
+    if Path(found.cwd) != cwd.resolve():
         # Words that were meant for this repository must not set agents to work in another.
         command = output.command_line("chat", "--session", found.session_id)
         raise PlaycallError(

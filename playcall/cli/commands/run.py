@@ -102,12 +102,13 @@ def reply(
         question: Which question this answers, when there are several.
     """
     if text is None and sys.stdin.isatty():  # Show the question before asking for its answer.
-        import trio
-
-        from playcall.cli.commands.store import stored_report
+        from playcall.cli.commands.store import complete_id, with_user_store
         from playcall.cli.terminal import status
+        from playcall.host import explain
 
-        output.note(status.asking(trio.run(stored_report, session).question(question)))
+        session = complete_id(session)
+        report = with_user_store(lambda store: explain(store, session)).report
+        output.note(status.asking(report.question(question)))
     answer = boss_text(text, "answer")
     return _continue(
         session, lambda run, abort: run.reply(answer, question_id=question, abort=abort), flags
@@ -142,7 +143,7 @@ def _continue(session: str, act: "Act", flags: _ContinueFlags, *, fresh: bool = 
 
     config = flags.load(partly=not flags.replaces_agents(reload=flags.reload))
     options = flags.reopen_options(config, reload=flags.reload)
-    session = trio.run(complete_id, session)
+    session = complete_id(session)
     command = SessionCommand(
         notifications=config.notifications,
         max_usd=flags.max_usd,

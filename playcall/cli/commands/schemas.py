@@ -1,14 +1,10 @@
 """JSON Schemas of the files that users write, made from the classes that they are read into."""
 
-from typing import Literal, TypeAlias
-
 from playcall.files import json_schema
 from playcall.ports.wire import JsonObject
 
-FileKind: TypeAlias = Literal["playbook", "config", "lab"]
 
-
-def schema_of(kind: FileKind) -> JsonObject:
+def schema_of(kind: str) -> JsonObject:
     build = {"playbook": _playbook, "config": _config, "lab": _lab}[kind]
     schema = build()
     for record in (schema, *schema["$defs"].values()):

@@ -16,14 +16,7 @@ from playcall.cli.terminal import output, status
 from playcall.cli.terminal.caveats import Caveats
 from playcall.cli.terminal.progress import Progress
 from playcall.cli.trace_file import TraceFile
-from playcall.host import (
-    Notifications,
-    Report,
-    RetryNeeded,
-    Run,
-    Settings,
-    find_session,
-)
+from playcall.host import Notifications, Report, RetryNeeded, Run, Settings, find_session
 from playcall.host.report import RESUMABLE
 from playcall.ports.errors import PlaycallError
 from playcall.ports.values import ErrorInfo
@@ -69,8 +62,7 @@ class SessionCommand:
                     caveats = await Caveats.find(report.declined, run.plan.cwd)
             except RetryNeeded as error:
                 assert run is not None
-                advice = status.describe(run.report, run.plan, self._flags)
-                output.note(advice)
+                output.note(status.describe(run.report, run.plan, self._flags))
                 if self.as_json:
                     output.print_json(
                         run.report.to_json() | {"error": to_json(ErrorInfo.of(error))}

@@ -11,6 +11,7 @@ from playcall.cli.terminal import output
 
 if TYPE_CHECKING:
     from playcall.host import Explanation, Listing
+    from playcall.snapshot.sqlite import SqliteStore
 
 
 def sessions(
@@ -25,16 +26,11 @@ def sessions(
         limit: How many to list. The default is 20.
         here: List only those that work in this directory.
     """
-    import trio
-
-    from playcall.cli.commands.store import open_user_store
+    from playcall.cli.commands.store import with_user_store
     from playcall.host import list_sessions
 
-    async def look() -> "list[Listing]":
-        async with open_user_store() as store:
-            return await list_sessions(store, limit=limit + 1, cwd="." if here else None)
-
-    found = trio.run(look)
+    cwd = "." if here else None
+    found = with_user_store(lambda store: list_sessions(store, limit=limit + 1, cwd=cwd))
     if json:
         listed = [it.to_json() for it in found[:limit]]
         output.print_json({"sessions": listed, "more": len(found) > limit})
@@ -63,27 +59,24 @@ def show(
     Args:
         html: Write a page with the path taken, a timeline, and every prompt and reply.
     """
-    import trio
-
-    from playcall.cli.commands.store import open_user_store
+    from playcall.cli.commands.store import with_user_store
     from playcall.cli.trace_file import TraceFile
     from playcall.host import explain
     from playcall.ports.wire import to_json
 
-    async def look() -> "Explanation":
-        async with open_user_store() as store:
-            found = await explain(store, await store.complete_id(session))
-            if trace:
-                with TraceFile(trace, None) as file:
-                    await file.catch_up(store, *found.roots)
-            if html:
-                from playcall.pages import write_session_page
+    async def look(store: "SqliteStore") -> "Explanation":
+        found = await explain(store, await store.complete_id(session))
+        if trace:
+            with TraceFile(trace, None) as file:
+                await file.catch_up(store, *found.roots)
+        if html:
+            from playcall.pages import write_session_page
 
-                await write_session_page(html, store, found)
-                output.note(f"Wrote {html}")
-            return found
+            await write_session_page(html, store, found)
+            output.note(f"Wrote {html}")
+        return found
 
-    found = trio.run(look)
+    found = with_user_store(look)
     if json:
         calls = [
             to_json(call) | {"actions": to_json(found.actions.get(call.number, []))}
@@ -96,11 +89,9 @@ def show(
 
 def stop(session: SessionId, /, *, json: AsJson = False) -> None:
     """End a session for good, with no model call. If a process is running it, that is ended."""
-    import trio
+    from playcall.cli.commands.store import stop_session, with_user_store
 
-    from playcall.cli.commands.store import stop_session
-
-    report = trio.run(stop_session, session)
+    report = with_user_store(lambda store: stop_session(store, session))
     if json:
         output.print_json(report.to_json())
     elif report.status == "stopped":

@@ -1,10 +1,11 @@
-"""``init`` and ``doctor``: getting a machine ready."""
+"""``init``, ``doctor`` and ``completion``: getting a machine ready."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from playcall.cli.app import build_app
 from playcall.cli.flags import DEFAULT_CONFIG, AsJson, ConfigFlags
 from playcall.cli.terminal import output
 from playcall.ports.errors import PlaycallError
@@ -88,3 +89,12 @@ def doctor(*, files: ConfigFlags = DEFAULT_CONFIG, call: bool = False, json: AsJ
         return signals.exit_code(output.REFUSED)
 
     return trio.run(work)
+
+
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print the completion script for a shell.
+
+    Args:
+        shell: Your shell. In bash, load it with: source <(playcall completion bash)
+    """
+    print(build_app().generate_completion(shell=shell))

@@ -2,14 +2,18 @@
 
 import contextlib
 import signal
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import psutil
 import trio
 
 from playcall.cli.signals import Signals
-from playcall.host import Report, default_store_path, explain, find_session, open_store, reopen_run
+from playcall.host import Report, default_store_path, find_session, open_store, reopen_run
 from playcall.snapshot.sqlite import SqliteStore
 from playcall.supervision import clock
+
+T = TypeVar("T")
 
 _OWNER_EXIT_TIMEOUT = 30
 
@@ -27,24 +31,26 @@ async def enter_user_store(
     return None
 
 
-async def complete_id(prefix: str) -> str:
-    """Call this before signals are caught, so that Ctrl-C ends a wait for the store."""
-    async with open_user_store() as store:
-        return await store.complete_id(prefix)
+def with_user_store(work: Callable[[SqliteStore], Awaitable[T]]) -> T:
+    """Run ``work`` in Trio. No signal is caught, so Ctrl-C ends a wait for the store."""
+
+    async def main() -> T:
+        async with open_user_store() as store:
+            return await work(store)
+
+    return trio.run(main)
 
 
-async def stored_report(prefix: str) -> Report:
-    async with open_user_store() as store:
-        return (await explain(store, await store.complete_id(prefix))).report
+def complete_id(prefix: str) -> str:
+    return with_user_store(lambda store: store.complete_id(prefix))
 
 
-async def stop_session(prefix: str) -> Report:
+async def stop_session(store: SqliteStore, prefix: str) -> Report:
     """Stop a session for good, after ending the process that runs it."""
-    async with open_user_store() as store:
-        session_id = (await find_session(store, await store.complete_id(prefix))).session_id
-        await _end_owner(store, session_id)
-        async with reopen_run(store, session_id, check_agents=False) as run:
-            return await run.stop()
+    session_id = (await find_session(store, await store.complete_id(prefix))).session_id
+    await _end_owner(store, session_id)
+    async with reopen_run(store, session_id, check_agents=False) as run:
+        return await run.stop()
 
 
 async def _end_owner(store: SqliteStore, session_id: str) -> None:

@@ -24,7 +24,16 @@ class Caveats:
 
     @classmethod
     async def find(cls, declined: Sequence[DeclinedRequest], cwd: Path) -> "Caveats":
-        return cls(declined, await _uncommitted(cwd))
+        worktree = None
+        with clock.move_on_after(_GIT_TIMEOUT):
+            try:
+                worktree = await Worktree.find(LOCAL_GIT, str(cwd))
+                files = (await worktree.look(copy=False)).files
+            except GitError:
+                return cls(declined, None if worktree else [])
+            logs = files_being_written(worktree.top) if files else set()
+            return cls(declined, [shown(path) for path in sorted(files.keys() - logs)])
+        return cls(declined, None)
 
     def print(self) -> None:
         requests = list(dict.fromkeys(self.declined))
@@ -37,16 +46,3 @@ class Caveats:
             output.note("! Git could not say which files are uncommitted; see `git status`.")
         elif self.uncommitted:
             output.note(f"! Uncommitted: {listed(self.uncommitted)}")
-
-
-async def _uncommitted(cwd: Path) -> list[str] | None:
-    worktree = None
-    with clock.move_on_after(_GIT_TIMEOUT):
-        try:
-            worktree = await Worktree.find(LOCAL_GIT, str(cwd))
-            files = (await worktree.look(copy=False)).files
-        except GitError:
-            return None if worktree else []
-        logs = files_being_written(worktree.top) if files else set()
-        return [shown(path) for path in sorted(files.keys() - logs)]
-    return None

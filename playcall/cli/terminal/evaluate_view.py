@@ -1,10 +1,10 @@
 """What ``playcall eval`` shows before and while it runs."""
 
+import contextlib
 import datetime
 import functools
 import time
 from pathlib import Path
-from typing import Self
 
 from rich.console import RenderableType
 from rich.live import Live
@@ -19,18 +19,15 @@ from playcall.harness.planning.plan import Plan
 _SECONDS_BETWEEN_LINES = 10.0
 
 
-class EvaluationView(Watcher):
+class EvaluationView(Watcher, contextlib.AbstractContextManager["EvaluationView"]):
     """A progress bar on a terminal; elsewhere, a line now and then."""
 
     def __init__(self, *, quiet: bool) -> None:
         self._quiet = quiet
-        self._run: Run | None = None
+        self._started = False
         self._live: Live | None = None
         self._earlier = 0
         self._began = self._printed = time.monotonic()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         output.WARNINGS.show = output.note
@@ -54,14 +51,14 @@ class EvaluationView(Watcher):
             _print_plan(plan)
 
     def progressed(self, run: Run) -> None:
-        if self._run is None and run.mode == "live":
+        if not self._started and run.mode == "live":
             self._start(run)
         elif self._live is None and time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
             self._printed = time.monotonic()
             output.note(self._status(run))
 
     def _start(self, run: Run) -> None:
-        self._run, self._earlier, self._began = run, run.totals.participants, time.monotonic()
+        self._started, self._earlier, self._began = True, run.totals.participants, time.monotonic()
         if self._earlier:
             output.note(f"{self._earlier:,} of them are recorded already.")
         if (screen := output.console(stderr=True)).is_terminal:

@@ -7,7 +7,7 @@ from playcall._wording import counted
 from playcall.cli.terminal import output
 from playcall.cli.terminal.output import command_line
 from playcall.host import Action, CallRecord, Explanation, Plan, Report
-from playcall.machine.states import AskState, PlayerState, State
+from playcall.machine.states import AskState, PlayerState
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import Json
 
@@ -111,13 +111,10 @@ def _would_fail_again(report: Report, plan: Plan) -> bool:
     return report.cause == "bad_value"
 
 
-def _stopped_state(report: Report, plan: Plan) -> State | None:
-    leaf = report.stack[-1]
-    return plan.entries[leaf.playbook_id].playbook.states.get(leaf.state_id or "")
-
-
 def _stopped_in_script(report: Report, plan: Plan) -> bool:
-    return (state := _stopped_state(report, plan)) is not None and state.runs_script
+    leaf = report.stack[-1]
+    state = plan.entries[leaf.playbook_id].playbook.states.get(leaf.state_id or "")
+    return state is not None and state.runs_script
 
 
 def _an_agent_may_have_failed(report: Report, plan: Plan) -> bool:
