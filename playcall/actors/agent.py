@@ -37,7 +37,7 @@ def step_payload(step: Step, state: BaseState) -> JsonObject:
 def identities_named(runtime: StepRuntime, state: WorkingState) -> JsonObject:
     """The payload member that lets a replay fill the state's ``identity`` placeholders."""
     if (roles := state.memo.get(IDENTITY)) is None:
-        names = (name for _, text in state.templates() for name in parse(text).names)
+        names = (name for _, text in state.templates for name in parse(text).names)
         roles = state.memo[IDENTITY] = [name[1] for name in names if name[0] == IDENTITY]
     return {"identities": {role: runtime.setup.identities[role] for role in roles}} if roles else {}
 

@@ -25,10 +25,8 @@ async def call_player(runtime: StepRuntime, step: Step, state: PlayerState) -> N
         prompt += marker.instruction(state)
 
     player = conversations.claim(role)
-    tries = 0
     try:
-        while True:
-            tries += 1
+        for tries in (1, 2):
             resume = conversations.select(role)
             finish = step_payload(step, state)
             finish["roleId"] = role

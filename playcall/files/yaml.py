@@ -21,18 +21,18 @@ _TEXT_TAGS = ("str", "timestamp", "value", "merge")
 _JSON_TAGS = (*_TEXT_TAGS, "null", "bool", "int", "float", "seq", "map")
 
 
-def read_yaml(path: StrPath, *, max_bytes: int = MAX_BYTES) -> Document:
+def read_yaml(path: StrPath) -> Document:
     """Read a YAML or JSON file, or raise `ValidationError`. An empty file holds ``None``."""
-    return parse_yaml(read_text(path, max_bytes=max_bytes), os.fspath(path), max_bytes=max_bytes)
+    return parse_yaml(read_text(path), os.fspath(path))
 
 
-def parse_yaml(text: str, name: str = "<text>", *, max_bytes: int = MAX_BYTES) -> Document:
+def parse_yaml(text: str, name: str = "<text>") -> Document:
     """Like `read_yaml`, for text that is at hand. Faults give ``name`` as their file."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
-    if len(text) > max_bytes:
-        raise too_large(name, max_bytes)
+    if len(text) > MAX_BYTES:
+        raise too_large(name, MAX_BYTES)
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_NESTING
     yaml.composer.warn_double_anchors = False
@@ -68,7 +68,7 @@ class _Reader:
 
     def value(self, node: Any, path: KeyPath, label: Any, depth: int = 0) -> Json:
         """Read ``node``, which stands on the line of ``label``: its key, if it has one."""
-        self._spend(node, depth)
+        self._check_limits(node, depth)
         literal = node.id == "scalar" and node.style == "|" and _line(node) == _line(label)
         self.places[path] = Place(self._name, _line(label), literal)
         # YAML would drop a lone `!` in silence, which turns a shell command into its opposite.
@@ -95,7 +95,7 @@ class _Reader:
         self.places[path] = place
         lines: dict[str, int] = {}
         for key, item in node.value:
-            self._spend(key, depth)
+            self._check_limits(key, depth)
             if key.id != "scalar":
                 self._fault(key, path, "a key must be text, not a map or list", _QUOTE_BRACES)
             elif node.flow_style and not self._has_value(key, item):
@@ -128,7 +128,7 @@ class _Reader:
             message = f"{node.value[:40]!r} is not a value that JSON can hold"
             return self._fault(node, path, message, None if node.style else "put it in quotes")
 
-    def _spend(self, node: Any, depth: int) -> None:
+    def _check_limits(self, node: Any, depth: int) -> None:
         if id(node) in self._seen:
             self._repeated_values += 1
             self._repeated_text += len(node.value)

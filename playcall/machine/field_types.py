@@ -71,10 +71,10 @@ def schema_faults(schema: Mapping[str, Json]) -> Iterator[Fault]:
     if errors := list(_meta_validator().iter_errors(schema)):
         yield from dict.fromkeys(_meta_fault(best_match([error])) for error in errors)
         return
-    faults = [fault.under(*path) for path, part in _parts(schema) for fault in _slips(part, schema)]
+    faults = [it.under(*path) for path, part in _parts(schema) for it in _key_faults(part, schema)]
     if not faults and _SAYS_WHAT_IT_IS.isdisjoint(schema):
         faults.append(Fault((), "has no `type`", "a text field needs only its description"))
-    if not faults and _goes_round(schema):
+    if not faults and _is_circular(schema):
         faults.append(Fault(("$defs",), "a definition is made of nothing but itself"))
     yield from faults
 
@@ -97,9 +97,8 @@ def _quoted_literals(errors: Iterable[ValidationError]) -> Iterator[tuple[KeyPat
         if isinstance(error.instance, str) and error.validator in ("type", "enum", "const"):
             with contextlib.suppress(ValueError):
                 literal = read_literal(error.instance)
-                if _validator(json.dumps({error.validator: error.validator_value})).is_valid(
-                    literal
-                ):
+                rule = json.dumps({error.validator: error.validator_value})
+                if _validator(rule).is_valid(literal):
                     yield tuple(error.absolute_path), literal
 
 
@@ -120,7 +119,7 @@ def _meta_fault(error: ValidationError) -> Fault:
     return Fault(path, _message(error))
 
 
-def _slips(part: Mapping[str, Json], root: Mapping[str, Json]) -> Iterator[Fault]:
+def _key_faults(part: Mapping[str, Json], root: Mapping[str, Json]) -> Iterator[Fault]:
     for key in part:
         if key not in KEYWORDS:
             yield Fault((key,), "unknown key", did_you_mean(key, KEYWORDS))
@@ -131,7 +130,7 @@ def _slips(part: Mapping[str, Json], root: Mapping[str, Json]) -> Iterator[Fault
             yield Fault(("$ref",), "must name one of this field's own `$defs`", hint)
 
 
-def _goes_round(schema: Mapping[str, Json]) -> bool:
+def _is_circular(schema: Mapping[str, Json]) -> bool:
     """Whether following ``$ref`` never gets to a part of the value, and so never ends."""
     try:
         for name in schema.get("$defs", ()):

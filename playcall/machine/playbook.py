@@ -85,5 +85,5 @@ class Playbook(Draft):
     def needs(self, state_id: str) -> frozenset[str]:
         """Return the context fields that the placeholders of a state or its branches name."""
         state = self.states.get(state_id) or self.working[state_id]
-        texts = (text for part in (state, *state.branches.values()) for _, text in part.templates())
+        texts = (text for part in (state, *state.branches.values()) for _, text in part.templates)
         return self.fields.intersection(name[0] for text in texts for name in parse(text).names)

@@ -111,12 +111,9 @@ class BaseState:
         """Yield what breaks the rules of this kind alone. ``checks`` has those that kinds share."""
         yield from ()
 
-    def templates(self) -> Iterator[tuple[KeyPath, str]]:
-        """Yield each text that takes placeholders, with the path of its key."""
-        return iter(self._templates)
-
     @functools.cached_property
-    def _templates(self) -> list[tuple[KeyPath, str]]:
+    def templates(self) -> Sequence[tuple[KeyPath, str]]:
+        """Each text that takes placeholders, with the path of its key."""
         return list(_texts({key: getattr(self, key) for key in self.template_keys}, ()))
 
     def writes(self) -> Iterator[tuple[KeyPath, str]]:

@@ -64,7 +64,7 @@ class StandIn(str):
 
 def check_keys(state: BaseState, scope: Mapping[str, Json]) -> None:
     """Refuse a placeholder that reads a key of a text: its "" would pass for an answer."""
-    for _, source in state.templates():
+    for _, source in state.templates:
         for name, _ in parse(source).rest:
             for length in range(1, len(name)):
                 if type(value := look_up(name[:length], scope)) is str and value:

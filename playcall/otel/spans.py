@@ -117,7 +117,7 @@ def _result(event: JsonObject, *, resumed: bool) -> JsonObject | None:
     details: JsonObject = event["payload"]
     match event["type"]:
         case "fsm.transition" if resumed and details["state"]["quiescent"]:
-            return _result_of_rest(details)
+            return _quiescent_result(details)
         case "boss.input.settled":
             return details
         case "apply.finished":
@@ -133,7 +133,7 @@ def _resumes(event: JsonObject) -> bool:
     return cause in ("outcome", "failure")
 
 
-def _result_of_rest(transition: JsonObject) -> JsonObject:
+def _quiescent_result(transition: JsonObject) -> JsonObject:
     state = transition["state"]
     if state.get("stateId") == "failed":
         return _stopped(transition["event"].get("error"))

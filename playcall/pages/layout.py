@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import attrs
 
+from playcall.machine.graph import post_order
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import READY
 from playcall.pages.boxes import Arrow, Box, Point, arrows_of, box_of, tag
@@ -228,14 +229,8 @@ def _ranks(arrows: Iterable[Arrow]) -> dict[str, int]:
     targets = defaultdict(list)
     for arrow in arrows:
         targets[arrow.source].append(arrow.target)
-    finished, seen, stack = [], {READY}, [(READY, iter(targets[READY]))]
-    while stack:
-        if (name := next((it for it in stack[-1][1] if it not in seen), None)) is None:
-            finished.append(stack.pop()[0])
-        else:
-            seen.add(name)
-            stack.append((name, iter(targets[name])))
-    ranks = dict.fromkeys(reversed(finished), 0)
+    seen: set[str] = set()
+    ranks = dict.fromkeys(reversed(list(post_order([READY], targets, seen))), 0)
     for name in list(ranks):
         seen.remove(name)
         for target in seen.intersection(targets[name]):

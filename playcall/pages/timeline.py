@@ -78,7 +78,7 @@ class Timeline:
         self._open_rows: dict[TracedStep | TracedCall, TimelineRow] = {}
         self._open_bars: dict[TracedCall, CallBar] = {}
         latest = 0
-        for event, late in zip(events, _told_late(events), strict=True):
+        for event, late in zip(events, _closes_crashed_work(events), strict=True):
             if not late and any(row.kind != "call" for row in self._open_rows.values()):
                 self.now += max(0, event["timestamp"] - latest)
             latest = max(latest, event["timestamp"])
@@ -145,7 +145,7 @@ class Timeline:
         return row
 
 
-def _told_late(events: Sequence[JsonObject]) -> list[bool]:
+def _closes_crashed_work(events: Sequence[JsonObject]) -> list[bool]:
     """Which events close work that a crash cut short. They bear the time of the resume."""
     late, closing = [], False
     for event in reversed(events):

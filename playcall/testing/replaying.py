@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import msgspec
 
 from playcall.files import Fault, ValidationError, read_lines
+from playcall.files.text import StrPath
 from playcall.machine.playbook import Playbook
 from playcall.ports.errors import PortError
 from playcall.ports.wire import JsonObject
@@ -15,16 +16,15 @@ from playcall.testing.session_replay import SessionReplay
 
 if TYPE_CHECKING:
     from playcall.host import Config
-    from playcall.host.planning.config import StrPath
 
 _MAX_LINE = 2**28
 _REWRITE = "`playcall show SESSION --trace FILE` writes a whole one"
-Trace: TypeAlias = str | os.PathLike[str] | Iterable[JsonObject]
+Trace: TypeAlias = StrPath | Iterable[JsonObject]
 # What replaying an event raises when its payload is not as a session writes it.
 _MALFORMED = (LookupError, TypeError, AttributeError, msgspec.ValidationError, PortError)
 
 
-def replay(playbook: "StrPath | Playbook", trace: Trace, *, config: "Config | None" = None) -> int:
+def replay(playbook: StrPath | Playbook, trace: Trace, *, config: "Config | None" = None) -> int:
     """Run a playbook against a recorded trace, and return the number of steps that match.
 
     This calls no agent, runs no script, never waits and needs no event loop.

@@ -45,7 +45,7 @@ from playcall.testing.exits import ERROR, Exit, distances, exits_of
 from playcall.testing.simulation import Request, Simulation
 
 MAX_VISITS = 1000
-_PATIENCE = 10
+_REPEATS = 10
 """How often the best exit is taken before another is tried, lest a loop never end."""
 
 
@@ -121,7 +121,7 @@ class Walk(Simulation):
         return self._marked(self.position.context)
 
     def _marked(self, fields: Mapping[str, Json], kind: type[str] = StandIn) -> JsonObject:
-        """Tell the stand-ins from real text, only for the while: JSON takes no subclass."""
+        """Give made-up texts the type ``kind``. A `StandIn` is no JSON, so none may be kept."""
         return {
             name: kind(value) if isinstance(value, str) and value in self._made_up else value
             for name, value in fields.items()
@@ -233,7 +233,7 @@ class Walk(Simulation):
             )
         exits.sort(
             key=lambda choice: (
-                self._taken[state_id, choice] // _PATIENCE,
+                self._taken[state_id, choice] // _REPEATS,
                 self._distances.get(choice.target or "", math.inf),
             )
         )

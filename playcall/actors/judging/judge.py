@@ -68,20 +68,22 @@ async def _verdict(runtime: StepRuntime, step: Step, state: WorkingState) -> Cho
         reply, claim = marker.split(reply)
         if claim is not None and marker.is_echo(claim, runtime.render(state.prompt), state.prompt):
             claim = None
-    if claim is not None and (event := _accepted(step, state, claim, reply)):
-        return event
+    if claim is not None:
+        try:
+            return read_verdict(step, state, claim, reply)
+        except AdjudicationError:
+            pass  # The judge decides instead.
 
     schema = verdict_schema(state)
     # The reply comes last and has no closing delimiter, so nothing in it can pose as ours.
     prompt = f"{_brief(step, state)}{step.reply}"
     answer = await consult(runtime, step, prompt, schema)
     try:
-        event = read_verdict(step, state, _verdict_in(answer, step, state), reply)
+        return read_verdict(step, state, _verdict_in(answer, step, state), reply)
     except AdjudicationError as error:
         # Finished work is too dear to lose to one bad answer.
         answer = await consult(runtime, step, f"{_REFUSED}{error}{_AGAIN}{prompt}", schema)
-        event = None
-    return event or read_verdict(step, state, _verdict_in(answer, step, state), reply)
+    return read_verdict(step, state, _verdict_in(answer, step, state), reply)
 
 
 def without_reason(prompt: str) -> str:
@@ -108,15 +110,6 @@ def _verdict_in(answer: str, step: Step, state: WorkingState) -> JsonObject:
 def _only_outcome(state: AskState) -> JsonObject | None:
     guard, *others = state.choices
     return None if others else {"guard": guard}
-
-
-def _accepted(
-    step: Step, state: WorkingState, claim: JsonObject, reply: str
-) -> Chose | Asked | None:
-    try:
-        return read_verdict(step, state, claim, reply)
-    except AdjudicationError:
-        return None
 
 
 def _brief(step: Step, state: WorkingState) -> str:

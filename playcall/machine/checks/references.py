@@ -58,7 +58,7 @@ class References:
                 yield from self._role((*path, "role"), state.role)
             if isinstance(state, ScriptState):
                 yield from self._command((*path, "run"), state.run)
-            for key, text in state.templates():
+            for key, text in state.templates:
                 yield from self._template((*path, *key), text, key[0] in _TAKE_IDENTITY)
         for edge in edges(self._draft):
             if isinstance(edge.when, str):

@@ -27,7 +27,7 @@ def check_states(draft: Draft) -> Iterator[Fault]:
         if isinstance(state, WorkingState):
             faults += [*_changes(state), *_work(state)]
         if isinstance(state, PassingState):
-            faults += _branch(state) if len(path) > 2 else _ways_on(state)
+            faults += _branch(state) if len(path) > 2 else _transitions(state)
         yield from (fault.under(*path) for fault in faults)
 
 
@@ -74,7 +74,7 @@ def _typed_field(
     return schema_faults(schema)
 
 
-def _ways_on(state: PassingState) -> Iterator[Fault]:
+def _transitions(state: PassingState) -> Iterator[Fault]:
     if state.max_visits is not None and state.max_visits < 1:
         yield Fault(("max_visits",), "must be 1 or more", "leave it out for no limit")
     if state.on_limit is not None and state.max_visits is None:
