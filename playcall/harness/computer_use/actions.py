@@ -14,6 +14,7 @@ _BUCKET = 24
 Pixels: TypeAlias = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
 
 
+# Structs, as msgspec decodes and checks them from a model's reply.
 class _Action(msgspec.Struct, frozen=True, tag_field="kind", rename="camel"):
     @property
     def kind(self) -> str:

@@ -2,9 +2,7 @@
 
 import contextlib
 import copy
-import errno
 import math
-import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -112,8 +110,6 @@ class Review:
                 attempt.work, files, attempt.folder, clean
             )
         except (TooLargeError, GitError) as error:
-            if os.strerror(errno.ENOSPC) in str(error):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
             self._remarks.append(f"There is no patch: {error}.")
         else:
             patch.chmod(0o600)

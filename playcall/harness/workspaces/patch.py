@@ -4,6 +4,7 @@ Git never sees a workspace. It compares two folders of ours, which hold links to
 """
 
 import contextlib
+import errno
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -26,7 +27,11 @@ _REPOSITORY = {
     "HEAD": "ref: refs/heads/main\n",
     "config": "[core]\nrepositoryformatversion = 0\nbare = true\n",
 }
-_DIFF = ("diff", "--no-index", "--binary", "--no-renames", "--no-prefix", "a", "b")
+_DIFF = (
+    *("-c", "core.quotePath=false", "diff", "--output=patch"),
+    *("--no-index", "--binary", "--no-renames", "--no-prefix", "a", "b"),
+)
+_DISK_FULL = os.strerror(errno.ENOSPC)
 
 
 class TooLargeError(Exception):
@@ -75,9 +80,9 @@ class Patches:
         return patch, await trio.to_thread.run_sync(_shared, source, notes or [], clean)
 
     async def _diff(self, folder: Path) -> Path:
-        command, *options = _DIFF
-        words = "-c", "core.quotePath=false", command, "--output=patch", *options
-        output = await self._git.git(str(folder), *words, check=False)
+        output = await self._git.git(str(folder), *_DIFF, check=False)
+        if _DISK_FULL.encode() in output.stderr:  # Git gives the cause only in words.
+            raise OSError(errno.ENOSPC, _DISK_FULL)
         if output.exit_status > 1 or output.exit_status < 0 or output.stderr:  # 1: they differ.
             raise failure("git diff", output)
         return folder / "patch"
