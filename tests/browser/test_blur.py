@@ -21,17 +21,9 @@ def claiming(width, height):
     return real[:12] + header + struct.pack(">I", zlib.crc32(header)) + real[33:]
 
 
-@pytest.mark.parametrize(
-    ("source", "max_width", "size"),
-    [
-        ((1440, 960), None, (96, 64)),
-        ((1440, 960), 5000, (128, 85)),
-        ((1440, 960), 0, (1, 1)),
-        ((40, 100), None, (40, 100)),
-    ],
-)
-def test_a_frame_shrinks_and_keeps_its_shape(source, max_width, size):
-    assert Image.open(io.BytesIO(blur(png(source), max_width))).size == size
+@pytest.mark.parametrize(("source", "size"), [((1440, 960), (96, 64)), ((40, 100), (40, 100))])
+def test_a_frame_shrinks_and_keeps_its_shape(source, size):
+    assert Image.open(io.BytesIO(blur(png(source)))).size == size
 
 
 def test_even_a_small_frame_loses_its_edges():

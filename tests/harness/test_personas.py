@@ -3,7 +3,7 @@ import pytest
 from playcall.agents.secrets.redaction import digest
 from playcall.files import ValidationError
 from playcall.harness import load_persona
-from playcall.harness.lab.personas import PATIENCE, Traits, directives
+from playcall.harness.lab.personas import PATIENCE, Traits
 from tests.harness.labs import run_lab, run_one, shell
 
 LIBRARIAN = """\
@@ -23,12 +23,11 @@ def persona(tmp_path, text, warn=lambda fault: None):
 
 def test_traits_become_directives_in_words(tmp_path):
     librarian = persona(tmp_path, LIBRARIAN)
-    compiled = directives(librarian)
     assert librarian.id == "someone"
-    assert compiled.traits_applied == (
+    assert librarian.traits_applied == (
         *("patience:low", "skill:high", "accessibility:keyboard_first", "constraints:1"),
     )
-    for text in *compiled[:3], "- Renew one loan.", "- Use made-up names only.":
+    for text in *librarian.traits.directives(), "- Renew one loan.", "- Use made-up names only.":
         assert text in librarian.section
         assert not any(map(str.isdigit, text))
 

@@ -27,7 +27,7 @@ class AgentActor(agent_setup.AgentsActor):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._spec = spec = agent_setup.agent_of(setup, self.adapter)
-        self.specs = [self._spec]
+        self.specs = [spec]
         self.uses_workspace = agent_setup.touches_files([spec])
         provider = CodexAppServer.id if spec.adapter == "codex" else spec.adapter
         protocol: Protocol = "json-stream" if spec.adapter in _STREAMING else "json-rpc"
@@ -49,12 +49,12 @@ class AgentActor(agent_setup.AgentsActor):
         return await record(input, self._driver, work, prompt=prompt)
 
     async def _work(self, prompt: str, recorder: Recorder) -> Ending:
-        spec = agent_setup.overridden(self._spec, recorder.input)
+        spec = self._spec
         if spec.effort:
             recorder.model_settings = ModelSettings(spec.effort)
         agent, waits, token = make_agent(spec), LimitWaits(), None
         for call in itertools.count(1):
-            recorder.expect(call, spec.model)
+            recorder.account.open(call, spec.model)
             reply = await _call(agent, recorder, call, prompt, token)
             # A limit may strike in mid-task, and the conversation knows how far it got.
             token = reply.resume_token or token

@@ -14,7 +14,7 @@ from playcall.agents.registry import readiness
 from playcall.agents.secrets.redaction import secrets_in
 from playcall.agents.spec import AgentSpec, AgentSpecError, parse_agent
 from playcall.files import Fault, ValidationError
-from playcall.harness.actors.contract import Actor, ActorInput, Setup
+from playcall.harness.actors.contract import Actor, Setup
 from playcall.harness.lab.definition import Lab
 
 _WITHOUT_FILES = ("scripted", "openai")
@@ -67,13 +67,6 @@ def anchored(spec: AgentSpec, folder: Path) -> AgentSpec:
         for at, word in enumerate(spec.argv)
     ]
     return attrs.evolve(spec, command=tuple(words))
-
-
-def overridden(spec: AgentSpec, input: ActorInput) -> AgentSpec:
-    if input.model in (None, spec.model) and not input.actor_command:
-        return spec
-    command = input.actor_command or spec.command
-    return attrs.evolve(spec, model=input.model or spec.model, command=command)
 
 
 def touches_files(specs: Iterable[AgentSpec]) -> bool:

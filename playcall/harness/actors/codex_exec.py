@@ -59,9 +59,8 @@ class CodexExec(agent_setup.AgentsActor):
         super().__init__(setup)
         self._spec = agent_setup.agent_of(setup, "codex")
         self.specs = [self._spec]
-        if self._spec.permissions != Permissions(
-            network_access=self._spec.permissions.network_access
-        ):
+        permissions = self._spec.permissions
+        if permissions != Permissions(network_access=permissions.network_access):
             message = "codex-exec always runs in a sandbox; only networkAccess can be set"
             raise ValidationError([Fault(("agent", "permissions"), message)])
 
@@ -70,7 +69,7 @@ class CodexExec(agent_setup.AgentsActor):
         return Capabilities(lanes=("terminal",), key_placement="in-sandbox-command-scoped")
 
     def agents(self) -> Iterable[AgentSpec]:
-        return [self._with_key(self._spec)]
+        return [self._with_key()]
 
     def obstacles(self) -> Iterable[str]:
         lab = self.setup.lab
@@ -92,9 +91,7 @@ class CodexExec(agent_setup.AgentsActor):
         async def work(recorder: Recorder) -> Ending:
             if self._key() is None:
                 raise HarnessError(f"there is no key in {' or '.join(_KEYS)}", "login")
-            with _new_home(
-                self._with_key(agent_setup.overridden(self._spec, input)), input
-            ) as spec:
+            with _new_home(self._with_key(), input) as spec:
                 waits = LimitWaits()
                 for call in itertools.count(1):
                     reply = await _call(spec, recorder, call, prompt)
@@ -109,11 +106,11 @@ class CodexExec(agent_setup.AgentsActor):
         places = self._spec.env, os.environ
         return next(filter(None, (it.get(name) for it in places for name in _KEYS)), None)
 
-    def _with_key(self, spec: AgentSpec) -> AgentSpec:
+    def _with_key(self) -> AgentSpec:
         """The agent with no credential of this machine but the one key."""
         dropped = (*_KEYS, "HOME", "CODEX_HOME")
-        given = {name: value for name, value in spec.env.items() if name not in dropped}
-        return attrs.evolve(spec, clear_env=True, env=given | {KEY: self._key() or ""})
+        given = {name: value for name, value in self._spec.env.items() if name not in dropped}
+        return attrs.evolve(self._spec, clear_env=True, env=given | {KEY: self._key() or ""})
 
 
 @contextlib.contextmanager
@@ -163,7 +160,7 @@ async def _call(spec: AgentSpec, recorder: Recorder, call: int, prompt: str) -> 
 
 async def _follow(child: Child, spec: AgentSpec, recorder: Recorder, progress: Progress) -> None:
     recorder.model_settings = ModelSettings(spec.effort) if spec.effort else None
-    recorder.expect(1, spec.model)  # All tries are one call, since Codex gives a thread's total.
+    recorder.account.open(1, spec.model)  # All tries are one call: Codex gives a thread's total.
     retries = Retries(progress, "Codex", f"check {KEY}", "check the network")
     while True:
         event = await child.receive()

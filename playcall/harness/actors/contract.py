@@ -62,8 +62,6 @@ class ActorInput:
     redaction: Redaction = attrs.field(factory=Redaction)
     blur_frames: bool = False
     model: str | None = None
-    actor_command: tuple[str, ...] = ()
-    """The program to run in place of the actor's usual one."""
     signal: Abort = attrs.field(factory=Abort)
     budget: Budget = attrs.field(factory=Budget)
     shared: Shared = attrs.field(factory=Shared)

@@ -111,7 +111,7 @@ class _RecordingObserver(host.Observer):
         if ending := self._recorder.account.refusal():
             self._recorder.end(ending)
         self._recorder.count("calls")
-        self._recorder.expect(call.number, call.agent.model)
+        self._recorder.account.open(call.number, call.agent.model)
 
     async def item(self, call: host.AgentCall, item: Item) -> None:
         await self._recorder.on_item(item, f"{call.number}.", call.role or call.kind)

@@ -23,7 +23,7 @@ from playcall.harness.evidence.outcomes import (
     shortage_behind,
 )
 from playcall.harness.evidence.trace import ItemKind, ScreenshotRef, Trace, TraceItem, now
-from playcall.harness.lab.personas import COMPILER_VERSION, directives
+from playcall.harness.lab.personas import COMPILER_VERSION
 from playcall.harness.resources.budget import ParticipantAccount
 from playcall.ports.errors import SpawnError, TeardownError
 from playcall.supervision.clock import Timer
@@ -153,10 +153,6 @@ class Recorder:
             self.end(Ending("blocked_approval", f"The approval policy denied {title}"))
         return answer
 
-    def expect(self, call: int, model: str | None) -> None:
-        """Note that a call begins, so that one which is cut short does not pass for free."""
-        self.account.open(call, model)
-
     def use(self, usage: Usage, call: int | None = None, *, final: bool = True) -> Ending | None:
         """Account for one model request or, given its number, take a call's running total.
 
@@ -285,7 +281,7 @@ class Recorder:
         brief = records.Brief(
             COMPILER_VERSION, text, digest(raw, 12), text != raw, persona.source_digest
         )
-        applied = tuple(map(clean, directives(persona).traits_applied))
+        applied = tuple(map(clean, persona.traits_applied))
         return records.TracePersona(clean(persona.id), applied, prompt_digest, brief)
 
 

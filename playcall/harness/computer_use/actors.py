@@ -150,7 +150,7 @@ class _VendorActor(ComputerUse):
         return cls.provider_class.capabilities
 
     def provider(self, input: ActorInput) -> Provider:
-        return self.provider_class(input.model or self._model, self._settings)
+        return self.provider_class(self._model, self._settings)
 
     def provider_obstacles(self, capped: bool) -> Iterator[str]:
         yield from self.vendor.obstacles()
@@ -191,7 +191,7 @@ class LocalAgent(ComputerUse, agent_setup.AgentsActor):
         return LocalProvider.capabilities
 
     def provider(self, input: ActorInput) -> Provider:
-        return LocalProvider(agent_setup.overridden(self._spec, input), input.cwd)
+        return LocalProvider(self._spec, input.cwd)
 
     def provider_obstacles(self, capped: bool) -> Iterator[str]:
         spec = self._spec

@@ -44,9 +44,7 @@ class Backstop:
         stuck = not moved and attempt in self._recent
         if not idle:
             self._idle, self._loading_turns = 0, _LOADING_TURNS
-        elif (
-            moved and self._loading_turns
-        ):  # A page that loads is worth waiting for; a clock is not.
+        elif moved and self._loading_turns:  # A loading page is worth waiting for; a clock is not.
             self._idle, self._loading_turns = 0, self._loading_turns - 1
         else:
             self._idle += 1

@@ -5,7 +5,6 @@ import stat
 import struct
 from collections.abc import Iterator
 
-from playcall.harness.evidence import blur
 from playcall.harness.evidence.rows import Row
 from playcall.harness.evidence.rundir import (
     MAX_PARTICIPANTS,
@@ -20,6 +19,7 @@ MAX_FILE_BYTES = 256 * 2**20
 PNG = b"\x89PNG\r\n\x1a\n"
 
 _MAX_FIGURE = 10**15
+_MAX_BLURRED_WIDTH = 128
 
 
 def read_run(directory: RunDirectory) -> Run:
@@ -85,4 +85,4 @@ def is_blurred(frame: bytes) -> bool:
     """Whether a frame is as small as blurring leaves one. Its label alone is not believed."""
     if not frame.startswith(PNG) or len(frame) < 24:
         return False
-    return bool(struct.unpack_from(">I", frame, 16)[0] <= blur.MAX_WIDTH)
+    return bool(struct.unpack_from(">I", frame, 16)[0] <= _MAX_BLURRED_WIDTH)

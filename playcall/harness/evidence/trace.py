@@ -6,6 +6,7 @@ checks and reads it. What is ``None`` is left out.
 
 import functools
 import time
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
@@ -214,18 +215,19 @@ decode_trace = msgspec.json.Decoder(Trace).decode
 """Read a trace from JSON, passing over unknown keys, or raise ``msgspec.DecodeError``."""
 
 
-def ending_fault(trace: Trace) -> str | None:
-    """Say how a trace's status or stop cause contradicts its completion reason, if it does."""
+def contradictions(trace: Trace) -> Iterator[str]:
+    """How a trace contradicts itself: in its ending, or by giving two items one id."""
     reason = trace.completion_reason
     # humanish itself pairs gave_up with these on the terminal route.
     tolerated = ("failed", "blocked") if (trace.lane, reason) == ("terminal", "gave_up") else ()
     if trace.status not in (STATUS[reason], *tolerated):
-        return f"{reason} has the status {STATUS[reason]}, not {trace.status}"
-    if trace.stop_cause not in (None, *STOP_CAUSES.get(reason, ())):
-        return f"{reason} cannot have the stop cause {trace.stop_cause}"
-    if trace.exclusion and not implied_exclusion(reason, trace.stop_cause):
-        return f"{reason} cannot have the exclusion {trace.exclusion}"
-    return None
+        yield f"{reason} has the status {STATUS[reason]}, not {trace.status}"
+    elif trace.stop_cause not in (None, *STOP_CAUSES.get(reason, ())):
+        yield f"{reason} cannot have the stop cause {trace.stop_cause}"
+    elif trace.exclusion and not implied_exclusion(reason, trace.stop_cause):
+        yield f"{reason} cannot have the exclusion {trace.exclusion}"
+    if len({item.id for item in trace.items}) < len(trace.items):
+        yield "two items have the same id"
 
 
 def is_hollow(trace: Trace) -> bool:

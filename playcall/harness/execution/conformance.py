@@ -18,11 +18,11 @@ from playcall.agents.secrets.redaction import Redaction
 from playcall.harness.actors.contract import ActorInput, ActorResult
 from playcall.harness.evidence.outcomes import HarnessError
 from playcall.harness.evidence.rundir import TRACE_FILE
-from playcall.harness.evidence.trace import Trace, decode_trace, encode, ending_fault
+from playcall.harness.evidence.trace import Trace, contradictions, decode_trace, encode
 from playcall.harness.execution.participant import WorkerContext, input_for
 from playcall.harness.execution.shard import redaction_for
 from playcall.harness.lab.definition import Lab, load_lab
-from playcall.harness.lab.personas import Persona, Traits, directives
+from playcall.harness.lab.personas import Persona, Traits
 from playcall.harness.planning.plan import Participant, make_plan
 from playcall.harness.resources.budget import Budget, TotalSpend
 from playcall.harness.resources.disk import DiskMonitor
@@ -168,7 +168,7 @@ class _Checker:
         except (OSError, msgspec.DecodeError) as error:
             yield f"it left no valid {TRACE_FILE}: {error}"
             return
-        yield from filter(None, [ending_fault(trace)])
+        yield from contradictions(trace)
         if endings and not {trace.completion_reason, trace.stop_cause} & {*endings}:
             yield f"it ended as {trace.completion_reason}, not {endings[0]}"
         if trace.completion_reason in ("actor_error", "harness_error") and not trace.stop_cause:
@@ -189,14 +189,11 @@ class _Checker:
         assert isinstance(policy, _RecordingPolicy)
         if trace.capabilities != actor.capabilities() or trace.lane != self._who.seat.arm.route:
             yield "the trace's capabilities or lane are not the actor's"
-        applied = directives(input.persona).traits_applied
-        if actor.uses_model and trace.persona.traits_applied != applied:
+        if actor.uses_model and trace.persona.traits_applied != input.persona.traits_applied:
             yield "the persona did not reach the prompt"
         recorded = (item.status for item in trace.items if item.kind == "approval")
         if not all(answer in recorded for answer in policy.answers):
             yield "an answer of the approval policy is not among the items"
-        if len({item.id for item in trace.items}) < len(trace.items):
-            yield "two items have the same id"
         for frame in filter(None, (item.screenshot_ref for item in trace.items)):
             if Path(frame.path).is_absolute() or not (input.run_root / frame.path).is_file():
                 yield f"the frame {frame.path} is not in the run directory"

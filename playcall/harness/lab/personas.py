@@ -3,9 +3,9 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -43,6 +43,15 @@ class Traits:
     skill: Level | None = None
     accessibility_needs: str | None = None
 
+    def directives(self) -> Iterator[str]:
+        """An instruction for each trait that is set: in words, never counts."""
+        if self.patience:
+            yield PATIENCE[self.patience]
+        if self.skill:
+            yield SKILL[self.skill]
+        if self.accessibility_needs:
+            yield accessibility_directive(self.accessibility_needs)
+
 
 @attrs.frozen(kw_only=True, slots=False)
 class Persona:
@@ -58,35 +67,20 @@ class Persona:
     @functools.cached_property
     def section(self) -> str:
         """The text that opens the prompt of every actor that is a model."""
-        lines = [f"You are {self.name}.", self.summary, self.background, *directives(self)[:3]]
+        lines = [f"You are {self.name}.", self.summary, self.background, *self.traits.directives()]
         for heading, entries in ("Your goals:", self.goals), ("Your rules:", self.constraints):
             lines += [heading, *(f"- {entry}" for entry in entries)] if entries else []
         return _VERDICT_MARKER.sub(r"(\1 marker removed)", "\n".join(filter(None, lines)))
 
-
-class Directives(NamedTuple):
-    """Instructions in words, never counts. One is empty when its trait is unset."""
-
-    friction_tolerance: str
-    skill_bias: str
-    accessibility_behavior: str | None
-    traits_applied: tuple[str, ...]
-
-
-def directives(persona: Persona) -> Directives:
-    traits = persona.traits
-    applied = {
-        "patience": traits.patience,
-        "skill": traits.skill,
-        "accessibility": traits.accessibility_needs,
-        "constraints": len(persona.constraints),
-    }
-    return Directives(
-        PATIENCE[traits.patience] if traits.patience else "",
-        SKILL[traits.skill] if traits.skill else "",
-        accessibility_directive(traits.accessibility_needs) if traits.accessibility_needs else None,
-        tuple(f"{name}:{value}" for name, value in applied.items() if value),
-    )
+    @property
+    def traits_applied(self) -> tuple[str, ...]:
+        applied = {
+            "patience": self.traits.patience,
+            "skill": self.traits.skill,
+            "accessibility": self.traits.accessibility_needs,
+            "constraints": len(self.constraints),
+        }
+        return tuple(f"{name}:{value}" for name, value in applied.items() if value)
 
 
 def accessibility_directive(need: str) -> str:

@@ -16,7 +16,7 @@ from playcall.harness.actors.registry import actor_class
 from playcall.harness.evidence.rundir import MAX_PARTICIPANTS, PARTICIPANTS, Arm
 from playcall.harness.lab.cases import Case, Cases, read_cases
 from playcall.harness.lab.definition import Lab, LabFile, Lane
-from playcall.harness.lab.personas import Persona, directives, load_persona
+from playcall.harness.lab.personas import Persona, load_persona
 from playcall.harness.planning.folders import stamp, tree_digest
 from playcall.harness.planning.routing import lane_kind_of, routing_faults
 from playcall.harness.planning.scoring import load_scorer
@@ -195,9 +195,9 @@ class _Planner:
         return _ScenarioFile()
 
     def seats(self, scenario: _ScenarioFile, supplied: Mapping[str, Any]) -> Iterator[Seat]:
-        lab, names = self.lab, set[tuple[str, str | None]]()
+        lab = self.lab
         for index, entry in enumerate(lab.actors):
-            at = ("actors", index)
+            at, lane_ids = ("actors", index), set[str | None]()
             kind = actor_class(entry.type)
             if any(other.name == entry.name for other in lab.actors[:index]):
                 self.faults.append(Fault(at, f"{entry.name!r} is taken", "give it its own `id`"))
@@ -213,9 +213,9 @@ class _Planner:
                         persona=given.persona or entry.persona or scenario.persona,
                         stop_when=given.stop_when or entry.stop_when,
                     )
-                    if (entry.name, lane.id) in names:
+                    if lane.id in lane_ids:
                         raise PlaycallError(f"has two lanes with the id {lane.id!r}")
-                    names.add((entry.name, lane.id))
+                    lane_ids.add(lane.id)
                     yield self._seat(kind(Setup(lab, entry, lane, supplied)), lane, at)
 
     def cases(self, scenario: _ScenarioFile, *, scored: bool) -> Iterator[Case]:
@@ -273,8 +273,7 @@ class _Planner:
 
     def _seat(self, actor: Actor, lane: Lane, at: KeyPath) -> Seat:
         lab, entry = self.lab, actor.setup.entry
-        for obstacle in (Fault(at, message) for message in actor.obstacles()):
-            self._refuse_or_warn([obstacle], lab.live)
+        self._refuse_or_warn([Fault(at, message) for message in actor.obstacles()], lab.live)
         try:
             for spec in actor.agents() if lab.execution.sandbox != "none" else ():
                 model_hosts(spec)
@@ -287,7 +286,7 @@ class _Planner:
                 persona = load_persona(path, lambda fault: self._refuse_or_warn([fault], False))
         except ValidationError as error:
             self._refuse_or_warn(list(error.faults), lab.live and actor.uses_model)
-        traits = directives(persona).traits_applied if persona and actor.uses_model else ()
+        traits = persona.traits_applied if persona and actor.uses_model else ()
         route = lane_kind_of(type(actor), lab.subject.source)
         assert route
         arm = Arm(entry.name, entry.type, route, lane.id, persona.id if persona else None, traits)

@@ -84,6 +84,7 @@ class ParticipantAccount:
         return self._total.spend.usd
 
     def open(self, call: int, model: str | None) -> None:
+        """Note that a call begins, so that one which is cut short does not pass for free."""
         self._calls[call] = Usage(model=model) if model else _NO_USAGE, UNKNOWN
         self._total.update(call, UNKNOWN)
         self._open.add(call)

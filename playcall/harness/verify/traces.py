@@ -19,7 +19,7 @@ from playcall.harness.evidence.trace import (
     Record,
     TokenUsage,
     Trace,
-    ending_fault,
+    contradictions,
     exclusion_of,
     is_hollow,
     verdict_of,
@@ -61,9 +61,7 @@ class Frames:
 
 def contract_faults(trace: Trace, data: bytes) -> Iterator[str]:
     """What is wrong beyond the types, which decoding ``data`` has checked."""
-    yield from filter(None, [ending_fault(trace)])
-    if len({item.id for item in trace.items}) < len(trace.items):
-        yield "two items have the same id"
+    yield from contradictions(trace)
     if not _DIGEST.fullmatch(trace.persona.prompt_digest):
         yield "promptDigest is not a digest"
     labels = {item.screenshot_ref.redaction for item in trace.items if item.screenshot_ref}

@@ -38,6 +38,7 @@ _CHECKS = {
     "persona-fidelity": "Declared traits reached the prompt, and each giving up names a friction.",
 }
 _EXAMPLES = 3
+_Safety = Literal["share_ready", "local_only", "blocked"]
 
 
 class Check(Record):
@@ -47,7 +48,7 @@ class Check(Record):
 
 
 class ShareSafety(Record):
-    status: Literal["share_ready", "local_only", "blocked"]
+    status: _Safety
     """Only a run that is ``share_ready`` may be published."""
     reasons: list[str]
 
@@ -83,11 +84,8 @@ def verify_run(path: str | os.PathLike[str]) -> Verification:
     if scan.unscanned:
         files = counted(scan.unscanned, "file")
         reasons.append(f"{files} could not be scanned, such as {audit.safe(scan.example)}.")
-    if failed:
-        return Verification(False, checks, ShareSafety("blocked", reasons))
-    return Verification(
-        True, checks, ShareSafety("local_only" if reasons else "share_ready", reasons)
-    )
+    status: _Safety = "blocked" if failed else "local_only" if reasons else "share_ready"
+    return Verification(not failed, checks, ShareSafety(status, reasons))
 
 
 class _Audit:

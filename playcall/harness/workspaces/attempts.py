@@ -130,10 +130,10 @@ class Attempt:
 
     def confine(self, workspace: Workspace) -> contextlib.AbstractAsyncContextManager[object]:
         """Run the block's programs as those of a set-up or a check."""
-        return self.shared.sandboxes.for_script(workspace, refused=self.refused_hosts)
+        return self.shared.sandboxes.for_script(workspace, self.refused_hosts)
 
     def confine_actor(self) -> contextlib.AbstractAsyncContextManager[object]:
-        return self.shared.sandboxes.for_actor(self._seat, self.work, refused=self.refused_hosts)
+        return self.shared.sandboxes.for_actor(self._seat, self.work, self.refused_hosts)
 
     async def changes(self) -> list[Change]:
         """What the actor did. Call it once its programs have ended."""

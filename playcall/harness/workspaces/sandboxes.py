@@ -4,7 +4,7 @@ import contextlib
 import os
 import pwd
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import attrs
@@ -12,7 +12,7 @@ import attrs
 from playcall.agents.programs.confined import model_hosts, program_paths
 from playcall.harness.evidence.outcomes import HarnessError, shortage_behind
 from playcall.harness.planning.plan import Plan, Seat
-from playcall.supervision.confinement import Sandbox, confined
+from playcall.supervision.confinement import confined
 from playcall.supervision.sandboxes.backend import Access, Backend, SandboxError, Unconfined
 from playcall.supervision.sandboxes.bubblewrap import open_bubblewrap
 from playcall.supervision.sandboxes.hosts import Host
@@ -20,11 +20,10 @@ from playcall.supervision.sandboxes.tools import project_tool_paths, tool_paths,
 from playcall.supervision.sandboxes.workspace import Workspace
 
 _GIT_CONFIG = "[user]\nname = Participant\nemail = participant@playcall.invalid\n"
-_NO_ENV: Mapping[str, str] = {}
 
 
 class Sandboxes:
-    """Each block runs the programs that are started in it in a new sandbox, and yields that.
+    """Each block runs the programs that are started in it in a new sandbox.
 
     Its temporary folder and homes are made beside ``workspace.folder``, for the caller to remove.
     The hosts that it refused are added to ``refused``. One that cannot start raises HarnessError.
@@ -36,28 +35,19 @@ class Sandboxes:
         self._actors: dict[str, Access] = {}
 
     def for_actor(
-        self,
-        seat: Seat,
-        workspace: Workspace,
-        *,
-        env: Mapping[str, str] = _NO_ENV,
-        refused: list[str] | None = None,
-    ) -> contextlib.AbstractAsyncContextManager[Sandbox | None]:
+        self, seat: Seat, workspace: Workspace, refused: list[str]
+    ) -> contextlib.AbstractAsyncContextManager[None]:
         if not (self.backend.confines and seat.actor.uses_workspace):
             return contextlib.nullcontext()
         if (name := seat.arm.actor) not in self._actors:
             self._actors[name] = _actor_access(self._script, seat)
-        return self._open(self._actors[name], workspace, env, refused)
+        return self._open(self._actors[name], workspace, refused)
 
     def for_script(
-        self,
-        workspace: Workspace,
-        *,
-        env: Mapping[str, str] = _NO_ENV,
-        refused: list[str] | None = None,
-    ) -> contextlib.AbstractAsyncContextManager[Sandbox | None]:
+        self, workspace: Workspace, refused: list[str]
+    ) -> contextlib.AbstractAsyncContextManager[None]:
         """For a set-up or a check, which get no key and reach no model."""
-        return self._open(self._script, workspace, env, refused)
+        return self._open(self._script, workspace, refused)
 
     def shows_scripts(self, path: Path) -> bool:
         """Whether a set-up or a check can read this path of the machine's. This blocks."""
@@ -65,13 +55,8 @@ class Sandboxes:
 
     @contextlib.asynccontextmanager
     async def _open(
-        self,
-        access: Access,
-        workspace: Workspace,
-        env: Mapping[str, str],
-        refused: list[str] | None,
-    ) -> AsyncIterator[Sandbox | None]:
-        access = attrs.evolve(access, env={**access.env, **env})
+        self, access: Access, workspace: Workspace, refused: list[str]
+    ) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
             try:
                 folder = Path(tempfile.mkdtemp(prefix="sandbox-", dir=workspace.folder.parent))
@@ -79,10 +64,10 @@ class Sandboxes:
                 sandbox = await stack.enter_async_context(opening)
             except (SandboxError, OSError) as error:
                 raise HarnessError(str(error), shortage_behind(error) or "setup") from error
-            if sandbox and refused is not None:
+            if sandbox:
                 stack.callback(refused.extend, sandbox.refused_hosts)
             with confined(sandbox):
-                yield sandbox
+                yield
 
 
 @contextlib.asynccontextmanager
