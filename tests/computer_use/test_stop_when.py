@@ -93,6 +93,12 @@ async def test_a_report_that_fails_changes_nothing(tmp_path, autojump_clock, rep
     assert trace.duration_ms <= 30_000
 
 
+async def test_a_free_model_gives_its_report_under_a_cap_of_zero(tmp_path, autojump_clock):
+    provider = Talkative([Turn(actions=[CLICK], usage=Usage(1000, 100, cost_usd=0.0))])
+    trace = await run_loop(tmp_path, provider, actor=after_clicks(1), budget=Budget(max_usd=0))
+    assert trace.counts["debriefCalls"] == 1
+
+
 @pytest.mark.parametrize(
     ("kind", "given", "excuse"),
     [

@@ -75,15 +75,14 @@ async def debrief(tracer: LoopTracer, provider: Provider, request: Request) -> N
 
 
 def _why_skipped(tracer: LoopTracer, provider: Provider) -> str | None:
-    recorder, budget = tracer.recorder, tracer.recorder.input.budget
+    recorder = tracer.recorder
     if not recorder.counts["turns"]:
         return "The participant had taken no turn."
     if not provider.can_debrief:
         return "The provider cannot ask for a report."
     if recorder.timer.left < 1:
         return "No time was left."
-    spent = budget.max_usd is not None and recorder.account.usd >= budget.max_usd
-    if spent or budget.exhausted():
+    if recorder.account.refusal():
         return "No budget was left."
     return None
 
