@@ -2,6 +2,7 @@
 
 import pytest
 
+from playcall.agents.contract import Usage
 from playcall.harness.computer_use import Observation, Turn
 from playcall.harness.resources.budget import Budget
 from tests.browser.support import items, stored_text

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import TypeVar
 
 import msgspec
@@ -161,7 +161,7 @@ def transcript(trace: Trace) -> str:
     return "".join(_paragraphs(trace))
 
 
-def _paragraphs(trace: Trace) -> Iterable[str]:
+def _paragraphs(trace: Trace) -> Iterator[str]:
     for item in trace.items:
         status = f" ({item.status})" if item.status else ""
         yield f"[{item.kind}] {item.title}{status}\n"

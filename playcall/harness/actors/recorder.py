@@ -19,7 +19,7 @@ from playcall.harness.evidence.outcomes import (
     Ending,
     HarnessError,
     excluded,
-    hold_to,
+    judge_by_success_text,
     shortage_behind,
 )
 from playcall.harness.evidence.trace import ItemKind, ScreenshotRef, Trace, TraceItem, now
@@ -73,7 +73,7 @@ class Recorder:
         self.billing_unknown = False
         """Whether a subscription may be paying: a call with no charge then has no known cost."""
         self.notes = _NOTES
-        self.whereabouts = ""
+        self.error_context = ""
         """What the notice of an error says besides its message, such as the phase of a loop."""
         self.censor: Callable[[str], str] = str
         """Takes out of the message of an error what only the actor knows to be private."""
@@ -193,7 +193,7 @@ class Recorder:
             error = (error.subgroup(_OF_THE_HARNESS) or error).exceptions[0]
         ours = isinstance(error, _OF_THE_HARNESS)
         message = self.censor(str(error) if ours else f"{type(error).__name__}: {error}")
-        text = f"{message}\n{self.whereabouts}".strip()
+        text = f"{message}\n{self.error_context}".strip()
         notice = TraceItem(self.next_id("notice"), "notice", "completed", "Error", "error", text)
         notice.screenshot_ref = self.last_frame
         self.put(notice)
@@ -233,7 +233,7 @@ class Recorder:
         driver, evidence, account = self._driver, self.evidence, self.account
         ending = self.ending or self._interruption() or ABORTED
         if ending.completion_reason == "turn_completed" and self.input.scenario.success_text:
-            ending = hold_to(self.input.scenario.success_text, self.final_message)
+            ending = judge_by_success_text(self.input.scenario.success_text, self.final_message)
         ids = evidence.clean_all(self.ids) if self.ids else records.Ids()
         ids.model = ids.model or ((model := account.model) and evidence.clean(model))
         frames = self.last_frame.redaction if self.last_frame else "n/a"

@@ -65,7 +65,7 @@ class Chromium:
     _thread: AsyncioThread
     _control: "CDPSession"
     _lost: bool = False
-    heavy: trio.CapacityLimiter = attrs.Factory(lambda: trio.CapacityLimiter(os.cpu_count() or 1))
+    limiter: trio.CapacityLimiter = attrs.Factory(lambda: trio.CapacityLimiter(os.cpu_count() or 1))
     """Held to open a page or take a frame. Many at once would starve the steps that are timed."""
 
     def is_alive(self) -> bool:

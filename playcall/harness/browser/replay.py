@@ -62,12 +62,12 @@ class Replay:
             fatal = self._explain(step, error)
         with contextlib.suppress(PageError):
             item.screenshot_ref = await self._recorder.frame(await tab.frame())
-        if not (fatal := self._kept_in() or fatal):
+        if not (fatal := self._refused_navigation() or fatal):
             try:
                 unmet = await self._unmet(step.expect, before)
             except PageError as error:
                 fatal = str(error)
-        return self._kept_in() or fatal, unmet
+        return self._refused_navigation() or fatal, unmet
 
     async def _perform(self, step: Step) -> None:
         tab, page, timeout = self._tab, self._tab.page, self._patience * 1000
@@ -125,7 +125,7 @@ class Replay:
     def _deadline(self) -> float:
         return trio.current_time() + self._patience
 
-    def _kept_in(self) -> str:
+    def _refused_navigation(self) -> str:
         pages, others = self._tab.take_refused()
         if others:
             self._recorder.add("notice", *refusal_notice(others), "warning")

@@ -85,10 +85,10 @@ class ScriptedBrowser(Actor):
         recorder.use(_NO_MODEL, call=1)
         surface = _SURFACES[self.setup.lane.device or "desktop"]
         async with open_tab(recorder.input.shared, surface, self._app_url) as tab:
-            unwell = await _probe(self._app_url)
+            app_fault = await _probe(self._app_url)
             failure = await Replay(tab, recorder, self._censor, self._patience).run(self._steps)
-            if failure or unwell:
-                ending = Ending("step_failed", " ".join(filter(None, (failure, unwell))))
+            if failure or app_fault:
+                ending = Ending("step_failed", " ".join(filter(None, (failure, app_fault))))
             else:
                 ending = Ending("goal_satisfied", "Every step passed.")
             recorder.conclude(ending)

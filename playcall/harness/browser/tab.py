@@ -53,7 +53,7 @@ class Tab:
         await self.run(self.page.goto(url, wait_until="domcontentloaded", timeout=0))
 
     async def frame(self) -> bytes:
-        async with self._chromium.heavy:
+        async with self._chromium.limiter:
             # Hiding the caret takes a script in each frame, before and after.
             return await self.run(self.page.screenshot(timeout=_FRAME_TIMEOUT_MS, caret="initial"))
 
@@ -112,7 +112,7 @@ async def open_tab(
         tab, context = Tab(chromium), None
         try:
             try:
-                async with chromium.heavy:
+                async with chromium.limiter:
                     # A context that is given up on while it is made could never be closed.
                     with clock.fail_after(30, shield=True):
                         context = await _new_context(chromium, surface, app_url, public)

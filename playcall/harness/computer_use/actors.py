@@ -70,8 +70,8 @@ class ComputerUse(Actor):
     def provider(self, input: ActorInput) -> Provider:
         """Make the provider of one participant."""
 
-    def provider_obstacles(self, capped: bool) -> Iterable[str]:
-        return ()
+    @abc.abstractmethod
+    def provider_obstacles(self, capped: bool) -> Iterable[str]: ...
 
     def obstacles(self) -> Iterator[str]:
         lab, supplied = self.setup.lab, self.setup.supplied

@@ -59,7 +59,7 @@ class Backstop:
 
     @property
     def tripped(self) -> str | None:
-        """The signal that ends the participant, if there is one."""
+        """Why the participant must stop, if it must."""
         if self._idle >= self._limits.idle_steps:
             return f"It only waited and looked, {self._idle} times in a row."
         if self._stuck >= self._limits.no_progress_steps:

@@ -25,7 +25,7 @@ from playcall.harness.computer_use.ports import (
     UnusableReply,
 )
 from playcall.harness.computer_use.tracing import LoopTracer
-from playcall.harness.evidence.outcomes import Ending, HarnessError, hold_to
+from playcall.harness.evidence.outcomes import Ending, HarnessError, judge_by_success_text
 from playcall.harness.lab.definition import StopWhen
 from playcall.supervision import clock
 from playcall.supervision.timeouts import time_limit
@@ -74,9 +74,9 @@ class Loop:
             )
             if ending := await self._stopped(request):
                 return ending
-            if signal := backstop.tripped:
-                self.tracer.backstop(signal)
-                return Ending("gave_up", f"The harness's backstop gave up for it. {signal}")
+            if cause := backstop.tripped:
+                self.tracer.backstop(cause)
+                return Ending("gave_up", f"The harness's backstop gave up for it. {cause}")
 
     async def _observe(self) -> Observation:
         self.tracer.enter("observing")
@@ -153,7 +153,7 @@ class Loop:
         recorder = self.tracer.recorder
         recorder.declared_outcome = outcome = declared_outcome(turn)
         if (wanted := recorder.input.scenario.success_text) and outcome in (None, "reached"):
-            return hold_to(wanted, turn.message or "")
+            return judge_by_success_text(wanted, turn.message or "")
         reason = self.tracer.censor(turn.message or "") or "It stopped without a word."
         if self.stop_when and outcome in (None, "reached"):
             return Ending("step_failed", f"It finished, but no stopWhen rule held. {reason}")

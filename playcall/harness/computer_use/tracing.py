@@ -29,7 +29,7 @@ class LoopTracer:
     def enter(self, phase: str) -> None:
         """Say where the loop is, for the notice of an error."""
         last = self._recent[-1] if self._recent else "none"
-        self.recorder.whereabouts = f"Phase: {phase}. Last action: {last}."
+        self.recorder.error_context = f"Phase: {phase}. Last action: {last}."
 
     def notice(self, title: str, text: str | None = None, status: str = "warning") -> TraceItem:
         return self.recorder.add("notice", title, text and self.censor.diagnostic(text), status)
@@ -45,7 +45,7 @@ class LoopTracer:
     def narrate(self, turn: Turn) -> None:
         for action in turn.actions:
             if isinstance(action, actions.Type) and (new := self.censor.learn(action.text)):
-                self._censor_the_past(new)
+                self._censor_earlier_items(new)
         if turn.reasoning:
             self.recorder.add("reasoning", "Reasoning", self.censor(turn.reasoning))
             self.recorder.count("reasonings")
@@ -72,8 +72,8 @@ class LoopTracer:
         title = action.kind if isinstance(action, actions.Keypress) else actions.title(action)
         self.notice(f"{how}: {title}", str(error))
 
-    def backstop(self, signal: str) -> None:
-        text = f"{signal}\nLast material action: {self._last_material}\n"
+    def backstop(self, cause: str) -> None:
+        text = f"{cause}\nLast material action: {self._last_material}\n"
         text += f"Last actions: {'; '.join(self._recent)}"
         frame = self.recorder.last_frame
         self._put("notice", BACKSTOP_TITLE, status="blocked", text=text, screenshot_ref=frame)
@@ -81,7 +81,7 @@ class LoopTracer:
     def _put(self, kind: ItemKind, title: str, **more: Any) -> None:
         self.recorder.put(TraceItem(self.recorder.next_id(kind), kind, "completed", title, **more))
 
-    def _censor_the_past(self, patterns: list[re.Pattern[str]]) -> None:
+    def _censor_earlier_items(self, patterns: list[re.Pattern[str]]) -> None:
         """A model often says what it will type some turns before it does."""
         evidence, edits = self.recorder.evidence, []
         for item in self.recorder.items.values():

@@ -162,7 +162,7 @@ def shortage_behind(error: BaseException | None) -> Exclusion | None:
     return None
 
 
-def hold_to(success_text: Iterable[str], final_message: str) -> Ending:
+def judge_by_success_text(success_text: Iterable[str], final_message: str) -> Ending:
     """Judge a finished turn by the texts that its final message must hold."""
     for text in success_text:
         if text not in final_message:

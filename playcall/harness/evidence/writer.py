@@ -29,7 +29,7 @@ from playcall.harness.evidence.trace import encode, now
 from playcall.supervision import clock
 
 _OWN_FILES = (LOCK_FILE, ".gitignore", f"{RUN_FILE}.new", RESULTS_FILE, PARTICIPANTS, ".DS_Store")
-_STRAGGLER_SECONDS = 60
+_WORKERS_SECONDS = 60
 
 
 class RunWriter:
@@ -145,7 +145,7 @@ async def open_run_writer(
     with _locked(path / LOCK_FILE, fcntl.LOCK_EX | fcntl.LOCK_NB, os.O_CREAT) as held:
         if not held:
             raise RunDirectoryError(f"{path} is in use by another `playcall eval`")
-        await _outwait_workers(path)
+        await _wait_for_workers(path)
         writer = RunWriter(path, run, progress)
         writer._begin()
         yield writer
@@ -166,8 +166,8 @@ def _claim(path: Path) -> None:
         RunDirectory(path).run()
 
 
-async def _outwait_workers(path: Path) -> None:
-    with clock.move_on_after(_STRAGGLER_SECONDS):
+async def _wait_for_workers(path: Path) -> None:
+    with clock.move_on_after(_WORKERS_SECONDS):
         while True:
             with _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB) as held:
                 if held:

@@ -67,7 +67,7 @@ async def run_participant(context: WorkerContext, participant: Participant) -> R
             result, findings = await _in_workspace(participant, attempt, watched)
     if disk.ending:
         await until_aborted(context.signal, context.disk.wait_for_room)
-        _overrule(input, result.trace, disk.ending)
+        _store_with_ending(input, result.trace, disk.ending)
     row = _row(participant, label, input, result, findings)
     row.refused_hosts = _first_few(map(context.redaction.redact_text, attempt.refused_hosts))
     return row
@@ -150,7 +150,7 @@ async def _in_workspace(
     return result, review.feedback
 
 
-def _overrule(input: ActorInput, trace: Trace, ending: Ending) -> None:
+def _store_with_ending(input: ActorInput, trace: Trace, ending: Ending) -> None:
     """Store a trace that may not have fitted on the disk, with the ending that this calls for."""
     evidence = Evidence(input)
     evidence.folder.mkdir(exist_ok=True)

@@ -24,7 +24,7 @@ from playcall.harness.evidence.trace import (
     verdict_of,
 )
 from playcall.harness.planning.folders import CACHES
-from playcall.harness.planning.scoring import ScoringContext, consult
+from playcall.harness.planning.scoring import ScoringContext, findings
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError
 from playcall.harness.workspaces.commands import last_line, run_command
 from playcall.harness.workspaces.patch import TooLargeError, patched
@@ -65,7 +65,7 @@ class Review:
             self.trace.reason = shorten(self._evidence.clean(said), MAX_OUTPUT)
         self._evidence.store(self.trace)
 
-    def end(self, ending: Ending) -> None:
+    def _end(self, ending: Ending) -> None:
         """Give the trace another ending, unless it is excluded already."""
         if not exclusion_of(self.trace):
             self._evidence.amend(self.trace, ending)
@@ -73,7 +73,7 @@ class Review:
     def _conclude(self, ending: Ending) -> None:
         """An actor that did not finish keeps its own ending, and the row tells of both."""
         if self.trace.status == "passed":
-            self.end(ending)
+            self._end(ending)
         else:
             self._remarks.insert(0, ending.reason)
 
@@ -86,7 +86,7 @@ class Review:
             finally:
                 self._input.signal.detach(scope)
         if scope.cancelled_caught and self._input.signal.aborted:
-            self.end(ABORTED)
+            self._end(ABORTED)
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -170,7 +170,7 @@ class Review:
         shown = copy.deepcopy(self.trace)
         context = ScoringContext(self._attempt.case, shown, transcript(shown), folder)
         try:
-            score, feedback = await consult(self._scorer, context)
+            score, feedback = await findings(self._scorer, context)
             self.trace.adapter_score = score and self._evidence.clean_all(score)
             self.feedback += map(self._evidence.clean_all, feedback)
         except (Exception, SystemExit) as error:
@@ -182,7 +182,7 @@ class Review:
         self.trace.adapter_score = None
         # No score could have saved one that has failed, and its failure may be what broke it.
         if verdict_of(self.trace) == "pass":
-            self.end(excluded("scorer", f"The scorer broke: {problem}"))
+            self._end(excluded("scorer", f"The scorer broke: {problem}"))
         self.feedback.append(
             Feedback(
                 summary="The scorer broke.", expected="A score.", actual=actual, owner="harness"

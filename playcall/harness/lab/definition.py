@@ -240,12 +240,12 @@ class Lab(LabFile):
     def path(self, relative: str | Path) -> Path:
         return Path(os.path.realpath(self.folder / Path(relative).expanduser()))
 
-    def find(self, shelf: Literal["personas", "scenarios"], ref: str) -> Path:
+    def find(self, kind: Literal["personas", "scenarios"], ref: str) -> Path:
         """Return the file that an id or a path names or, if there is none, where it should be."""
         if not re.fullmatch(r"[A-Za-z0-9][\w-]*", ref, re.ASCII):
             return self.path(ref)
         places = [
-            folder / shelf / f"{ref}.{suffix}"
+            folder / kind / f"{ref}.{suffix}"
             for folder in (self.folder, self.folder.parent)
             for suffix in ("yaml", "yml")
         ]

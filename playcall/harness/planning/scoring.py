@@ -47,16 +47,15 @@ def checked_scorer(scorer: object) -> object:
     return scorer
 
 
-async def consult(scorer: object, context: ScoringContext) -> tuple[Score | None, list[Feedback]]:
+async def findings(scorer: object, context: ScoringContext) -> tuple[Score | None, list[Feedback]]:
     """Return a scorer's findings, not yet redacted. Whatever it raises is raised."""
     score = None
     if hasattr(scorer, "score"):
         score = msgspec.convert(await _call(scorer.score, context), Score)
     feedback = []
     if hasattr(scorer, "derive_feedback"):
-        feedback = msgspec.convert(
-            await _call(scorer.derive_feedback, context) or [], list[Feedback]
-        )
+        found = await _call(scorer.derive_feedback, context)
+        feedback = msgspec.convert(found or [], list[Feedback])
     return score, feedback
 
 

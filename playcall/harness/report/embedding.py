@@ -72,7 +72,7 @@ class Embedding:
     def _entry(self, row: Row) -> tuple[object, ...]:
         """The script unpacks these in this order."""
         arm, cost = self._tally.arm_numbers[row.actor, row.lane], row.cost
-        self._nominate(row, arm)
+        self._consider_transcript(row, arm)
         kind = row.verdict, row.completion_reason, row.exclusion or row.stop_cause
         fits = len(self.endings) < MAX_REASONS or (*kind, row.reason) in self.endings
         key = (*kind, row.reason if fits else None)
@@ -82,7 +82,7 @@ class Embedding:
         figures = row.duration_ms, *spent, cost.unpriced_calls
         return row.index, arm, row.case, row.repeat, ending, folder, *figures
 
-    def _nominate(self, row: Row, arm: int) -> None:
+    def _consider_transcript(self, row: Row, arm: int) -> None:
         """Each actor's ways of ending take turns, so a rare failure is not crowded out."""
         group = arm, row.verdict, row.exclusion or row.completion_reason
         self._ranks[group] = rank = self._ranks[group] + 1

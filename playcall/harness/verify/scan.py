@@ -50,18 +50,18 @@ class Scan:
                 elif entry.is_file(follow_symlinks=False):
                     yield from self._file(entry.path, name)
                 else:
-                    self._pass_over(name)
+                    self._note_unscanned(name)
             except OSError:
-                self._pass_over(name)
+                self._note_unscanned(name)
 
     def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
         try:
             with os.scandir(folder) as entries:
                 yield from entries
         except OSError:
-            self._pass_over(folder.removeprefix(self._root))
+            self._note_unscanned(folder.removeprefix(self._root))
 
-    def _pass_over(self, name: str) -> None:
+    def _note_unscanned(self, name: str) -> None:
         self.unscanned += 1
         self.example = self.example or name
 
@@ -83,7 +83,7 @@ class Scan:
                     return
                 lines_before += block.count(b"\n")
         if not is_text:
-            self._pass_over(name)
+            self._note_unscanned(name)
 
     def _leak_in_json(self, text: str) -> str | None:
         """Look at each string decoded and alone, since neighbours could form a shape by chance.

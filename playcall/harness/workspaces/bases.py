@@ -24,6 +24,8 @@ class _Base:
 
 
 class Bases:
+    """A cache of base folders by key, which keeps up to ``MAX_IDLE`` that nobody uses."""
+
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._bases: dict[Hashable, _Base] = {}
