@@ -107,15 +107,13 @@ class Records:
         assert self.store is not None
         records, self._unsaved = self._unsaved, {}
         summary, self._summary = self._summary, None
-        if records:
-            self.store.stage(self.session_id, records)
-        if summary:
-            self.store.stage_summary(self.session_id, cwd=summary[0], summary=summary[1])
         try:
-            if checkpoint is None:
-                await self.store.put(self.session_id, {})
+            if checkpoint and not records and not summary:
+                await self.store.save(checkpoint)
             else:
-                await self.store.save(checkpoint, staged_for=self.session_id)
+                await self.store.put(
+                    self.session_id, records, summary=summary, checkpoint=checkpoint
+                )
         except BaseException:
             self._unsaved = records | self._unsaved
             self._summary = self._summary or summary

@@ -56,23 +56,19 @@ class SessionStore(Store, Protocol):
     def path(self) -> object:
         """Where the store is, the same in every process that opens it."""
 
-    async def save(self, checkpoint: Checkpoint, /, *, staged_for: str | None = None) -> None:
-        """Apply a checkpoint, and return once it is durable.
+    async def put(
+        self,
+        session_id: str,
+        records: Mapping[str, bytes | None],
+        *,
+        summary: tuple[str, JsonObject] | None = None,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        """Commit a host's records (``None`` deletes one), and all else that is given, or nothing.
 
-        What is staged for its session, for its root and for the session ``staged_for`` shares its
-        fate: all of it is committed, or all dropped.
-        """
-
-    def stage(self, session_id: str, records: Mapping[str, bytes | None]) -> None:
-        """Have a host's records commit with a later `save` or `put`; ``None`` deletes one."""
-
-    def stage_summary(self, session_id: str, *, cwd: str, summary: JsonObject) -> None:
-        """Stage what listings show of a session: where it works, and a small JSON object."""
-
-    async def put(self, session_id: str, records: Mapping[str, bytes | None]) -> None:
-        """Make these records durable now, with all that is staged for the session.
-
-        This needs no checkpoint, but only a checkpoint, even an empty one, lists a session.
+        Args:
+            summary: What listings show of the session: where it works, and a small JSON object.
+            checkpoint: Of any session. Only a checkpoint, even an empty one, lists a session.
         """
 
     async def records(self, session_id: str, prefix: str = "") -> dict[str, bytes]:
@@ -80,8 +76,6 @@ class SessionStore(Store, Protocol):
 
     def lock(self, session_id: str) -> AbstractAsyncContextManager[None]:
         """Be the session's one owner for the block, or until this process dies.
-
-        What is still staged for the session at the end is dropped.
 
         Raises:
             SessionLocked: At once, if it has an owner, in this process or another.

@@ -209,8 +209,7 @@ async def put_back(store, name, cwd=Path("/")):
         return {key: json.dumps(value).encode() for key, value in values.items()}
 
     root_id = stored["sessions"][0]["identity"][0]
-    store.stage(root_id, encoded(stored["records"]))
-    store.stage_summary(root_id, cwd=str(cwd), summary=stored["summary"])
+    await store.put(root_id, encoded(stored["records"]), summary=(str(cwd), stored["summary"]))
     for it in stored["sessions"]:
         events = [json.dumps(event).encode() for event in it["trace"]]
         identity = Identity(*it["identity"])

@@ -1,4 +1,5 @@
 import sqlite3
+from functools import partial
 
 import pytest
 import trio
@@ -27,12 +28,10 @@ async def test_lists_roots_newest_first_as_of_their_last_checkpoint(store):
 async def test_summaries_give_the_latest_session_of_a_folder(store):
     odd = "/caf\udce9"
     for name, cwd in [("a", odd), ("b", odd), ("c", "/other")]:
-        store.stage_summary(name, cwd=cwd, summary={"task": name})
-        await store.save(checkpoint(name))
+        await store.put(name, {}, summary=(cwd, {"task": name}), checkpoint=checkpoint(name))
     await store.save(checkpoint("unsummarised"))
     assert ids(await store.sessions(cwd=odd)) == ["b", "a"]
-    store.stage_summary("a", cwd=odd, summary={"task": "again"})
-    await store.put("a", {})
+    await store.put("a", {}, summary=(odd, {"task": "again"}))
     (latest,) = await store.sessions(cwd=odd, limit=1)
     assert (latest.session_id, latest.cwd, latest.summary) == ("a", odd, {"task": "again"})
     assert latest.updated > latest.created
@@ -109,12 +108,12 @@ async def test_no_operation_does_more_work_with_more_sessions(tmp_path, monkeypa
         async with open_store(tmp_path / f"{count}.db") as store:
             async with trio.open_nursery() as nursery:
                 for name in map("s{:05}".format, range(count)):
-                    store.stage(name, {"r": b"1"})
-                    store.stage_summary(name, cwd=f"/{name}", summary={})
-                    nursery.start_soon(store.save, checkpoint(name, {"x": b"1"}, 1))
+                    first = checkpoint(name, {"x": b"1"}, 1)
+                    put = partial(store.put, summary=(f"/{name}", {}), checkpoint=first)
+                    nursery.start_soon(put, name, {"r": b"1"})
             instructions.clear()
-            store.stage("s00003", {"r": None})
-            await store.save(checkpoint("s00003", {"x": None, "y": b"2"}, 2))
+            second = checkpoint("s00003", {"x": None, "y": b"2"}, 2)
+            await store.put("s00003", {"r": None}, checkpoint=second)
             await store.sessions(limit=10)
             await store.sessions(limit=10, summarised=True)
             await store.sessions(cwd="/s00003")

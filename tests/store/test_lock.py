@@ -4,6 +4,7 @@ import signal
 import pytest
 
 import playcall
+from playcall.host.records import Records
 from playcall.snapshot.sqlite import SessionLocked, open_store
 from tests.runtime.kit import ONE, team
 from tests.store.sessions import start_user
@@ -72,7 +73,7 @@ async def test_the_lock_dies_with_its_owner_though_a_child_lives_on(store):
 async def test_locks_leave_one_empty_file_and_nothing_staged(store):
     for number in range(50):
         async with store.lock(f"../{number}"):
-            store.stage(f"../{number}", {"stale": b"1"})
+            Records(f"../{number}", store).put("stale", 1)
     await store.put("../7", {})
     assert await store.records("../7") == {}
     suffixes = {file.name.removeprefix("sessions.db") for file in store.path.parent.iterdir()}

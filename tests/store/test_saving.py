@@ -8,6 +8,7 @@ import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
+from playcall.host.records import Records
 from playcall.ports.errors import StoreError
 from playcall.snapshot.sqlite import open_store
 from tests.store.sessions import checkpoint, child, numbers, start_user
@@ -111,26 +112,27 @@ async def test_a_large_context_is_stored_once(path):
 
 
 async def test_staged_records_commit_with_the_next_checkpoint_of_their_family(store):
-    store.stage("root", {"token": b"t1"})
-    store.stage("chat", {"spend": b"5"})
+    root, chat = Records("root", store), Records("chat", store)
+    root.put("token", "t1")
+    chat.put("spend", 5)
     await store.save(checkpoint("stranger"))
     assert await store.records("root") == {}
-    await store.save(checkpoint(child("kid", "root")), staged_for="chat")
-    assert await store.records("root") == {"token": b"t1"}
+    await root.save(checkpoint(child("kid", "root")))
+    await chat.save(checkpoint(child("kid", "root")))
+    assert await store.records("root") == {"token": b'"t1"'}
     assert await store.records("chat") == {"spend": b"5"}
     assert await store.load("root") == {}
 
 
-async def test_staged_records_fail_with_their_checkpoint(store):
-    store.stage("a", {"token": b"t1"})
+async def test_records_fail_with_their_checkpoint(store):
     with pytest.raises(StoreError):
-        await store.save(checkpoint("a", {"\ud800": b""}))
+        await store.put("a", {"token": b"t1"}, checkpoint=checkpoint("a", {"\ud800": b""}))
     await store.save(checkpoint("a"))
     assert await store.records("a") == {}
 
 
 async def test_records_need_no_checkpoint_and_are_read_by_prefix_in_order(store):
-    store.stage("chat", {"turn/2": b"b"})
+    await store.put("chat", {"turn/2": b"b"})
     await store.put("chat", {"turn/1": b"a", "turn/3": b"c", "usage": b"u"})
     await store.put("chat", {"turn/3": None})
     assert list((await store.records("chat", "turn/")).values()) == [b"a", b"b"]
@@ -147,8 +149,8 @@ def read(path, session_id):
 
 COUNT = """
     for step in range(int(sys.argv[3])):
-        store.stage(sys.argv[2], {"step": b"%d" % step})
-        await store.save(checkpoint(sys.argv[2], {"step": b"%d" % step}, step))
+        values = {"step": b"%d" % step}
+        await store.put(sys.argv[2], values, checkpoint=checkpoint(sys.argv[2], values, step))
         print(step)
 """
 

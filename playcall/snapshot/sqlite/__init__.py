@@ -61,16 +61,9 @@ class SqliteStore:
     def __init__(self, path: Path, worker: Worker) -> None:
         self.path = path
         self._worker = worker
-        self._staged: dict[str, HostChange] = {}
 
-    async def save(self, checkpoint: Checkpoint, /, *, staged_for: str | None = None) -> None:
-        if self._staged:
-            who = checkpoint.identity
-            ids = (who.session_id, who.root_session_id, staged_for or who.session_id)
-            staged = [self._staged.pop(each) for each in ids if each in self._staged]
-            await self._worker.write((checkpoint, *staged))
-        else:
-            await self._worker.write((checkpoint,))
+    async def save(self, checkpoint: Checkpoint, /) -> None:
+        await self._worker.write((checkpoint,))
 
     async def load(self, session_id: str, /) -> dict[str, bytes]:
         return await self._worker.read(
@@ -83,7 +76,6 @@ class SqliteStore:
             try:
                 yield
             finally:
-                self._staged.pop(session_id, None)
                 await self._worker.settle()  # A cancelled save must not land on the next owner.
 
     def owner(self, session_id: str) -> int | None:
@@ -151,21 +143,21 @@ class SqliteStore:
         query = partial(reads.last_event, session_id=session_id)
         return await self._worker.read(query, session_id)
 
-    def stage(self, session_id: str, records: Mapping[str, bytes | None]) -> None:
-        self._staging(session_id).records.update(records)
-
-    def stage_summary(self, session_id: str, *, cwd: str, summary: JsonObject) -> None:
-        encoded = msgspec.json.encode(detach(summary, "summary"))
-        self._staging(session_id).cwd_and_summary = os.fsencode(cwd), encoded
-
-    async def put(self, session_id: str, records: Mapping[str, bytes | None]) -> None:
-        self.stage(session_id, records)
-        await self._worker.write((self._staged.pop(session_id),))
+    async def put(
+        self,
+        session_id: str,
+        records: Mapping[str, bytes | None],
+        *,
+        summary: tuple[str, JsonObject] | None = None,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        change = HostChange(session_id, dict(records))
+        if summary:
+            cwd, shown = summary
+            change.cwd_and_summary = os.fsencode(cwd), msgspec.json.encode(detach(shown, "summary"))
+        await self._worker.write((checkpoint, change) if checkpoint else (change,))
 
     async def records(self, session_id: str, prefix: str = "") -> dict[str, bytes]:
         return await self._worker.read(
             lambda db: reads.values(db, "records", session_id, prefix), session_id
         )
-
-    def _staging(self, session_id: str) -> HostChange:
-        return self._staged.setdefault(session_id, HostChange(session_id))
