@@ -86,8 +86,10 @@ class Records:
             await self._commit(None)
 
     async def save(self, checkpoint: Checkpoint, /) -> None:
-        if self._writable:
+        if self._unsaved or self._summary:
             await self._commit(checkpoint)
+        elif self.store and self._writable:
+            await self.store.save(checkpoint)
 
     async def load(self, session_id: str, /) -> Mapping[str, bytes]:
         return await self.store.load(session_id) if self.store else {}
@@ -108,12 +110,7 @@ class Records:
         records, self._unsaved = self._unsaved, {}
         summary, self._summary = self._summary, None
         try:
-            if checkpoint and not records and not summary:
-                await self.store.save(checkpoint)
-            else:
-                await self.store.put(
-                    self.session_id, records, summary=summary, checkpoint=checkpoint
-                )
+            await self.store.put(self.session_id, records, summary=summary, checkpoint=checkpoint)
         except BaseException:
             self._unsaved = records | self._unsaved
             self._summary = self._summary or summary
