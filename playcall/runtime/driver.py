@@ -179,7 +179,7 @@ class Driver:
         if child := pending_child(self._engine.position):
             await self._dismiss_child(child)
         if isinstance(event, Start | Jump):
-            self._engine.note_entry(event)
+            self._engine.last_entry = event
         self._chain.send(event)
 
     async def _hold_worktree(self) -> None:

@@ -47,9 +47,6 @@ class Engine:
     def stop_silently(self, error: ErrorInfo) -> None:
         self.position, _ = transition(self.setup.playbook, self.position, events.Stopped(error))
 
-    def note_entry(self, event: events.Start | events.Jump) -> None:
-        self.last_entry = event
-
     def emit_unsent(self) -> None:
         """Emit the events that pair up the trace of a process that died."""
         for event in self._unsent:
