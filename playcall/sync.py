@@ -83,6 +83,9 @@ class Ports:
     def emit_status(self, message: str, data: JsonObject | None) -> None:
         pass
 
+    def emit_notice(self, message: str, data: JsonObject | None) -> None:
+        self.emit_status(message, data)
+
     def emit_telemetry(self, topic: str, payload: JsonObject) -> None:
         pass
 

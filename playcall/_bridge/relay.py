@@ -23,7 +23,7 @@ from playcall.supervision import script
 T = TypeVar("T")
 
 _WORK = ("call_player", "call_captain", "call_judge", "call_playbook")
-_SINKS = ("dismiss_playbook", "emit_status", "emit_telemetry")
+_SINKS = ("dismiss_playbook", "emit_status", "emit_notice", "emit_telemetry")
 _OBSERVATIONS = tuple(name for name in vars(Observer) if not name.startswith("_"))
 
 
@@ -86,8 +86,9 @@ def _runner(run_script: Callable[..., Any] | None) -> Callable[..., Awaitable[An
 
 def _overlay(blank: T, source: object, names: Iterable[str], defaults: type) -> T:
     for name in names:
-        method = getattr(source, name)
-        if getattr(method, "__func__", None) is not getattr(defaults, name):
+        method = getattr(source, name, None)
+        inherited = getattr(defaults, name), getattr(type(blank), name)
+        if method and getattr(method, "__func__", None) not in inherited:
             setattr(blank, name, _relay(method))
     return blank
 

@@ -49,6 +49,7 @@ class Emitter:
         self.heard = self.checkpointer is not None or not (
             getattr(ports.emit_telemetry, "__func__", None) is Ports.emit_telemetry
             and getattr(ports.emit_status, "__func__", None) is Ports.emit_status
+            and getattr(ports.emit_notice, "__func__", None) is Ports.emit_notice
         )
 
     def count(self, sequence: str) -> int:

@@ -2,12 +2,13 @@ import asyncio
 import threading
 
 import pytest
+import trio
 
 import playcall
-from playcall import aio, host
+from playcall import aio, host, sync
 from playcall.agents.contract import ApprovalRequest, Decision, Reply
 from playcall.agents.spec import AgentSpec
-from tests.bridges.books import DONE, ONE
+from tests.bridges.books import DONE, ONE, book
 from tests.bridges.test_aio import Team
 from tests.support.processes import is_running, wait_for_pids
 
@@ -77,3 +78,32 @@ def test_a_store_may_be_written_for_asyncio():
             assert session.result.success
 
     asyncio.run(main())
+
+
+def test_ports_that_take_only_notices_get_them_under_every_host():
+    flaky = book("role: a, prompt: Work, restart: {attempts: 2, backoff: 0}")
+    notices = []
+
+    class Plain(sync.Ports):
+        def call_player(self, role, prompt, *, resume):
+            return playcall.PlayerResult("error", error="down")
+
+        def emit_notice(self, message, data):
+            notices.append(message.partition(" after")[0])
+
+    class Async(playcall.Ports):
+        async def call_player(self, role, prompt, *, resume):
+            return Plain().call_player(role, prompt, resume=resume)
+
+        async def emit_notice(self, message, data):
+            Plain().emit_notice(message, data)
+
+    async def main(library):
+        async with library.open_session(flaky, Async()) as session:
+            await session.handle_boss_input("go")
+
+    trio.run(main, playcall)
+    asyncio.run(main(aio))
+    with sync.open_session(flaky, Plain()) as session:
+        session.handle_boss_input("go")
+    assert notices == ["Starting attempt 2"] * 3
