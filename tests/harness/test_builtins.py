@@ -24,3 +24,20 @@ async def test_code_passes_only_if_its_work_is_committed(tmp_path, then, verdict
         scenario={"check": "test -e made"},
     )
     assert (row.verdict, "left uncommitted: made" in row.reason) == (verdict, verdict == "fail")
+
+
+@pytest.mark.parametrize(("is_repository", "verdict"), [(False, "excluded"), (True, "fail")])
+async def test_a_missing_repository_is_blamed_on_whoever_lost_it(tmp_path, is_repository, verdict):
+    (repo := tmp_path / "lab/repo").mkdir(parents=True)
+    (repo / "README").touch()
+    if is_repository:
+        repository(repo)
+    coder = program(f"rm -rf .git; echo '{marked('Done.', 'directCommit')}'")
+    players = {"coder": coder, "reviewer": scripted(marked("Good.", "noFindings"))}
+    (repo.parent / "team.yaml").write_text(json.dumps({"players": players}))
+    row, _ = await run_one(
+        tmp_path,
+        {"type": "playbook", "playbook": "code", "config": "team.yaml"},
+        subject={"source": "workspace", "path": "repo"},
+    )
+    assert row.verdict == verdict

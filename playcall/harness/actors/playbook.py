@@ -17,8 +17,9 @@ from playcall.harness.actors.contract import ActorInput, ActorResult, Setup
 from playcall.harness.actors.folder import script_item
 from playcall.harness.actors.provider_failures import ending_of, is_provider_failure, note_wait
 from playcall.harness.actors.recorder import Driver, Recorder, record
-from playcall.harness.evidence.outcomes import Ending
+from playcall.harness.evidence.outcomes import Ending, excluded
 from playcall.harness.evidence.trace import Capabilities
+from playcall.ports.errors import GitError
 from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.ports.wire import JsonObject
 
@@ -76,7 +77,12 @@ class PlaybookActor(agent_setup.AgentsActor):
         )
         plan = attrs.evolve(self._plan, cwd=input.cwd)
         async with host.open_run(plan, settings, session_id=input.folder) as run:
-            report = await run.start(prompt)
+            try:
+                report = await run.start(prompt)
+            except GitError as error:
+                if observer.has_worked:  # An agent may have broken the repository.
+                    raise
+                return excluded("setup", str(error))
         recorder.final_message = observer.last_reply
         # Where `on_error` leads, a failure final or a question, was not the agents' doing either.
         if report.status != "succeeded" and observer.unanswered:
@@ -101,7 +107,7 @@ class _RecordingObserver(host.Observer):
         self.unanswered: dict[object, Reply] = {}
         """By step, the calls that a provider failed, unless a later try got through."""
         self._recorder = recorder
-        self._has_worked = False
+        self.has_worked = False
 
     async def status(self, message: str, data: JsonObject | None) -> None:
         if data and isinstance(seconds := data.get("retryAfter"), float):
@@ -123,16 +129,16 @@ class _RecordingObserver(host.Observer):
         self._recorder.use_or_end(reply.usage, call.number, final=reply.status == "ok")
         step = call.kind, call.identity and call.identity.playbook_id, call.state_id
         # An earlier step may have removed or locked the folders that an agent needs to start.
-        if is_provider_failure(reply) and not (reply.cause == "agent_missing" and self._has_worked):
+        if is_provider_failure(reply) and not (reply.cause == "agent_missing" and self.has_worked):
             self.unanswered[step] = reply
         elif reply.status != "aborted":
             self.unanswered.pop(step, None)
-        self._has_worked |= reply.cause != "agent_missing"
+        self.has_worked |= reply.cause != "agent_missing"
         if call.kind != "judge":
             self.last_reply = reply.text or ""
 
     async def script_finished(self, request: ScriptRequest, result: ScriptResult) -> None:
-        self._has_worked = True
+        self.has_worked = True
         name, title = self._recorder.next_id("command"), f"{request.state_id}: {request.command}"
         self._recorder.put(script_item(name, title, request, result))
 
