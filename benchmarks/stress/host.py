@@ -60,7 +60,7 @@ def _session(victim: Victim, kills: int) -> None:
     words = ["run", "outer.yaml", "--config", "team.yaml"]
     for _ in range(kills):
         victim.counts.check(victim.kill(*words, "--trace", "trace"), "a run ended unasked")
-        report = trio.run(standing, folder)
+        report = trio.run(stored_report, folder)
         with victim.effects.open("a") as effects:
             effects.writelines(f"{state} interrupted\n" for state in report.repeats)
         words = ["resume", report.session_id, *["--retry"] * bool(report.repeats)]
@@ -69,7 +69,7 @@ def _session(victim: Victim, kills: int) -> None:
     _count(victim)
 
 
-async def standing(folder: Path) -> host.Report:
+async def stored_report(folder: Path) -> host.Report:
     """What ``playcall show`` would say, without the wait for its start-up."""
     async with host.open_store(folder / "playcall/sessions.db") as store:
         (listing,) = await host.list_sessions(store)
@@ -77,7 +77,7 @@ async def standing(folder: Path) -> host.Report:
 
 
 def _count(victim: Victim) -> None:
-    report = trio.run(standing, victim.folder)
+    report = trio.run(stored_report, victim.folder)
     victim.counts.check(report.status == "succeeded", f"a run ended as {report.status}")
     effects, pairs = Effects(victim.counts), Pairs(victim.counts)
     for state, step in map(str.split, victim.effects.read_text().splitlines()):

@@ -46,4 +46,4 @@ def readiness(spec: AgentSpec, cwd: Path | None = None) -> str | None:
         from playcall.agents.http import proxy_problem  # Importing httpx is slow.
 
         return why_keyless(spec) or proxy_problem(spec.endpoint)
-    return None if spec.adapter == "scripted" else why_missing(spec, cwd)
+    return why_missing(spec, cwd) if spec.takes("command") else None

@@ -165,7 +165,7 @@ def _with_length(items: list[Any], length: int) -> list[Any]:
 
 
 def _faults(error: Exception, style: KeyStyle) -> Iterator[Fault]:
-    """Word a tree of cattrs' errors. One that tells of no bad value is a bug, and is raised."""
+    """Word a tree of cattrs' errors. One that names no bad value is a bug, and is raised."""
     match error:
         case ValidationError():
             yield from error.faults

@@ -146,7 +146,7 @@ class Driver:
         except BaseException as failure:
             self._boundary.absorb(failure)
         run = await self._settle()
-        self._boundary.take_error()  # The receipt tells of it: an accepted action never raises.
+        self._boundary.take_error()  # The receipt reports it: an accepted action never raises.
         if run.outcome in ("failed", "aborted") or self._boundary.sink_aborted:
             return Receipt("failed", error=run.error or self._stop_cause())
         return Receipt("executed", run=run)

@@ -88,7 +88,7 @@ async def sleep_on_wall_clock(seconds: float) -> None:
     deadline = time.time() + seconds
     with trio.move_on_after(max(seconds, 0)):
         await trio.lowlevel.checkpoint()
-        while (left := deadline - time.time()) > 0:  # noqa: ASYNC110 (no event tells of it)
+        while (left := deadline - time.time()) > 0:  # noqa: ASYNC110 (no event to wait for)
             await trio.sleep(min(left, _WALL_CLOCK_POLL))
 
 

@@ -163,7 +163,7 @@ class Walk(Simulation):
             endings = {guard: self._ending(step, guard, reply) for guard in state.choices}
         else:
             assert isinstance(event, Chose)
-            endings = {DONE: event}
+            endings = {event.guard: event}
         mishaps: dict[str, Event] = {}
         if isinstance(state, AgentState):
             mishaps[NEEDS_REPLY] = Asked(step.key, self._make_up(f"question of {state_id}"))

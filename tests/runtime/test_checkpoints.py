@@ -18,7 +18,7 @@ LONG = book("""
 """)
 
 
-def crew():
+def scripted_ports():
     return team(
         [PlayerResult("ok", "A", "t")], ["B"], [judge_by_reply], scripts={"left": [0], "last": [0]}
     )
@@ -43,14 +43,14 @@ def finished_work(trace):
 
 
 async def test_after_a_crash_at_any_checkpoint_only_unfinished_work_runs():
-    async with reopen(LONG, crew(), whole := MemoryStore()) as session:
+    async with reopen(LONG, scripted_ports(), whole := MemoryStore()) as session:
         await session.handle_boss_input("it")
         session.park()
     warned = set()
     for count in range(len(whole.checkpoints) + 1):
         store = MemoryStore(whole.checkpoints[:count])
         before = list(finished_work(store.trace))
-        async with reopen(LONG, ports := crew(), store) as session:
+        async with reopen(LONG, ports := scripted_ports(), store) as session:
             assert count == 0 or ports.telemetry == []
             if session.result.outcome == "quiescent":
                 await session.handle_boss_input("it")

@@ -4,7 +4,6 @@ import signal
 import pytest
 
 import playcall
-from playcall.host.records import Records
 from playcall.snapshot.sqlite import SessionLocked, open_store
 from tests.runtime.kit import ONE, team
 from tests.store.sessions import start_user
@@ -70,12 +69,10 @@ async def test_the_lock_dies_with_its_owner_though_a_child_lives_on(store):
             os.kill(forked, signal.SIGKILL)
 
 
-async def test_locks_leave_one_empty_file_and_nothing_staged(store):
+async def test_locks_leave_one_empty_file(store):
     for number in range(50):
         async with store.lock(f"../{number}"):
-            Records(f"../{number}", store).put("stale", 1)
-    await store.put("../7", {})
-    assert await store.records("../7") == {}
+            pass
     suffixes = {file.name.removeprefix("sessions.db") for file in store.path.parent.iterdir()}
     assert suffixes == {"", "-wal", "-shm", "-lock"}
 

@@ -111,7 +111,7 @@ async def test_a_large_context_is_stored_once(path):
     assert sum(file.stat().st_size for file in path.parent.iterdir()) < 1_500_000
 
 
-async def test_staged_records_commit_with_the_next_checkpoint_of_their_family(store):
+async def test_staged_records_commit_with_the_next_checkpoint_saved_through_them(store):
     root, chat = Records("root", store), Records("chat", store)
     root.put("token", "t1")
     chat.put("spend", 5)

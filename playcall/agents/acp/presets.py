@@ -54,7 +54,7 @@ class _GeminiExchange(AcpExchange):
     async def notified(self, method: str, params: JsonObject) -> None:
         await super().notified(method, params)
         # Where there are counts, they follow each whole answer. After a tool call, nothing else
-        # tells of a stream that broke off.
+        # shows that a stream broke off.
         if self._request_sizes and text(params, "update", "sessionUpdate") == "agent_message_chunk":
             self._stream_broken = True
 

@@ -71,7 +71,7 @@ class Review:
             self._evidence.amend(self.trace, ending)
 
     def _conclude(self, ending: Ending) -> None:
-        """An actor that did not finish keeps its own ending, and the row tells of both."""
+        """An actor that did not finish keeps its own ending, and the row reports both."""
         if self.trace.status == "passed":
             self._end(ending)
         else:

@@ -34,7 +34,7 @@ class Approvals:
         self._records.put(f"grants/{_key(call.player_id, read_only)}", harmless)
 
     def note(self, call: AgentCall, item: Item) -> None:
-        """Keep the item, if it tells of a request that was declined."""
+        """Keep the item, if it reports a declined request."""
         if item.kind == "approval" and item.status == "decline":
             redact = redaction_for(call.agent).redact_secrets
             reason = item.text and redact(item.text)
