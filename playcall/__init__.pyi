@@ -1,146 +1,71 @@
-from .files import Fault, ValidationError
-from .machine.load import load, loads
-from .machine.playbook import Playbook
-from .machine.states import (
-    AskState,
-    CallState,
-    CaptainState,
-    FinalState,
-    Outcome,
-    ParallelState,
-    PlayerState,
-    Restart,
-    Route,
-    ScriptState,
-)
-from .ports.current import CallInfo, current_call
-from .ports.errors import (
-    Aborted,
-    AdjudicationError,
-    ChangesBreach,
-    ConditionError,
-    ControlError,
-    EmissionTimeout,
-    GitError,
-    InvalidField,
-    MissingField,
-    NotJsonError,
-    NoVerdict,
-    PlaceholderError,
-    PlaycallError,
-    PortError,
-    RefusedField,
-    SessionStateError,
-    SnapshotError,
-    SpawnError,
-    StepTimeout,
-    StoreError,
-    TeardownError,
-    UnknownGuard,
-    UnpassableValue,
-    WorkflowError,
-    WorktreeBusy,
-)
-from .ports.ports import Checkpoint, PlayerSessions, Ports, Store
-from .ports.results import (
-    CaptainResult,
-    PlaybookResult,
-    PlayerResult,
-    ScriptRequest,
-    ScriptResult,
-    Settled,
-    Suspended,
-)
-from .ports.values import (
-    Action,
-    Asker,
-    ErrorInfo,
-    Identity,
-    PendingCall,
-    PendingQuestion,
-    PlaybookRequest,
-    Receipt,
-    RoleBinding,
-    RunResult,
-    StateDescriptor,
-    View,
-)
-from .ports.wire import to_json
-from .runtime.session import Session, open_session
-from .snapshot.sqlite import open_store
-from .supervision.abort import Abort
-from .supervision.timeouts import timeout_paused
-
-__all__ = [
-    "Abort",
-    "Aborted",
-    "Action",
-    "AdjudicationError",
-    "AskState",
-    "Asker",
-    "CallInfo",
-    "CallState",
-    "CaptainResult",
-    "CaptainState",
-    "ChangesBreach",
-    "Checkpoint",
-    "ConditionError",
-    "ControlError",
-    "EmissionTimeout",
-    "ErrorInfo",
-    "Fault",
-    "FinalState",
-    "GitError",
-    "Identity",
-    "InvalidField",
-    "MissingField",
-    "NoVerdict",
-    "NotJsonError",
-    "Outcome",
-    "ParallelState",
-    "PendingCall",
-    "PendingQuestion",
-    "PlaceholderError",
-    "Playbook",
-    "PlaybookRequest",
-    "PlaybookResult",
-    "PlaycallError",
-    "PlayerResult",
-    "PlayerSessions",
-    "PlayerState",
-    "PortError",
-    "Ports",
-    "Receipt",
-    "RefusedField",
-    "Restart",
-    "RoleBinding",
-    "Route",
-    "RunResult",
-    "ScriptRequest",
-    "ScriptResult",
-    "ScriptState",
-    "Session",
-    "SessionStateError",
-    "Settled",
-    "SnapshotError",
-    "SpawnError",
-    "StateDescriptor",
-    "StepTimeout",
-    "Store",
-    "StoreError",
-    "Suspended",
-    "TeardownError",
-    "UnknownGuard",
-    "UnpassableValue",
-    "ValidationError",
-    "View",
-    "WorkflowError",
-    "WorktreeBusy",
-    "current_call",
-    "load",
-    "loads",
-    "open_session",
-    "open_store",
-    "timeout_paused",
-    "to_json",
-]
+from .files import Fault as Fault
+from .files import ValidationError as ValidationError
+from .machine.load import load as load
+from .machine.load import loads as loads
+from .machine.playbook import Playbook as Playbook
+from .machine.states import AskState as AskState
+from .machine.states import CallState as CallState
+from .machine.states import CaptainState as CaptainState
+from .machine.states import FinalState as FinalState
+from .machine.states import Outcome as Outcome
+from .machine.states import ParallelState as ParallelState
+from .machine.states import PlayerState as PlayerState
+from .machine.states import Restart as Restart
+from .machine.states import Route as Route
+from .machine.states import ScriptState as ScriptState
+from .ports.current import CallInfo as CallInfo
+from .ports.current import current_call as current_call
+from .ports.errors import Aborted as Aborted
+from .ports.errors import AdjudicationError as AdjudicationError
+from .ports.errors import ChangesBreach as ChangesBreach
+from .ports.errors import ConditionError as ConditionError
+from .ports.errors import ControlError as ControlError
+from .ports.errors import EmissionTimeout as EmissionTimeout
+from .ports.errors import GitError as GitError
+from .ports.errors import InvalidField as InvalidField
+from .ports.errors import MissingField as MissingField
+from .ports.errors import NotJsonError as NotJsonError
+from .ports.errors import NoVerdict as NoVerdict
+from .ports.errors import PlaceholderError as PlaceholderError
+from .ports.errors import PlaycallError as PlaycallError
+from .ports.errors import PortError as PortError
+from .ports.errors import RefusedField as RefusedField
+from .ports.errors import SessionStateError as SessionStateError
+from .ports.errors import SnapshotError as SnapshotError
+from .ports.errors import SpawnError as SpawnError
+from .ports.errors import StepTimeout as StepTimeout
+from .ports.errors import StoreError as StoreError
+from .ports.errors import TeardownError as TeardownError
+from .ports.errors import UnknownGuard as UnknownGuard
+from .ports.errors import UnpassableValue as UnpassableValue
+from .ports.errors import WorkflowError as WorkflowError
+from .ports.errors import WorktreeBusy as WorktreeBusy
+from .ports.ports import Checkpoint as Checkpoint
+from .ports.ports import PlayerSessions as PlayerSessions
+from .ports.ports import Ports as Ports
+from .ports.ports import Store as Store
+from .ports.results import CaptainResult as CaptainResult
+from .ports.results import PlaybookResult as PlaybookResult
+from .ports.results import PlayerResult as PlayerResult
+from .ports.results import ScriptRequest as ScriptRequest
+from .ports.results import ScriptResult as ScriptResult
+from .ports.results import Settled as Settled
+from .ports.results import Suspended as Suspended
+from .ports.values import Action as Action
+from .ports.values import Asker as Asker
+from .ports.values import ErrorInfo as ErrorInfo
+from .ports.values import Identity as Identity
+from .ports.values import PendingCall as PendingCall
+from .ports.values import PendingQuestion as PendingQuestion
+from .ports.values import PlaybookRequest as PlaybookRequest
+from .ports.values import Receipt as Receipt
+from .ports.values import RoleBinding as RoleBinding
+from .ports.values import RunResult as RunResult
+from .ports.values import StateDescriptor as StateDescriptor
+from .ports.values import View as View
+from .ports.wire import to_json as to_json
+from .runtime.session import Session as Session
+from .runtime.session import open_session as open_session
+from .snapshot.sqlite import open_store as open_store
+from .supervision.abort import Abort as Abort
+from .supervision.timeouts import timeout_paused as timeout_paused

@@ -1,11 +1,12 @@
 """A whole playbook."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import attrs
 
-from playcall.files import Converter, ValidationError
+from playcall.files import Converter, Fault, ValidationError, did_you_mean
+from playcall.files.faults import describe
 from playcall.machine.checks import find_faults
 from playcall.machine.conditions import names_read
 from playcall.machine.draft import Draft
@@ -21,6 +22,7 @@ from playcall.machine.states import (
     changes_of,
 )
 from playcall.machine.template import parse
+from playcall.ports.wire import Json, JsonObject, detach
 
 _CONVERTER = Converter()
 
@@ -87,3 +89,30 @@ class Playbook(Draft):
         state = self.states.get(state_id) or self.working[state_id]
         texts = (text for part in (state, *state.branches.values()) for _, text in part.templates)
         return self.fields.intersection(name[0] for text in texts for name in parse(text).names)
+
+
+def checked_options(playbook: Playbook, given: Mapping[str, Json]) -> JsonObject:
+    """Return a copy of the options that a caller passes for one run.
+
+    Raises:
+        NotJsonError: A value is not JSON.
+        ValidationError: An option is not declared, or lacks the JSON type of its default. A
+            default of null allows any type.
+    """
+    options: JsonObject = detach(dict(given), "options")
+    if faults := list(_option_faults(playbook, options)):
+        raise ValidationError(faults)
+    return options
+
+
+def _option_faults(playbook: Playbook, options: JsonObject) -> Iterator[Fault]:
+    for name, value in options.items():
+        if name not in playbook.options:
+            hint = did_you_mean(name, playbook.options) if playbook.options else "it has none"
+            yield Fault(("options", name), f"is not an option of {playbook.id!r}", hint)
+            continue
+        default = playbook.options[name]
+        kinds = {type(default), type(value)}
+        if default is not None and len(kinds) > 1 and kinds != {int, float}:
+            message = f"must have the type of its default, {describe(default)}"
+            yield Fault(("options", name), f"{message}, but is {describe(value)}")

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from playcall.files.faults import describe
-from playcall.ports.cut_output import is_cut
+from playcall.ports.results import is_cut
 
 _NUMBER = re.compile(r"[+-]?[0-9]{1,300}(?P<fraction>(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)")
 _BOOLEANS = {"true": True, "false": False}

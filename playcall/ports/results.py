@@ -1,5 +1,6 @@
 """What a host's ports answer. Each checks its own shape when it is built."""
 
+import re
 from typing import Any, Literal, Self, TypeAlias
 
 import attrs
@@ -118,3 +119,16 @@ class ScriptResult:
     def __attrs_post_init__(self) -> None:
         if type(self.exit_status) is not int:
             raise PortError(f"a script's exit status is a whole number, not {self.exit_status!r}")
+
+
+# This line stands for the start of an output that was too long to keep. It is part of the text, so
+# it goes wherever the text does: into prompts, traces and snapshots.
+_CUT_NOTICE = re.compile(r"\[cut: the first [0-9,]+ bytes are missing\]\n", re.IGNORECASE)
+
+
+def with_cut_notice(tail: str, missing: int) -> str:
+    return f"[cut: the first {missing:,} bytes are missing]\n{tail}"
+
+
+def is_cut(text: str) -> bool:
+    return _CUT_NOTICE.match(text) is not None

@@ -10,8 +10,7 @@ import trio
 
 from playcall.actors.agent import expect
 from playcall.git.runner import LOCAL_GIT, GitRunner
-from playcall.machine.options import checked_options
-from playcall.machine.playbook import Playbook
+from playcall.machine.playbook import Playbook, checked_options
 from playcall.machine.position import pending_child, pending_questions
 from playcall.ports.errors import Aborted, SessionStateError
 from playcall.ports.ports import PlayerSessions, Ports, ScriptRunner, Store

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from playcall.ports.cut_output import with_cut_notice
+from playcall.ports.results import with_cut_notice
 
 TAIL_BYTES = 16 * 1024
 _NOTICE_BYTES = 64

@@ -5,8 +5,7 @@ import pytest
 
 from playcall.files import ValidationError
 from playcall.machine.load import loads, to_data
-from playcall.machine.options import checked_options
-from playcall.machine.playbook import Playbook
+from playcall.machine.playbook import Playbook, checked_options
 from playcall.machine.states import (
     CallState,
     FinalState,

@@ -22,8 +22,7 @@ from playcall.harness.evidence.trace import (
     encode,
     now,
 )
-from playcall.ports.cut_output import is_cut
-from playcall.ports.results import ScriptRequest, ScriptResult
+from playcall.ports.results import ScriptRequest, ScriptResult, is_cut
 from playcall.ports.wire import Json
 
 T = TypeVar("T")

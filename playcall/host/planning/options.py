@@ -7,8 +7,7 @@ import attrs
 from playcall.files import Fault, ValidationError, did_you_mean, near_match, parse_yaml
 from playcall.host.planning.config import Config, PlaybookBlock
 from playcall.host.planning.plan import Entry
-from playcall.machine.options import checked_options
-from playcall.machine.playbook import Playbook
+from playcall.machine.playbook import Playbook, checked_options
 from playcall.ports.wire import Json, JsonObject, detach
 
 
