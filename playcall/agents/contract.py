@@ -90,6 +90,8 @@ class ApprovalRequest:
 
 @attrs.frozen
 class Decision:
+    """The answer to an agent's request for permission."""
+
     decision: Literal["accept", "decline"]
     reason: str
     always: bool = False
@@ -145,6 +147,8 @@ class Reply:
 
 
 class Agent(Protocol):
+    """Anything that can take a turn: an adapter, or a stand-in for one."""
+
     @property
     def conversational(self) -> bool:
         """Whether a resume token brings back the earlier turns."""

@@ -93,6 +93,8 @@ class DeclinedRequest:
 
 @attrs.frozen(kw_only=True)
 class Report:
+    """Where a run stands, what it has spent, and what it needs in order to go on."""
+
     session_id: str
     status: Status
     result: RunResult | None = None
@@ -147,6 +149,8 @@ class Summary:
 
 @attrs.frozen(kw_only=True)
 class Listing:
+    """One stored session, as a list shows it."""
+
     session_id: str
     playbook_id: str | None
     """``None`` for a chat."""

@@ -25,6 +25,8 @@ _ENDINGS: dict[str, Status] = {"succeeded": "succeeded", "ended": "ended"}
 
 @attrs.frozen
 class Explanation:
+    """All that the store knows of one session."""
+
     listing: Listing
     report: Report
     plan: Plan

@@ -22,6 +22,8 @@ CallApprover: TypeAlias = Callable[[AgentCall, ApprovalRequest], Awaitable[Decis
 
 @attrs.frozen(kw_only=True)
 class Settings:
+    """Who watches a run, who approves its requests, and when it is stopped."""
+
     observer: Observer = attrs.Factory(Observer)
     approve: CallApprover | None = None
     """Answers what an agent's ``permissions`` leave open, while the step's timeout waits.

@@ -89,7 +89,7 @@ def _asked(playbook: Playbook, position: Position, event: events.Asked) -> Move:
 def _failed(playbook: Playbook, position: Position, event: events.Failed) -> Move:
     step, error, fields = position.steps[event.key], event.error, event.fields
     step = replace(step, number=position.serial + 1, attempt=step.attempt + 1)
-    if error.name == ChangesBreach.__name__:  # Each further attempt has its own chance to mend.
+    if error.is_a(ChangesBreach):  # Each further attempt has its own chance to mend.
         step = replace(step, breach=None)
     position = _put(replace(position, serial=step.number), step)
     restart = playbook.working[step.state_id].restart

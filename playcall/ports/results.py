@@ -33,6 +33,8 @@ class PlayerResult:
 
 @attrs.frozen
 class CaptainResult:
+    """The Captain's answer to one prompt."""
+
     status: CallStatus
     final_text: str | None = None
     error: str | None = None

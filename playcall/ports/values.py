@@ -128,6 +128,8 @@ class StateDescriptor:
 
 @attrs.frozen
 class Asker:
+    """Who asks the Boss a question."""
+
     kind: Literal["captain", "role"]
     role_id: str | None = None
 

@@ -44,6 +44,8 @@ class Recorder(Ports):
 
 
 class PortCall(NamedTuple):
+    """One call that a scripted port received."""
+
     port: Literal["player", "captain", "judge", "playbook", "script"]
     name: str
     """The role, the playbook's id or the script's state; else the port's own name."""

@@ -214,7 +214,7 @@ def _script_fields(state: ScriptState, recorded: Event) -> JsonObject:
 
 
 def _as_git_found(event: Chose, recorded: Event, commits: str | None) -> Event:
-    if isinstance(recorded, Failed) and recorded.error.name == ChangesBreach.__name__:
+    if isinstance(recorded, Failed) and recorded.error.is_a(ChangesBreach):
         return recorded
     if isinstance(recorded, Chose) and commits and commits in recorded.fields:
         return replace(event, fields={**event.fields, commits: recorded.fields[commits]})

@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 @attrs.frozen
 class Scenario:
+    """The task that a participant is given."""
+
     id: str
     title: str
     goal: str
@@ -78,6 +80,8 @@ class ActorInput:
 
 @attrs.frozen
 class ActorResult:
+    """What one participant did, and where its evidence is."""
+
     trace: Trace
     folder: Path
     tail: str

@@ -122,6 +122,8 @@ _BY_ERRNO: Mapping[int | None, Exclusion] = {
 
 
 class Ending(NamedTuple):
+    """How a participant's work ended, and why."""
+
     completion_reason: CompletionReason
     reason: str
     stop_cause: StopCause | None = None

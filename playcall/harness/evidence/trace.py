@@ -177,6 +177,8 @@ class Score(Record, kw_only=True, tag_field="schema", tag="humanish.adapter-scor
 
 
 class Trace(Record, kw_only=True):
+    """All that one participant did, as it is stored."""
+
     schema: Literal["humanish.actor-trace.v1", "humanish.codex-app-server-trace.v1"]
     provider: str
     provider_version: str | None = None

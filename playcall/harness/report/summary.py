@@ -61,6 +61,8 @@ class ActorSummary(Record, kw_only=True):
 
 
 class Summary(Record, kw_only=True, tag_field="schema", tag="playcall.report.v2"):
+    """The figures of one run of a lab."""
+
     run: Run
     """With its totals and verdict taken afresh from the rows."""
     warning: str | None

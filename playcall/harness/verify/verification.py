@@ -54,6 +54,8 @@ class ShareSafety(Record):
 
 
 class Verification(Record):
+    """Whether a run's evidence is sound, and safe to share."""
+
     ok: bool
     checks: list[Check]
     share_safety: ShareSafety

@@ -38,6 +38,8 @@ Mode: TypeAlias = Literal["chat", "engaged.driving", "engaged.parked"]
 
 @attrs.frozen
 class ChatTurn:
+    """The Captain's reply to one message, and what came of it."""
+
     reply: str
     """To be shown once, after the turn's status lines. Blank input gets an empty one."""
     status: Literal["ok", "rejected", "failed", "aborted"]
