@@ -57,7 +57,7 @@ def test_every_peer_that_is_ahead_is_named():
 
 def test_the_page_and_chart_show_the_published_run(tmp_path):
     published = json.loads((page.DOCS / "performance.json").read_text())
-    assert {row["name"] for row in published["rows"]} >= {row.name for row in ROWS} - {"sandbox"}
+    assert {row["name"] for row in published["rows"]} >= {row.name for row in ROWS}
     shutil.copy(page.DOCS / "performance.md", tmp_path)
     page.publish(published, tmp_path)
     for name in ("performance.md", "performance.svg"):
