@@ -82,7 +82,7 @@ def mistake_in(pattern: str) -> str | None:
         return f"for all of a server's tools write `{tool.rstrip('_')}__*`"
     if colon and tool.isalpha():
         return did_you_mean(tool, _BUILT_IN)
-    return "write it like `bash:pytest *`, `write:docs/*`, `fetch:pypi.org` or `mcp__github__*`"
+    return "write it like `bash:pytest *`, `write:docs/*`, `fetch:example.org` or `mcp__github__*`"
 
 
 def _about(tool: str, patterns: Sequence[str]) -> Iterator[tuple[str, str | None]]:

@@ -78,7 +78,7 @@ def test_a_denial_is_found_anywhere_in_a_request(tool, subject, denied, tmp_path
         ("bash", "make > log", ["bash:make > log"], "make > log; make install"),
         ("write", "/srv/a.txt", ["write:/srv/a.txt"], "/srv/b.txt"),
         ("read", "/srv/a.txt", ["read:/srv/a.txt"], "/srv"),
-        ("fetch", "pypi.org", ["fetch:pypi.org"], "pypi.org.example"),
+        ("fetch", "example.org", ["fetch:example.org"], "example.org.test"),
     ],
 )
 def test_the_narrowest_pattern_allows_no_more(tool, subject, added, still_declined, tmp_path):

@@ -432,7 +432,7 @@ def test_a_sandboxs_connections_leave_the_harness_its_files(tmp_path):
     [
         ({"policies": {"network": ["a b"]}}, "is not a host"),
         ({"policies": {"network": ["open"]}}, "with no list"),
-        ({"policies": {"network": "pypi.org"}}, "network"),
+        ({"policies": {"network": "example.org"}}, "network"),
         ({"policies": {"readable": ["absent"]}}, "there is no absent"),
         ({"policies": {"network": ["a.test"]}, "execution": {"sandbox": "none"}}, "cannot be held"),
     ],

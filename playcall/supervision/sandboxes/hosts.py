@@ -27,7 +27,7 @@ class Host:
             url = urlsplit(text.strip() if "://" in text else f"//{text.strip()}")
             name, port = url.hostname, url.port or _WEB_PORTS.get(url.scheme)
         if not (name and _NAME.fullmatch(name := name.removesuffix("."))):
-            raise ValueError(f"{text!r} is not a host, such as pypi.org or *.example.com:8443")
+            raise ValueError(f"{text!r} is not a host, such as example.org or *.example.com:8443")
         if (host := cls(name, port)).is_loopback and not port:
             raise ValueError(f"{text!r} needs a port, as in localhost:11434")
         return host
