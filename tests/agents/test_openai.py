@@ -118,7 +118,7 @@ async def test_a_silent_server_fails_after_the_idle_timeout(bench, fake, endpoin
 
 async def test_a_refused_connection_names_the_fix(bench, fake, endpoint):
     spec = endpoint()
-    fake.__exit__()
+    fake.go_down()
     assert "start the server, or correct `baseUrl`" in (await bench.run(spec)).error
 
 

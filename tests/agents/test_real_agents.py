@@ -207,7 +207,7 @@ async def test_codex_passes_on_when_a_usage_limit_resets(bench, fake, real):
 @every_agent
 async def test_a_refused_connection_is_not_retried_for_minutes(adapter, bench, fake, real):
     spec = real(adapter)
-    fake.__exit__()
+    fake.go_down()
     with trio.fail_after(60):
         reply = await bench.run(spec)
     assert "cannot reach its model" in reply.error

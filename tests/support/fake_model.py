@@ -20,6 +20,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import socket
 import threading
 import time
 from collections import deque
@@ -105,6 +106,12 @@ class FakeModel:
         self._closed.set()
         self._server.shutdown()
         self._server.server_close()
+
+    def go_down(self) -> None:
+        """Refuse connections, but keep the port, which another test's server could be given."""
+        self.__exit__()
+        self._server.socket = socket.socket()
+        self._server.socket.bind(self._server.server_address)
 
     def _reply_to(self, request: Request) -> Reply:
         with self._lock:
