@@ -9,35 +9,32 @@ from tests.harness.labs import run_one
 from tests.support.real_agents import repository
 
 
-@pytest.mark.parametrize(("then", "verdict"), [("git commit -qm Made", "pass"), ("true", "fail")])
-async def test_code_passes_only_if_its_work_is_committed(tmp_path, then, verdict):
+async def run_code(tmp_path, command, *, is_repository=True, **keys):
+    """The row of `code`, with a coder that runs ``command`` and then claims a commit."""
     (repo := tmp_path / "lab/repo").mkdir(parents=True)
     (repo / "README").touch()
-    repository(repo)
-    coder = program(f"touch made; git add made; {then}; echo '{marked('Done.', 'directCommit')}'")
+    if is_repository:
+        repository(repo)
+    coder = program(f"{command}; echo '{marked('Done.', 'directCommit')}'")
     players = {"coder": coder, "reviewer": scripted(marked("Good.", "noFindings"))}
     (repo.parent / "team.yaml").write_text(json.dumps({"players": players}))
     row, _ = await run_one(
         tmp_path,
         {"type": "playbook", "playbook": "code", "config": "team.yaml"},
         subject={"source": "workspace", "path": "repo"},
-        scenario={"check": "test -e made"},
+        **keys,
     )
+    return row
+
+
+@pytest.mark.parametrize(("then", "verdict"), [("git commit -qm Made", "pass"), ("true", "fail")])
+async def test_code_passes_only_if_its_work_is_committed(tmp_path, then, verdict):
+    command = f"touch made; git add made; {then}"
+    row = await run_code(tmp_path, command, scenario={"check": "test -e made"})
     assert (row.verdict, "left uncommitted: made" in row.reason) == (verdict, verdict == "fail")
 
 
 @pytest.mark.parametrize(("is_repository", "verdict"), [(False, "excluded"), (True, "fail")])
 async def test_a_missing_repository_is_blamed_on_whoever_lost_it(tmp_path, is_repository, verdict):
-    (repo := tmp_path / "lab/repo").mkdir(parents=True)
-    (repo / "README").touch()
-    if is_repository:
-        repository(repo)
-    coder = program(f"rm -rf .git; echo '{marked('Done.', 'directCommit')}'")
-    players = {"coder": coder, "reviewer": scripted(marked("Good.", "noFindings"))}
-    (repo.parent / "team.yaml").write_text(json.dumps({"players": players}))
-    row, _ = await run_one(
-        tmp_path,
-        {"type": "playbook", "playbook": "code", "config": "team.yaml"},
-        subject={"source": "workspace", "path": "repo"},
-    )
+    row = await run_code(tmp_path, "rm -rf .git", is_repository=is_repository)
     assert row.verdict == verdict
