@@ -73,11 +73,11 @@ async def test_hooks_in_the_worktree_are_kept_from_commands_too(folder, bench, f
 
 
 async def test_a_link_to_the_hooks_that_was_replaced_is_put_back(bench, fake, real):
-    (hooks := bench.cwd / ".git/hooks").rename(bench.cwd / "shared")
-    hooks.symlink_to("../shared")
+    (hooks := bench.cwd / ".git/hooks").rename(bench.cwd / "team-hooks")
+    hooks.symlink_to("../team-hooks")
     fake.script += run("rm .git/hooks; mkdir .git/hooks; touch .git/hooks/pre-commit")
     assert "that was undone" in (await bench.run(real("claude"))).error
-    assert hooks.resolve() == bench.cwd / "shared"
+    assert hooks.resolve() == bench.cwd / "team-hooks"
 
 
 async def test_it_can_begin_a_repository_and_stash(bench, fake, real, tmp_path):
