@@ -18,12 +18,14 @@ _GIT = (
     *("git", "--no-optional-locks", "--no-replace-objects"),
     *("-c", "core.fsmonitor=false", "-c", "core.safecrlf=false"),
 )
+# What playcall changes for itself runs no hook, and starts no upkeep that would outlive it.
+_CHANGING = ("-c", "core.hooksPath=/dev/null", "-c", "gc.auto=0", "-c", "maintenance.auto=false")
 _GNU_STAT = ("xargs", "-0", "stat", r"--printf=%f %s %.9Y %n\0", "--")
 
 
 @attrs.frozen
 class Command:
-    """A program to run, with no shell. It is ``git``, except for what `GitRunner.stat` needs."""
+    """A program to run, with no shell. It is ``git``, but for a few that handle files."""
 
     argv: Sequence[str]
     cwd: str
@@ -75,12 +77,40 @@ class GitRunner:
         Raises:
             GitError: It could not be started or, with ``check``, it failed.
         """
+        return await self._run(f"git {arguments[0]}", (*_GIT, *arguments), cwd, stdin, check)
+
+    async def change(
+        self, cwd: str, *arguments: str, stdin: bytes = b"", check: bool = True
+    ) -> Output:
+        """Like `git`, for a command that changes the repository. No hook runs."""
+        argv = (*_GIT, *_CHANGING, *arguments)
+        return await self._run(f"git {arguments[0]}", argv, cwd, stdin, check)
+
+    async def shell(self, cwd: str, script: str, *arguments: str, stdin: bytes = b"") -> Output:
+        """Run a line of ``sh`` beside the repository, or raise `GitError`."""
+        return await self._run("sh", ("sh", "-c", script, "sh", *arguments), cwd, stdin, True)
+
+    async def read(self, folder: str, name: str) -> bytes | None:
+        """The content of a small file, if it exists."""
+        if not await self.stat(folder, [name.encode()]):
+            return None
+        return (await self.shell(folder, 'cat "$1"', name)).stdout
+
+    async def write(self, folder: str, name: str, content: bytes) -> None:
+        """Replace a small file all at once."""
+        # A host that dies while it feeds `cat` leaves too few bytes.
+        script = 'cat >"$1.new" && [ $(wc -c <"$1.new") -eq "$2" ] && mv "$1.new" "$1"'
+        await self.shell(folder, script, name, str(len(content)), stdin=content)
+
+    async def _run(
+        self, program: str, argv: Sequence[str], cwd: str, stdin: bytes, check: bool
+    ) -> Output:
         try:
-            output = await self.run(Command((*_GIT, *arguments), cwd, stdin))
+            output = await self.run(Command(argv, cwd, stdin))
         except SpawnError as error:
             raise GitError(str(error)) from error
         if check and output.exit_status:
-            raise failure(f"git {arguments[0]}", output)
+            raise failure(program, output)
         return output
 
     async def stat(self, cwd: str, paths: Sequence[bytes]) -> dict[bytes, Stat]:

@@ -1,0 +1,211 @@
+"""The worktrees and branches that playcall makes for a session.
+
+Their names follow from the session's id, and Git alone knows which exist. So there is no record to
+keep in step, and whatever a kill leaves half made or half removed is found again by its name.
+"""
+
+import hashlib
+import os
+import re
+import weakref
+from collections.abc import Awaitable, Callable
+from pathlib import Path, PurePosixPath
+from typing import Self, TypeAlias
+
+import attrs
+import msgspec
+import trio
+
+from playcall._state_folder import state_folder
+from playcall.git.baseline import differences
+from playcall.git.runner import GitRunner, Output, failure
+from playcall.git.worktree import Worktree, WorktreeState
+from playcall.ports.errors import GitError
+
+Prepare: TypeAlias = Callable[[str], Awaitable[None]]
+"""Sets a new worktree up, given its top folder."""
+
+_READY = "playcall-ready"
+"""A file in a worktree's own Git folder: how it stood once it was set up."""
+_IN_SANDBOX = "/tmp/playcall-worktrees"
+_MAX_NAME = 80
+_PAUSES = (0.05, 0.2, 0.5, 1.0)
+
+_locks = weakref.WeakValueDictionary[tuple[object, ...], trio.Lock]()
+
+
+def lock_for(*key: str) -> trio.Lock:
+    """The one lock of this event loop for the key. It lasts while somebody holds or awaits it."""
+    return _locks.setdefault((trio.lowlevel.current_trio_token(), *key), trio.Lock())
+
+
+def safe_name(text: str) -> str:
+    """A name for a branch and a folder. Different texts get different ones, in any letter case."""
+    if re.fullmatch(rf"[a-z0-9][a-z0-9_-]{{0,{_MAX_NAME}}}", text):
+        return text
+    return f"{re.sub(r'[^A-Za-z0-9_]+', '-', text).strip('-')[:_MAX_NAME] or 'x'}-{_digest(text)}"
+
+
+@attrs.frozen
+class Checkout:
+    """One of a session's worktrees, with its branch. A kill or a user may have removed either."""
+
+    name: str
+    branch: str | None
+    folder: str | None
+
+
+@attrs.frozen
+class Checkouts:
+    """Makes, finds and removes the worktrees of one session in one repository.
+
+    They lie outside the user's checkout, where no test runner, file watcher or ``git clean`` of
+    theirs finds them. Each method raises `GitError` if Git fails.
+    """
+
+    runner: GitRunner
+    git_dir: str
+    """The folder that all worktrees of the repository share."""
+    label: str
+    """Stands for the session in names."""
+
+    @classmethod
+    async def of(cls, runner: GitRunner, cwd: str, session_id: str) -> Self:
+        """``cwd`` is in any worktree of the repository. ``session_id`` is that of the root."""
+        found = await runner.git(cwd, "rev-parse", "--path-format=absolute", "--git-common-dir")
+        start = re.sub(r"[^A-Za-z0-9]", "", session_id)[:8] or "x"
+        return cls(runner, os.fsdecode(found.stdout[:-1]), f"{start}-{_digest(session_id)}")
+
+    def branch(self, name: str) -> str:
+        return f"playcall/{self.label}/{name}"
+
+    def folder(self, name: str) -> str:
+        """Where a new worktree of this name is put."""
+        path = PurePosixPath(self.git_dir)
+        project = safe_name(path.parent.name if path.name == ".git" else path.name)[:30]
+        root = os.path.realpath(state_folder() / "worktrees") if self.runner.local else _IN_SANDBOX
+        return f"{root}/{project}-{_digest(self.git_dir)}/{self.label}-{name}"
+
+    async def open(
+        self, name: str, start: str, prepare: Prepare | None = None, *, branch: bool = True
+    ) -> Worktree:
+        """Return the worktree as it was left, or else make it and set it up.
+
+        Args:
+            name: From `safe_name`.
+            start: The id of the commit at which a new branch begins.
+            prepare: If it is cut short or raises, the next call starts from a new worktree.
+            branch: Without one, its HEAD is detached.
+        """
+        found = await self.find(name)
+        if worktree := await self.ready(found):
+            return worktree
+        await self._remove_folder(found)
+        folder, add = self.folder(name), ("worktree", "add", "--quiet", "--no-checkout")
+        if branch and not found.branch:
+            await self.git("update-ref", f"refs/heads/{self.branch(name)}", start, "")
+        await self.git(*add, *([folder, self.branch(name)] if branch else ["-d", folder, start]))
+        await self.runner.change(folder, "reset", "--quiet", "--hard", "--no-recurse-submodules")
+        worktree = await Worktree.find(self.runner, folder)
+        state = WorktreeState(None, None, None, {})
+        if prepare:
+            await prepare(folder)
+            state = await worktree.look(copy=False)
+        await self.runner.write(worktree.git_dir, _READY, msgspec.json.encode(state))
+        return worktree
+
+    async def ready(self, checkout: Checkout) -> Worktree | None:
+        """Its worktree, unless that is gone or was never set up to the end."""
+        if not checkout.folder or not await self._exists(f"{checkout.folder}/.git"):
+            return None
+        worktree = await Worktree.find(self.runner, checkout.folder)
+        return worktree if await self._exists(f"{worktree.git_dir}/{_READY}") else None
+
+    async def find(self, name: str) -> Checkout:
+        found = await self._listed(self.branch(name))
+        return found.get(name, Checkout(name, None, None))
+
+    async def every(self) -> list[Checkout]:
+        return list((await self._listed(self.branch(""))).values())
+
+    async def unlanded(self, checkout: Checkout) -> str | None:
+        """Say in words what would be lost with it, or return ``None`` if nothing would."""
+        tips, files = [f"refs/heads/{checkout.branch}"] if checkout.branch else [], 0
+        if checkout.branch and (worktree := await self.ready(checkout)):
+            now = await worktree.look(copy=False)
+            files = len(await uncommitted(worktree, now))
+            tips += [now.head] if now.head else []
+        others = f"--exclude={self.branch('*')}", "--branches", "--remotes", "--tags", "--"
+        counted = await self.git("rev-list", "--count", *tips, "--not", *others) if tips else None
+        counts = {"commit": int(counted.stdout) if counted else 0, "uncommitted file": files}
+        return " and ".join(f"{n:,} {it}{'s' * (n > 1)}" for it, n in counts.items() if n) or None
+
+    async def remove(self, checkout: Checkout) -> None:
+        """Remove the worktree and the branch, whatever they hold."""
+        await self._remove_folder(checkout)
+        if checkout.branch:  # This refuses a branch that the user has checked out.
+            await self.git("branch", "--quiet", "-D", checkout.branch)
+
+    async def git(self, *arguments: str) -> Output:
+        """Run a command that reads or changes the list of worktrees.
+
+        Git has no lock for that list, and fails if it meets an entry that is half written. So this
+        process runs one such command at a time, and tries again for the sake of others.
+        """
+        pauses = iter(_PAUSES)
+        while True:
+            async with lock_for(self.git_dir):
+                output = await self.runner.change(
+                    self.git_dir, "--git-dir=.", *arguments, check=False
+                )
+            if not output.exit_status:
+                return output
+            if (pause := next(pauses, None)) is None:
+                raise failure(f"git {arguments[0]}", output)
+            await trio.sleep(pause)
+
+    async def worktrees(self) -> dict[str, str | None]:
+        """The folder of each worktree of the repository, and the ref that it has checked out."""
+        listed = os.fsdecode((await self.git("worktree", "list", "--porcelain")).stdout)
+        entries = re.findall(r"(?m)^worktree (.*)(?:\nHEAD .*\nbranch (.*))?", listed)
+        return {folder: ref or None for folder, ref in entries}
+
+    async def _listed(self, pattern: str) -> dict[str, Checkout]:
+        refs = await self.git("for-each-ref", "--format=%(refname)", f"refs/heads/{pattern}")
+        branches = {it.rpartition("/")[2] for it in os.fsdecode(refs.stdout).split()}
+        # By the folder's name, not by its branch: the user may have that in a worktree of theirs.
+        names = (
+            (it.rpartition("/")[2].partition(f"{self.label}-"), it) for it in await self.worktrees()
+        )
+        folders = {name: it for (before, _, name), it in names if name and not before}
+        return {
+            name: Checkout(name, self.branch(name) if name in branches else None, folders.get(name))
+            for name in sorted({*branches, *folders})
+        }
+
+    async def _remove_folder(self, checkout: Checkout) -> None:
+        """Git refuses a worktree that is half removed, but not one that is gone."""
+        folder = checkout.folder or self.folder(checkout.name)
+        if await self._exists(folder):
+            # Without its link to Git, what a kill leaves of it is never taken for a worktree.
+            script = 'rm -f "$1/.git"; rm -rf "$1" || { chmod -R u+rwX "$1" && rm -rf "$1"; }'
+            await self.runner.shell(self.git_dir, script, folder)
+        if checkout.folder:
+            await self.git("worktree", "remove", "--force", "--force", folder)
+
+    async def _exists(self, path: str) -> bool:
+        return bool(await self.runner.stat("/", [os.fsencode(path.lstrip("/"))]))
+
+
+async def uncommitted(worktree: Worktree, now: WorktreeState) -> list[bytes]:
+    """The uncommitted paths of a session's worktree, less what its set-up left there."""
+    saved = await worktree.runner.read(worktree.git_dir, _READY)
+    try:
+        set_up = msgspec.json.decode(saved or b"", type=WorktreeState)
+    except msgspec.DecodeError as error:
+        raise GitError(f"{Path(worktree.git_dir, _READY)} is damaged: {error}") from None
+    return [path for path in differences(set_up, now) if path in now.files]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:6]
