@@ -66,6 +66,6 @@ from .ports.values import View as View
 from .ports.wire import to_json as to_json
 from .runtime.session import Session as Session
 from .runtime.session import open_session as open_session
-from .snapshot.sqlite import open_store as open_store
+from .snapshot.opening import open_store as open_store
 from .supervision.abort import Abort as Abort
 from .supervision.timeouts import timeout_paused as timeout_paused

@@ -10,7 +10,7 @@ import msgspec
 
 from playcall.ports.errors import PlaycallError
 from playcall.ports.wire import JsonObject
-from playcall.snapshot.sqlite import SqliteStore
+from playcall.snapshot.store import SessionStore
 
 log = logging.getLogger("playcall.cli")
 
@@ -40,7 +40,7 @@ class TraceFile(contextlib.AbstractContextManager["TraceFile"]):
     def __exit__(self, *exc_info: object) -> None:
         self._close()
 
-    async def catch_up(self, store: SqliteStore, *root_ids: str) -> None:
+    async def catch_up(self, store: SessionStore, *root_ids: str) -> None:
         """Keep the lines that the store agrees with, and replace the rest with its own.
 
         After a crash the file may be ahead of the store, behind it, or end in half a line.

@@ -42,7 +42,7 @@ from playcall.host.sessions import (
 )
 from playcall.host.settings import Settings
 from playcall.host.shell import Chat, ChatTurn, Settlement, latest_chat, open_chat, reopen_chat
-from playcall.snapshot.sqlite import open_store
+from playcall.snapshot.opening import open_store
 
 __all__ = [
     "Action",

@@ -55,7 +55,7 @@ async def list_sessions(
         playbook_id=CHAT if chats else None,
         cwd=None if cwd is None else os.path.realpath(cwd),  # noqa: ASYNC240
     )
-    return [_listing(store, stored) for stored in found]
+    return [_listing(stored) for stored in found]
 
 
 async def find_session(store: SessionStore, session_id: str) -> Listing:
@@ -67,7 +67,7 @@ async def find_session(store: SessionStore, session_id: str) -> Listing:
         raise StoreError(
             f"{stored.session_id} belongs to a chat or to another program; see `playcall sessions`"
         )
-    return _listing(store, stored)
+    return _listing(stored)
 
 
 async def explain(store: SessionStore, session_id: str) -> Explanation:
@@ -89,10 +89,10 @@ async def explain(store: SessionStore, session_id: str) -> Explanation:
     return Explanation(listing, report, controller.plan, calls, roots, stored_actions(records))
 
 
-def _listing(store: SessionStore, stored: StoredSession) -> Listing:
+def _listing(stored: StoredSession) -> Listing:
     summary = CONVERTER.structure(stored.summary, Summary)
     status = summary.status
-    if status == "running" and store.owner(stored.session_id) is None:
+    if status == "running" and stored.owner is None:
         status = _ENDINGS.get(stored.status, "interrupted")
     return Listing(
         session_id=stored.session_id,

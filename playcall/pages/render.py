@@ -20,7 +20,7 @@ from playcall.pages.layout import lay_out
 from playcall.pages.timeline import Timeline
 from playcall.ports.errors import PlaycallError
 from playcall.ports.wire import Json
-from playcall.snapshot.sqlite import SqliteStore
+from playcall.snapshot.store import SessionStore
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _DOCTYPE = b"<!doctype html"
@@ -34,7 +34,7 @@ def picture(playbook: Playbook) -> str:
 
 
 async def write_session_page(
-    file: str | os.PathLike[str], store: SqliteStore, session: Explanation
+    file: str | os.PathLike[str], store: SessionStore, session: Explanation
 ) -> None:
     """Write one page that needs no network, and that only its owner can read.
 

@@ -1,7 +1,6 @@
 """Keeps a stored session to one owner, even when its host has not taken the store's lock."""
 
 import contextlib
-import os
 from typing import Protocol, runtime_checkable
 
 
@@ -12,7 +11,7 @@ class LockingStore(Protocol):
 
     def lock(self, session_id: str, /) -> contextlib.AbstractAsyncContextManager[None]: ...
 
-    def owner(self, session_id: str, /) -> int | None: ...
+    def holds(self, session_id: str, /) -> bool: ...
 
 
 # A lock of this process is the host's, to share as it likes, unless a session has taken it.
@@ -29,7 +28,7 @@ class Ownership:
 
     async def acquire(self) -> None:
         """Take the lock unless the host holds it. The store refuses a second owner."""
-        if self._key in _taken or self._store.owner(self._session_id) != os.getpid():
+        if self._key in _taken or not self._store.holds(self._session_id):
             await self._lock.enter_async_context(self._store.lock(self._session_id))
             _taken[self._key] = self
 

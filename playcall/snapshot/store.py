@@ -1,9 +1,9 @@
-"""What the host needs of a store. `playcall.snapshot.sqlite` is one implementation."""
+"""What the host needs of a store. `open_store` makes one, on SQLite or on Postgres."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import datetime
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import attrs
 
@@ -11,6 +11,7 @@ from playcall.ports.errors import StoreError
 from playcall.ports.ports import Checkpoint, Store
 from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject
+from playcall.snapshot.watches import Watch
 
 
 class UnknownSession(StoreError):
@@ -25,6 +26,21 @@ class SessionLocked(StoreError):
     """The session has another owner, which is still alive."""
 
 
+class OwnershipLost(StoreError):
+    """This process was cut off from the store, and another may have taken the session."""
+
+
+class StoredCheckpoint(NamedTuple):
+    """One entry of a session's history."""
+
+    number: int
+    """Its cursor, as in `SessionStore.trace_pages`."""
+    session_id: str
+    entries: Mapping[str, bytes | None] | None
+    """What it changed. ``None`` if it was stored in format 1, which kept no history."""
+    events: list[JsonObject]
+
+
 @attrs.frozen
 class StoredSession:
     """A session as of its last checkpoint, with the summary that its host gave it, if any."""
@@ -35,6 +51,8 @@ class StoredSession:
     updated: datetime
     cwd: str | None
     summary: JsonObject
+    owner: str | None = None
+    """Who holds its lock, in words. One that is ``running`` with no owner was cut short."""
 
     @property
     def session_id(self) -> str:
@@ -54,7 +72,11 @@ class SessionStore(Store, Protocol):
 
     @property
     def path(self) -> object:
-        """Where the store is, the same in every process that opens it."""
+        """Where the store is, the same in every process that opens it. It holds no secret."""
+
+    @property
+    def address(self) -> str:
+        """What `open_store` takes to open it again. It may hold a password, so never show it."""
 
     async def put(
         self,
@@ -68,6 +90,7 @@ class SessionStore(Store, Protocol):
 
         Args:
             summary: What listings show of the session: where it works, and a small JSON object.
+                Its ``status`` is for `sessions` to filter by, and its ``due`` is for `due`.
             checkpoint: Of any session. Only a checkpoint, even an empty one, lists a session.
         """
 
@@ -79,32 +102,86 @@ class SessionStore(Store, Protocol):
 
         Raises:
             SessionLocked: At once, if it has an owner, in this process or another.
+            OwnershipLost: The lock was lost, and so the block was cancelled.
         """
 
-    def owner(self, session_id: str) -> int | None:
-        """Return the pid that holds the lock (0 if in another container), without taking it.
-
-        A session whose status is ``running`` and whose owner is ``None`` was cut short.
-        """
+    def holds(self, session_id: str) -> bool:
+        """Whether this process has the session's lock."""
 
     async def sessions(
-        self, *, limit: int | None, playbook_id: str | None, summarised: bool, cwd: str | None
+        self,
+        *,
+        limit: int | None = 20,
+        playbook_id: str | None = None,
+        summarised: bool = False,
+        cwd: str | None = None,
+        status: Collection[str] | None = None,
     ) -> list[StoredSession]:
         """List root sessions, newest first.
 
-        With ``summarised`` or ``cwd``, list only those that have a summary, latest summary first.
+        With ``summarised``, ``cwd`` or ``status``, list only those that have a summary, latest
+        summary first. ``status`` is then that of the summary.
         """
+
+    async def due(self, limit: int, skip: Collection[str] = ()) -> list[StoredSession]:
+        """List those with no owner whose summary's ``due``, in seconds since the epoch, has passed.
+
+        The one that has waited longest comes first. ``skip`` holds ids to leave out.
+        """
+
+    async def family(self, root_id: str) -> list[StoredSession]:
+        """List a root session and all that are nested in it, oldest first."""
 
     async def find(self, session_id: str) -> StoredSession:
         """Return the session, root or nested, with just this id. Raises `UnknownSession`."""
 
+    async def complete_id(self, prefix: str) -> str:
+        """Return the id that a person means: this one, or the only one that starts with it.
+
+        Raises:
+            UnknownSession, AmbiguousSession: There is none, or more than one.
+        """
+
+    async def trace(self, session_id: str, *, nested: bool = False) -> list[JsonObject]:
+        """Return a session's trace. ``nested`` merges in a root's descendants, as saved."""
+
     def trace_pages(
-        self, session_id: str, *, nested: bool = False, after: int = 0
+        self, session_id: str, *, nested: bool = False, after: int = 0, before: int | None = None
     ) -> AsyncIterator[tuple[int, list[JsonObject]]]:
         """Yield a trace, as it was at the start, in pages. ``nested`` adds a root's descendants.
 
         Each page comes with a cursor. Pass it as ``after`` to read only what was saved later.
+        With ``before``, the newest page comes first, and its cursor is the next ``before``.
         """
+
+    async def cursor(self, root_id: str) -> int:
+        """Return the cursor of the last checkpoint of a root or its descendants, or 0."""
 
     async def last_event(self, session_id: str) -> JsonObject | None:
         """Return the last event of a session's own trace, without reading the rest."""
+
+    def history(self, root_id: str, after: int = 0) -> AsyncIterator[StoredCheckpoint]:
+        """Yield the checkpoints of a root and its descendants, oldest first."""
+
+    async def send(self, root_id: str, message: bytes) -> None:
+        """Add to a session's inbox. Anyone may, without its lock."""
+
+    async def messages(self, root_id: str, after: int = 0) -> list[tuple[int, bytes]]:
+        """Return the inbox with its numbers, which rise in the order of their commits."""
+
+    def watch(self, root_id: str | None, *, inbox: bool = False) -> AbstractContextManager[Watch]:
+        """Hear of any process's writes to a root and its descendants, or only to its ``inbox``.
+
+        With ``None``, hear of every summary and deletion.
+        """
+
+    async def share(self, key: str, value: bytes | None) -> None:
+        """Set a small value that belongs to no session, or with ``None`` delete it."""
+
+    async def shared(self, key: str) -> bytes | None: ...
+
+    async def delete(self, root_id: str) -> None:
+        """Remove a root, its descendants, records and inbox. The caller holds its lock."""
+
+    async def reclaim(self) -> None:
+        """Give back the space of what was deleted."""

@@ -6,16 +6,16 @@ import signal
 import sys
 
 from playcall.cli import main
-from playcall.snapshot.sqlite import worker as sqlite_worker
+from playcall.snapshot.sqlite import database
 
 if __name__ == "__main__":
     fatal, *arguments = sys.argv[1:]
-    apply, numbers = sqlite_worker.apply, itertools.count(1)
+    apply, numbers = database.apply, itertools.count(1)
 
     def dying_apply(db, changes):
         if next(numbers) == int(fatal):
             os.kill(os.getpid(), signal.SIGKILL)
         apply(db, changes)
 
-    sqlite_worker.apply = dying_apply
+    database.apply = dying_apply
     sys.exit(main(arguments))

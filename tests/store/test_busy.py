@@ -12,8 +12,7 @@ import trio
 
 from playcall.ports.errors import StoreError
 from playcall.snapshot.sqlite import busy as sqlite_busy
-from playcall.snapshot.sqlite import open_store
-from playcall.snapshot.sqlite import worker as sqlite_worker
+from playcall.snapshot.sqlite import database, open_store
 from tests.store.sessions import checkpoint, child, ids, numbers, start_user
 
 # What this release wrote for checkpoint("a", {"x": b"1"}, 0) and the record r=2.
@@ -28,7 +27,7 @@ FORMAT_1 = bytes.fromhex(
 
 @pytest.fixture(autouse=True)
 def _little_patience(monkeypatch):
-    monkeypatch.setattr(sqlite_worker, "PATIENCE", 0)
+    monkeypatch.setattr(database, "PATIENCE", 0)
     monkeypatch.setattr(sqlite_busy, "PATIENCE", 0)
 
 

@@ -122,3 +122,12 @@ def test_a_write_that_does_not_fit_fails_clearly_and_the_store_recovers(path):
     error, *rest = start_user(path, program).communicate()[0].splitlines()
     assert "the disk is full" in error
     assert rest == ["{'x': b'1'}", "[1, 3]"]
+
+
+async def test_deleted_sessions_give_their_space_back(path):
+    async with open_store(path) as store:
+        await store.save(checkpoint("a", {"x": b"private " * 500_000}, 1))
+        await store.delete("a")
+        await store.reclaim()
+        assert path.stat().st_size < 500_000
+    assert b"private" not in path.read_bytes()

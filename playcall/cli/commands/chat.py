@@ -40,6 +40,7 @@ def chat(
     from playcall.cli.commands.store import complete_id, enter_user_store
     from playcall.cli.signals import catch_signals
     from playcall.cli.terminal.progress import Progress
+    from playcall.host import default_store_path
     from playcall.host.shell import open_chat, reopen_chat
 
     if session is not None and (latest or cwd):
@@ -75,7 +76,7 @@ def chat(
                 async with opening as opened:
                     loop = ChatLoop(opened, progress, signals)
                     if said is None:
-                        return await loop.interact(store.path.with_name("history"))
+                        return await loop.interact(default_store_path().with_name("history"))
                     return await loop.once(said, as_json=json)
 
     try:

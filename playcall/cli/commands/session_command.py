@@ -21,10 +21,10 @@ from playcall.host.report import RESUMABLE
 from playcall.ports.errors import PlaycallError
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import to_json
-from playcall.snapshot.sqlite import SqliteStore
+from playcall.snapshot.store import SessionStore
 from playcall.supervision.abort import Abort
 
-Opener: TypeAlias = Callable[[SqliteStore, Settings], AbstractAsyncContextManager[Run]]
+Opener: TypeAlias = Callable[[SessionStore, Settings], AbstractAsyncContextManager[Run]]
 Act: TypeAlias = Callable[[Run, Abort], Awaitable[Report]]
 
 

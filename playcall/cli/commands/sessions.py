@@ -11,7 +11,7 @@ from playcall.cli.terminal import output
 
 if TYPE_CHECKING:
     from playcall.host import Explanation, Listing
-    from playcall.snapshot.sqlite import SqliteStore
+    from playcall.snapshot.store import SessionStore
 
 
 def sessions(
@@ -64,7 +64,7 @@ def show(
     from playcall.host import explain
     from playcall.ports.wire import to_json
 
-    async def look(store: "SqliteStore") -> "Explanation":
+    async def look(store: "SessionStore") -> "Explanation":
         found = await explain(store, await store.complete_id(session))
         if trace:
             with TraceFile(trace, None) as file:

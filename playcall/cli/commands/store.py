@@ -11,6 +11,7 @@ import trio
 from playcall.cli.signals import Signals
 from playcall.host import Report, default_store_path, find_session, open_store, reopen_run
 from playcall.snapshot.sqlite import SqliteStore
+from playcall.snapshot.store import SessionStore
 from playcall.supervision import clock
 
 T = TypeVar("T")
@@ -18,20 +19,20 @@ T = TypeVar("T")
 _OWNER_EXIT_TIMEOUT = 30
 
 
-def open_user_store() -> contextlib.AbstractAsyncContextManager[SqliteStore]:
+def open_user_store() -> contextlib.AbstractAsyncContextManager[SessionStore]:
     return open_store(default_store_path())
 
 
 async def enter_user_store(
     stack: contextlib.AsyncExitStack, signals: Signals
-) -> SqliteStore | None:
+) -> SessionStore | None:
     """Return ``None`` if a signal came while another process held the file."""
     with signals.cancelling():
         return await stack.enter_async_context(open_user_store())
     return None
 
 
-def with_user_store(work: Callable[[SqliteStore], Awaitable[T]]) -> T:
+def with_user_store(work: Callable[[SessionStore], Awaitable[T]]) -> T:
     """Run ``work`` in Trio. No signal is caught, so Ctrl-C ends a wait for the store."""
 
     async def main() -> T:
@@ -45,10 +46,11 @@ def complete_id(prefix: str) -> str:
     return with_user_store(lambda store: store.complete_id(prefix))
 
 
-async def stop_session(store: SqliteStore, prefix: str) -> Report:
+async def stop_session(store: SessionStore, prefix: str) -> Report:
     """Stop a session for good, after ending the process that runs it."""
     session_id = (await find_session(store, await store.complete_id(prefix))).session_id
-    await _end_owner(store, session_id)
+    if isinstance(store, SqliteStore):
+        await _end_owner(store, session_id)
     async with reopen_run(store, session_id, check_agents=False) as run:
         return await run.stop()
 

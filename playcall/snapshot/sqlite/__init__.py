@@ -3,28 +3,33 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-import msgspec
+import attrs
 import trio
 
 from playcall.ports.errors import StoreError
-from playcall.ports.ports import Checkpoint
-from playcall.ports.wire import JsonObject, detach
-from playcall.snapshot.sqlite import lock, reads
+from playcall.snapshot.base import BaseStore, LogRow, Span
+from playcall.snapshot.batches import Batches
+from playcall.snapshot.changes import Change, HostChange
+from playcall.snapshot.sqlite import lock, reads, writes
 from playcall.snapshot.sqlite.busy import when_free
+from playcall.snapshot.sqlite.database import Database, Query
 from playcall.snapshot.sqlite.errors import explain
-from playcall.snapshot.sqlite.file import connect
-from playcall.snapshot.sqlite.worker import Worker
-from playcall.snapshot.sqlite.writes import HostChange
+from playcall.snapshot.sqlite.file import compact, connect
+from playcall.snapshot.sqlite.poller import Poller
 from playcall.snapshot.store import AmbiguousSession, SessionLocked, StoredSession, UnknownSession
+from playcall.snapshot.watches import LISTING, Topic, Watch, Watches
 
 __all__ = ["AmbiguousSession", "SessionLocked", "SqliteStore", "UnknownSession", "open_store"]
 
-_CHECKPOINTS_PER_PAGE = 64
-_CANDIDATES_SHOWN = 5
+T = TypeVar("T")
+
+_SHARED = " "
+"""The session under whose records the shared values are kept. No real one has a blank id."""
 
 
 @contextlib.asynccontextmanager
@@ -39,11 +44,11 @@ async def open_store(path: str | os.PathLike[str]) -> AsyncIterator["SqliteStore
         file, db = await when_free(partial(trio.to_thread.run_sync, _open, file))
     except (OSError, ValueError, sqlite3.Error, StoreError) as error:
         raise explain(error, file) from error
-    worker = Worker(db, file)
+    store = SqliteStore(file, db)
     try:
-        yield SqliteStore(file, worker)
+        yield store
     finally:
-        await worker.close()
+        await store.aclose()
 
 
 def _open(path: Path) -> tuple[Path, sqlite3.Connection]:
@@ -51,23 +56,37 @@ def _open(path: Path) -> tuple[Path, sqlite3.Connection]:
     return real, connect(real)
 
 
-class SqliteStore:
+class SqliteStore(BaseStore):
     """The ``SessionStore`` that `open_store` makes. That protocol says what each method does.
 
     No write waits long for another process's lock: it is kept beside the store until it can be
     applied. A read that needs it waits until then, or until cancelled, and logs who is in the way.
     """
 
-    def __init__(self, path: Path, worker: Worker) -> None:
-        self.path = path
-        self._worker = worker
+    def __init__(self, path: Path, db: sqlite3.Connection) -> None:
+        self._path = path
+        self._watches = Watches()
+        self._batches = Batches(Database(db, path), self._watches)
+        self._poller = Poller(path, self._watches)
 
-    async def save(self, checkpoint: Checkpoint, /) -> None:
-        await self._worker.write((checkpoint,))
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def address(self) -> str:
+        return os.fspath(self._path)
+
+    async def aclose(self) -> None:
+        await self._poller.aclose()
+        await self._batches.close()
 
     async def load(self, session_id: str, /) -> dict[str, bytes]:
-        return await self._worker.read(
-            lambda db: reads.values(db, "entries", session_id, ""), session_id
+        return await self._ask(lambda db: reads.entries(db, session_id), session_id)
+
+    async def records(self, session_id: str, prefix: str = "") -> dict[str, bytes]:
+        return await self._ask(
+            lambda db: reads.values(db, "records", session_id, prefix), session_id
         )
 
     @contextlib.asynccontextmanager
@@ -76,10 +95,14 @@ class SqliteStore:
             try:
                 yield
             finally:
-                await self._worker.settle()  # A cancelled save must not land on the next owner.
+                await self._batches.settle()  # A cancelled save must not land on the next owner.
 
     def owner(self, session_id: str) -> int | None:
+        """Return the pid that holds the lock (0 if in another container), without taking it."""
         return lock.owner(self.path, session_id)
+
+    def holds(self, session_id: str) -> bool:
+        return self.owner(session_id) == os.getpid()
 
     async def sessions(
         self,
@@ -88,76 +111,75 @@ class SqliteStore:
         playbook_id: str | None = None,
         summarised: bool = False,
         cwd: str | None = None,
+        status: Collection[str] | None = None,
     ) -> list[StoredSession]:
-        return await self._worker.read(
-            lambda db: reads.roots(db, limit, playbook_id, summarised, cwd)
+        found = await self._ask(
+            lambda db: reads.roots(db, limit, playbook_id, summarised, cwd, status)
         )
+        return self._with_owners(found)
+
+    async def due(self, limit: int, skip: Collection[str] = ()) -> list[StoredSession]:
+        def wanted(session_id: str) -> bool:
+            return session_id not in skip and self.owner(session_id) is None
+
+        return await self._ask(lambda db: reads.due(db, limit, wanted))
 
     async def family(self, root_id: str) -> list[StoredSession]:
-        """List a root session and all that are nested in it, oldest first."""
-        return await self._worker.read(lambda db: reads.family(db, root_id), root_id)
+        return self._with_owners(await self._ask(lambda db: reads.family(db, root_id), root_id))
 
-    async def find(self, session_id: str) -> StoredSession:
-        text = session_id.encode(errors="replace").decode()
-        query = partial(reads.starting_with, prefix=text, limit=1)
-        for found in await self._worker.read(query, session_id):
-            if found.session_id == session_id:
-                return found
-        raise UnknownSession(f"there is no session {session_id!r} in {self.path}")
+    async def send(self, root_id: str, message: bytes) -> None:
+        await self._ask(lambda db: writes.send(db, root_id, message), root_id)
+        self._watches.wake([Topic(root_id), Topic(root_id, inbox=True)])
 
-    async def complete_id(self, prefix: str) -> str:
-        """Return the id that a person means: this one, or the only one that starts with it.
+    async def messages(self, root_id: str, after: int = 0) -> list[tuple[int, bytes]]:
+        # No message is ever among the pending writes, so this is about no session.
+        return await self._ask(lambda db: reads.messages(db, root_id, after), "")
 
-        Raises:
-            UnknownSession, AmbiguousSession: There is none, or more than one.
+    def watch(
+        self, root_id: str | None, *, inbox: bool = False
+    ) -> contextlib.AbstractContextManager[Watch]:
+        self._poller.start()
+        return self._watches.open(Topic(root_id, inbox))
+
+    async def share(self, key: str, value: bytes | None) -> None:
+        await self._write([HostChange(_SHARED, {key: value})])
+
+    async def shared(self, key: str) -> bytes | None:
+        found = await self._ask(lambda db: reads.values(db, "records", _SHARED, key), "")
+        return found.get(key)
+
+    async def delete(self, root_id: str) -> None:
+        await self._ask(lambda db: writes.delete(db, root_id))
+        self._watches.wake([Topic(root_id), LISTING])
+
+    async def reclaim(self) -> None:
+        await self._ask(lambda db: compact(db, self.path))
+
+    async def _write(self, changes: Sequence[Change]) -> None:
+        await self._batches.write(changes)
+
+    async def _starting_with(self, prefix: str, limit: int, *, whole: bool) -> list[StoredSession]:
+        query = partial(reads.starting_with, prefix=prefix, limit=limit)
+        return self._with_owners(await self._ask(query, prefix if whole else None))
+
+    async def _numbers(self, span: Span, newest: int | None = None) -> list[int]:
+        return await self._ask(lambda db: reads.numbers(db, span, newest), span.session_id)
+
+    async def _rows(self, span: Span, numbers: Sequence[int]) -> list[LogRow]:
+        return await self._ask(lambda db: reads.rows(db, numbers), span.session_id)
+
+    async def _ask(self, run: Callable[[sqlite3.Connection], T], about: str | None = None) -> T:
+        """Call ``run`` after every write that was asked for so far, pending ones included.
+
+        What is only ``about`` one session does not wait for the pending writes of others.
         """
-        if not (prefix := prefix.strip().encode(errors="replace").decode()):
-            raise UnknownSession("the session id is blank")
-        for start in dict.fromkeys([prefix, prefix.lower()]):
-            query = partial(reads.starting_with, prefix=start, limit=_CANDIDATES_SHOWN + 1)
-            if found := await self._worker.read(query):
-                if len(found) == 1 or found[0].session_id == start:
-                    return found[0].session_id
-                names = [f"{each.session_id} ({each.playbook_id})" for each in found]
-                names[_CANDIDATES_SHOWN:] = ["and more"] if names[_CANDIDATES_SHOWN:] else []
-                raise AmbiguousSession(f"{prefix!r} fits several sessions: {', '.join(names)}")
-        raise UnknownSession(f"no session's id starts with {prefix!r} in {self.path}")
+        answer: T = await when_free(lambda: self._batches.read(Query(run, about)))
+        return answer
 
-    async def trace(self, session_id: str, *, nested: bool = False) -> list[JsonObject]:
-        """Return a session's trace. ``nested`` merges in a root's descendants, as saved."""
-        pages = self.trace_pages(session_id, nested=nested)
-        return [event async for _, events in pages for event in events]
-
-    async def trace_pages(
-        self, session_id: str, *, nested: bool = False, after: int = 0
-    ) -> AsyncIterator[tuple[int, list[JsonObject]]]:
-        rows = await self._worker.read(
-            lambda db: reads.trace_rows(db, session_id, nested, after), session_id
-        )
-        for start in range(0, len(rows), _CHECKPOINTS_PER_PAGE):
-            page = rows[start : start + _CHECKPOINTS_PER_PAGE]
-            query = partial(reads.events, rows=page)
-            yield page[-1], await self._worker.read(query, session_id)
-
-    async def last_event(self, session_id: str) -> JsonObject | None:
-        query = partial(reads.last_event, session_id=session_id)
-        return await self._worker.read(query, session_id)
-
-    async def put(
-        self,
-        session_id: str,
-        records: Mapping[str, bytes | None],
-        *,
-        summary: tuple[str, JsonObject] | None = None,
-        checkpoint: Checkpoint | None = None,
-    ) -> None:
-        change = HostChange(session_id, dict(records))
-        if summary:
-            cwd, shown = summary
-            change.cwd_and_summary = os.fsencode(cwd), msgspec.json.encode(detach(shown, "summary"))
-        await self._worker.write((checkpoint, change) if checkpoint else (change,))
-
-    async def records(self, session_id: str, prefix: str = "") -> dict[str, bytes]:
-        return await self._worker.read(
-            lambda db: reads.values(db, "records", session_id, prefix), session_id
-        )
+    def _with_owners(self, sessions: list[StoredSession]) -> list[StoredSession]:
+        return [
+            attrs.evolve(it, owner=f"process {pid}" if pid else "a process of another container")
+            if not it.identity.depth and (pid := self.owner(it.session_id)) is not None
+            else it
+            for it in sessions
+        ]

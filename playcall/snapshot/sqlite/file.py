@@ -65,7 +65,22 @@ MIGRATIONS = [
         summary BLOB NOT NULL
     );
     CREATE INDEX places ON summaries (cwd)
+    """,
     """
+    ALTER TABLE trace ADD COLUMN entries BLOB;
+    ALTER TABLE sessions ADD COLUMN unfolded INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX descendants ON sessions (root_id, last_trace) WHERE depth > 0;
+    ALTER TABLE summaries ADD COLUMN status AS (json_extract(CAST(summary AS TEXT), '$.status'));
+    ALTER TABLE summaries ADD COLUMN due AS (json_extract(CAST(summary AS TEXT), '$.due'));
+    CREATE INDEX statuses ON summaries (status);
+    CREATE INDEX queue ON summaries (due) WHERE due IS NOT NULL;
+    CREATE TABLE messages (
+        session_id TEXT NOT NULL,
+        number INTEGER NOT NULL,
+        message BLOB NOT NULL,
+        PRIMARY KEY (session_id, number)
+    )
+    """,
 ]
 SCHEMA_VERSION = len(MIGRATIONS)
 
@@ -87,7 +102,7 @@ _creating = threading.Lock()
 def connect(path: Path) -> sqlite3.Connection:
     """Open the store, creating or upgrading it. A file that is not ours is left as it is."""
     _create(path)
-    db = _connection(path)
+    db = plain_connection(path)
     try:
         with raising_busy(path):
             version = _version(db)
@@ -103,7 +118,18 @@ def connect(path: Path) -> sqlite3.Connection:
     return db
 
 
-def trim_log(db: sqlite3.Connection, path: Path) -> None:
+def compact(db: sqlite3.Connection, path: Path) -> None:
+    """Shrink the file if a tenth of it is free. That rewrites it, and less is soon used again."""
+    free, pages = db.execute("SELECT * FROM pragma_freelist_count, pragma_page_count").fetchone()
+    if free * 10 >= pages:
+        try:
+            db.executescript("PRAGMA temp_store = FILE; VACUUM")
+        finally:
+            db.executescript(_SETTINGS)
+        trim_log(db, path, longer_than=0)
+
+
+def trim_log(db: sqlite3.Connection, path: Path, longer_than: int = _LOG_BYTES) -> None:
     """Move a long write-ahead log into the file, which SQLite calls a checkpoint.
 
     Before 3.51.3, SQLite loses pages if a commit resets the log just as another connection begins
@@ -112,12 +138,12 @@ def trim_log(db: sqlite3.Connection, path: Path) -> None:
     """
     # What was committed is safe in the log, and the next commit tries again.
     with contextlib.suppress(sqlite3.Error, OSError):
-        if Path(f"{path}-wal").stat().st_size > _LOG_BYTES:
-            with transaction(db), contextlib.closing(_connection(path)) as other:
+        if Path(f"{path}-wal").stat().st_size > longer_than:
+            with transaction(db), contextlib.closing(plain_connection(path)) as other:
                 other.executescript(f"{_SETTINGS} PRAGMA wal_checkpoint(PASSIVE);")
 
 
-def _connection(path: Path) -> sqlite3.Connection:
+def plain_connection(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(
         path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
     )

@@ -62,6 +62,8 @@ def hold(store: Path, session_id: str) -> Iterator[None]:
 
 
 def owner(store: Path, session_id: str) -> int | None:
+    if store not in _files and not Path(f"{store}-lock").exists():
+        return None  # Looking makes no file.
     with _opened(store) as file:
         return os.getpid() if session_id in file.held else _other_owner(file, session_id)
 

@@ -23,8 +23,9 @@ import msgspec
 from playcall.ports.errors import StoreError
 from playcall.ports.ports import Checkpoint, CheckpointStatus
 from playcall.ports.values import Identity
+from playcall.snapshot.changes import Change, HostChange
 from playcall.snapshot.sqlite import reads
-from playcall.snapshot.sqlite.writes import Change, HostChange, apply, transaction
+from playcall.snapshot.sqlite.writes import apply, transaction
 
 _PROGRESS = ""
 """The session under whose records the numbers are stored. No real one has a blank id."""

@@ -1,20 +1,26 @@
 """The store's queries. Each uses an index, so that none slows down as sessions pile up."""
 
+import contextlib
+import functools
+import itertools
 import os
 import sqlite3
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 
 import msgspec
 
 from playcall.ports.values import Identity
-from playcall.ports.wire import JsonObject
+from playcall.snapshot.base import LogRow, Span
+from playcall.snapshot.changes import unpack_entries
 from playcall.snapshot.store import StoredSession
+from playcall.snapshot.watches import Topic
 
 _LAST_CHARACTER = chr(0x10FFFF)
 _COLUMNS = """
     id, playbook_id, root_id, parent_id, parent_call_id, depth,
-    status, created, updated, cwd, summary
+    sessions.status, created, updated, cwd, summary
 """
 _JOINED = "sessions LEFT JOIN summaries ON session_id = id"
 
@@ -26,23 +32,69 @@ def values(db: sqlite3.Connection, table: str, session_id: str, prefix: str) -> 
     return dict(db.execute(query, (session_id, prefix, prefix + _LAST_CHARACTER)))
 
 
+def entries(db: sqlite3.Connection, session_id: str) -> dict[str, bytes]:
+    with db:
+        db.execute("BEGIN")  # Another process may fold between two statements.
+        folded = dict(
+            db.execute("SELECT key, value FROM entries WHERE session_id = ?", (session_id,))
+        )
+        latest = {key: value for key, (_, value) in unfolded(db, session_id).items()}
+        logged = functools.cache(functools.partial(_logged_entries, db))
+        for key in folded.keys() - latest.keys():
+            latest[key] = logged(folded[key])[key] if type(folded[key]) is int else folded[key]
+    return {key: value for key, value in sorted(latest.items()) if value is not None}
+
+
+def _logged_entries(db: sqlite3.Connection, number: int) -> dict[str, bytes | None]:
+    query = "SELECT events, entries FROM trace WHERE number = ?"
+    return unpack_entries(*db.execute(query, (number,)).fetchone())
+
+
+def unfolded(db: sqlite3.Connection, session_id: str) -> dict[str, tuple[int, bytes | None]]:
+    """What a session's log has changed since its entries were brought up to date, and where."""
+    query = """
+        WITH RECURSIVE chain (link, remaining) AS (
+            SELECT last_trace, unfolded FROM sessions WHERE id = ? AND unfolded
+            UNION ALL
+            SELECT previous, remaining - 1 FROM chain JOIN trace ON number = link
+            WHERE remaining > 1
+        )
+        SELECT link, events, entries FROM chain JOIN trace ON number = link
+    """
+    return {
+        key: (number, value)
+        for number, events, packed in sorted(db.execute(query, (session_id,)))
+        for key, value in unpack_entries(events, packed).items()
+    }
+
+
 def roots(
     db: sqlite3.Connection,
     limit: int | None,
     playbook_id: str | None,
     summarised: bool,
     cwd: str | None,
+    status: Collection[str] | None,
 ) -> list[StoredSession]:
     source, newest = _JOINED, "sessions.number"
-    if summarised or cwd is not None:
+    if summarised or cwd is not None or status is not None:
         # The first table leads. One playbook's sessions, such as chats, may be few among many.
         tables = ("summaries", "sessions") if playbook_id is None else ("sessions", "summaries")
         source, newest = f"{' CROSS JOIN '.join(tables)} ON session_id = id", "summaries.number"
     given = {"playbook_id": playbook_id, "cwd": None if cwd is None else os.fsencode(cwd)}
     filters = {column: value for column, value in given.items() if value is not None}
     wanted = " AND ".join(["depth = 0", *(f"{column} = ?" for column in filters)])
+    if status is not None:
+        wanted += f" AND summaries.status IN ({','.join('?' * len(status))})"
     source += f" WHERE {wanted} ORDER BY {newest} DESC LIMIT ?"
-    return _sessions(db, source, *filters.values(), -1 if limit is None else limit)
+    return _sessions(db, source, *filters.values(), *(status or ()), -1 if limit is None else limit)
+
+
+def due(db: sqlite3.Connection, limit: int, wanted: Callable[[str], bool]) -> list[StoredSession]:
+    query = "SELECT session_id FROM summaries WHERE due <= ? ORDER BY due"
+    with contextlib.closing(db.execute(query, (time.time(),))) as waiting:
+        ids = list(itertools.islice(filter(wanted, (it for (it,) in waiting)), limit))
+    return [found for it in ids for found in _sessions(db, f"{_JOINED} WHERE id = ?", it)]
 
 
 def family(db: sqlite3.Connection, root_id: str) -> list[StoredSession]:
@@ -54,36 +106,53 @@ def starting_with(db: sqlite3.Connection, prefix: str, limit: int) -> list[Store
     return _sessions(db, source, prefix, prefix + _LAST_CHARACTER, limit)
 
 
-def trace_rows(db: sqlite3.Connection, session_id: str, nested: bool, after: int) -> list[int]:
+def numbers(db: sqlite3.Connection, span: Span, newest: int | None = None) -> list[int]:
+    # The ORDER BY makes the walk take the newest link of any chain first, so it can stop early.
     query = """
         WITH RECURSIVE chain (link) AS (
-            SELECT last_trace FROM sessions WHERE id = ?1 OR root_id = ?2
+            SELECT last_trace FROM sessions WHERE id = ?1 AND last_trace > ?3
+            UNION ALL
+            SELECT last_trace FROM sessions INDEXED BY descendants
+            WHERE ?2 AND root_id = ?1 AND depth > 0 AND last_trace > ?3
             UNION ALL
             SELECT previous FROM chain JOIN trace ON number = link
             WHERE previous < link AND previous > ?3
+            ORDER BY 1 DESC
         )
-        SELECT json_group_array(link) FROM chain WHERE link > ?3
+        SELECT json_group_array(link) FROM (SELECT link FROM chain WHERE link < ?4 LIMIT ?5)
     """
-    (numbers,) = db.execute(query, (session_id, session_id if nested else None, after)).fetchone()
-    return sorted(msgspec.json.decode(numbers))
+    (found,) = db.execute(query, (*span, newest or -1)).fetchone()
+    return sorted(msgspec.json.decode(found))
 
 
-def last_event(db: sqlite3.Connection, session_id: str) -> JsonObject | None:
-    row = db.execute("SELECT last_trace FROM sessions WHERE id = ?", (session_id,)).fetchone()
-    return events(db, row)[-1] if row and row[0] else None
+def rows(db: sqlite3.Connection, numbers: Sequence[int]) -> list[LogRow]:
+    query = f"""
+        SELECT number, session_id, events, entries FROM trace
+        WHERE number IN ({",".join("?" * len(numbers))}) ORDER BY number
+    """
+    return list(itertools.starmap(LogRow, db.execute(query, numbers)))
 
 
-def events(db: sqlite3.Connection, rows: Sequence[int]) -> list[JsonObject]:
-    query = (
-        f"SELECT events FROM trace WHERE number IN ({','.join('?' * len(rows))}) ORDER BY number"
-    )
-    decoder = msgspec.json.Decoder(JsonObject)
-    try:
-        return [
-            event for (lines,) in db.execute(query, rows) for event in decoder.decode_lines(lines)
-        ]
-    except ValueError as error:
-        raise ValueError(f"a stored trace is damaged ({error})") from error
+def messages(db: sqlite3.Connection, root_id: str, after: int) -> list[tuple[int, bytes]]:
+    query = "SELECT number, message FROM messages WHERE session_id = ? AND number > ? ORDER BY 1"
+    return db.execute(query, (root_id, after)).fetchall()
+
+
+def stamp(db: sqlite3.Connection, topic: Topic) -> object:
+    """Return a value that differs after any write to the topic."""
+    if topic.root_id is None:
+        query = """
+            SELECT number, summary, (SELECT count(*) FROM summaries)
+            FROM summaries ORDER BY number DESC LIMIT 1
+        """
+        return db.execute(query).fetchall()
+    query = "SELECT (SELECT max(number) FROM messages WHERE session_id = ?1)"
+    if not topic.inbox:
+        query += """,
+            (SELECT updated FROM sessions WHERE id = ?1),
+            (SELECT max(last_trace) FROM sessions WHERE root_id = ?1 AND depth > 0)
+        """
+    return db.execute(query, (topic.root_id,)).fetchall()
 
 
 def _sessions(db: sqlite3.Connection, source: str, *parameters: object) -> list[StoredSession]:

@@ -1,0 +1,68 @@
+"""The writes that a store commits in groups, and the form in which its log keeps them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import attrs
+import msgspec
+
+from playcall.ports.ports import Checkpoint
+from playcall.ports.wire import JsonObject
+from playcall.snapshot.watches import LISTING, Topic
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(dict[str, bytes | int | None]).decode
+_decode_lines = msgspec.json.Decoder(JsonObject).decode_lines
+
+
+@attrs.define
+class HostChange:
+    """What a host wants kept beside one session."""
+
+    session_id: str
+    records: dict[str, bytes | None] = attrs.Factory(dict)
+    cwd_and_summary: tuple[bytes, bytes] | None = None
+
+
+Change = Checkpoint | HostChange
+
+
+def topics(changes: Iterable[Change]) -> Iterator[Topic]:
+    """What the changes touch."""
+    for change in changes:
+        if isinstance(change, Checkpoint):
+            yield Topic(change.identity.root_session_id)
+        else:
+            yield Topic(change.session_id)
+            if change.cwd_and_summary:
+                yield LISTING
+
+
+def pack(checkpoint: Checkpoint) -> tuple[bytes, bytes]:
+    """Return its events, a line each, and its entries as a MessagePack map.
+
+    An entry that repeats an event, as that of an open call does, is kept as the event's index.
+    """
+    entries: dict[str, bytes | int | None] = dict(checkpoint.entries)
+    events: Sequence[object] = checkpoint.events
+    for key, value in checkpoint.entries.items():
+        if value in events:
+            entries[key] = events.index(value)
+        elif value is not None and type(value) is not bytes:
+            raise TypeError(f"the entry {key!r} is of the type {type(value).__name__}, not bytes")
+    return b"\n".join(checkpoint.events), _encode(entries)
+
+
+def unpack_events(events: bytes) -> list[JsonObject]:
+    try:
+        return _decode_lines(events)
+    except ValueError as error:
+        raise ValueError(f"a stored trace is damaged ({error})") from error
+
+
+def unpack_entries(events: bytes, entries: bytes) -> dict[str, bytes | None]:
+    lines = events.split(b"\n")
+    try:
+        changed = _decode(entries).items()
+        return {key: lines[value] if isinstance(value, int) else value for key, value in changed}
+    except (ValueError, IndexError) as error:
+        raise ValueError(f"a stored checkpoint is damaged ({error})") from error
