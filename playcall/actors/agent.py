@@ -5,8 +5,9 @@ from typing import TypeVar
 from playcall.actors.context import StepRuntime
 from playcall.machine.events import Replied
 from playcall.machine.position import Step
+from playcall.machine.prompts import names_in, render_prompt
 from playcall.machine.states import IDENTITY, AgentState, BaseState, WorkingState
-from playcall.machine.template import check_keys, parse
+from playcall.machine.template import check_keys
 from playcall.ports.errors import PortError, WorkflowError
 from playcall.ports.results import CaptainResult, PlayerResult
 from playcall.ports.wire import JsonObject
@@ -16,7 +17,7 @@ T = TypeVar("T")
 
 def compose_prompt(runtime: StepRuntime, step: Step, state: AgentState) -> str:
     check_keys(state, runtime.context)
-    prompt = runtime.render(state.prompt)
+    prompt = render_prompt(state, runtime.context, runtime.setup.identities)
     if step.answer is not None:
         prompt = (
             "Continue the task below. You asked the Boss a question, and here is the reply.\n"
@@ -37,7 +38,7 @@ def step_payload(step: Step, state: BaseState) -> JsonObject:
 def identities_named(runtime: StepRuntime, state: WorkingState) -> JsonObject:
     """The payload member that lets a replay fill the state's ``identity`` placeholders."""
     if (roles := state.memo.get(IDENTITY)) is None:
-        names = (name for _, text in state.templates for name in parse(text).names)
+        names = (name for _, text in state.templates for name in names_in(text))
         roles = state.memo[IDENTITY] = [name[1] for name in names if name[0] == IDENTITY]
     return {"identities": {role: runtime.setup.identities[role] for role in roles}} if roles else {}
 

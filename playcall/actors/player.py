@@ -26,6 +26,9 @@ async def call_player(runtime: StepRuntime, step: Step, state: PlayerState) -> N
 
     player = conversations.claim(role)
     try:
+        # An answer from the Boss and a complaint from Git are for the visit's own conversation.
+        if state.conversation == "fresh" and step.answer is None and step.breach is None:
+            conversations.update(role, None)
         for tries in (1, 2):
             resume = conversations.select(role)
             finish = step_payload(step, state)

@@ -241,7 +241,7 @@ def _tested(node: nodes.Node) -> Iterator[str]:
 
 
 def _names(node: nodes.Node) -> Iterator[Name]:
-    if name := _dotted(node):
+    if name := dotted(node):
         if name[0] not in _SANDBOX.globals:
             yield name
         return
@@ -262,14 +262,14 @@ def _names(node: nodes.Node) -> Iterator[Name]:
         yield from _names(child)
 
 
-def _dotted(node: nodes.Node) -> Name:
+def dotted(node: nodes.Node) -> Name:
     match node:
         case nodes.Name(name=name):
             return (name,)
         case (
             nodes.Getattr(node=owner, attr=key)
             | nodes.Getitem(node=owner, arg=nodes.Const(value=str(key)))
-        ) if start := _dotted(owner):
+        ) if start := dotted(owner):
             return (*start, key)
         case _:
             return ()

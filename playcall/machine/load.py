@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import attrs
 
@@ -12,6 +13,7 @@ from playcall.machine.checks.declarations import unsupported_schema
 from playcall.machine.draft import SCHEMA
 from playcall.machine.graph import edges
 from playcall.machine.playbook import Playbook
+from playcall.machine.prompts import in_prompt_file, read_prompts
 from playcall.machine.salvage import Salvage
 from playcall.ports.wire import Json, JsonObject, detach
 
@@ -22,7 +24,7 @@ def load(path: str | os.PathLike[str]) -> Playbook:
     Raises:
         ValidationError: The file has faults. The error lists them all, each with its line.
     """
-    return _build(read_yaml(path))
+    return _build(read_yaml(path), Path(path))
 
 
 def loads(text: str, name: str = "<playbook>") -> Playbook:
@@ -54,19 +56,23 @@ def dumps(playbook: Playbook) -> str:
     return json.dumps(to_data(playbook), indent=2) + "\n"
 
 
-def _build(document: Document) -> Playbook:
+def _build(document: Document, file: Path | None = None) -> Playbook:
     if not isinstance(document.data, dict):
         message = f"a playbook is a map of keys, but this is {describe(document.data)}"
         raise document.error([Fault((), message, "it needs schema, id, start and states")])
     if type(version := document.get("schema")) is int and version != SCHEMA:
         # The rest follows rules that are not ours, so there is nothing useful to say of it.
         raise document.error([unsupported_schema(version)])
-    salvage = Salvage(detach(document.data, "the playbook"))
-    if salvage.faults:
+    data = detach(document.data, "the playbook")
+    unread = list(read_prompts(data, file))
+    salvage = Salvage(data)
+    if unread or salvage.faults:
         for fault in find_faults(salvage.draft, frozenset(salvage.doubtful)):
             salvage.report(fault)
-        raise document.error(salvage.faults)
-    try:
-        return Playbook(**attrs.asdict(salvage.draft, recurse=False))
-    except ValidationError as error:
-        raise document.error(error.faults) from None
+        faults = [*unread, *salvage.faults]
+    else:
+        try:
+            return Playbook(**attrs.asdict(salvage.draft, recurse=False))
+        except ValidationError as error:
+            faults = list(error.faults)
+    raise document.error(in_prompt_file(fault, document) for fault in faults)

@@ -12,6 +12,7 @@ from playcall.machine.conditions import names_read
 from playcall.machine.draft import Draft
 from playcall.machine.graph import edges
 from playcall.machine.loops import unlimited_loops
+from playcall.machine.prompts import names_in
 from playcall.machine.states import (
     EXIT_STATUS,
     LAST_ERROR,
@@ -21,7 +22,6 @@ from playcall.machine.states import (
     WorkingState,
     changes_of,
 )
-from playcall.machine.template import parse
 from playcall.ports.wire import Json, JsonObject, detach
 
 _CONVERTER = Converter()
@@ -88,7 +88,7 @@ class Playbook(Draft):
         """Return the context fields that the placeholders of a state or its branches name."""
         state = self.states.get(state_id) or self.working[state_id]
         texts = (text for part in (state, *state.branches.values()) for _, text in part.templates)
-        return self.fields.intersection(name[0] for text in texts for name in parse(text).names)
+        return self.fields.intersection(name[0] for text in texts for name in names_in(text))
 
 
 def checked_options(playbook: Playbook, given: Mapping[str, Json]) -> JsonObject:

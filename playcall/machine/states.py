@@ -40,6 +40,12 @@ FieldType: TypeAlias = str | Mapping[str, Json]
 Condition: TypeAlias = str | Callable[[Mapping[str, Json]], bool]
 
 
+class JinjaText(str):
+    """A template in Jinja, where other texts have only plain placeholders."""
+
+    __slots__ = ()
+
+
 @attrs.frozen(kw_only=True, slots=False)
 class Route:
     """Go ``to`` a state if ``when`` holds of the context. The default route has no ``when``."""
@@ -186,14 +192,25 @@ class WorkingState(PassingState):
 class AgentState(WorkingState):
     """An agent answers a prompt, and its reply is judged. It may ask the Boss instead."""
 
-    template_keys, field_keys = ("prompt",), ("commits",)
+    field_keys = ("commits",)
 
     prompt: str
+    prompt_file: str | None = None
+    """The file beside the playbook that holds the prompt. One named ``*.j2`` is in Jinja."""
     adjudicate: Adjudication | None = None
     changes: Changes | None = None
     """What the step must do to the repository. Git is asked, before any outcome is taken."""
     commits: str | None = None
     """The context field that collects the ids of the step's commits, the newest first."""
+
+    @functools.cached_property
+    def prompt_template(self) -> str:
+        is_jinja = (self.prompt_file or "").lower().endswith(".j2")
+        return JinjaText(self.prompt) if is_jinja else self.prompt
+
+    @functools.cached_property
+    def templates(self) -> Sequence[tuple[KeyPath, str]]:
+        return [(("prompt",), self.prompt_template)]
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -203,6 +220,8 @@ class PlayerState(AgentState):
     kind, noun = "role", "a player state"
 
     role: str
+    conversation: Literal["fresh"] | None = None
+    """With ``fresh``, each visit starts a new conversation."""
 
 
 @attrs.frozen(kw_only=True, slots=False)

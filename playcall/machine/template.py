@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from playcall.machine.states import IDENTITY, BaseState
+from playcall.machine.states import IDENTITY, BaseState, JinjaText
 from playcall.ports.errors import PlaceholderError
 from playcall.ports.wire import Json
 
@@ -43,6 +43,14 @@ def parse(source: str) -> Template:
     return Template(head, tuple(zip(names, tails, strict=True)))
 
 
+class TemplateFault(ValueError):
+    """A `JinjaText` cannot be read. ``line`` counts from 0."""
+
+    def __init__(self, message: str, line: int) -> None:
+        super().__init__(message)
+        self.line = line
+
+
 def look_up(name: Name, scope: Mapping[str, Json]) -> Json:
     """Follow a dotted name through objects and lists. What is not set yet is empty text."""
     value: Json = scope
@@ -65,7 +73,7 @@ class StandIn(str):
 def check_keys(state: BaseState, scope: Mapping[str, Json]) -> None:
     """Refuse a placeholder that reads a key of a text: its "" would pass for an answer."""
     for _, source in state.templates:
-        for name, _ in parse(source).rest:
+        for name, _ in () if type(source) is JinjaText else parse(source).rest:
             for length in range(1, len(name)):
                 if type(value := look_up(name[:length], scope)) is str and value:
                     placeholder = f"{{{{ {'.'.join(name)} }}}}"

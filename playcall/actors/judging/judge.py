@@ -8,6 +8,7 @@ from playcall.actors.judging.json_answer import NoAnswerFound, recover_object
 from playcall.actors.judging.verdict import menu, read_verdict, verdict_schema
 from playcall.machine.events import Asked, Chose
 from playcall.machine.position import Step
+from playcall.machine.prompts import render_prompt
 from playcall.machine.states import (
     NEEDS_REPLY,
     AgentState,
@@ -66,8 +67,9 @@ async def _verdict(runtime: StepRuntime, step: Step, state: WorkingState) -> Cho
         claim = named_outcome(state, reply) or _only_outcome(state)
     elif type(state) is PlayerState and marker.applies(runtime.setup.playbook, state):
         reply, claim = marker.split(reply)
-        if claim is not None and marker.is_echo(claim, runtime.render(state.prompt), state.prompt):
-            claim = None
+        if claim is not None:
+            prompt = render_prompt(state, runtime.context, runtime.setup.identities)
+            claim = None if marker.is_echo(claim, prompt, state.prompt) else claim
     if claim is not None:
         try:
             return read_verdict(step, state, claim, reply)

@@ -13,12 +13,14 @@ def check(
     from playcall.host.planning.prepare import survey
     from playcall.host.running.visits import loop_warnings
     from playcall.machine.conditions import prose_as_boolean
+    from playcall.machine.prompts import statements_as_text
 
     plan = survey(playbook, files.load(partly=True))
     warnings = [str(warning) for warning in loop_warnings(plan)]
     for entry in plan.entries.values():
         source = Source(entry.playbook, entry.path)
-        warnings += [str(locate(fault, source)) for fault in prose_as_boolean(entry.playbook)]
+        doubts = *prose_as_boolean(entry.playbook), *statements_as_text(entry.playbook)
+        warnings += [str(locate(fault, source)) for fault in doubts]
     for warning in warnings:
         output.warn(warning)
     found = plan.playbook

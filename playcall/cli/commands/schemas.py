@@ -29,6 +29,10 @@ def _playbook() -> JsonObject:
     schema = json_schema(Playbook)
     schema["properties"]["schema"]["const"] = SCHEMA
     parts = schema["$defs"]
+    for part in parts.values():
+        if "prompt" in part["required"]:
+            part["required"].remove("prompt")
+            part["oneOf"] = [{"required": ["prompt"]}, {"required": ["prompt_file"]}]
     fields = parts["Outcome"]["properties"]["fields"]
     keywords = {word: {} for word in KEYWORDS} | {
         "type": {

@@ -13,6 +13,7 @@ from playcall.files import Fault, ValidationError, did_you_mean, read_text, read
 from playcall.host.planning.config import Config, StrPath
 from playcall.machine.load import load
 from playcall.machine.playbook import Playbook
+from playcall.machine.prompts import in_prompt_file
 
 BUILTINS = Path(__file__).resolve().parents[2] / "playbooks"
 
@@ -116,7 +117,10 @@ def configured_path(playbook_id: str, origin: str, config: Config) -> Path | Non
 
 def locate(fault: Fault, source: Source) -> Fault:
     """Give a fault in a playbook its file and line, or else the playbook's id."""
-    return read_yaml(source.path).locate(fault) if source.path else fault.under(source.playbook.id)
+    if source.path is None:
+        return fault.under(source.playbook.id)
+    document = read_yaml(source.path)
+    return document.locate(in_prompt_file(fault, document))
 
 
 def import_playbook(reference: str) -> Source:

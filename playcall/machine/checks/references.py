@@ -1,7 +1,7 @@
 """Every role, field and option that a playbook uses must be one that it has."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 import attrs
 
@@ -10,6 +10,7 @@ from playcall.machine.checks.hints import Hints
 from playcall.machine.conditions import names_read
 from playcall.machine.draft import Draft
 from playcall.machine.graph import edges
+from playcall.machine.prompts import names_in
 from playcall.machine.states import (
     EXIT_STATUS,
     FAILED,
@@ -21,7 +22,7 @@ from playcall.machine.states import (
     PlayerState,
     ScriptState,
 )
-from playcall.machine.template import Name, parse
+from playcall.machine.template import Name, TemplateFault
 
 _TAKE_IDENTITY = ("prompt", "env", "stdin")
 _QUESTIONS = ("question", "pendingBossQuestion", "pendingBossQuestions")
@@ -77,7 +78,7 @@ class References:
             yield from self._among(path, role, self._roles, "role", "list it under `roles`")
 
     def _command(self, path: KeyPath, command: str) -> Iterator[Fault]:
-        for name, line in _placeholders(command):
+        for name, line in names_in(command).items():
             if name[0] in self._fields or (name[0] in (OPTIONS, IDENTITY) and name[1:]):
                 variable = re.sub(r"[^A-Z0-9]", "_", name[-1].upper())
                 placeholder = f"{{{{ {'.'.join(name)} }}}}"
@@ -86,7 +87,12 @@ class References:
                 yield Fault(path, message, hint, text_line=line)
 
     def _template(self, path: KeyPath, text: str, takes_identity: bool) -> Iterator[Fault]:
-        for name, line in _placeholders(text):
+        try:
+            names = names_in(text)
+        except TemplateFault as error:
+            yield Fault(path, f"is not a valid template: {error}", text_line=error.line)
+            return
+        for name, line in names.items():
             if name[0] != IDENTITY or not takes_identity:
                 faults = list(self._value(path, name, "placeholder"))
             elif len(name) == 2:
@@ -138,17 +144,6 @@ class References:
     ) -> Iterator[Fault]:
         if word not in known and word not in self._doubtful:
             yield Fault(path, f"unknown {noun} {word!r}", self._hints.hint(word, known) or hint)
-
-
-def _placeholders(text: str) -> Iterable[tuple[Name, int]]:
-    """Return each name in a template, with the line that it first stands on."""
-    head, rest = parse(text)
-    lines: dict[Name, int] = {}
-    line = head.count("\n")
-    for name, tail in rest:
-        lines.setdefault(name, line)
-        line += tail.count("\n")
-    return lines.items()
 
 
 def _syntax_hint(expression: str) -> str | None:
