@@ -94,8 +94,20 @@ class SessionStore(Store, Protocol):
             checkpoint: Of any session. Only a checkpoint, even an empty one, lists a session.
         """
 
-    async def records(self, session_id: str, prefix: str = "") -> dict[str, bytes]:
-        """Return the session's committed records whose keys start with ``prefix``, in key order."""
+    async def records(
+        self,
+        session_id: str,
+        prefix: str = "",
+        *,
+        after: str = "",
+        before: str | None = None,
+        last: int | None = None,
+    ) -> dict[str, bytes]:
+        """Return the session's committed records whose keys start with ``prefix``, in key order.
+
+        The other arguments leave out keys, which then cost no time: those that do not lie between
+        ``after`` and ``before``, and all but the ``last`` so many.
+        """
 
     def lock(self, session_id: str) -> AbstractAsyncContextManager[None]:
         """Be the session's one owner for the block, or until this process dies.

@@ -22,6 +22,19 @@ async def test_an_inbox_is_read_from_a_number(store):
     assert [message for _, message in await store.messages("a", first)] == [b"two"]
 
 
+async def test_a_range_of_records_is_read(store):
+    await store.put("a", dict.fromkeys(["a", "b/", "b/1", "b/2", "b/3", "c"], b""))
+    assert list(await store.records("a", "b/", last=2)) == ["b/2", "b/3"]
+    assert list(await store.records("a", "b/", after="b/")) == ["b/1", "b/2", "b/3"]
+    assert list(await store.records("a", "b/", after="a", before="d")) == [
+        "b/",
+        "b/1",
+        "b/2",
+        "b/3",
+    ]
+    assert list(await store.records("a", after="a", before="b/2")) == ["b/", "b/1"]
+
+
 async def test_shared_values_belong_to_no_session(store):
     await store.share("limit", b"1")
     await store.share("limits", b"2")

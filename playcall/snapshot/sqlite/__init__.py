@@ -84,9 +84,18 @@ class SqliteStore(BaseStore):
     async def load(self, session_id: str, /) -> dict[str, bytes]:
         return await self._ask(lambda db: reads.entries(db, session_id), session_id)
 
-    async def records(self, session_id: str, prefix: str = "") -> dict[str, bytes]:
+    async def records(
+        self,
+        session_id: str,
+        prefix: str = "",
+        *,
+        after: str = "",
+        before: str | None = None,
+        last: int | None = None,
+    ) -> dict[str, bytes]:
         return await self._ask(
-            lambda db: reads.values(db, "records", session_id, prefix), session_id
+            lambda db: reads.values(db, "records", session_id, prefix, after, before, last),
+            session_id,
         )
 
     @contextlib.asynccontextmanager

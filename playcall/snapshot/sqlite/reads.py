@@ -25,11 +25,25 @@ _COLUMNS = """
 _JOINED = "sessions LEFT JOIN summaries ON session_id = id"
 
 
-def values(db: sqlite3.Connection, table: str, session_id: str, prefix: str) -> dict[str, bytes]:
-    query = (
-        f"SELECT key, value FROM {table} WHERE session_id = ? AND key BETWEEN ? AND ? ORDER BY 1"
-    )
-    return dict(db.execute(query, (session_id, prefix, prefix + _LAST_CHARACTER)))
+def values(
+    db: sqlite3.Connection,
+    table: str,
+    session_id: str,
+    prefix: str,
+    after: str = "",
+    before: str | None = None,
+    last: int | None = None,
+) -> dict[str, bytes]:
+    # SQLite seeks by one bound at each end, so it is given only the tighter.
+    low, end = max(prefix, after), prefix + _LAST_CHARACTER
+    high = end if before is None else min(before, end)
+    query = f"""
+        SELECT key, value FROM {table}
+        WHERE session_id = ? AND key {">" if after and low == after else ">="} ? AND key < ?
+        ORDER BY 1 DESC LIMIT ?
+    """
+    found = db.execute(query, (session_id, low, high, -1 if last is None else last)).fetchall()
+    return dict(reversed(found))
 
 
 def entries(db: sqlite3.Connection, session_id: str) -> dict[str, bytes]:
