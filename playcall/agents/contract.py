@@ -101,6 +101,14 @@ class Decision:
 Approver: TypeAlias = Callable[[ApprovalRequest], Awaitable[Decision]]
 
 
+@attrs.frozen
+class MidTurnMessage:
+    """Words for an agent that is at work. Await ``on_heard`` once they are in its conversation."""
+
+    text: str
+    on_heard: Callable[[], Awaitable[None]]
+
+
 @attrs.frozen(kw_only=True)
 class Turn:
     """One prompt for an agent, and where its progress and questions go."""
@@ -119,6 +127,9 @@ class Turn:
     """Takes the turn's running total, so that a turn which is cancelled is still accounted for."""
     on_resume_token: Callable[[str], None] | None = None
     """Takes the token as soon as it names a conversation, so that a cancelled turn can go on."""
+    next_message: Callable[[], Awaitable[MidTurnMessage]] | None = None
+    """Waits for guidance, for an agent that can take it in mid-turn. What is never asked for, or
+    never heard, opens a later prompt."""
     approve: Approver | None = None
     """Answers what the agent's ``permissions`` leave open. Without it, that is declined."""
     granted: Sequence[str] = ()

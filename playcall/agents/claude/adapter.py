@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import uuid
 from collections.abc import Iterator
 
 import attrs
@@ -12,7 +13,7 @@ from playcall.agents.base import Adapter, BadRequest, Failure, Progress, valid_t
 from playcall.agents.claude import events
 from playcall.agents.claude.permissions import ToolPermissions
 from playcall.agents.claude.sandbox import ClaudeSandbox, why_unavailable
-from playcall.agents.contract import Item, Turn, Usage
+from playcall.agents.contract import Item, MidTurnMessage, Turn, Usage
 from playcall.agents.cost.tokens import add_usage, in_requests_of, long_requests
 from playcall.agents.loose_json import get, number, objects, text
 from playcall.agents.mcp import servers_for
@@ -23,10 +24,11 @@ from playcall.agents.retries import Retries, seconds_until
 from playcall.agents.spec import AgentSpec, McpServer
 from playcall.agents.strict_schema import reply_token_limit
 from playcall.ports.wire import JsonObject
+from playcall.supervision import clock
 from playcall.supervision.confinement import current_sandbox
 
 _STREAMING = (
-    *("--print", "--verbose", "--include-partial-messages"),
+    *("--print", "--verbose", "--include-partial-messages", "--replay-user-messages"),
     *("--input-format=stream-json", "--output-format=stream-json"),
     "--permission-prompt-tool=stdio",
 )
@@ -37,6 +39,7 @@ _ENVIRONMENT = {
 }
 _STATUS_OF = {"authentication_failed": 401, "rate_limit": 429, "server_error": 500}
 _STRUCTURED_OUTPUT = "StructuredOutput"
+_NEXT_TURN_SECONDS = 30
 
 
 class Claude(Adapter):
@@ -92,10 +95,10 @@ def _control_request(subtype: str, members: JsonObject) -> JsonObject:
     return {"type": "control_request", "request_id": subtype, "request": request}
 
 
-def _user_message(turn: Turn) -> JsonObject:
+def _user_message(words: str, images: tuple[bytes, ...] = ()) -> JsonObject:
     # After a space, a leading slash is text and not one of Claude Code's commands.
-    prompt = " " * turn.prompt.startswith("/") + valid_text(turn.prompt)
-    content = [*map(events.png_block, turn.images), {"type": "text", "text": prompt}]
+    prompt = " " * words.startswith("/") + valid_text(words)
+    content = [*map(events.png_block, images), {"type": "text", "text": prompt}]
     return {"type": "user", "message": {"role": "user", "content": content}}
 
 
@@ -109,11 +112,13 @@ class _Exchange:
             address_fix="check the network and ANTHROPIC_BASE_URL",
         )
         self._running: dict[str, Item] = {}
+        self._unheard: dict[str, MidTurnMessage] = {}
         self._session: str | None = None
         self._answer_so_far = events.Answer()
         self._earlier_usage = progress.usage
         self._request_sizes: dict[str, int] = {}
         self._billed = False
+        self._continued = bool(progress.turn.resume)
         self._object_in_text = ""
         self._api_error = ""
         self._limit_resets: float | None = None
@@ -127,10 +132,32 @@ class _Exchange:
         if servers := {name: _mcp_server(it) for name, it in servers_for(spec, turn).items()}:
             send(_control_request("mcp_set_servers", {"servers": servers}))
         else:
-            send(_user_message(turn))
-        while (event := await self._child.receive()).get("type") != "result":
-            await self._handle(event)
-        return await self._finish(event)
+            send(_user_message(turn.prompt, turn.images))
+        with self._child.relaying(turn, self._interject):
+            event: JsonObject | None = await self._child.receive()
+            while event is not None:
+                if event.get("type") == "result":
+                    answer = await self._finish(event)
+                    event = await self._next_turn()
+                else:
+                    await self._handle(event)
+                    event = await self._child.receive()
+        return answer
+
+    def _interject(self, message: MidTurnMessage) -> None:
+        """Claude Code takes it in once the running tool ends, and then echoes its id."""
+        self._unheard[name := str(uuid.uuid4())] = message
+        if self._session:  # Before its turn has begun, this could overtake the prompt.
+            self._child.send(_user_message(message.text) | {"uuid": name})
+
+    async def _next_turn(self) -> JsonObject | None:
+        """A message that came after the last tool gets a turn of its own. Return how it begins."""
+        if self._unheard and self._session:
+            self._earlier_usage, self._answer_so_far = self._progress.usage, events.Answer()
+            self._continued = True
+            with clock.move_on_after(_NEXT_TURN_SECONDS):
+                return await self._child.receive()
+        return None
 
     async def _handle(self, event: JsonObject) -> None:
         match event:
@@ -168,6 +195,9 @@ class _Exchange:
                     self._answer_so_far.add(event.get("message"))
                 for block in objects(event, "message", "content"):
                     await self._said(block)
+            case {"type": "user", "uuid": str(name)} if name in self._unheard:
+                self._progress.resumable_as(self._session)
+                await self._unheard.pop(name).on_heard()
             case {"type": "user"}:
                 for block in objects(event, "message", "content"):
                     if item := self._running.pop(text(block, "tool_use_id"), None):
@@ -194,9 +224,13 @@ class _Exchange:
                     raise Failure(f"Claude Code refused its MCP servers: {error}")
                 for name, why in (get(dict, content, "errors") or {}).items():
                     await self._progress.warn(f"MCP server {name}: {why}")
-                self._child.send(_user_message(self._progress.turn))
+                turn = self._progress.turn
+                self._child.send(_user_message(turn.prompt, turn.images))
 
     def _start(self, init: JsonObject) -> None:
+        if self._session is None:
+            for name, message in self._unheard.items():
+                self._child.send(_user_message(message.text) | {"uuid": name})
         self._session = get(str, init, "session_id")
         if (wanted := self._progress.turn.resume) and self._session != wanted:
             raise self._retries.conversation_lost()
@@ -232,7 +266,7 @@ class _Exchange:
         return {"subtype": "success", "response": response}
 
     async def _finish(self, result: JsonObject) -> str:
-        usage: Usage = events.turn_usage(result, resumed=bool(self._progress.turn.resume))
+        usage: Usage = events.turn_usage(result, resumed=self._continued)
         usage = attrs.evolve(usage, model=self._progress.usage.model)
         usage = usage if self._billed else attrs.evolve(usage, cost_usd=None)
         total, streamed = add_usage(self._earlier_usage, usage), long_requests(self._progress.usage)

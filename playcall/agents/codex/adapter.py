@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import re
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from playcall.agents.approvals.planted import nothing_planted
 from playcall.agents.approvals.tool_access import ToolAccess
 from playcall.agents.base import Adapter, Failure, Progress, png_url, valid_text
 from playcall.agents.codex import events, rules, settings
+from playcall.agents.contract import MidTurnMessage
 from playcall.agents.cost.tokens import add_usage
 from playcall.agents.loose_json import get, text
 from playcall.agents.mcp import servers_for
@@ -58,7 +60,8 @@ class _Exchange(RpcClient):
             key_fix="run `codex login`, or set a valid key for its model provider",
             address_fix="check the network and the provider's `base_url` in Codex's config.toml",
         )
-        self._thread = ""
+        self._thread = self._turn_id = ""
+        self._unheard: dict[str, MidTurnMessage] = {}
         self._started = False
         self._room = 0
         self._ending: JsonObject | None = None
@@ -76,7 +79,7 @@ class _Exchange(RpcClient):
         self.send(method="initialized")
         await self._open_thread(spec, scratch)
         content = [{"type": "image", "url": png_url(image)} for image in turn.images]
-        await self.call(
+        started = await self.call(
             "turn/start",
             threadId=self._thread,
             input=[*content, {"type": "text", "text": valid_text(turn.prompt)}],
@@ -84,8 +87,10 @@ class _Exchange(RpcClient):
             outputSchema=turn.reply_schema and strict_form(turn.reply_schema),
             environments=None if turn.tools else [],
         )
-        while self._ending is None:
-            await self.serve()
+        self._turn_id = text(started, "turn", "id")
+        with self.child.relaying(turn, self._steer):
+            while self._ending is None:
+                await self.serve()
         if (status := text(self._ending, "status")) != "completed":
             error = self._ending.get("error")
             message = text(error, "message") or f"the turn was {status or 'cut short'}"
@@ -93,6 +98,17 @@ class _Exchange(RpcClient):
             raise self._retries.failure(events.final_status(error), message, wait)
         self._progress.resumable_as(self._thread)
         return str(self._answer)
+
+    def _steer(self, message: MidTurnMessage) -> None:
+        """Codex refuses this if the turn has just ended, and the message then stays unheard."""
+        self._unheard[name := str(uuid.uuid4())] = message
+        self.request(
+            "turn/steer",
+            threadId=self._thread,
+            expectedTurnId=self._turn_id,
+            clientUserMessageId=name,
+            input=[{"type": "text", "text": valid_text(message.text)}],
+        )
 
     async def _open_thread(self, spec: AgentSpec, scratch: Path) -> None:
         turn = self._progress.turn
@@ -176,6 +192,10 @@ class _Exchange(RpcClient):
     async def _item(self, raw: JsonObject, *, done: bool, ours: bool) -> None:
         if done:
             self._running.pop(text(raw, "id"), None)
+            if message := self._unheard.pop(text(raw, "clientId"), None):
+                self._answer = events.Answer()  # One that it gave already is outdated.
+                self._progress.resumable_as(self._thread)
+                await message.on_heard()
         else:
             self._running[text(raw, "id")] = raw
         if item := events.item(raw, done=done):

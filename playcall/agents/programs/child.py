@@ -6,13 +6,14 @@ import json
 import math
 import os
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
 import trio
 
 from playcall.agents.base import Failure
+from playcall.agents.contract import MidTurnMessage, Turn
 from playcall.agents.programs.executable import environment, program, why_missing
 from playcall.agents.programs.framing import Lines, parse_object
 from playcall.agents.spec import AgentSpec
@@ -32,9 +33,10 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 class Child:
     """An agent's running program. Writing never blocks, and reading fails after a long silence."""
 
-    def __init__(self, spec: AgentSpec, process: trio.Process) -> None:
+    def __init__(self, spec: AgentSpec, process: trio.Process, nursery: trio.Nursery) -> None:
         self._spec = spec
         self._process = process
+        self._nursery = nursery
         self._outbox, self._unsent = trio.open_memory_channel[bytes](math.inf)
         self._lines = Lines()
         self._unread: collections.deque[bytes] = collections.deque()
@@ -54,6 +56,24 @@ class Child:
 
     def send(self, message: JsonObject) -> None:
         self.write(json.dumps(message).encode() + b"\n")
+
+    @contextlib.contextmanager
+    def relaying(self, turn: Turn, send: Callable[[MidTurnMessage], None]) -> Iterator[None]:
+        """Give ``send`` each of the turn's messages as it comes, for the length of the block."""
+        scope = trio.CancelScope()
+
+        async def relay() -> None:
+            with scope:
+                while turn.next_message:
+                    message = await turn.next_message()
+                    if not scope.cancel_called:
+                        send(message)
+
+        self._nursery.start_soon(relay)
+        try:
+            yield
+        finally:
+            scope.cancel()
 
     def close_input(self) -> None:
         self._outbox.close()
@@ -179,18 +199,18 @@ async def open_child(
     argv = [*program(spec), *arguments]
     error: BaseException | None = None
     try:
-        async with open_process(
-            argv, cwd=cwd, env=variables, stdin=True, whole_tree=True
-        ) as process:
-            child = Child(spec, process)
-            async with trio.open_nursery() as nursery:
-                for task in (child._feed_stdin, child._drain_stderr, child._watch_exit):
-                    nursery.start_soon(task)
-                try:
-                    yield child
-                except BaseException as raised:
-                    error = raised  # Raised below, where the nursery cannot put it in a group.
-                nursery.cancel_scope.cancel()
+        async with (
+            open_process(argv, cwd=cwd, env=variables, stdin=True, whole_tree=True) as process,
+            trio.open_nursery() as nursery,
+        ):
+            child = Child(spec, process, nursery)
+            for task in (child._feed_stdin, child._drain_stderr, child._watch_exit):
+                nursery.start_soon(task)
+            try:
+                yield child
+            except BaseException as raised:
+                error = raised  # Raised below, where the nursery cannot put it in a group.
+            nursery.cancel_scope.cancel()
     except SpawnError as refusal:
         raise Failure(why_missing(spec, cwd) or str(refusal), "agent_missing") from refusal
     if error:

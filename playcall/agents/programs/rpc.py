@@ -29,11 +29,16 @@ class RpcClient(abc.ABC):
     def send(self, **message: Json) -> None:
         self.child.send({"jsonrpc": "2.0", **message})
 
-    async def call(self, method: str, **params: Json) -> JsonObject:
-        """Make a request, serving the agent until it responds. None is left out of ``params``."""
+    def request(self, method: str, **params: Json) -> int:
+        """Send a request, and return its id. None is left out of ``params``."""
         number = next(self._ids)
         given = {name: value for name, value in params.items() if value is not None}
         self.send(id=number, method=method, params=given)
+        return number
+
+    async def call(self, method: str, **params: Json) -> JsonObject:
+        """Make a request, serving the agent until it responds."""
+        number = self.request(method, **params)
         while True:
             match await self.serve():
                 case {"id": answered, "error": dict(error)} if answered in (number, None):
