@@ -26,6 +26,8 @@ class PathTaken:
         self.arrows: set[tuple[str, str]] = set()
         self.stopped_in: str | None = None
         """The state in which the last run failed or was aborted, if it did not go on."""
+        self.active: set[str] = set()
+        """The states in which a running session is at work."""
         self._edges = defaultdict[str, list[Edge]](list)
         for edge in edges(playbook):
             self._edges[edge.source].append(edge)

@@ -24,12 +24,13 @@ from playcall.snapshot.store import SessionStore
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _DOCTYPE = b"<!doctype html"
+_TONES = {"succeeded": "good", "failed": "bad", "ended": "bad", "running": "busy", "stopped": ""}
 _FIRST_PIECE, _PIECE = 20_000, 500_000
 
 
 def picture(playbook: Playbook) -> str:
     """Return an SVG document of the playbook."""
-    template = _environment().get_template("picture.svg")
+    template = environment().get_template("picture.svg")
     return template.render(playbook=playbook, drawing=lay_out(playbook))
 
 
@@ -43,17 +44,10 @@ async def write_session_page(
         OSError: It cannot be written. An earlier page is then left as it was.
     """
     events = [event for root in session.roots for event in await store.trace(root, nested=True)]
-    playbooks = {name: entry.playbook for name, entry in session.plan.entries.items()}
-    timeline = Timeline(events, playbooks, session.calls, session.actions)
     if (file := Path(file)).exists() and not _is_page(file):
         raise PlaycallError(f"{file} is not a web page; name another file, or remove it")
-    by_agent = defaultdict[tuple[str, str], Spend](Spend)
-    for call in session.calls:
-        who = "judge" if call.kind == "judge" else call.player_id
-        by_agent[who, call.model or ""] += call.spend
-    drawings = {name: lay_out(path.playbook) for name, path in timeline.paths.items()}
-    html = _environment().get_template("session.html")
-    pieces = html.generate(session=session, timeline=timeline, drawings=drawings, by_agent=by_agent)
+    values = page_values(session, Timeline(events, session))
+    pieces = environment().get_template("session.html").generate(values)
     file = file.resolve()
     file.parent.mkdir(parents=True, exist_ok=True)
     with (
@@ -61,6 +55,23 @@ async def write_session_page(
         draft.open("w", encoding="utf-8", errors="replace") as page,
     ):
         page.writelines(pieces)
+
+
+def page_values(session: Explanation, timeline: Timeline) -> dict[str, object]:
+    """What the templates of a session's page are filled with."""
+    by_agent = defaultdict[tuple[str, str], Spend](Spend)
+    for call in session.calls:
+        who = "judge" if call.kind == "judge" else call.player_id
+        by_agent[who, call.model or ""] += call.spend
+    return {
+        "session": session,
+        "timeline": timeline,
+        "drawings": {name: lay_out(path.playbook) for name, path in timeline.paths.items()},
+        "by_agent": by_agent,
+        "whole": True,
+        "inline": True,
+        "first": "summary",
+    }
 
 
 def _is_page(file: Path) -> bool:
@@ -95,9 +106,13 @@ def _moment(milliseconds: int) -> str:
 
 
 @functools.cache
-def _environment() -> jinja2.Environment:
-    environment = page_environment(_TEMPLATES, script="session.js")
-    environment.filters |= {
+def environment(*more: Path, script: str = "session.js") -> jinja2.Environment:
+    """The page's templates and filters, and those templates of ``more`` folders that extend it."""
+    made = page_environment(_TEMPLATES, *more, script=script)
+    made.filters |= {
+        "number": "{:,}".format,
+        "dollars": dollars,
+        "tone": lambda status: _TONES.get(status, "warn"),
         "rounded": rounded,
         "pieces": _pieces,
         "duration": lambda ms: duration(ms / 1000),
@@ -105,4 +120,4 @@ def _environment() -> jinja2.Environment:
         "tokens": _tokens,
         "moment": _moment,
     }
-    return environment
+    return made

@@ -1,88 +1,58 @@
 """A trace as rows on a clock that runs only while something is at work."""
 
+import hashlib
+import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-import attrs
-
-from playcall.agents.cost import Spend
-from playcall.host import Action, CallRecord
-from playcall.machine.playbook import Playbook
-from playcall.machine.states import BaseState, FinalState
+from playcall.host import CallRecord, Explanation
+from playcall.machine.states import FinalState
 from playcall.pages.path import PathTaken
+from playcall.pages.rows import CallBar, TimelineRow
 from playcall.ports.errors import Interrupted
-from playcall.ports.wire import Json, JsonObject
+from playcall.ports.wire import JsonObject
 from playcall.trace.reader import BOSS_EVENTS, TracedCall, TracedStep, TraceReader, Transition
 
 _TONES = {"outcome": "", "join": "", "failure": "bad"}
-
-
-@attrs.define
-class CallBar:
-    """A call on its step's row, with what the host recorded of it."""
-
-    traced: TracedCall
-    start: int
-    records: Sequence[CallRecord]
-    actions: Sequence[Action]
-    end: int | None = None
-
-    @property
-    def spend(self) -> Spend:
-        return sum((record.spend for record in self.records), Spend())
-
-
-@attrs.define
-class TimelineRow:
-    """One attempt at a step; or a parallel group, a question, an ending, or the Boss's words."""
-
-    kind: str
-    playbook_id: str
-    state_id: str
-    depth: int
-    start: int
-    timestamp: int
-    state: BaseState | None = None
-    end: int | None = None
-    outcome: str = ""
-    tone: str = ""
-    text: str | None = None
-    ending: Mapping[str, Json] = attrs.Factory(dict)
-    """The event that ended it."""
-    calls: list[CallBar] = attrs.Factory(list)
-
-    @property
-    def spend(self) -> Spend:
-        return sum((call.spend for call in self.calls), Spend())
+_STILL_OPEN = {"running": ("running", "busy"), "waiting": ("waiting", "warn")}
 
 
 class Timeline:
-    """Times are milliseconds of work. Waits for the Boss, and the time after a crash, are cut."""
+    """Times are milliseconds of work. Waits for the Boss, and the time after a crash, are cut.
 
-    def __init__(
-        self,
-        events: Sequence[JsonObject],
-        playbooks: Mapping[str, Playbook],
-        records: Sequence[CallRecord],
-        actions: Mapping[int, Sequence[Action]],
-    ) -> None:
-        self.rows: list[TimelineRow] = []
+    Args:
+        events: The session's trace, or any end of it.
+
+    Attributes:
+        tree: The rows that lie under no other.
+        rows: All of them by id, in the order in which they began.
+    """
+
+    def __init__(self, events: Sequence[JsonObject], session: Explanation) -> None:
+        self.tree: list[TimelineRow] = []
+        self.rows: dict[str, TimelineRow] = {}
         self.paths: dict[str, PathTaken] = {}
         self.now = self.steps = 0
-        self._playbooks = playbooks
-        self._actions = actions
-        self._records = defaultdict(list)
-        for record in records:
+        self._session = session
+        self._records = defaultdict[tuple[str | None, str | None], list[CallRecord]](list)
+        for record in session.calls:
             self._records[record.session_id, record.call_id].append(record)
         self._readers = defaultdict[str, TraceReader](TraceReader)
         self._open_rows: dict[TracedStep | TracedCall, TimelineRow] = {}
         self._open_bars: dict[TracedCall, CallBar] = {}
-        latest = 0
+        self._calling_keys: dict[tuple[str, str], str] = {}
+        self._latest_callers: dict[tuple[str, str], TimelineRow] = {}
+        self._latest = events[0]["timestamp"] if events else 0
         for event, late in zip(events, _closes_crashed_work(events), strict=True):
-            if not late and any(row.kind != "call" for row in self._open_rows.values()):
-                self.now += max(0, event["timestamp"] - latest)
-            latest = max(latest, event["timestamp"])
+            self._advance(event["timestamp"], counted=not late)
             self._take(event)
+        self._show_open_work()
+
+    def _advance(self, timestamp: int, *, counted: bool) -> None:
+        rows = self._open_rows.values()
+        if counted and any(row.kind not in ("call", "parallel", "each") for row in rows):
+            self.now += max(0, timestamp - self._latest)
+        self._latest = max(self._latest, timestamp)
 
     def _take(self, event: JsonObject) -> None:
         for seen in self._readers[event["sessionId"]].read(event):
@@ -90,8 +60,10 @@ class Timeline:
                 case Transition():
                     self._transition(event, seen)
                 case TracedStep(outcome=None):
-                    row = self._open_rows[seen] = self._add(event, seen.state_id)
-                    row.depth += seen.group is not None
+                    group = self._open_rows.get(seen.group) if seen.group else None
+                    row = self._open_rows[seen] = self._add(event, seen.state_id, group)
+                    if event["type"] == "fsm.transition":
+                        row.entered_by = event["sequence"]
                 case TracedStep(outcome=str(outcome)):
                     row = self._open_rows.pop(seen)
                     row.end, row.outcome, row.ending = self.now, outcome, seen.ending
@@ -108,41 +80,88 @@ class Timeline:
             self._mark(event, "question", data["questionId"], "question", data["question"])
 
     def _transition(self, event: JsonObject, transition: Transition) -> None:
-        cause, at, name = transition.cause, transition.at, event["playbookId"]
-        playbook = self._playbooks[name]
-        if name not in self.paths:
-            self.paths[name] = PathTaken(playbook)
-        self.paths[name].follow(transition)
+        cause, at, path = transition.cause, transition.at, self._path(event["playbookId"])
+        path.follow(transition)
         self.steps += cause["type"] in ("outcome", "question", "failure")
         if (words := BOSS_EVENTS.get(cause["type"])) and not (words == "task" and event["depth"]):
             self._mark(event, "boss", cause.get("stateId", ""), words, cause.get("text"))
-        if isinstance(final := playbook.states.get(at), FinalState):
+        if isinstance(final := path.playbook.states.get(at), FinalState):
             row = self._mark(event, final.final, at, final.final, None)
             row.tone = "good" if final.final == "success" else "bad"
 
     def _call_started(self, event: JsonObject, call: TracedCall) -> None:
         if call.step is None:
             self._open_rows[call] = self._add(event, "")
-        records = self._records[event["sessionId"], event["callId"]]
-        actions = [it for record in records for it in self._actions.get(record.number, ())]
-        bar = self._open_bars[call] = CallBar(call, self.now, records, actions)
-        self._open_rows[call.step or call].calls.append(bar)
+        row, call_id = self._open_rows[call.step or call], (event["sessionId"], event["callId"])
+        self._open_bars[call] = self._add_bar(row, call, self.now, self._records.pop(call_id, []))
+        if call.kind == "playbook":
+            self._calling_keys[call_id] = row.key
+            self._latest_callers[row.session_id, row.key] = row
+
+    def _add_bar(
+        self, row: TimelineRow, call: TracedCall, start: int, records: Sequence[CallRecord]
+    ) -> CallBar:
+        actions = [it for record in records for it in self._session.actions.get(record.number, ())]
+        row.calls.append(bar := CallBar(call, start, records, actions))
+        return bar
+
+    def _show_open_work(self) -> None:
+        """A call reaches the stored trace only as it ends. Until then the host's record has it."""
+        status = self._session.report.status
+        self._advance(time.time_ns() // 1_000_000, counted=status == "running")
+        open_rows = {(row.session_id, row.key): row for row in self._open_rows.values()}
+        for row in open_rows.values():
+            row.outcome, row.tone = _STILL_OPEN.get(status, ("unfinished", "warn"))
+            if status == "running":
+                self._path(row.playbook_id).active.add(row.state_id)
+        for records in self._records.values():
+            last = records[-1]
+            caller = open_rows.get((last.session_id or "", last.state_id or ""))
+            if caller and last.status == "unfinished":
+                call = TracedCall(last.kind, {"roleId": last.player_id}, None)
+                start = max((bar.end or bar.start for bar in caller.calls), default=caller.start)
+                self._add_bar(caller, call, start, records)
 
     def _mark(
         self, event: JsonObject, kind: str, state_id: str, outcome: str, text: str | None
     ) -> TimelineRow:
         """Add a row that takes no time."""
-        row = self._add(event, state_id)
-        row.kind, row.end, row.outcome, row.text = kind, self.now, outcome, text
+        row = self._add(event, state_id, mark=kind)
+        row.end, row.outcome, row.text = self.now, outcome, text
         return row
 
-    def _add(self, event: JsonObject, state_id: str) -> TimelineRow:
-        name, playbook = event["playbookId"], self._playbooks[event["playbookId"]]
+    def _add(
+        self, event: JsonObject, state_id: str, group: TimelineRow | None = None, mark: str = ""
+    ) -> TimelineRow:
+        playbook = self._path(event["playbookId"]).playbook
         state = playbook.states.get(state_id) or playbook.working.get(state_id)
-        kind = state.kind if state else "judge"
-        row = TimelineRow(kind, name, state_id, event["depth"], self.now, event["timestamp"], state)
-        self.rows.append(row)
+        name = repr((event["sessionId"], event["sequence"], state_id, mark))
+        parent = group or self._caller(event)
+        row = TimelineRow(
+            id=f"r{hashlib.blake2b(name.encode(), digest_size=8).hexdigest()}",
+            kind=mark or (state.kind if state else "judge"),
+            session_id=event["sessionId"],
+            playbook_id=event["playbookId"],
+            state_id=state_id,
+            state=state,
+            start=self.now,
+            timestamp=event["timestamp"],
+            depth=parent.depth + 1 if parent else event["depth"],
+        )
+        (parent.children if parent else self.tree).append(row)
+        self.rows[row.id] = row
         return row
+
+    def _caller(self, event: JsonObject) -> TimelineRow | None:
+        """A resumed step calls again, but its child goes on naming the first call."""
+        parent_id = event.get("parentSessionId", "")
+        key = self._calling_keys.get((parent_id, event.get("parentCallId", "")), "")
+        return self._latest_callers.get((parent_id, key))
+
+    def _path(self, playbook_id: str) -> PathTaken:
+        if playbook_id not in self.paths:
+            self.paths[playbook_id] = PathTaken(self._session.plan.entries[playbook_id].playbook)
+        return self.paths[playbook_id]
 
 
 def _closes_crashed_work(events: Sequence[JsonObject]) -> list[bool]:
