@@ -62,7 +62,7 @@ class TimelineRow:
     @property
     def spend(self) -> Spend:
         """Its own and its descendants'."""
-        parts = [it.spend for it in (*self.calls, *self.children)]
+        parts = [it.spend for it in self.calls] + [it.spend for it in self.children]
         return sum((it for it in parts if it.calls), _NOTHING)
 
     @property
@@ -89,7 +89,7 @@ class TimelineRow:
 
     def mentions(self, words: str) -> bool:
         """Whether lower-case ``words`` are in any text that the row shows."""
-        said = [self.key, self.label, self.outcome, self.text, dict(self.ending)]
+        said: list[object] = [self.key, self.label, self.outcome, self.text, dict(self.ending)]
         said += [self.state.summary] if self.state else []
         for call in self.calls:
             said += [call.traced.details, *([it.subject, it.detail] for it in call.actions)]
