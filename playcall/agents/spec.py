@@ -39,7 +39,7 @@ ADAPTERS: Mapping[str, _AdapterKeys] = {
     "command": _AdapterKeys(_PROGRAM, needs="command"),
     "scripted": _AdapterKeys(("replies",), needs="replies"),
 }
-_EVERYWHERE = ("adapter", "model", "effort", "instruction")
+_EVERYWHERE = ("adapter", "model", "effort", "instruction", "max_concurrent")
 
 
 class AgentSpecError(ValidationError):
@@ -99,6 +99,8 @@ class AgentSpec:
     api_key_env: str | None = None
     idle_timeout: float = 1800.0
     mcp_servers: Mapping[str, McpServer] = attrs.field(factory=dict, hash=False)
+    max_concurrent: int | None = attrs.field(default=None, kw_only=True)
+    """The most calls that it takes at once, from all the runs of one process."""
 
     def __attrs_post_init__(self) -> None:
         if self.adapter not in ADAPTERS:
@@ -147,6 +149,8 @@ class AgentSpec:
             yield "model", "is blank; leave it out for the provider's default"
         if not 0 < self.idle_timeout <= math.inf:
             yield "idleTimeout", "must be a number of seconds above 0"
+        if self.max_concurrent is not None and self.max_concurrent < 1:
+            yield "maxConcurrent", "must be 1 or more; leave it out for no limit"
         try:
             if self.command and not "".join(self.argv[:1]).strip():
                 yield "command", "names no program"

@@ -1,5 +1,6 @@
 """The host's own part of a stored session, committed together with the runtime's checkpoints."""
 
+import bisect
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -33,6 +34,7 @@ class Records:
         self.title: str | None = None
         self._writable = store is not None and not read_only
         self._loaded: Mapping[str, bytes] = {}
+        self._keys: list[str] = []
         self._unsaved: dict[str, bytes | None] = {}
         self._summary: tuple[str, JsonObject] | None = None
 
@@ -44,6 +46,7 @@ class Records:
     async def read(self) -> None:
         assert self.store is not None
         self._loaded = await self.store.records(self.session_id)
+        self._keys = sorted(self._loaded)
         if (version := self.get("format", int)) is None:
             raise StoreError(f"session {self.session_id} was stored by another program's host")
         if version > FORMAT:
@@ -59,9 +62,10 @@ class Records:
         return self._decode(key, kind) if key in self._loaded else None
 
     def under(self, folder: str, kind: type[T]) -> Iterator[tuple[str, T]]:
-        for key in self._loaded:
-            if key.startswith(f"{folder}/"):
-                yield key.removeprefix(f"{folder}/"), self._decode(key, kind)
+        """The records in a folder, by key. Each of many items may ask for its own."""
+        first, end = (bisect.bisect_left(self._keys, folder + it) for it in "/0")  # 0 follows /.
+        for key in self._keys[first:end]:
+            yield key.removeprefix(f"{folder}/"), self._decode(key, kind)
 
     def put(self, key: str, value: Json) -> None:
         if self._writable:

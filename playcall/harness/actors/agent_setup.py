@@ -45,6 +45,9 @@ def agent_of(setup: Setup, only: str | None = None) -> AgentSpec:
     if only and spec.adapter != only:
         message = f"the actor {entry.type!r} needs the adapter {only!r}"
         raise ValidationError([Fault(("agent",), message)])
+    if spec.max_concurrent is not None:
+        message, hint = "is only for a playbook's agents", "set `execution.concurrency`"
+        raise ValidationError([Fault(("agent", "maxConcurrent"), message, hint)])
     with _faults_at("model"):
         spec = attrs.evolve(spec, model=entry.model or spec.model)
     with _faults_at("reasoningEffort"):

@@ -6,14 +6,13 @@ from pathlib import Path
 import attrs
 import trio
 
-from playcall._wording import duration
 from playcall.agents.contract import Agent, Reply, Turn
 from playcall.agents.limits import LimitWaits
-from playcall.host.errors import RateLimited
 from playcall.host.observer import AgentCall, CallKind
 from playcall.host.planning.config import CAPTAIN
 from playcall.host.planning.plan import Player
 from playcall.host.planning.roles import NO_CAPTAIN_FIX
+from playcall.host.running.admission import Admission
 from playcall.host.running.attempt import CallAttempt
 from playcall.host.running.context import RunContext
 from playcall.host.running.conversations import Conversations
@@ -21,7 +20,6 @@ from playcall.host.running.limits import step_key
 from playcall.ports.errors import PortError
 from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject
-from playcall.supervision import clock
 from playcall.supervision.timeouts import timeout_paused
 
 
@@ -57,6 +55,7 @@ class AgentCaller:
     conversations: Conversations
     _agents: dict[tuple[str, str | None, str | None], Agent] = attrs.Factory(dict)
     _captain_lock: trio.StrictFIFOLock = attrs.Factory(trio.StrictFIFOLock)
+    _admission: Admission = attrs.Factory(lambda self: Admission(self.context), takes_self=True)
 
     @property
     def captain(self) -> Player:
@@ -92,34 +91,35 @@ class AgentCaller:
         self, player: Player, purpose: Purpose, prompt: str, *, tools: bool, resume: str | None
     ) -> Reply:
         """Call an agent. At the cap, or at a rate limit that is not worth the wait, abort."""
-        context, step = self.context, purpose.step
+        context, admission, step = self.context, self._admission, purpose.step
         waits = LimitWaits(context.settings.max_wait)
         if wait := context.waits.seconds_left(step):
-            await self._wait_for_reset(player, wait)
+            await admission.wait_for_reset(player, step, wait)
         while True:
-            await context.limits.stop_if_reached()
-            call = AgentCall(
-                number=context.meter.next_number(),
-                kind=purpose.kind,
-                player_id=player.id,
-                agent=player.agent,
-                prompt=prompt,
-                identity=purpose.identity,
-                state_id=purpose.state_id,
-                role=purpose.role,
-                call_id=purpose.call_id,
-                resumed=resume is not None,
-            )
-            context.waits.end(step)
-            turn = Turn(
-                prompt=prompt,
-                cwd=self.cwd,
-                resume=resume,
-                tools=tools,
-                read_only=purpose.read_only,
-                reply_schema=purpose.schema,
-            )
-            reply, limit = await CallAttempt(context, call, turn).run(self.agent(player))
+            async with admission.admit(player, step):
+                call = AgentCall(
+                    number=context.meter.next_number(),
+                    kind=purpose.kind,
+                    player_id=player.id,
+                    agent=player.agent,
+                    prompt=prompt,
+                    identity=purpose.identity,
+                    state_id=purpose.state_id,
+                    role=purpose.role,
+                    call_id=purpose.call_id,
+                    resumed=resume is not None,
+                )
+                turn = Turn(
+                    prompt=prompt,
+                    cwd=self.cwd,
+                    resume=resume,
+                    tools=tools,
+                    read_only=purpose.read_only,
+                    reply_schema=purpose.schema,
+                )
+                reply, limit = await CallAttempt(context, call, turn).run(self.agent(player))
+            if reply.status == "ok":
+                await context.providers.confirm(player.agent)
             if not limit and reply.cause != "rate_limit":
                 return reply
             if reply.resume_token and (owner := _conversation_owner(player, purpose)):
@@ -127,22 +127,13 @@ class AgentCaller:
                 self.conversations.keep(owner, resume := reply.resume_token)
             if limit:
                 await context.limits.abort.stop_for(limit)
-            if (pause := waits.after(reply)) is None:
-                break
-            context.waits.begin(step, pause)
-            await self._wait_for_reset(player, pause)
-        when = f"in {duration(reply.retry_after)}" if reply.retry_after else "later"
-        limited = f"{player.id} hit a rate or usage limit ({reply.error}); resume {when}"
-        return await context.limits.abort.stop_for(RateLimited(limited))
-
-    async def _wait_for_reset(self, player: Player, seconds: float) -> None:
-        await self.context.limits.stop_if_reached()
-        with timeout_paused():
-            await self.context.records.flush()
-            message = f"{player.id} hit a rate limit; waiting {duration(seconds)} for it to reset."
-            data = {"playerId": player.id, "retryAfter": seconds}
-            await self.context.observer.notice(message, data)
-            await clock.sleep_on_wall_clock(seconds)
+            context.providers.note(player.agent, reply, pause := waits.after(reply))
+            with timeout_paused(), trio.CancelScope(shield=True):
+                await context.providers.publish(player.agent)
+            if pause is None:
+                limited = f"{player.id} hit a rate or usage limit ({reply.error})"
+                await admission.stop(limited, reply.retry_after)
+            await admission.wait_for_reset(player, step, pause)
 
 
 def _conversation_owner(player: Player, purpose: Purpose) -> Player | None:

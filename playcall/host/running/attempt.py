@@ -53,6 +53,7 @@ class CallAttempt:
         )
         with context.limits.abort.deferring():
             try:
+                context.meter.expect(self._call)
                 await self._save()
                 await context.observer.call_started(self._call)
                 with self._scope:
@@ -73,6 +74,7 @@ class CallAttempt:
     async def _finish(self, reply: Reply) -> None:
         context, call = self._context, self._call
         spend = context.meter.note(call, reply.usage, reply.status, reply.cause)
+        context.providers.note(call.agent, reply)
         context.summarise("running")
         with clock.move_on_after(_OBSERVER_GRACE, shield=True):
             await context.observer.call_finished(call, reply, spend)
@@ -100,6 +102,7 @@ class CallAttempt:
             goes_on, self._just_spoke = self._just_spoke, True
         elif goes_on := item.kind in _TOOL_KINDS:
             self._under_way, self._just_spoke = True, False
+        self._limit = self._limit or self._context.meter.over_cap()  # Other calls spend too.
         if goes_on and self._limit:
             self._scope.cancel()
 

@@ -6,6 +6,7 @@ from playcall.host.report import Status, Summary
 from playcall.host.running.approvals import Approvals
 from playcall.host.running.limits import Limits, RateLimitWaits
 from playcall.host.running.meter import Meter
+from playcall.host.running.provider_limits import ProviderLimits
 from playcall.host.running.visits import VisitCounter
 from playcall.host.settings import Settings
 
@@ -19,8 +20,10 @@ class RunContext:
         self.settings = settings
         self.observer = settings.observer
         self.meter = Meter(plan, records, settings.max_usd)
-        self.limits = Limits(self.meter, VisitCounter(plan, records, settings.max_visits))
-        self.waits = RateLimitWaits(records)
+        self.providers = ProviderLimits(records)
+        visits = VisitCounter(plan, records, settings.max_visits)
+        self.limits = Limits(self.meter, visits, self.providers)
+        self.waits = RateLimitWaits(records, self.providers)
         self.approvals = Approvals(records)
 
     def summarise(self, status: Status) -> None:

@@ -11,6 +11,7 @@ import trio
 from playcall.host.errors import LimitReached
 from playcall.host.records import Records
 from playcall.host.running.meter import Meter
+from playcall.host.running.provider_limits import ProviderLimits
 from playcall.host.running.visits import VisitCounter
 from playcall.ports.current import current_call
 from playcall.supervision.abort import Abort
@@ -78,10 +79,16 @@ class Limits:
 
     _meter: Meter
     _visits: VisitCounter
+    _providers: ProviderLimits
     abort: TurnAbort = attrs.Factory(TurnAbort)
 
     def begin_turn(self, abort: Abort | None) -> None:
         self.abort = TurnAbort(abort)
+        self._providers.begin_turn()
+
+    @property
+    def reached(self) -> LimitReached | None:
+        return self.abort.limit or self._meter.limit_reached()
 
     async def count_visit(self) -> None:
         """Count the step that is calling a port. If it has had too many visits, abort."""
@@ -89,7 +96,7 @@ class Limits:
             await self.abort.stop_for(limit)
 
     async def stop_if_reached(self) -> None:
-        if limit := self.abort.limit or self._meter.limit_reached():
+        if limit := self.reached:
             await self.abort.stop_for(limit)
 
 
@@ -100,14 +107,16 @@ class _Wait:
 
 
 class RateLimitWaits:
-    """The steps that wait for a rate limit to reset, stored so that a kill cuts no wait short.
+    """The steps that wait to call an agent, stored so that a kill cuts no wait for a reset short.
 
-    A step is listed from when its call is refused until its next call begins. So it has no work in
-    flight, and after a crash goes on without ``retry``. Flush the records before acting on them.
+    A step is listed from when its call is refused or held back until its next call begins. So it
+    has no work in flight, and after a crash goes on without ``retry``. Flush the records before
+    acting on them.
     """
 
-    def __init__(self, records: Records) -> None:
+    def __init__(self, records: Records, providers: ProviderLimits) -> None:
         self._records = records
+        self._providers = providers
         self._waits = dict(records.under("wait", _Wait))
 
     def __contains__(self, step: str) -> bool:
@@ -126,6 +135,8 @@ class RateLimitWaits:
 
     def cut_short(self) -> None:
         """Let every step call at once: the limit was that of an agent which has been replaced."""
+        if self._waits:
+            self._providers.doubt()
         for step in self._waits:
             self.begin(step, 0)
 

@@ -3,11 +3,13 @@
 import math
 
 import attrs
+import trio
 
 from playcall._wording import counted, dollars
 from playcall.agents.contract import FailureCause, Usage
 from playcall.agents.cost import Spend, is_free, rate_for, unpriceable
 from playcall.agents.cost.account import SpendAccount
+from playcall.agents.cost.forecast import Forecast
 from playcall.host.errors import Refused, SpendCapReached, SpendUnknown
 from playcall.host.observer import AgentCall
 from playcall.host.planning.plan import Plan
@@ -35,6 +37,12 @@ class Meter:
             records.put("cap", None if cap == math.inf else cap)
         earlier = sum((call.spend for call in self.calls.values()), Spend())
         self.account = SpendAccount(None if cap == math.inf else cap, plan.rates, earlier)
+        self._forecast = Forecast()
+        for call in self.calls.values():
+            if call.status == "ok":
+                self._forecast.learn((call.kind, call.player_id), call.spend.usd)
+        self._first_in_line = trio.Lock()
+        self._call_ended = trio.lowlevel.ParkingLot()
 
     @property
     def cap(self) -> float | None:
@@ -47,6 +55,21 @@ class Meter:
     @property
     def _cap_text(self) -> str:
         return dollars(self.cap or 0, exact=True)
+
+    @property
+    def has_room(self) -> bool:
+        """False while the calls in flight are likely to spend what is left of the cap.
+
+        A call that began then would be stopped halfway, and stop the others halfway too.
+        """
+        if self.cap is None or self.account.reached:  # Then there is nothing to wait for.
+            return True
+        return self.spend.usd + self._forecast.usd < self.cap
+
+    async def wait_for_room(self) -> None:
+        async with self._first_in_line:
+            while not self.has_room:
+                await self._call_ended.park()
 
     def next_number(self) -> int:
         self._numbered += 1
@@ -73,11 +96,20 @@ class Meter:
         """What to say when a last reply passed the cap, and nothing was left to stop."""
         return f"The session has passed its cap of {self._cap_text}: it has used {self.spend}."
 
+    def over_cap(self) -> SpendCapReached | None:
+        """Say why the calls in flight must stop, if that is so."""
+        return self._cap_reached() if self.account.passed else None
+
+    def expect(self, call: AgentCall, usd: float = 0.0) -> None:
+        """Count on a call in flight, which has spent ``usd``, to cost what others like it did."""
+        self._forecast.update(call.number, (call.kind, call.player_id), usd)
+
     def count_running(self, call: AgentCall, usage: Usage) -> SpendCapReached | None:
         """Count what a call in flight has used so far, and say why it must stop, if it must."""
         self.account.update(call.number, spend := self.account.price(usage, call.agent.model))
-        if self.account.passed:
-            return self._cap_reached()
+        self.expect(call, spend.usd)
+        if limit := self.over_cap():
+            return limit
         has_tokens_but_no_price = spend.unpriced_calls and not spend.uncounted_calls
         return self._cost_unknown(call, usage) if has_tokens_but_no_price else None
 
@@ -94,6 +126,10 @@ class Meter:
         self.account.update(call.number, spend)
         if status != "unfinished":
             self.account.close(call.number)
+            self._forecast.close(call.number)
+            self._call_ended.unpark_all()
+        if status == "ok":
+            self._forecast.learn((call.kind, call.player_id), spend.usd)
         self.calls[call.number] = record = CallRecord(
             number=call.number,
             kind=call.kind,

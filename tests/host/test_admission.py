@@ -1,0 +1,137 @@
+"""One cap, one provider's limit and one bound on an agent, for many calls and many runs."""
+
+import attrs
+import pytest
+import trio
+
+from playcall import ValidationError
+from playcall.agents.contract import Item, Reply
+from playcall.agents.spec import AgentSpec
+from playcall.host import Settings, open_run, open_store, parse_config, prepare, reopen_run
+from tests.host.support import ONE_STEP, Actor, Seen, Team, costing, marked, write
+
+DONE = marked("done")
+KEY = "sk-ant-api03-" + "k" * 40
+CLAUDE = AgentSpec("claude", "big", env={"ANTHROPIC_API_KEY": KEY})
+
+
+def limited(seconds, words="You have reached your usage limit"):
+    return Reply("error", error=words, cause="rate_limit", retry_after=seconds)
+
+
+def taking(seconds, reply=DONE, began=None):
+    async def work(turn):
+        if began is not None:
+            began.append(trio.current_time())
+        await trio.sleep(seconds)
+        return reply
+
+    return work
+
+
+def branches(count, **keys):
+    roles = [f"p{number}" for number in range(count)]
+    parallel = {f"b{role}": {"role": role, "prompt": "go", **keys} for role in roles}
+    states = {"all": {"parallel": parallel, "next": "done"}, "done": {"final": "success"}}
+    return roles, f"roles: {roles}\nadjudicate: marker\nstart: all\nstates: {states}"
+
+
+async def run_with(agent, actor, folder, store=None, body=ONE_STEP, **keys):
+    path = write(folder, job=body)
+    plan = prepare(path, players={"coder": agent}, cwd=folder, check_agents=False)
+    async with open_run(plan, Settings(make_agent=lambda _: actor, **keys), store=store) as run:
+        return await run.start("it")
+
+
+async def test_no_sibling_calls_before_the_reset(tmp_path, autojump_clock):
+    body = """
+        roles: [a, b]
+        adjudicate: marker
+        start: both
+        states:
+          both:
+            parallel:
+              one: {role: a, prompt: a}
+              two: {role: b, prompt: b, timeout: 30, restart: {attempts: 2, backoff: 10}}
+            next: done
+          done: {final: success}
+    """
+    began, seen = [], Seen()
+    actors = {
+        "a": Actor(taking(1, limited(3600)), DONE),
+        "b": Actor(Reply("error", error="no luck"), taking(0, DONE, began)),
+    }
+    players = {name: attrs.evolve(CLAUDE, instruction=name) for name in actors}
+    plan = prepare(write(tmp_path, job=body), players=players, cwd=tmp_path, check_agents=False)
+    settings = Settings(observer=seen, make_agent=lambda spec: actors[spec.instruction])
+    async with open_run(plan, settings) as run:
+        assert (await run.start()).status == "succeeded"
+    assert began == [pytest.approx(3601, abs=1)]
+
+
+@pytest.mark.parametrize(
+    ("words", "other", "stopped"),
+    [
+        ("Usage limit", CLAUDE, True),
+        ("Usage limit", attrs.evolve(CLAUDE, model="small", env={**CLAUDE.env, "A": "b"}), True),
+        ("Rate limit reached for big", CLAUDE, True),
+        ("Rate limit reached for big", attrs.evolve(CLAUDE, model="small"), False),
+        ("Usage limit", attrs.evolve(CLAUDE, env={"ANTHROPIC_API_KEY": KEY + "2"}), False),
+        ("Usage limit", attrs.evolve(CLAUDE, adapter="codex"), False),
+    ],
+)
+async def test_a_limit_stops_the_runs_of_that_account_on_the_store(
+    tmp_path, store, words, other, stopped
+):
+    await run_with(CLAUDE, Actor(limited(86400, words)), tmp_path, store)
+    async with open_store(store.path) as second:
+        report = await run_with(other, actor := Actor(), tmp_path, second)
+    assert (report.cause, len(actor.turns)) == (("rate_limit", 0) if stopped else (None, 1))
+    assert KEY[-20:].encode() not in await store.shared("limits/claude")
+
+
+async def test_a_resume_asks_again_and_an_answer_frees_the_other_runs(tmp_path, store):
+    first = await run_with(CLAUDE, Actor(limited(86400)), tmp_path, store)
+    for actor, lifted in (Actor(limited(86400)), False), (Actor(), True):
+        settings = Settings(make_agent=lambda _, actor=actor: actor)
+        async with reopen_run(store, first.session_id, settings, check_agents=False) as run:
+            await run.resume()
+        report = await run_with(CLAUDE, Actor(), tmp_path, store)
+        assert (len(actor.turns), report.status == "succeeded") == (1, lifted)
+
+
+async def test_max_concurrent_bounds_all_runs_and_the_wait_is_outside_the_timeout(
+    tmp_path, autojump_clock
+):
+    began, reports = [], []
+    actor, agent = Actor(taking(10, DONE, began)), attrs.evolve(CLAUDE, max_concurrent=3)
+
+    async def one():
+        body = ONE_STEP.replace("next: done", "timeout: 15, next: done")
+        reports.append(await run_with(agent, actor, tmp_path, body=body))
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(10):
+            nursery.start_soon(one)
+    assert [it.status for it in reports] == ["succeeded"] * 10
+    assert began == [0, 0, 0, 10, 10, 10, 20, 20, 20, 30]
+
+
+def test_max_concurrent_is_at_least_one():
+    with pytest.raises(ValidationError, match=r"players.coder.maxConcurrent: must be 1 or more"):
+        parse_config({"players": {"coder": {"adapter": "claude", "maxConcurrent": 0}}})
+
+
+async def test_a_call_that_only_uses_tools_is_stopped_when_another_passes_the_cap(
+    tmp_path, autojump_clock
+):
+    async def busy(turn):
+        while True:
+            await turn.on_item(Item("1", "command", "started", "make"))
+            await trio.sleep(1)
+
+    team = Team(p0=Actor(taking(5, costing(2))), p1=Actor(busy))
+    plan = team.plan(write(tmp_path, job=branches(2)[1]), tmp_path)
+    async with open_run(plan, team.settings(max_usd=1)) as run:
+        assert (await run.start()).cause == "spend_cap"
+    assert trio.current_time() <= 6
