@@ -103,8 +103,8 @@ class Checkouts:
         await self._remove_folder(found)
         folder, add = self.folder(name), ("worktree", "add", "--quiet", "--no-checkout")
         if branch and not found.branch:
-            await self.git("update-ref", f"refs/heads/{self.branch(name)}", start, "")
-        await self.git(*add, *([folder, self.branch(name)] if branch else ["-d", folder, start]))
+            await self.manage("update-ref", f"refs/heads/{self.branch(name)}", start, "")
+        await self.manage(*add, *([folder, self.branch(name)] if branch else ["-d", folder, start]))
         await self.runner.change(folder, "reset", "--quiet", "--hard", "--no-recurse-submodules")
         worktree = await Worktree.find(self.runner, folder)
         state = WorktreeState(None, None, None, {})
@@ -136,7 +136,7 @@ class Checkouts:
             files = len(await uncommitted(worktree, now))
             tips += [now.head] if now.head else []
         others = f"--exclude={self.branch('*')}", "--branches", "--remotes", "--tags", "--"
-        counted = await self.git("rev-list", "--count", *tips, "--not", *others) if tips else None
+        counted = await self.query("rev-list", "--count", *tips, "--not", *others) if tips else None
         counts = {"commit": int(counted.stdout) if counted else 0, "uncommitted file": files}
         return " and ".join(f"{n:,} {it}{'s' * (n > 1)}" for it, n in counts.items() if n) or None
 
@@ -144,9 +144,13 @@ class Checkouts:
         """Remove the worktree and the branch, whatever they hold."""
         await self._remove_folder(checkout)
         if checkout.branch:  # This refuses a branch that the user has checked out.
-            await self.git("branch", "--quiet", "-D", checkout.branch)
+            await self.manage("branch", "--quiet", "-D", checkout.branch)
 
-    async def git(self, *arguments: str) -> Output:
+    async def query(self, *arguments: str, check: bool = True) -> Output:
+        """Run a command that only reads, and needs no worktree."""
+        return await self.runner.git(self.git_dir, "--git-dir=.", *arguments, check=check)
+
+    async def manage(self, *arguments: str, check: bool = True) -> Output:
         """Run a command that reads or changes the list of worktrees.
 
         Git has no lock for that list, and fails if it meets an entry that is half written. So this
@@ -158,7 +162,7 @@ class Checkouts:
                 output = await self.runner.change(
                     self.git_dir, "--git-dir=.", *arguments, check=False
                 )
-            if not output.exit_status:
+            if not (check and output.exit_status):
                 return output
             if (pause := next(pauses, None)) is None:
                 raise failure(f"git {arguments[0]}", output)
@@ -166,12 +170,12 @@ class Checkouts:
 
     async def worktrees(self) -> dict[str, str | None]:
         """The folder of each worktree of the repository, and the ref that it has checked out."""
-        listed = os.fsdecode((await self.git("worktree", "list", "--porcelain")).stdout)
+        listed = os.fsdecode((await self.manage("worktree", "list", "--porcelain")).stdout)
         entries = re.findall(r"(?m)^worktree (.*)(?:\nHEAD .*\nbranch (.*))?", listed)
         return {folder: ref or None for folder, ref in entries}
 
     async def _listed(self, pattern: str) -> dict[str, Checkout]:
-        refs = await self.git("for-each-ref", "--format=%(refname)", f"refs/heads/{pattern}")
+        refs = await self.query("for-each-ref", "--format=%(refname)", f"refs/heads/{pattern}")
         branches = {it.rpartition("/")[2] for it in os.fsdecode(refs.stdout).split()}
         # By the folder's name, not by its branch: the user may have that in a worktree of theirs.
         names = (
@@ -191,7 +195,7 @@ class Checkouts:
             script = 'rm -f "$1/.git"; rm -rf "$1" || { chmod -R u+rwX "$1" && rm -rf "$1"; }'
             await self.runner.shell(self.git_dir, script, folder)
         if checkout.folder:
-            await self.git("worktree", "remove", "--force", "--force", folder)
+            await self.manage("worktree", "remove", "--force", "--force", folder)
 
     async def _exists(self, path: str) -> bool:
         return bool(await self.runner.stat("/", [os.fsencode(path.lstrip("/"))]))

@@ -102,6 +102,9 @@ class GitRunner:
         script = 'cat >"$1.new" && [ $(wc -c <"$1.new") -eq "$2" ] && mv "$1.new" "$1"'
         await self.shell(folder, script, name, str(len(content)), stdin=content)
 
+    async def delete(self, folder: str, name: str) -> None:
+        await self.shell(folder, 'rm -f "$1"', name)
+
     async def _run(
         self, program: str, argv: Sequence[str], cwd: str, stdin: bytes, check: bool
     ) -> Output:

@@ -29,7 +29,7 @@ _OPERATIONS = {
     b"REVERT_HEAD": "revert",
     b"BISECT_LOG": "bisect",
 }
-_RAW_CHANGE = re.compile(rb":(\d+) (\d+) (\w+) (\w+) \w+\0([^\0]+)\0")
+RAW_CHANGE = re.compile(rb":(\d+) (\d+) (\w+) (\w+) \w+\0([^\0]+)\0")
 
 
 # Structs, as each step saves and reads a baseline: 0.25 ms for 1,000 files, where cattrs takes 2.5.
@@ -139,7 +139,7 @@ class Worktree:
         raw = await self.runner.git(self.top, "diff-tree", *options, stdin=pairs)
         before: dict[bytes, tuple[bytes, bytes]] = {}
         remains = {}
-        for old_mode, new_mode, old, new, path in _RAW_CHANGE.findall(raw.stdout):
+        for old_mode, new_mode, old, new, path in RAW_CHANGE.findall(raw.stdout):
             remains[path] = before.setdefault(path, (old_mode, old)) != (new_mode, new)
         return remains
 
