@@ -75,22 +75,28 @@ class Repository:
         """Undo a redirection of the repository to another's config and hooks.
 
         A sandbox cannot forbid a new ``commondir``: it would stand an empty file in its place,
-        which Git refuses. Nor can it keep a symbolic link from being replaced.
+        which Git refuses. Nor can it keep a symbolic link from being replaced. A ``.git`` inside
+        Git's folder would be taken for the repository by a command that is run there.
         """
         links = {path: path.readlink() for path in self.controls if path.is_symlink()}
-        pointer = self.own / "commondir"
-        existed = os.path.lexists(pointer)
+        pointers = self.own / "commondir", self.common / ".git"
+        absent = [path for path in pointers if not os.path.lexists(path)]
         try:
             yield
         finally:
             changed = [it for it in links if not it.is_symlink() or it.readlink() != links[it]]
-            changed += [pointer] * (not existed and os.path.lexists(pointer))
+            changed += filter(_redirects, absent)
             for path in changed:
                 set_aside(path)
                 if path in links:
                     path.symlink_to(links[path])
         if changed:
             raise Failure(f"the agent changed {changed[0]}, which redirects Git; that was undone")
+
+
+def _redirects(path: Path) -> bool:
+    """An empty folder is a stand-in of somebody's sandbox."""
+    return os.path.lexists(path) and (path.is_symlink() or not path.is_dir() or any(path.iterdir()))
 
 
 def set_aside(path: Path) -> Path | None:

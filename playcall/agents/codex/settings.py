@@ -11,7 +11,8 @@ from playcall.agents.loose_json import get
 from playcall.agents.spec import McpServer
 from playcall.ports.wire import JsonObject
 
-_SANDBOX_PROTECTS = (".agents", ".aws", ".codex", ".git", "config.worktree")
+_GUARDED_IN_ROOTS = (".agents", ".aws", ".codex", ".git")
+_SANDBOX_PROTECTS = (*_GUARDED_IN_ROOTS, "config.worktree")
 _ALWAYS = {"features.unbounded_connection_retries": False}
 _TOOL_FEATURES = (
     "shell_tool",
@@ -73,6 +74,9 @@ def _file_rules(access: ToolAccess, scratch: Path) -> dict[str, str]:
     rules |= dict.fromkeys((scratch, *access.extra_roots), "write")
     if repository := access.repository:
         rules |= dict.fromkeys((repository.own, repository.common), "write")
+        # For each of these that has no rule, every command makes a stand-in and then removes it,
+        # which breaks the commands of agents in the repository's other worktrees.
+        rules |= dict.fromkeys((repository.common / name for name in _GUARDED_IN_ROOTS), "write")
         present = [path for path in repository.controls if path.is_dir() or path.is_file()]
         absent = [repository.common / "hooks", repository.own / "config.worktree"]
         rules |= dict.fromkeys(present + absent, "read")
