@@ -4,6 +4,8 @@ import difflib
 
 from cyclopts import App, Group, Parameter
 
+from playcall.cli import store_flag
+
 _COMMANDS = {
     "First steps": (
         ("demo", "demo:demo", "Watch a playbook fix a bug. Needs no agent and no key."),
@@ -20,6 +22,10 @@ _COMMANDS = {
         ("sessions", "sessions:sessions", "List sessions, newest first."),
         ("show", "sessions:show", "Explain where a session stands."),
         ("stop", "sessions:stop", "End a session for good, with no model call."),
+    ),
+    "Running as a service": (
+        ("submit", "workers:submit", "Queue a run for a worker."),
+        ("worker", "workers:worker", "Run what is queued, due, or left by a process that died."),
     ),
     "Writing playbooks": (
         ("check", "catalog:check", "Find the faults in a playbook."),
@@ -42,6 +48,7 @@ def build_app() -> App:
         help="Run playbooks: state machines that direct AI coding agents.",
         version=_version,
         default_parameter=Parameter(negative=(), show_default=False, json_list=False),
+        help_epilogue=store_flag.HELP,
         help_format="plaintext",
         print_error=False,
         exit_on_error=False,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cyclopts import CycloptsError, UnknownCommandError, UnknownOptionError, UnusedCliTokensError
 
+from playcall.cli import store_flag
 from playcall.cli.app import build_app, unknown_command
 from playcall.cli.terminal import output
 from playcall.ports.errors import PlaycallError
@@ -30,7 +31,7 @@ def run_command(words: list[str]) -> int:
 
 def _dispatch(words: list[str]) -> int:
     try:
-        code: int = build_app()(words)
+        code: int = build_app()(store_flag.take(words))
         sys.stdout.flush()
     except BrokenPipeError:
         raise

@@ -89,13 +89,25 @@ class AgentFlags(ConfigFlags):
         return pairs("--player", "ROLE=AGENT", self.player)
 
     def plan(
-        self, playbook: str | None, config: "Config", option: list[str] | None, cwd: Path
+        self,
+        playbook: str | None,
+        config: "Config",
+        option: list[str] | None,
+        cwd: Path,
+        *,
+        check_agents: bool = True,
     ) -> "Plan":
         from playcall.host import prepare
 
         options = pairs("--option", "NAME=VALUE", option)
         return prepare(
-            playbook, config, players=self.players, captain=self.captain, options=options, cwd=cwd
+            playbook,
+            config,
+            players=self.players,
+            captain=self.captain,
+            options=options,
+            cwd=cwd,
+            check_agents=check_agents,
         )
 
     def replaces_agents(self, *, reload: bool) -> bool:

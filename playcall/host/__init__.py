@@ -42,6 +42,8 @@ from playcall.host.sessions import (
 )
 from playcall.host.settings import Settings
 from playcall.host.shell import Chat, ChatTurn, Settlement, latest_chat, open_chat, reopen_chat
+from playcall.host.workers.submitting import submit
+from playcall.host.workers.worker import run_worker
 from playcall.snapshot.opening import open_store
 
 __all__ = [
@@ -90,4 +92,6 @@ __all__ = [
     "prepare",
     "reopen_chat",
     "reopen_run",
+    "run_worker",
+    "submit",
 ]

@@ -29,3 +29,7 @@ class VisitLimitReached(LimitReached):
 
 class RateLimited(LimitReached):
     """An agent hit a rate or usage limit, and its reset is unknown or too far off."""
+
+
+class HandedOver(LimitReached):
+    """A worker that is shutting down left the run between two steps, for another to take."""

@@ -20,6 +20,7 @@ from playcall.ports.wire import JsonObject, to_json
 
 Status: TypeAlias = Literal[
     "idle",
+    "queued",
     "running",
     "waiting",
     "interrupted",
@@ -31,7 +32,7 @@ Status: TypeAlias = Literal[
 ]
 """``waiting`` takes `Run.reply`. ``interrupted`` (its process died), ``aborted`` and ``failed``
 take `Run.resume`. ``succeeded``, ``ended`` (in a failure final) and ``stopped`` are over.
-``idle`` has not been given a task."""
+``idle`` has not been given a task. ``queued`` waits for a worker, or for `Run.resume`."""
 
 CallEnding: TypeAlias = Literal["ok", "error", "aborted", "unfinished"]
 
@@ -145,6 +146,8 @@ class Summary:
     status: Status
     title: str
     spend: Spend
+    due: float | None = None
+    """From when it wants a worker, in seconds since the epoch."""
 
 
 @attrs.frozen(kw_only=True)

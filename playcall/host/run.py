@@ -37,6 +37,11 @@ class Run:
         self._controller = controller
 
     @property
+    def controller(self) -> RunController:
+        """For the host's own modules."""
+        return self._controller
+
+    @property
     def session_id(self) -> str:
         return self._controller.records.session_id
 
@@ -55,15 +60,24 @@ class Run:
 
     async def start(self, text: str = "", *, abort: Abort | None = None) -> Report:
         """Give the playbook its task, which one without ``input`` does not need."""
+        root = await self._root_for(text)
+        async with self._controller.turn(abort, text):
+            await self._controller.start(root, text)
+        return self.report
+
+    async def enqueue(self, text: str = "") -> Report:
+        """Check and store the task as `start` would, and leave it for a worker or for `resume`."""
+        await self._controller.enqueue(await self._root_for(text), text)
+        return self.report
+
+    async def _root_for(self, text: str) -> str:
         if self._controller.task is not None or self.plan.root is None:
             raise Refused(f"session {self.session_id} has already begun")
         if self.plan.playbook.input and not checked_text(text, "the task").strip():
             raise Refused(f"{self.plan.root} needs a task, and the text is blank")
         if self.plan.playbook.changes and (git := self._controller.context.settings.git):
             await require_worktree(git, str(self.plan.cwd), self.plan.playbook, self.session_id)
-        async with self._controller.turn(abort, text):
-            await self._controller.start(self.plan.root, text)
-        return self.report
+        return self.plan.root
 
     async def reply(
         self, text: str, *, question_id: str | None = None, abort: Abort | None = None

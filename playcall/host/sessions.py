@@ -1,12 +1,16 @@
 """Looking at stored sessions, without owning or changing them."""
 
 import contextlib
+import functools
 import os
+from collections.abc import Collection
 from pathlib import Path
+from typing import get_args
 
 import attrs
 import platformdirs
 
+from playcall.host.errors import Refused
 from playcall.host.planning.config import StrPath
 from playcall.host.planning.plan import Plan
 from playcall.host.planning.stored_plan import get_plan
@@ -46,16 +50,30 @@ def default_store_path() -> Path:
 
 
 async def list_sessions(
-    store: SessionStore, *, limit: int | None = 20, cwd: StrPath | None = None, chats: bool = False
+    store: SessionStore,
+    *,
+    limit: int | None = 20,
+    cwd: StrPath | None = None,
+    chats: bool = False,
+    status: Status | Collection[Status] | None = None,
 ) -> list[Listing]:
-    """List sessions, the last used first; only those in ``cwd``, or only chats, if asked."""
-    found = await store.sessions(
-        limit=limit,
+    """List sessions, the last used first; only those in ``cwd``, chats, or of a ``status``."""
+    look = functools.partial(
+        store.sessions,
         summarised=True,
         playbook_id=CHAT if chats else None,
         cwd=None if cwd is None else os.path.realpath(cwd),  # noqa: ASYNC240
     )
-    return [_listing(stored) for stored in found]
+    if status is None:
+        return [_listing(stored) for stored in await look(limit=limit)]
+    wanted = {status} if isinstance(status, str) else set(status)
+    if unknown := wanted - set(get_args(Status)):
+        raise Refused(f"{min(unknown)!r} is no status; choose from {', '.join(get_args(Status))}")
+    found = await look(limit=limit, status=wanted - {"running"})
+    if wanted & {"running", "interrupted", *_ENDINGS}:  # What a dead owner left as running.
+        found += await look(limit=None, status=["running"])
+    listings = {it.session_id: it for it in map(_listing, found) if it.status in wanted}
+    return sorted(listings.values(), key=lambda it: it.updated, reverse=True)[:limit]
 
 
 async def find_session(store: SessionStore, session_id: str) -> Listing:
@@ -81,8 +99,8 @@ async def explain(store: SessionStore, session_id: str) -> Explanation:
     if listing.status == "running":
         # Its last checkpoint looks just like that of a crash.
         report = attrs.evolve(report, status="running", result=None, error=None, repeats=())
-    elif (listing.status, report.status) == ("aborted", "failed"):
-        report = attrs.evolve(report, status="aborted")
+    elif (listing.status, report.status) in (("aborted", "failed"), ("queued", "interrupted")):
+        report = attrs.evolve(report, status=listing.status)
     roots = [root_id for _, root_id in records.under("root", str)]
     listing = attrs.evolve(listing, status=report.status)
     calls = list(controller.context.meter.calls.values())

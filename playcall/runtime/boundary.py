@@ -81,6 +81,14 @@ class Boundary:
         await self.shield.run_branches(branches, self.absorb)
         self._drain_lock = None
 
+    @property
+    def winding_down(self) -> bool:
+        return self._abort is not None and self._abort.winding_down
+
+    async def wind_down(self) -> None:
+        assert self._abort is not None
+        await self._abort.wind_down()
+
     def deferring_abort(self) -> AbstractContextManager[None]:
         return self._abort.deferring() if self._abort else nullcontext()
 

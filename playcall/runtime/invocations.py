@@ -88,6 +88,7 @@ class InvocationChain:
             step = effect.step
             key, state = step.key, self.setup.playbook.working[step.state_id]
             kind, actor = ACTORS[type(state)] if step.reply is None else _JUDGE
+            actor = self._wind_down if self._boundary.winding_down else actor
             work = actor(self, step, state) if step.not_before is None else self._wait(step)
             name = f"playcall {kind} {key}"
             nursery.start_soon(self._invoke, nursery, key, work, name=name)
@@ -119,6 +120,10 @@ class InvocationChain:
         assert restart is not None
         until = time.time() + backoff_delay(restart.backoff, step.attempt)
         self.send(Postponed(step.key, until))
+
+    async def _wind_down(self, runtime: StepRuntime, step: Step, state: object) -> None:
+        with self._shield:
+            await self._boundary.wind_down()
 
     async def _wait(self, step: Step) -> None:
         assert step.not_before is not None

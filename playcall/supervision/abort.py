@@ -11,11 +11,13 @@ from playcall.ports.errors import Aborted
 class Abort:
     """Cancels the work that it was passed to. It can be shared, and stays aborted for good."""
 
-    __slots__ = ("_reason", "_scopes")
+    __slots__ = ("_reason", "_scopes", "winding_down")
 
     def __init__(self) -> None:
         self._reason: BaseException | None = None
         self._scopes: set[trio.CancelScope] = set()
+        self.winding_down = False
+        """A subclass sets this to have new work call `wind_down` instead of beginning."""
 
     @property
     def aborted(self) -> bool:
@@ -41,6 +43,9 @@ class Abort:
 
     def detach(self, scope: trio.CancelScope) -> None:
         self._scopes.discard(scope)
+
+    async def wind_down(self) -> None:
+        """Wait to be cancelled, which happens once the work under way is over."""
 
     def deferring(self) -> AbstractContextManager[None]:
         """Marks work that an abort would waste. A subclass that can wait does so for the block."""

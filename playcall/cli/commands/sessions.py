@@ -1,8 +1,9 @@
 """``sessions``, ``show`` and ``stop``: stored sessions, with no agent called."""
 
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 from cyclopts import Parameter, validators
 
@@ -11,6 +12,7 @@ from playcall.cli.terminal import output
 
 if TYPE_CHECKING:
     from playcall.host import Explanation, Listing
+    from playcall.host.report import Status
     from playcall.snapshot.store import SessionStore
 
 
@@ -18,6 +20,7 @@ def sessions(
     *,
     limit: Annotated[int, Parameter(metavar="N", validator=validators.Number(gt=0, lt=2**63))] = 20,
     here: bool = False,
+    status: Annotated[list[str] | None, Parameter(metavar="STATUS")] = None,
     json: AsJson = False,
 ) -> None:
     """List sessions, the last used first.
@@ -25,17 +28,20 @@ def sessions(
     Args:
         limit: How many to list. The default is 20.
         here: List only those that work in this directory.
+        status: List only those with this status, such as waiting or queued.
     """
     from playcall.cli.commands.store import with_user_store
     from playcall.host import list_sessions
 
     cwd = "." if here else None
-    found = with_user_store(lambda store: list_sessions(store, limit=limit + 1, cwd=cwd))
+    wanted = cast("list[Status] | None", status and [it.lower() for it in status])
+    found = with_user_store(partial(list_sessions, limit=limit + 1, cwd=cwd, status=wanted))
     if json:
         listed = [it.to_json() for it in found[:limit]]
         output.print_json({"sessions": listed, "more": len(found) > limit})
     elif not found:
-        output.note("There are no sessions here." if here else "There are no sessions yet.")
+        which = f" that are {' or '.join(status)}" if status else "" if here else " yet"
+        output.note(f"There are no sessions{' here' * here}{which}.")
     else:
         rows = [
             (output.short_id(it.session_id), _kind(it), it.status, _time(it.updated), it.title)

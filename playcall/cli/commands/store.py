@@ -2,12 +2,13 @@
 
 import contextlib
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
 import psutil
 import trio
 
+from playcall.cli import store_flag
 from playcall.cli.signals import Signals
 from playcall.host import Report, default_store_path, find_session, open_store, reopen_run
 from playcall.snapshot.sqlite import SqliteStore
@@ -19,8 +20,11 @@ T = TypeVar("T")
 _OWNER_EXIT_TIMEOUT = 30
 
 
-def open_user_store() -> contextlib.AbstractAsyncContextManager[SessionStore]:
-    return open_store(default_store_path())
+@contextlib.asynccontextmanager
+async def open_user_store() -> AsyncIterator[SessionStore]:
+    async with open_store(store_flag.address or default_store_path()) as store:
+        store_flag.opened(store.path)
+        yield store
 
 
 async def enter_user_store(

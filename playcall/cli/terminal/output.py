@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO, cast
 
 from playcall._wording import shorten
+from playcall.cli import store_flag
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -57,7 +58,7 @@ def short_id(session_id: str) -> str:
 
 def command_line(*words: object) -> str:
     """A ``playcall`` command, quoted for pasting into a shell."""
-    return shlex.join([*_program(), *map(str, words)])
+    return shlex.join([*_program(), *store_flag.words, *map(str, words)])
 
 
 def _program() -> list[str]:

@@ -50,6 +50,9 @@ def _lines(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]
             why = f": {report.error.message}" if report.error else "."
             yield f"✗ {'Stopped' if _limited(report) else report.status.capitalize()}{where}{why}"
             yield from _how_to_resume(report, plan, flags)
+        case "queued":
+            yield "The session waits for a worker. Or run it here with:"
+            yield f"  {command_line('resume', report.session_id, *flags)}"
         case status:
             yield f"The session is {status}."
 

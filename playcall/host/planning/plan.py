@@ -63,5 +63,14 @@ class Plan:
         return self.entries[self.root].playbook
 
     @property
+    def needs_directory(self) -> bool:
+        """Whether anything of it works on files: a script, an agent's program, or Git."""
+        agents = [*self.players.values(), *filter(None, [self.captain])]
+        return any(agent.takes("command") for agent in agents) or any(
+            entry.playbook.changes or any(state.runs_script for *_, state in entry.playbook.walk())
+            for entry in self.entries.values()
+        )
+
+    @property
     def players(self) -> dict[str, AgentSpec]:
         return {it.id: it.agent for entry in self.entries.values() for it in entry.roles.values()}

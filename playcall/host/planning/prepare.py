@@ -103,7 +103,7 @@ def rebind(
     config = config or Config()
     folder = plan.cwd if check_agents else None
     binder = RoleBinder(config, players or {}, captain, folder, earlier=plan.entries.values())
-    binder.faults += _missing_folder(plan.cwd) if check_agents else ()
+    binder.faults += _missing_folder(plan.cwd) if check_agents and plan.needs_directory else ()
     entries = {}
     for name, entry in plan.entries.items():
         block = config.playbooks.get(name, PlaybookBlock())

@@ -1,5 +1,7 @@
 """What all the playbooks of one run share."""
 
+import time
+
 from playcall.host.planning.plan import Plan
 from playcall.host.records import Records
 from playcall.host.report import Status, Summary
@@ -7,6 +9,7 @@ from playcall.host.running.approvals import Approvals
 from playcall.host.running.limits import Limits, RateLimitWaits
 from playcall.host.running.meter import Meter
 from playcall.host.running.provider_limits import ProviderLimits
+from playcall.host.running.queueing import Queueing
 from playcall.host.running.visits import VisitCounter
 from playcall.host.settings import Settings
 
@@ -25,9 +28,12 @@ class RunContext:
         self.limits = Limits(self.meter, visits, self.providers)
         self.waits = RateLimitWaits(records, self.providers)
         self.approvals = Approvals(records)
+        self.queueing = Queueing(records)
 
-    def summarise(self, status: Status) -> None:
+    def summarise(self, status: Status, due: float | None = None) -> None:
         """Stage what listings show of the run."""
         if self.records.store is not None:
-            summary = Summary(status, self.records.title or "", self.meter.spend)
+            if status in ("queued", "running") and self.plan.root is not None:
+                due = time.time() if self.queueing.queued else 0.0  # What has begun goes first.
+            summary = Summary(status, self.records.title or "", self.meter.spend, due)
             self.records.summarise(str(self.plan.cwd), summary)

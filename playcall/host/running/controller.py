@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 import attrs
 import trio
 
-from playcall.host.errors import Refused, RetryNeeded
+from playcall.host.errors import HandedOver, Refused, RetryNeeded
 from playcall.host.planning.plan import Plan
 from playcall.host.records import Records
 from playcall.host.report import OVER, Report, Status
@@ -17,6 +17,8 @@ from playcall.host.running.conversations import Conversations
 from playcall.host.running.status import report_on
 from playcall.host.running.tree import Frame, FrameWork
 from playcall.host.settings import Settings
+from playcall.ports.errors import Interrupted
+from playcall.ports.ports import Checkpoint
 from playcall.ports.values import Identity
 from playcall.supervision.abort import Abort
 from playcall.supervision.process import owned_by
@@ -63,9 +65,19 @@ class RunController:
             report = Report(session_id=session_id, status=status, spend=meter.spend)
         if self.task and self.task.stopped:
             return attrs.evolve(report, status="stopped", pending_questions=(), repeats=())
+        if error := self.context.queueing.error:
+            return attrs.evolve(report, error=error)
+        if self.context.queueing.queued or self._handed_over(report):
+            return attrs.evolve(report, status="queued", error=None)
         if self._aborted and report.status in ("failed", "interrupted") and not report.repeats:
             return attrs.evolve(report, status="aborted")
         return report
+
+    def _handed_over(self, report: Report) -> bool:
+        if report.error is None or report.repeats:
+            return False
+        cut_short = self.context.limits.handing_over and report.error.is_a(Interrupted)
+        return cut_short or report.error.is_a(HandedOver)
 
     @contextlib.asynccontextmanager
     async def turn(
@@ -96,6 +108,11 @@ class RunController:
                 with trio.CancelScope(shield=True):
                     await records.flush()
 
+    async def settle(self) -> None:
+        """Store the summary of where the session stands, and run nothing."""
+        async with self.turn(None, spending=False):
+            pass
+
     async def restore(self, notices: Sequence[str] = ()) -> None:
         """Open the stored frames. The next turn begins by telling the observer ``notices``."""
         self._notices = notices
@@ -106,11 +123,24 @@ class RunController:
         """Run a new root playbook, in place of any earlier one."""
         await self.aclose()
         self.root = None
+        self._take_task(playbook_id, text)
+        await self.go_on()
+
+    async def enqueue(self, playbook_id: str, text: str) -> None:
+        """Store the task of a new session, and run nothing."""
+        self.context.meter.begin()
+        self.records.entitle(text)
+        self._take_task(playbook_id, text)
+        self.context.queueing.enqueue()
+        self.context.summarise("queued")
+        identity = Identity(self.records.session_id, playbook_id)
+        await self.records.save(Checkpoint(identity, "ready", {}, ()))
+
+    def _take_task(self, playbook_id: str, text: str) -> None:
         root_id = self.records.session_id if self.plan.root else str(uuid.uuid4())
         self._keep(RootTask(root_id, playbook_id, text if text.strip() else "start"))
         self._roots += 1
         self.records.put(f"root/{self._roots:09}", root_id)
-        await self.go_on()
 
     def check_resumable(self, *, retry: bool, how: str = "resume with --retry") -> None:
         report = self.report_at_rest()
@@ -125,8 +155,11 @@ class RunController:
     async def go_on(self) -> None:
         task = self.task
         assert task is not None
+        new = self.root is None or self.context.queueing.queued
+        self.context.queueing.begin_work()
         if self.root is None:
             self.root = await Frame.open(self.agents, Identity(task.session_id, task.playbook_id))
+        if new:
             await self._say("started")
         await self.on_active(lambda frame: frame.go_on(task.text))
 

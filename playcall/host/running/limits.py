@@ -8,7 +8,7 @@ from typing import NoReturn
 import attrs
 import trio
 
-from playcall.host.errors import LimitReached
+from playcall.host.errors import HandedOver, LimitReached
 from playcall.host.records import Records
 from playcall.host.running.meter import Meter
 from playcall.host.running.provider_limits import ProviderLimits
@@ -62,6 +62,10 @@ class TurnAbort(Abort):
             if self.limit and not self._working:
                 self._idle.unpark_all()
 
+    async def wind_down(self) -> None:
+        assert self.limit is not None
+        await self.stop_for(self.limit)
+
     async def stop_for(self, limit: LimitReached) -> NoReturn:
         """Abort once the other branches' work is over, and wait to be cancelled."""
         self.limit = self.limit or limit
@@ -81,14 +85,23 @@ class Limits:
     _visits: VisitCounter
     _providers: ProviderLimits
     abort: TurnAbort = attrs.Factory(TurnAbort)
+    handing_over: bool = False
 
     def begin_turn(self, abort: Abort | None) -> None:
         self.abort = TurnAbort(abort)
         self._providers.begin_turn()
+        if self.handing_over:
+            self.hand_over()
 
     @property
     def reached(self) -> LimitReached | None:
         return self.abort.limit or self._meter.limit_reached()
+
+    def hand_over(self) -> None:
+        """Let the work under way finish, and begin no more."""
+        self.handing_over = True
+        self.abort.limit = self.abort.limit or HandedOver("its worker shut down")
+        self.abort.winding_down = True
 
     async def count_visit(self) -> None:
         """Count the step that is calling a port. If it has had too many visits, abort."""

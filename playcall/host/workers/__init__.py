@@ -1,0 +1,1 @@
+"""Queued runs, and the workers that take them, with due timers and the runs of dead owners."""
