@@ -133,7 +133,7 @@ class ClaudeSandbox:
         """Leave nothing of the sandbox in the working directory, however the block ends."""
         cwd, repository = self._access.cwd, self._access.repository
         with contextlib.ExitStack() as stack:
-            _turns_in[cwd] += 1
+            _turns_in.update(self._placeholders().keys())
             stack.callback(self._leave)
             if repository and self._access.may_edit and repository.hooks.is_relative_to(cwd):
                 # Only a folder that exists can be made read-only with no placeholder.
@@ -145,18 +145,21 @@ class ClaudeSandbox:
                 stack.enter_context(repository.guarded())
             yield
 
+    def _placeholders(self) -> dict[Path, tuple[str, ...]]:
+        """Their names, by folder. With ``config.lock`` left, Git could never change its config."""
+        repository = self._access.repository
+        shared = {repository.common: ("config.lock",)} if repository else {}
+        return {**shared, self._access.cwd: _PLACEHOLDERS}
+
     def _leave(self) -> None:
         """Placeholders stay if a command is cut short, in this turn or in one that was killed."""
-        cwd, repository = self._access.cwd, self._access.repository
-        _turns_in[cwd] -= 1
-        if not _turns_in[cwd]:
-            del _turns_in[cwd]
-            paths = [cwd / name for name in _PLACEHOLDERS]
-            # With this one left, Git could never change its config again.
-            paths += [repository.common / "config.lock"] if repository else []
-            for path in filter(_is_placeholder, paths):
-                with contextlib.suppress(OSError):
-                    path.unlink()
+        for folder, names in self._placeholders().items():
+            _turns_in[folder] -= 1
+            if not _turns_in[folder]:
+                del _turns_in[folder]
+                for path in filter(_is_placeholder, (folder / name for name in names)):
+                    with contextlib.suppress(OSError):
+                        path.unlink()
         for folder in self._visited - _turns_in.keys():
             _remove_if_empty(folder / _STAGING)
             _remove_if_empty(folder / ".claude")
