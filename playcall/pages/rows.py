@@ -8,7 +8,7 @@ from playcall.agents.cost import Spend
 from playcall.host import Action, CallRecord
 from playcall.machine.states import BaseState
 from playcall.ports.wire import Json, JsonObject
-from playcall.trace.reader import TracedCall
+from playcall.trace.reader import TracedCall, step_key
 
 _NOTHING = Spend()
 _MOST_UNFOLDED = 12
@@ -67,7 +67,7 @@ class TimelineRow:
 
     @property
     def key(self) -> str:
-        return self.state_id if self.item is None else f"{self.state_id}[{self.item}]"
+        return step_key(self.state_id, self.item)
 
     @property
     def items(self) -> list["TimelineRow"]:
@@ -78,7 +78,7 @@ class TimelineRow:
     @property
     def notable(self) -> bool:
         """Whether it stays in view when its fan-out is folded."""
-        return self.end is None or self.tone == "bad" or self.outcome == "waiting"
+        return self.end is None or self.tone == "bad" or self.outcome in ("waiting", "question")
 
     @property
     def folded(self) -> bool:

@@ -13,7 +13,7 @@ from playcall.ports.errors import Interrupted
 from playcall.ports.wire import JsonObject
 from playcall.trace.reader import BOSS_EVENTS, TracedCall, TracedStep, TraceReader, Transition
 
-_TONES = {"outcome": "", "join": "", "failure": "bad"}
+_TONES = {"outcome": "", "join": "", "landed": "", "failure": "bad"}
 _STILL_OPEN = {"running": ("running", "busy"), "waiting": ("waiting", "warn")}
 
 
@@ -41,7 +41,7 @@ class Timeline:
         self._open_rows: dict[TracedStep | TracedCall, TimelineRow] = {}
         self._open_bars: dict[TracedCall, CallBar] = {}
         self._calling_keys: dict[tuple[str, str], str] = {}
-        self._latest_callers: dict[tuple[str, str], TimelineRow] = {}
+        self._latest_rows: dict[tuple[str, str], TimelineRow] = {}
         self._latest = events[0]["timestamp"] if events else 0
         for event, late in zip(events, _closes_crashed_work(events), strict=True):
             self._advance(event["timestamp"], counted=not late)
@@ -60,14 +60,9 @@ class Timeline:
                 case Transition():
                     self._transition(event, seen)
                 case TracedStep(outcome=None):
-                    group = self._open_rows.get(seen.group) if seen.group else None
-                    row = self._open_rows[seen] = self._add(event, seen.state_id, group)
-                    if event["type"] == "fsm.transition":
-                        row.entered_by = event["sequence"]
+                    self._step_began(event, seen)
                 case TracedStep(outcome=str(outcome)):
-                    row = self._open_rows.pop(seen)
-                    row.end, row.outcome, row.ending = self.now, outcome, seen.ending
-                    row.tone = _TONES.get(seen.ending.get("type", ""), "warn")
+                    self._step_ended(seen, outcome)
                 case TracedCall(finished=False):
                     self._call_started(event, seen)
                 case TracedCall():
@@ -89,6 +84,27 @@ class Timeline:
             row = self._mark(event, final.final, at, final.final, None)
             row.tone = "good" if final.final == "success" else "bad"
 
+    def _step_began(self, event: JsonObject, step: TracedStep) -> None:
+        group = self._open_rows.get(step.group) if step.group else None
+        if step.landing and (work := self._latest_rows.get((event["sessionId"], step.key))):
+            row = self._add(event, step.state_id, work, "landing", step.item)
+            work.end, work.outcome, work.tone = None, "landing", "busy"
+        else:
+            row = self._add(event, step.state_id, group, item=step.item)
+            self._latest_rows[row.session_id, row.key] = row
+        row.label, self._open_rows[step] = step.label or "", row
+        if event["type"] == "fsm.transition":
+            row.entered_by = event["sequence"]
+
+    def _step_ended(self, step: TracedStep, outcome: str) -> None:
+        row, tone = self._open_rows.pop(step), _TONES.get(step.ending.get("type", ""), "warn")
+        row.counts = step.counts
+        if step.counts and outcome == "joined":
+            outcome, tone = _joined(step.counts)
+        for it in (row, self._latest_rows[row.session_id, row.key]) if step.landing else (row,):
+            it.end, it.outcome, it.tone = self.now, outcome, tone
+            it.ending = {**it.ending, **step.ending}
+
     def _call_started(self, event: JsonObject, call: TracedCall) -> None:
         if call.step is None:
             self._open_rows[call] = self._add(event, "")
@@ -96,7 +112,6 @@ class Timeline:
         self._open_bars[call] = self._add_bar(row, call, self.now, self._records.pop(call_id, []))
         if call.kind == "playbook":
             self._calling_keys[call_id] = row.key
-            self._latest_callers[row.session_id, row.key] = row
 
     def _add_bar(
         self, row: TimelineRow, call: TracedCall, start: int, records: Sequence[CallRecord]
@@ -110,8 +125,12 @@ class Timeline:
         status = self._session.report.status
         self._advance(time.time_ns() // 1_000_000, counted=status == "running")
         open_rows = {(row.session_id, row.key): row for row in self._open_rows.values()}
-        for row in open_rows.values():
+        for step, row in self._open_rows.items():
             row.outcome, row.tone = _STILL_OPEN.get(status, ("unfinished", "warn"))
+            row.counts = step.counts if isinstance(step, TracedStep) else None
+            if row.kind == "landing" and status != "running":
+                work = self._latest_rows[row.session_id, row.key]
+                work.outcome, work.tone = row.outcome, row.tone
             if status == "running":
                 self._path(row.playbook_id).active.add(row.state_id)
         for records in self._records.values():
@@ -126,24 +145,31 @@ class Timeline:
         self, event: JsonObject, kind: str, state_id: str, outcome: str, text: str | None
     ) -> TimelineRow:
         """Add a row that takes no time."""
-        row = self._add(event, state_id, mark=kind)
+        row = self._add(event, state_id, kind=kind)
         row.end, row.outcome, row.text = self.now, outcome, text
         return row
 
     def _add(
-        self, event: JsonObject, state_id: str, group: TimelineRow | None = None, mark: str = ""
+        self,
+        event: JsonObject,
+        state_id: str,
+        group: TimelineRow | None = None,
+        kind: str = "",
+        item: int | None = None,
     ) -> TimelineRow:
         playbook = self._path(event["playbookId"]).playbook
-        state = playbook.states.get(state_id) or playbook.working.get(state_id)
-        name = repr((event["sessionId"], event["sequence"], state_id, mark))
+        whole = playbook.states.get(state_id) if item is None else None
+        state = whole or playbook.working.get(state_id)
+        name = repr((event["sessionId"], event["sequence"], state_id, item, kind))
         parent = group or self._caller(event)
         row = TimelineRow(
             id=f"r{hashlib.blake2b(name.encode(), digest_size=8).hexdigest()}",
-            kind=mark or (state.kind if state else "judge"),
+            kind=kind or (state.kind if state else "judge"),
             session_id=event["sessionId"],
             playbook_id=event["playbookId"],
             state_id=state_id,
             state=state,
+            item=item,
             start=self.now,
             timestamp=event["timestamp"],
             depth=parent.depth + 1 if parent else event["depth"],
@@ -156,12 +182,19 @@ class Timeline:
         """A resumed step calls again, but its child goes on naming the first call."""
         parent_id = event.get("parentSessionId", "")
         key = self._calling_keys.get((parent_id, event.get("parentCallId", "")), "")
-        return self._latest_callers.get((parent_id, key))
+        return self._latest_rows.get((parent_id, key))
 
     def _path(self, playbook_id: str) -> PathTaken:
         if playbook_id not in self.paths:
             self.paths[playbook_id] = PathTaken(self._session.plan.entries[playbook_id].playbook)
         return self.paths[playbook_id]
+
+
+def _joined(counts: JsonObject) -> tuple[str, str]:
+    """The outcome and the tone of a fan-out in which nothing is at work."""
+    if counts["waiting"]:
+        return "waiting", "warn"
+    return (f"{counts['failed']:,} failed", "bad") if counts["failed"] else ("joined", "")
 
 
 def _closes_crashed_work(events: Sequence[JsonObject]) -> list[bool]:
