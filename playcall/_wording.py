@@ -1,8 +1,18 @@
 """How counts, times and money are written, in terminals, pages and evidence alike."""
 
+import re
+
+# Controls, lone surrogates, and the marks that reorder text or break a line unseen.
+_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def visible(text: str) -> str:
+    """Spell out each character that would hide or move text. Line breaks and tabs stay."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def shorten(text: str, length: int) -> str:

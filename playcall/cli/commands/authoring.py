@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from cyclopts import Parameter, validators
 
-from playcall._wording import counted
+from playcall._wording import counted, visible
 from playcall.cli.flags import DEFAULT_CONFIG, AsJson, ConfigFlags, MaxUsd, PlaybookName
 from playcall.cli.terminal import output
 from playcall.ports.errors import PlaycallError
@@ -62,7 +62,7 @@ def replay(
         if json:
             output.print_json({"matches": False, "difference": divergence.to_json()})
         else:
-            output.say(f"✗ {output.visible(str(divergence))}")
+            output.say(f"✗ {visible(str(divergence))}")
         return output.FAILED
     if json:
         output.print_json({"matches": True, "steps": steps})

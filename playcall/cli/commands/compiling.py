@@ -8,6 +8,7 @@ from pathlib import Path
 
 import attrs
 
+from playcall._wording import visible
 from playcall.actors.judging import marker
 from playcall.actors.judging.json_answer import NoAnswerFound
 from playcall.actors.judging.reasoning import without_reasoning
@@ -204,4 +205,4 @@ def _commands(scripts: dict[str, ScriptState]) -> Iterator[str]:
     for name, state in scripts.items():
         yield f"  {output.one_line(name)}"
         text = output.script_text(state.run, state.env, state.stdin)
-        yield from (f"    │ {line}" for line in output.visible(text).rstrip().split("\n"))
+        yield from (f"    │ {line}" for line in visible(text).rstrip().split("\n"))

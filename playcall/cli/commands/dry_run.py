@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from playcall._wording import visible
 from playcall.actors.judging.verdict import field_value
 from playcall.cli.flags import AgentFlags, DryRunFlags, pairs
 from playcall.cli.terminal import output, status
@@ -117,7 +118,7 @@ class _PrintingGuide:
         self._begin(walk, state_id).update(facts)
         about = walk.playbook.working[state_id].description or ""
         self._say(walk, f"● {_name(walk, state_id)}  {who}  {output.one_line(about)}".rstrip())
-        for line in output.visible(text).rstrip().split("\n"):
+        for line in visible(text).rstrip().split("\n"):
             self._say(walk, f"  │ {line}".rstrip())
 
     def choose(self, walk: Walk, state_id: str, exits: Sequence[Exit]) -> Exit:

@@ -6,8 +6,9 @@ import termios
 
 import trio
 
+from playcall._wording import visible
 from playcall.agents.contract import ApprovalRequest, Decision
-from playcall.cli.terminal.output import note, one_line, visible
+from playcall.cli.terminal.output import note, one_line
 from playcall.cli.terminal.screen import Screen
 
 _VERBS = {"bash": "run", "write": "write", "read": "read", "fetch": "fetch"}

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO, cast
 
-from playcall._wording import shorten
+from playcall._wording import shorten, visible
 from playcall.cli import store_flag
 
 if TYPE_CHECKING:
@@ -27,13 +27,6 @@ MARKS = {"command": "$", "file_change": "±", "tool_call": "·", "notice": "!"}
 """What begins the line for each kind of thing that an agent does."""
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*+m")
-# Controls, lone surrogates, and the marks that reorder text or break a line unseen.
-_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def visible(text: str) -> str:
-    """Spell out each character that a terminal would obey. Line breaks and tabs stay."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def plain(text: str) -> str:
