@@ -3,6 +3,7 @@
 import abc
 import base64
 import re
+from typing import NamedTuple, Self
 
 import attrs
 
@@ -13,6 +14,10 @@ from playcall.ports.wire import JsonObject
 
 TITLE_LENGTH = 120
 _MAX_WARNINGS = 20
+_MOVED = (
+    "From here on you work in {}. If you worked in another folder before, this is a copy of it: "
+    "use only the copy.\n\n"
+)
 
 
 class Failure(Exception):
@@ -34,6 +39,22 @@ class BadRequest(Failure):
     """The model's server would not take the request as it was put."""
 
 
+class ForkPoint(NamedTuple):
+    """What a `Reply.fork_token` holds: a conversation, and the vendor's id of a place in it."""
+
+    conversation: str
+    place: str
+
+    @classmethod
+    def of(cls, turn: Turn) -> Self | None:
+        found = re.fullmatch("fork:([^:]+):(.+)", turn.resume or "")
+        return cls(*found.groups()) if found else None
+
+    @property
+    def token(self) -> str:
+        return f"fork:{self.conversation}:{self.place}"
+
+
 @attrs.define
 class Progress:
     """Passes a turn's items, usage and resume token to its callbacks, and keeps the latest."""
@@ -43,6 +64,8 @@ class Progress:
     token: str | None = None
     warned: set[str] = attrs.Factory(set)
     """The warnings that this agent has given, in earlier turns too."""
+    place: str | None = None
+    """How far the conversation has got, for a `ForkPoint`."""
     _notes: int = 0
 
     async def emit(self, item: Item) -> None:
@@ -87,6 +110,8 @@ class Adapter(abc.ABC):
         self._refused_schemas: list[JsonObject] = []
 
     async def run(self, turn: Turn) -> Reply:
+        if ForkPoint.of(turn):  # What was said so far may name files by their whole paths.
+            turn = attrs.evolve(turn, prompt=_MOVED.format(turn.cwd) + turn.prompt)
         progress = Progress(turn, Usage(model=self.spec.model), warned=self._warned)
         try:
             text = await self._work_with_schema(progress)
@@ -94,7 +119,9 @@ class Adapter(abc.ABC):
             return Failure(str(error), "agent_missing").reply(progress)
         except Failure as failure:
             return failure.reply(progress)
-        return Reply("ok", text, progress.token, progress.usage)
+        token, place = progress.token, progress.place
+        fork_token = ForkPoint(token, place).token if token and place else None
+        return Reply("ok", text, token, progress.usage, fork_token=fork_token)
 
     async def _work_with_schema(self, progress: Progress) -> str:
         """If the server refuses the reply's schema, ask again without it. The prompt has it too."""

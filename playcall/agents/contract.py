@@ -155,6 +155,9 @@ class Reply:
     """The kind of failure. The built-in adapters set it whenever ``status`` is ``error``."""
     retry_after: float | None = None
     """Seconds until a rate or usage limit resets, if the vendor said."""
+    fork_token: str | None = None
+    """As a turn's ``resume``, this begins a copy of the conversation as it stood after this reply,
+    whatever has been said in it since. ``None`` if the agent cannot do that."""
 
 
 class Agent(Protocol):

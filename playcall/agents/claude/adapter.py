@@ -9,7 +9,7 @@ import attrs
 
 from playcall.agents.approvals.planted import nothing_planted
 from playcall.agents.approvals.tool_access import ToolAccess
-from playcall.agents.base import Adapter, BadRequest, Failure, Progress, valid_text
+from playcall.agents.base import Adapter, BadRequest, Failure, ForkPoint, Progress, valid_text
 from playcall.agents.claude import events
 from playcall.agents.claude.permissions import ToolPermissions
 from playcall.agents.claude.sandbox import ClaudeSandbox, why_unavailable
@@ -73,7 +73,10 @@ class Claude(Adapter):
         return fix is None
 
     def _settings(self, turn: Turn) -> Iterator[str]:
-        if turn.resume:
+        if fork := ForkPoint.of(turn):
+            yield f"--resume={fork.conversation}"
+            yield from ("--fork-session", f"--resume-session-at={fork.place}")
+        elif turn.resume:
             yield f"--resume={turn.resume}"
         if self.spec.model:
             yield f"--model={self.spec.model}"
@@ -193,6 +196,7 @@ class _Exchange:
                 self._retries.succeeded()
                 if not event.get("parent_tool_use_id"):
                     self._answer_so_far.add(event.get("message"))
+                    self._progress.place = text(event, "uuid")
                 for block in objects(event, "message", "content"):
                     await self._said(block)
             case {"type": "user", "uuid": str(name)} if name in self._unheard:
@@ -232,7 +236,8 @@ class _Exchange:
             for name, message in self._unheard.items():
                 self._child.send(_user_message(message.text) | {"uuid": name})
         self._session = get(str, init, "session_id")
-        if (wanted := self._progress.turn.resume) and self._session != wanted:
+        turn = self._progress.turn
+        if turn.resume and self._session != turn.resume and not ForkPoint.of(turn):
             raise self._retries.conversation_lost()
         if model := text(init, "model"):
             self._progress.runs_on(model)
@@ -275,7 +280,7 @@ class _Exchange:
         # An API error, too, comes with the subtype "success".
         if result.get("is_error") or result.get("subtype") != "success":
             errors = "; ".join(map(str, get(list, result, "errors") or ()))
-            if "No conversation found" in errors:
+            if "No conversation found" in errors or "No message found" in errors:
                 raise self._retries.conversation_lost()
             if result.get("subtype") == "error_max_structured_output_retries":
                 raise BadRequest(f"Claude Code failed: {errors}")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from playcall.agents.approvals.planted import nothing_planted
 from playcall.agents.approvals.tool_access import ToolAccess
-from playcall.agents.base import Adapter, Failure, Progress, png_url, valid_text
+from playcall.agents.base import Adapter, Failure, ForkPoint, Progress, png_url, valid_text
 from playcall.agents.codex import events, rules, settings
 from playcall.agents.contract import MidTurnMessage
 from playcall.agents.cost.tokens import add_usage
@@ -97,6 +97,7 @@ class _Exchange(RpcClient):
             wait = self._limits.seconds_to_reset() or stated_wait(message)
             raise self._retries.failure(events.final_status(error), message, wait)
         self._progress.resumable_as(self._thread)
+        self._progress.place = text(self._ending, "id")
         return str(self._answer)
 
     def _steer(self, message: MidTurnMessage) -> None:
@@ -125,13 +126,17 @@ class _Exchange(RpcClient):
             "developerInstructions": spec.instruction,
             "approvalsReviewer": "user",
         }
+        method = "thread/resume" if turn.resume else "thread/start"
         if turn.resume:
             # A new thread takes the process's folder. Were it named, Codex would mark it as
             # trusted in the user's config for good.
             params |= {"threadId": turn.resume, "excludeTurns": True, "cwd": str(self._access.cwd)}
-        opened = await self.call("thread/resume" if turn.resume else "thread/start", **params)
+        if fork := ForkPoint.of(turn):
+            method = "thread/fork"
+            params |= {"threadId": fork.conversation, "lastTurnId": fork.place}
+        opened = await self.call(method, **params)
         self._thread = text(opened, "thread", "id")
-        if turn.resume and self._thread != turn.resume:
+        if method == "thread/resume" and self._thread != turn.resume:
             raise self._retries.conversation_lost()
         if model := text(opened, "model"):
             self._progress.runs_on(model)
@@ -148,7 +153,8 @@ class _Exchange(RpcClient):
 
     def refused(self, method: str, error: JsonObject) -> Failure:
         message = text(error, "message")
-        if method == "thread/resume" and re.search("no rollout found|invalid .* id", message):
+        reopening = method in ("thread/resume", "thread/fork")
+        if reopening and re.search("no rollout found|invalid .* id|turn not found", message):
             return self._retries.conversation_lost(message)
         return Failure(f"Codex refused {method}: {message}")
 
