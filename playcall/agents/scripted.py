@@ -9,6 +9,15 @@ _FREE = Usage(input=0, output=0, cost_usd=0.0)
 _PREFIX = "scripted-"
 
 
+def token_after(replies: int) -> str:
+    return f"{_PREFIX}{replies}"
+
+
+def replies_given(token: str | None) -> int:
+    count = (token or "").removeprefix(_PREFIX)
+    return int(count) if count.isdecimal() else 0
+
+
 class Scripted:
     """Gives its replies in order, and then the last one again.
 
@@ -24,11 +33,11 @@ class Scripted:
 
     async def run(self, turn: Turn) -> Reply:
         await trio.lowlevel.checkpoint()
-        if turn.resume and (count := turn.resume.removeprefix(_PREFIX)).isdecimal():
-            self._given = max(self._given, int(count))
+        if turn.resume:
+            self._given = max(self._given, replies_given(turn.resume))
         text = self._replies[min(self._given, len(self._replies) - 1)]
         self._given += 1
-        token = f"{_PREFIX}{self._given}"
+        token = token_after(self._given)
         if turn.on_item:
             await turn.on_item(Item(token, "message", "completed", "Message", text=text))
         if turn.on_usage:

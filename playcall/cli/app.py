@@ -18,10 +18,13 @@ _COMMANDS = {
         ("run", "run:run", "Run a playbook."),
         ("reply", "run:reply", "Answer the question that a session waits on."),
         ("resume", "run:resume", "Continue after a crash, an abort, a failure or a cap."),
+        ("fork", "run:fork", "Run a new session from an earlier step of another."),
         ("chat", "chat:chat", "Talk to the Captain, who starts and steers playbooks."),
         ("sessions", "sessions:sessions", "List sessions, newest first."),
         ("show", "sessions:show", "Explain where a session stands."),
         ("stop", "sessions:stop", "End a session for good, with no model call."),
+        ("delete", "tidy:delete", "Remove a session, with its worktrees."),
+        ("prune", "tidy:prune", "Remove old sessions."),
     ),
     "Running as a service": (
         ("submit", "workers:submit", "Queue a run for a worker."),

@@ -38,6 +38,7 @@ MaxUsd: TypeAlias = Annotated[
 Reload: TypeAlias = Annotated[
     bool, Parameter(help="Take the agents from the config, not those that the session began with.")
 ]
+Force: TypeAlias = Annotated[bool, Parameter(help="Drop work that never landed, without asking.")]
 TracePath: TypeAlias = Annotated[
     Path | None, Parameter(metavar="FILE", help="Write the session's trace, an event a line.")
 ]

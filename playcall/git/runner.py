@@ -80,10 +80,15 @@ class GitRunner:
         return await self._run(f"git {arguments[0]}", (*_GIT, *arguments), cwd, stdin, check)
 
     async def change(
-        self, cwd: str, *arguments: str, stdin: bytes = b"", check: bool = True
+        self, cwd: str, *arguments: str, stdin: bytes = b"", check: bool = True, index: str = ""
     ) -> Output:
-        """Like `git`, for a command that changes the repository. No hook runs."""
-        argv = (*_GIT, *_CHANGING, *arguments)
+        """Like `git`, for a command that changes the repository. No hook runs.
+
+        Args:
+            index: A file to use in place of the worktree's own index.
+        """
+        git = ("env", f"GIT_INDEX_FILE={index}", *_GIT, "-c", "core.splitIndex=false")
+        argv = (*(git if index else _GIT), *_CHANGING, *arguments)
         return await self._run(f"git {arguments[0]}", argv, cwd, stdin, check)
 
     async def shell(self, cwd: str, script: str, *arguments: str, stdin: bytes = b"") -> Output:

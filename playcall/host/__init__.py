@@ -10,15 +10,21 @@
             report = await run.reply("yes")                         # or resume(), or stop()
 """
 
+from playcall.git.snapshots import FileChange
 from playcall.host.errors import (
     LimitReached,
+    NoHistory,
     RateLimited,
     Refused,
     RetryNeeded,
     SpendCapReached,
     SpendUnknown,
+    UnlandedWork,
     VisitLimitReached,
 )
+from playcall.host.history.diffs import StepDiff, step_diff, step_diffs
+from playcall.host.history.fork import fork_session
+from playcall.host.history.steps import StoredStep, list_steps
 from playcall.host.observer import AgentCall, Observer
 from playcall.host.planning.config import (
     Config,
@@ -30,7 +36,7 @@ from playcall.host.planning.config import (
 from playcall.host.planning.library import Source, builtin_ids, find_playbook, playbook_ids
 from playcall.host.planning.plan import Entry, Plan, Player
 from playcall.host.planning.prepare import prepare
-from playcall.host.report import CallRecord, DeclinedRequest, Listing, Place, Report, Status
+from playcall.host.report import CallRecord, DeclinedRequest, Fork, Listing, Place, Report, Status
 from playcall.host.run import Run, open_run, reopen_run
 from playcall.host.running.actions import Action
 from playcall.host.sessions import (
@@ -42,6 +48,7 @@ from playcall.host.sessions import (
 )
 from playcall.host.settings import Settings
 from playcall.host.shell import Chat, ChatTurn, Settlement, latest_chat, open_chat, reopen_chat
+from playcall.host.tidy import Deleted, Kept, Pruned, delete_session, prune_sessions
 from playcall.host.workers.submitting import submit
 from playcall.host.workers.worker import run_worker
 from playcall.snapshot.opening import open_store
@@ -54,15 +61,21 @@ __all__ = [
     "ChatTurn",
     "Config",
     "DeclinedRequest",
+    "Deleted",
     "Entry",
     "Explanation",
+    "FileChange",
+    "Fork",
+    "Kept",
     "LimitReached",
     "Listing",
+    "NoHistory",
     "Notifications",
     "Observer",
     "Place",
     "Plan",
     "Player",
+    "Pruned",
     "RateLimited",
     "Refused",
     "Report",
@@ -74,15 +87,21 @@ __all__ = [
     "SpendCapReached",
     "SpendUnknown",
     "Status",
+    "StepDiff",
+    "StoredStep",
+    "UnlandedWork",
     "VisitLimitReached",
     "builtin_ids",
     "default_config_path",
     "default_store_path",
+    "delete_session",
     "explain",
     "find_playbook",
     "find_session",
+    "fork_session",
     "latest_chat",
     "list_sessions",
+    "list_steps",
     "load_config",
     "open_chat",
     "open_run",
@@ -90,8 +109,11 @@ __all__ = [
     "parse_config",
     "playbook_ids",
     "prepare",
+    "prune_sessions",
     "reopen_chat",
     "reopen_run",
     "run_worker",
+    "step_diff",
+    "step_diffs",
     "submit",
 ]

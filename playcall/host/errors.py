@@ -11,6 +11,20 @@ class RetryNeeded(Refused):
     """Going on would repeat a step that a crash interrupted, and that may have had effects."""
 
 
+class NoHistory(Refused):
+    """The session has no stored steps: it is a chat, or an earlier release began it."""
+
+
+class UnlandedWork(Refused):
+    """Deleting the session would lose work. ``work`` says where it is, a line for each place."""
+
+    def __init__(self, session_id: str, work: tuple[str, ...]) -> None:
+        lines = "".join(f"\n  {line}" for line in work)
+        fix = "merge it first, or drop it with --force"
+        super().__init__(f"session {session_id} has work that never landed; {fix}:{lines}")
+        self.work = work
+
+
 class LimitReached(Aborted):
     """The host stopped a run of its own accord. It can be resumed."""
 

@@ -139,6 +139,20 @@ class Report:
         return {**(to_json(self.result) or {}), **own}
 
 
+@attrs.frozen(kw_only=True)
+class Fork:
+    """A session that was forked from another. It keeps this as its record ``fork``."""
+
+    session_id: str
+    origin: str
+    at: str
+    cwd: str
+    branch: str | None
+    """That of its worktree. Outside Git it has none, and works where the original did."""
+    notes: tuple[str, ...]
+    """What its user should know, such as which conversations start fresh."""
+
+
 @attrs.frozen
 class Summary:
     """What is stored for listings, so that they open no session."""

@@ -1,6 +1,7 @@
 """Opening a session as its one owner, and starting, answering, resuming and stopping it."""
 
 import contextlib
+import itertools
 import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping
 
@@ -8,12 +9,13 @@ from playcall.actors.judging.judge import named_outcome
 from playcall.actors.script import script_key
 from playcall.agents.spec import AgentSpec
 from playcall.host.errors import Refused
-from playcall.host.planning.config import Config
+from playcall.host.planning.config import Config, StrPath
 from playcall.host.planning.plan import Plan, Player
 from playcall.host.planning.prepare import rebind
+from playcall.host.planning.reload import require_same_call, revised
 from playcall.host.planning.stored_plan import get_plan, put_plan
 from playcall.host.records import FORMAT, Records
-from playcall.host.report import CallRecord, Report
+from playcall.host.report import OVER, CallRecord, Report
 from playcall.host.running.controller import RunController
 from playcall.host.sessions import find_session
 from playcall.host.settings import Settings
@@ -85,18 +87,24 @@ class Run:
         """Answer a pending question, at whatever depth. ``question_id`` picks among several."""
         question_id = self._question_for(checked_text(text, "the reply"), question_id)
         async with self._controller.turn(abort):
+            await self._controller.context.files.require_commits()
             await self._controller.on_active(lambda frame: frame.tell(text, question_id))
         return self.report
 
-    async def resume(self, *, retry: bool = False, abort: Abort | None = None) -> Report:
+    async def resume(
+        self, *, retry: bool = False, accept_head: bool = False, abort: Abort | None = None
+    ) -> Report:
         """Go on from the step that stopped. A run that waits or has finished only reports.
 
         Raises:
             RetryNeeded: A crash interrupted a step that is not ``idempotent``, and ``retry`` is
                 not set. `Report.repeats` names it.
+            Refused: HEAD has lost commits of earlier steps, and ``accept_head`` is not set.
         """
         async with self._controller.turn(abort):
             self._controller.check_resumable(retry=retry)
+            if self._controller.report_at_rest().status not in OVER:
+                await self._controller.context.files.require_commits(accept_loss=accept_head)
             await self._controller.go_on()
         return self.report
 
@@ -155,6 +163,9 @@ async def reopen_run(
     players: Mapping[str, str | AgentSpec | Player] | None = None,
     captain: str | AgentSpec | None = None,
     fresh: bool = False,
+    reload: bool = False,
+    playbook: StrPath | None = None,
+    cwd: StrPath | None = None,
     playbooks: Iterable[Playbook] = (),
     check_agents: bool = True,
 ) -> AsyncIterator[Run]:
@@ -167,31 +178,49 @@ async def reopen_run(
         config, players, captain: Agents to use from now on, as for `prepare`: for a key that was
             wrong, say. A role that they do not mention keeps its player.
         fresh: Have each player begin a new conversation, for when an agent has lost its own.
+        reload: Read the playbook files again. A run that is over keeps its playbooks.
+        playbook: The root playbook's file, if it has moved. This implies ``reload``.
+        cwd: The session's directory, if it has moved.
         playbooks: Those that hold Python functions, and so could not be stored.
         check_agents: Whether a missing agent or directory is a fault. `Run.stop` needs neither.
 
     Raises:
         StoreError: There is no such session, or it has a live owner (``SessionLocked``).
-        ValidationError: Its agents or its directory are no longer there.
+        ValidationError: Its agents or its directory are no longer there, or a file has faults.
+        SnapshotError: A playbook has been edited too much for where the run stands.
     """
     session_id = (await find_session(store, session_id)).session_id
     async with store.lock(session_id):
         records = Records(session_id, store)
         await records.read()
         before = get_plan(records, playbooks)
-        plan = rebind(before, config, players=players, captain=captain, check_agents=check_agents)
-        if plan != before:
+        stored = await store.find(session_id)
+        crashed = stored.summary.get("status") == "running"
+        if stored.status in OVER:  # An edited final state would change how it ended.
+            plan, _ = revised(before, config, reload=False, playbook=None, cwd=cwd)
+            edits = ["This run is over; fork it to try an edit."] * bool(reload or playbook)
+        else:
+            plan, edits = revised(before, config, reload=reload, playbook=playbook, cwd=cwd)
+        plan = rebind(plan, config, players=players, captain=captain, check_agents=check_agents)
+        if plan != before or reload or playbook:
             put_plan(records, plan)
-        crashed = (await store.find(session_id)).summary.get("status") == "running"
         async with contextlib.aclosing(RunController(plan, records, settings)) as controller:
             if config is not None or players or captain:
                 controller.context.waits.cut_short()
             notices = controller.agents.conversations.hand_over(before, plan, fresh=fresh)
-            await controller.restore(notices)
+            await controller.restore([*edits, *notices])
+            _require_same_calls(controller)
             if crashed:
                 spared = _finished_scripts(plan, controller.report)
                 await end_leftovers(records.process_key, sparing=spared)
             yield Run(controller)
+
+
+def _require_same_calls(controller: RunController) -> None:
+    for caller, called in itertools.pairwise(controller.root.stack() if controller.root else ()):
+        if called.identity.parent_session_id == caller.identity.session_id:
+            state_id = caller.place.state_id or ""
+            require_same_call(caller.entry.playbook, state_id, called.identity.playbook_id)
 
 
 def _finished_scripts(plan: Plan, report: Report) -> list[str]:

@@ -15,7 +15,7 @@ from playcall.host.planning.config import StrPath
 from playcall.host.planning.plan import Plan
 from playcall.host.planning.stored_plan import get_plan
 from playcall.host.records import CONVERTER, Records
-from playcall.host.report import CallRecord, Listing, Report, Status, Summary
+from playcall.host.report import CallRecord, Fork, Listing, Report, Status, Summary
 from playcall.host.running.actions import Action, stored_actions
 from playcall.host.running.controller import RunController
 from playcall.ports.errors import StoreError
@@ -39,6 +39,10 @@ class Explanation:
     """The ids to give ``store.trace(id, nested=True)``: a run's own, or those that a chat began."""
     actions: dict[int, list[Action]] = attrs.Factory(dict)
     """What the agents did, by the number of the call."""
+    fork: Fork | None = None
+    """Where it was forked from, if it is a fork."""
+    has_history: bool = True
+    """Whether it can be forked. One that an earlier release began cannot."""
 
 
 def default_store_path() -> Path:
@@ -104,7 +108,15 @@ async def explain(store: SessionStore, session_id: str) -> Explanation:
     roots = [root_id for _, root_id in records.under("root", str)]
     listing = attrs.evolve(listing, status=report.status)
     calls = list(controller.context.meter.calls.values())
-    return Explanation(listing, report, controller.plan, calls, roots, stored_actions(records))
+    past = records.get("fork", Fork), await has_history(store, listing.session_id)
+    actions = stored_actions(records)
+    return Explanation(listing, report, controller.plan, calls, roots, actions, *past)
+
+
+async def has_history(store: SessionStore, root_id: str) -> bool:
+    async with contextlib.aclosing(store.history(root_id)) as checkpoints:
+        first = await anext(checkpoints, None)
+    return first is None or first.entries is not None
 
 
 def _listing(stored: StoredSession) -> Listing:

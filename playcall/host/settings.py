@@ -40,4 +40,6 @@ class Settings:
     run_script: ScriptRunner = run_script
     git: GitRunner | None = LOCAL_GIT
     """Runs the checks of ``changes``. ``None`` skips them, for a test with canned agents."""
+    keep_files: bool = True
+    """In a Git repository, keep the files of each stored step, for its diff and for a fork."""
     make_agent: Callable[[AgentSpec], Agent] = make_agent

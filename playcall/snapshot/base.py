@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -126,7 +126,7 @@ class BaseStore(abc.ABC):
             span = span._replace(before=last[0])
         return None
 
-    async def history(self, root_id: str, after: int = 0) -> AsyncIterator[StoredCheckpoint]:
+    async def history(self, root_id: str, after: int = 0) -> AsyncGenerator[StoredCheckpoint, None]:
         span = Span(root_id, True, after)
         for page in _pages(await self._numbers(span)):
             for number, session_id, events, entries in await self._rows(span, page):

@@ -66,10 +66,7 @@ class Checkpointer:
     async def load(self, session_id: str) -> LoadedSession | None:
         if not (entries := await self._store.load(session_id)):
             return None
-        what = f"the stored session {session_id}"
-        data = _assemble(entries, what)
-        require_format(data, what)
-        stored = decode(data, _StoredSession, what)
+        stored = _decode(entries, f"the stored session {session_id}")
         saved = reconcile(self._playbook, stored.saved(stored.tokens, stored.sequences))
         self._open = {key: entries[f"open/{key}"] for key in stored.open}
         self._position = saved.position
@@ -160,6 +157,18 @@ def _add_changes(
     for key in old:
         if key not in new:
             entries[f"{table}/{key}"] = None
+
+
+def read_entries(entries: Mapping[str, bytes], what: str) -> SavedSession:
+    """A session as these entries have it, not yet checked against its playbook."""
+    stored = _decode(entries, what)
+    return stored.saved(stored.tokens, stored.sequences)
+
+
+def _decode(entries: Mapping[str, bytes], what: str) -> _StoredSession:
+    data = _assemble(entries, what)
+    require_format(data, what)
+    return decode(data, _StoredSession, what)
 
 
 def _assemble(entries: Mapping[str, bytes], what: str) -> JsonObject:

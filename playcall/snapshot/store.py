@@ -1,6 +1,6 @@
 """What the host needs of a store. `open_store` makes one, on SQLite or on Postgres."""
 
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import datetime
 from typing import NamedTuple, Protocol
@@ -172,7 +172,7 @@ class SessionStore(Store, Protocol):
     async def last_event(self, session_id: str) -> JsonObject | None:
         """Return the last event of a session's own trace, without reading the rest."""
 
-    def history(self, root_id: str, after: int = 0) -> AsyncIterator[StoredCheckpoint]:
+    def history(self, root_id: str, after: int = 0) -> AsyncGenerator[StoredCheckpoint, None]:
         """Yield the checkpoints of a root and its descendants, oldest first."""
 
     async def send(self, root_id: str, message: bytes) -> None:

@@ -7,6 +7,7 @@ import pytest
 from tests.support.fake_model import Text
 from tests.support.real_agents import git, shell_call
 
+UNKNOWN = "01234567-89ab-7def-8123-456789abcdef"
 WORDS = ("apple", "banana", "cherry", "damson", "elder", "Noted one", "Noted two", "Noted three")
 
 
@@ -37,6 +38,6 @@ async def test_a_fork_has_only_the_earlier_turns_and_leaves_the_original(
     await bench.run(spec, "elder!", resume=forked.resume_token, cwd=copy)
     assert heard(fake) == ["apple", "cherry", "elder", "Noted one", "Noted three"]
 
-    for lost in (first.fork_token[:-4] + "0000", f"fork:{'0' * 8}{first.fork_token[13:]}"):
+    for lost in (f"fork:{first.resume_token}:{UNKNOWN}", f"fork:{UNKNOWN}:{UNKNOWN}"):
         reply = await bench.run(spec, resume=lost)
         assert reply.cause == "conversation_lost", reply.error

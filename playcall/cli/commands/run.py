@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import attrs
 from cyclopts import Parameter
@@ -17,7 +17,6 @@ from playcall.cli.flags import (
     MaxUsd,
     Options,
     PlaybookName,
-    Reload,
     SessionId,
     TracePath,
 )
@@ -26,15 +25,30 @@ from playcall.cli.terminal.stdin import boss_text
 
 if TYPE_CHECKING:
     from playcall.cli.commands.session_command import Act
+    from playcall.host import Config
 
 
 @Parameter(name="*")
 @attrs.frozen(kw_only=True)
 class _ContinueFlags(AgentFlags):
-    reload: Reload = False
+    reload: Annotated[
+        bool, Parameter(help="Take edited playbooks, and the agents that the config now has.")
+    ] = False
+    playbook: Annotated[
+        Path | None, Parameter(metavar="FILE", help="Reload the playbook from this file.")
+    ] = None
+    cwd: Annotated[
+        Path | None, Parameter(metavar="DIR", help="The session's directory, if it has moved.")
+    ] = None
     max_usd: MaxUsd = None
     trace: TracePath = None
     json: AsJson = False
+
+    def reopening(self) -> tuple["Config", dict[str, Any]]:
+        """The config, and the keywords for `reopen_run` or `fork_session`."""
+        config = self.load(partly=not self.replaces_agents(reload=self.reload))
+        edits = {"reload": self.reload, "playbook": self.playbook, "cwd": self.cwd}
+        return config, self.reopen_options(config, reload=self.reload) | edits
 
 
 _DEFAULT_FLAGS = _ContinueFlags()
@@ -120,6 +134,7 @@ def resume(
     /,
     *,
     retry: bool = False,
+    accept_head: bool = False,
     fresh: bool = False,
     flags: _ContinueFlags = _DEFAULT_FLAGS,
 ) -> int:
@@ -127,22 +142,57 @@ def resume(
 
     Args:
         retry: Run again a step that a crash cut short, though it may have had effects.
+        accept_head: Go on although HEAD has lost commits that earlier steps made.
         fresh: Begin a new conversation with each player, when one is lost or too long.
     """
     return _continue(
-        session, lambda run, abort: run.resume(retry=retry, abort=abort), flags, fresh=fresh
+        session,
+        lambda run, abort: run.resume(retry=retry, accept_head=accept_head, abort=abort),
+        flags,
+        fresh=fresh,
     )
 
 
-def _continue(session: str, act: "Act", flags: _ContinueFlags, *, fresh: bool = False) -> int:
+def fork(
+    session: SessionId,
+    /,
+    *,
+    at: Annotated[str, Parameter(metavar="STATE[:VISIT]")],
+    flags: _ContinueFlags = _DEFAULT_FLAGS,
+) -> int:
+    """Run a new session from just before one step of another, with the files as they were.
+
+    Args:
+        at: The step, as `show --steps` names it. The default visit is the last.
+    """
+    from playcall.cli.commands.store import complete_id, with_user_store
+    from playcall.cli.terminal.history import fork_lines
+    from playcall.host import fork_session
+
+    (config, options), session = flags.reopening(), complete_id(session)
+    made = with_user_store(lambda store: fork_session(store, session, at=at, **options))
+    output.note("\n".join(fork_lines(made)))
+    return _continue(
+        made.session_id, lambda run, abort: run.resume(abort=abort), flags, loaded=config
+    )
+
+
+def _continue(
+    session: str,
+    act: "Act",
+    flags: _ContinueFlags,
+    *,
+    fresh: bool = False,
+    loaded: "Config | None" = None,
+) -> int:
+    """With a ``loaded`` config, the session already has the agents and playbooks of ``flags``."""
     import trio
 
     from playcall.cli.commands.session_command import SessionCommand
     from playcall.cli.commands.store import complete_id
     from playcall.host import reopen_run
 
-    config = flags.load(partly=not flags.replaces_agents(reload=flags.reload))
-    options = flags.reopen_options(config, reload=flags.reload)
+    config, options = flags.reopening() if loaded is None else (loaded, {})
     session = complete_id(session)
     command = SessionCommand(
         notifications=config.notifications,

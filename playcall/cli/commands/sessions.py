@@ -58,16 +58,23 @@ def show(
     *,
     trace: TracePath = None,
     html: Annotated[Path | None, Parameter(metavar="FILE")] = None,
+    steps: bool = False,
+    diff: bool = False,
+    at: Annotated[str | None, Parameter(metavar="STATE[:VISIT]")] = None,
     json: AsJson = False,
 ) -> None:
     """Explain where a session stands, what its agents did and cost, and how to go on.
 
     Args:
         html: Write a page with the path taken, a timeline, and every prompt and reply.
+        steps: List the steps instead, by their names for `fork`, with the files that each changed.
+        diff: Print each step's diff instead.
+        at: Print the diff of this step only.
     """
     from playcall.cli.commands.store import with_user_store
+    from playcall.cli.terminal.history import print_steps
     from playcall.cli.trace_file import TraceFile
-    from playcall.host import explain
+    from playcall.host import explain, step_diffs
     from playcall.ports.wire import to_json
 
     async def look(store: "SessionStore") -> "Explanation":
@@ -83,12 +90,17 @@ def show(
         return found
 
     found = with_user_store(look)
-    if json:
+    if steps or diff or at is not None:
+        root_id, patch = found.listing.session_id, diff or not steps
+        taken = with_user_store(lambda store: step_diffs(store, root_id, at=at, patch=patch))
+        print_steps(taken, patch=patch, as_json=json)
+    elif json:
         calls = [
             to_json(call) | {"actions": to_json(found.actions.get(call.number, []))}
             for call in found.calls
         ]
-        output.print_json(found.listing.to_json() | found.report.to_json() | {"calls": calls})
+        more = {"calls": calls} | ({"fork": to_json(found.fork)} if found.fork else {})
+        output.print_json(found.listing.to_json() | found.report.to_json() | more)
     else:
         _print_explanation(found)
 
@@ -117,6 +129,8 @@ def _print_explanation(found: "Explanation") -> None:
         "status": report.status,
         "state": status.place(report),
         "directory": listing.cwd,
+        "fork of": found.fork and f"{found.fork.origin}, from just before {found.fork.at}",
+        "history": "" if found.has_history else "none to fork from: an earlier playcall began it",
         "players": ", ".join(f"{name}={agent}" for name, agent in plan.players.items()),
         "started": _time(listing.created),
         "updated": _time(listing.updated),

@@ -71,9 +71,9 @@ def _how_to_reply(
 
 def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]:
     if _would_fail_again(report, plan):
-        yield "That step would fail the same way again. Change the playbook, and start a new run."
-        return
-    if report.repeats:
+        yield "That step would fail the same way again. Change the playbook, and then go on with:"
+        flags = ("--reload", *flags)
+    elif report.repeats:
         cut_short = ", ".join(report.repeats)
         yield f"{cut_short} may have had effects. Look at {plan.cwd}, then run it again with:"
         flags = ("--retry", *flags)
@@ -84,14 +84,14 @@ def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Itera
         yield "Continue without a cap:"
         flags = ("--max-usd", "inf", *flags)
     elif report.cause == "condition":
-        yield "If the condition is at fault, change the playbook and start a new run."
+        yield "If the condition is at fault, change the playbook and add --reload below."
         yield "If the script's output is, run the script again with:"
     elif (call := report.failed_call) and call.cause in _CONVERSATION_FAILURES:
         advice, more = _leave_conversation(call, plan)
         yield advice
         flags = (*more, *flags)
     elif report.status == "failed" and _an_agent_may_have_failed(report, plan):
-        yield "Try that step again (add --reload if you have changed the config):"
+        yield "Try that step again (add --reload if you have changed the config or the playbook):"
     else:
         yield "Continue with:"
     yield f"  {command_line('resume', report.session_id, *flags)}"

@@ -32,7 +32,7 @@ class Entry:
     reference: str | None = None
     """The ``module:name`` that it was imported from."""
     path: Path | None = attrs.field(default=None, eq=False)
-    """The file that it was read from. A stored session does not keep this."""
+    """The file that it was read from."""
 
     @functools.cached_property
     def bindings(self) -> Mapping[str, RoleBinding]:

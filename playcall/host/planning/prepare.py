@@ -88,6 +88,20 @@ def survey(playbook: StrPath | Playbook, config: Config | None = None, **setting
     return prepare(playbook, config, check_agents=False, stand_in=ANYONE, **settings)
 
 
+def follow_calls(
+    root: Source, config: Config, known: Mapping[str, Source]
+) -> tuple[dict[str, Entry], dict[str, str]]:
+    """Return the `Plan.entries` and `Plan.unavailable` of a playbook, with stand-ins for players.
+
+    A playbook that is ``known`` is not looked for again.
+    """
+    binder = RoleBinder(config, {}, None, None, ANYONE)
+    search = _PlaybookSearch(config, binder, known)
+    search.add(root, ())
+    _refuse(binder.faults)
+    return search.entries, search.unavailable
+
+
 def rebind(
     plan: Plan,
     config: Config | None = None,
@@ -130,7 +144,10 @@ def _refuse(faults: list[Fault]) -> None:
 class _PlaybookSearch:
     """Follows calls from playbook to playbook, and binds each one that it meets."""
 
-    def __init__(self, config: Config, binder: RoleBinder) -> None:
+    def __init__(
+        self, config: Config, binder: RoleBinder, known: Mapping[str, Source] | None = None
+    ) -> None:
+        self._known = known or {}
         self.entries: dict[str, Entry] = {}
         self.unavailable: dict[str, str] = {}
         self._sources: dict[str, Source] = {}
@@ -185,7 +202,7 @@ class _PlaybookSearch:
             self._faults.append(fault(f"nests playbooks over {MAX_NESTING} deep", None))
             return
         try:
-            source = library.find_by_id(target, self._config, caller)
+            source = self._known.get(target) or library.find_by_id(target, self._config, caller)
         except ValidationError as error:
             self._faults += [it if it.file else fault(it.message, it.hint) for it in error.faults]
             return

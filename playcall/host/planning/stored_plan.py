@@ -49,6 +49,8 @@ def put_plan(records: Records, plan: Plan) -> None:
     # A URI can spell a folder whose name is not Unicode.
     cwd = plan.cwd.as_uri()
     records.put("plan", _Plan(plan.root, entries, plan.unavailable, plan.captain, cwd, plan.rates))
+    if paths := {name: it.path.as_uri() for name, it in plan.entries.items() if it.path}:
+        records.put("paths", paths)
     for name, entry in plan.entries.items():
         # One that holds Python functions is imported again, or else handed in.
         with contextlib.suppress(ValidationError):
@@ -59,7 +61,7 @@ def get_plan(records: Records, playbooks: Iterable[Playbook] = ()) -> Plan:
     if (stored := records.get("plan", _Plan)) is None:
         raise StoreError(f"session {records.session_id} has lost its plan")
     given = {playbook.id: playbook for playbook in playbooks}
-    entries = {}
+    entries, paths = {}, records.get("paths", dict[str, str]) or {}
     for name, entry in stored.entries.items():
         playbook = given.get(name) or records.get(f"playbook/{name}", Playbook)
         if playbook is None and entry.reference is None:
@@ -69,14 +71,18 @@ def get_plan(records: Records, playbooks: Iterable[Playbook] = ()) -> Plan:
             )
         entries[name] = Entry(
             playbook=playbook or import_playbook(str(entry.reference)).playbook,
+            path=path_of(paths[name]) if name in paths else None,
             **attrs.asdict(entry, recurse=False),
         )
-    cwd = Path(os.fsdecode(unquote_to_bytes(stored.cwd.removeprefix("file://"))))
     return Plan(
         root=stored.root,
         entries=entries,
         unavailable=stored.unavailable,
         captain=stored.captain,
-        cwd=cwd,
+        cwd=path_of(stored.cwd),
         rates=stored.rates,
     )
+
+
+def path_of(uri: str) -> Path:
+    return Path(os.fsdecode(unquote_to_bytes(uri.removeprefix("file://"))))

@@ -8,6 +8,7 @@ from playcall.host.errors import SpendCapReached
 from playcall.host.observer import AgentCall
 from playcall.host.running.actions import ActionLog
 from playcall.host.running.context import RunContext
+from playcall.host.running.conversations import Bookmark
 from playcall.supervision import clock
 from playcall.supervision.timeouts import timeout_paused
 
@@ -75,6 +76,9 @@ class CallAttempt:
         context, call = self._context, self._call
         spend = context.meter.note(call, reply.usage, reply.status, reply.cause)
         context.providers.note(call.agent, reply)
+        if reply.fork_token and call.kind == "player":
+            bookmark = Bookmark(call.agent.adapter, reply.resume_token, reply.fork_token)
+            context.records.put(f"bookmark/{call.number}", bookmark)
         context.summarise("running")
         with clock.move_on_after(_OBSERVER_GRACE, shield=True):
             await context.observer.call_finished(call, reply, spend)

@@ -6,6 +6,7 @@ from playcall.host.planning.plan import Plan
 from playcall.host.records import Records
 from playcall.host.report import Status, Summary
 from playcall.host.running.approvals import Approvals
+from playcall.host.running.file_history import FileHistory
 from playcall.host.running.limits import Limits, RateLimitWaits
 from playcall.host.running.meter import Meter
 from playcall.host.running.provider_limits import ProviderLimits
@@ -29,6 +30,7 @@ class RunContext:
         self.waits = RateLimitWaits(records, self.providers)
         self.approvals = Approvals(records)
         self.queueing = Queueing(records)
+        self.files = FileHistory(plan, records, settings)
 
     def summarise(self, status: Status, due: float | None = None) -> None:
         """Stage what listings show of the run."""

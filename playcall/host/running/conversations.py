@@ -15,6 +15,15 @@ class Conversation:
     resume_token: str | None = None
 
 
+@attrs.frozen
+class Bookmark:
+    """The end of one reply in a conversation. Stored as ``bookmark/<number of the call>``."""
+
+    adapter: str
+    resume_token: str | None
+    fork_token: str
+
+
 class Conversations:
     """Each player's resume token, kept under ``folder`` in the session's records."""
 
@@ -36,6 +45,7 @@ class Conversations:
             (role, self.token(player), after.entries[name].roles[role])
             for name, entry in before.entries.items()
             for role, player in entry.roles.items()
+            if role in after.entries[name].roles
         ]
         for name, known in self._conversations.items() if fresh else ():
             if name != CAPTAIN:  # A chat's Captain gets over a lost conversation by itself.

@@ -68,7 +68,7 @@ class Frame:
             identity=identity,
             role_bindings=entry.bindings,
             player_sessions=RoleTokens(agents.conversations, entry.roles),
-            store=records if records.store else None,
+            store=agents.context.files.store(),
             run_script=ports.run_script,
             git=agents.context.settings.git,
         )

@@ -1,0 +1,195 @@
+"""A new session that begins just before one step of another."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import attrs
+import trio
+
+from playcall.agents.spec import AgentSpec
+from playcall.git.checkouts import Checkouts
+from playcall.git.rules import MAX_NAMED
+from playcall.git.runner import LOCAL_GIT
+from playcall.git.snapshots import Snapshot, Snapshots, restore
+from playcall.git.worktree import Worktree
+from playcall.host.errors import Refused
+from playcall.host.history.conversations import forked_conversations
+from playcall.host.history.moment import Moment, first_checkpoints
+from playcall.host.history.steps import At, Past, StoredStep
+from playcall.host.planning.config import Config, StrPath
+from playcall.host.planning.plan import Plan, Player
+from playcall.host.planning.prepare import rebind
+from playcall.host.planning.reload import revised
+from playcall.host.planning.stored_plan import get_plan, put_plan
+from playcall.host.records import FORMAT, Records
+from playcall.host.report import Fork
+from playcall.host.running.context import RunContext
+from playcall.host.running.controller import RootTask
+from playcall.host.running.conversations import Bookmark, Conversation
+from playcall.host.running.file_history import Repository, StepFiles, files_key
+from playcall.host.sessions import find_session
+from playcall.host.settings import Settings
+from playcall.machine.playbook import Playbook
+from playcall.ports.errors import GitError
+from playcall.snapshot.store import SessionStore
+
+_WORKTREE = "run"
+
+
+async def fork_session(
+    store: SessionStore,
+    session_id: str,
+    *,
+    at: At,
+    reload: bool = False,
+    playbook: StrPath | None = None,
+    cwd: StrPath | None = None,
+    config: Config | None = None,
+    players: Mapping[str, str | AgentSpec | Player] | None = None,
+    captain: str | AgentSpec | None = None,
+    playbooks: Iterable[Playbook] = (),
+    check_agents: bool = True,
+) -> Fork:
+    """Store a new session that stands just before a step of this one, which is only read.
+
+    Nothing runs: `reopen_run` the fork, and `Run.resume` it. In a Git repository it gets a worktree
+    with the files of that moment. The arguments after ``at`` are those of `reopen_run`.
+
+    Args:
+        at: ``[PLAYBOOK.]STATE[:VISIT]``. The default visit is the last.
+
+    Raises:
+        Refused: There is no such step, or it cannot be forked from.
+        ValidationError, SnapshotError: An edited playbook has faults, or does not fit.
+        GitError: The worktree cannot be made.
+    """
+    source = Records((await find_session(store, session_id)).session_id, store, read_only=True)
+    await source.read()
+    past = await Past.read(store, source.session_id, get_plan(source, playbooks))
+    step = past.step(at)
+    if step.within:
+        raise Refused(
+            f"{step.at} ran beside other work, whose state at that moment cannot be brought back; "
+            f"fork at {step.within}, or at a step after it"
+        )
+    plan, notes = revised(past.plan, config, reload=reload, playbook=playbook, cwd=cwd)
+    plan = rebind(plan, config, players=players, captain=captain, check_agents=check_agents)
+    moment = await Moment.before(step, past)
+    conversations, lost = forked_conversations(past, plan, moment.tokens, moment.calls)
+
+    records = Records(str(uuid.uuid4()), store)
+    # An edit that does not fit is refused before a worktree is made.
+    await first_checkpoints(moment, plan, records.session_id, conversations)
+    async with store.lock(records.session_id), contextlib.AsyncExitStack() as undo:
+        files = await _files_before(step, past, plan)
+        worktree, branch = None, None
+        if files is None:
+            notes.append(
+                f"No files were kept for {step.at}, so the fork works in {plan.cwd}, "
+                "on the files as they are now."
+            )
+        else:
+            plan, worktree, branch = await _move_to_worktree(plan, files, records, undo)
+            notes += _left_out(files)
+        fork = Fork(
+            session_id=records.session_id,
+            origin=source.session_id,
+            at=step.at,
+            cwd=str(plan.cwd),
+            branch=branch,
+            notes=(*notes, *lost),
+        )
+        checkpoints = await first_checkpoints(
+            moment, plan, fork.session_id, conversations, worktree
+        )
+        _put_records(records, past.records, plan, fork, conversations)
+        if files and worktree:
+            key = files_key(checkpoints[-1].identity.session_id, len(checkpoints[-1].events))
+            records.put(key, StepFiles(step.state_id, 1, files))
+            await _keep_files(records, past.records, worktree, files)
+        with trio.CancelScope(shield=True):
+            for checkpoint in checkpoints:
+                await store.save(checkpoint)
+            waits = checkpoints[0].status == "waiting"
+            RunContext(plan, records, Settings()).summarise("waiting" if waits else "aborted")
+            await records.flush()
+        undo.pop_all()
+    return fork
+
+
+async def _files_before(step: StoredStep, past: Past, plan: Plan) -> Snapshot | None:
+    """``None`` outside a repository. Inside one, a fork must not run on the original's files."""
+    if files := past.records.get(files_key(step.session_id, step.sequence), StepFiles):
+        return files.before
+    try:
+        await Worktree.find(LOCAL_GIT, str(plan.cwd))
+    except GitError:
+        return None
+    raise Refused(f"the files before {step.at} were not kept, so no fork can begin there")
+
+
+async def _move_to_worktree(
+    plan: Plan, files: Snapshot, records: Records, undo: contextlib.AsyncExitStack
+) -> tuple[Plan, Worktree, str]:
+    git, cwd = LOCAL_GIT, str(plan.cwd)
+    checkouts = await Checkouts.of(git, cwd, records.session_id)
+    if (await git.git(cwd, "cat-file", "-e", files.tree, check=False)).exit_status:
+        raise Refused(f"the repository at {cwd} does not have the files of that step")
+
+    async def remove() -> None:
+        with trio.CancelScope(shield=True), contextlib.suppress(GitError):
+            await checkouts.remove(await checkouts.find(_WORKTREE))
+
+    undo.push_async_callback(remove)
+    start = files.head or await _empty_commit(cwd)
+    worktree = await checkouts.open(_WORKTREE, start, lambda top: restore(git, top, files))
+    prefix = os.fsdecode((await git.git(cwd, "rev-parse", "--show-prefix")).stdout[:-1])
+    folder = Path(checkouts.folder(_WORKTREE), prefix)
+    await trio.Path(folder).mkdir(parents=True, exist_ok=True)
+    return attrs.evolve(plan, cwd=folder), worktree, checkouts.branch(_WORKTREE)
+
+
+async def _empty_commit(cwd: str) -> str:
+    """A worktree needs a commit, and the repository had none yet."""
+    tree = (await LOCAL_GIT.change(cwd, "mktree")).stdout.decode().strip()
+    author = "-c", "user.name=playcall", "-c", "user.email=playcall@localhost"
+    made = await LOCAL_GIT.change(cwd, *author, "commit-tree", "-m", "Start", tree)
+    return made.stdout.decode().strip()
+
+
+def _left_out(files: Snapshot) -> list[str]:
+    if not files.left_out:
+        return []
+    names = ", ".join(files.left_out[:MAX_NAMED]) + " and more" * (len(files.left_out) > MAX_NAMED)
+    return [f"The fork lacks what was uncommitted in {names}: too large, or in another repository."]
+
+
+async def _keep_files(
+    records: Records, source: Records, worktree: Worktree, files: Snapshot
+) -> None:
+    """The fork has refs of its own, so either session can be deleted without the other."""
+    known = source.get("repository", Repository)
+    assert known is not None
+    records.put("repository", own := attrs.evolve(known, name=uuid.uuid4().hex))
+    await Snapshots(worktree, own.name).keep(files)
+
+
+def _put_records(
+    records: Records, source: Records, plan: Plan, fork: Fork, talks: Mapping[str, Conversation]
+) -> None:
+    task = source.get("engagement", RootTask)
+    assert task is not None
+    records.put("format", FORMAT)
+    put_plan(records, plan)
+    records.put("engagement", RootTask(fork.session_id, task.playbook_id, task.text))
+    records.put(f"root/{1:09}", fork.session_id)
+    records.put("fork", fork)
+    records.put("cap", source.get("cap", float | None))  # type: ignore[arg-type]
+    records.entitle(source.title or "")
+    for name, it in talks.items():
+        records.put(f"player/{name}", it)
+        if token := it.resume_token:  # For a fork of this fork, before the player has spoken in it.
+            records.put(f"bookmark/inherited/{name}", Bookmark(it.adapter, token, token))
