@@ -7,6 +7,7 @@ from .machine.states import AskState as AskState
 from .machine.states import CallState as CallState
 from .machine.states import CaptainState as CaptainState
 from .machine.states import FinalState as FinalState
+from .machine.states import FunctionState as FunctionState
 from .machine.states import Outcome as Outcome
 from .machine.states import ParallelState as ParallelState
 from .machine.states import PlayerState as PlayerState
@@ -22,6 +23,7 @@ from .ports.errors import ConditionError as ConditionError
 from .ports.errors import ControlError as ControlError
 from .ports.errors import EmissionTimeout as EmissionTimeout
 from .ports.errors import GitError as GitError
+from .ports.errors import InputError as InputError
 from .ports.errors import InvalidField as InvalidField
 from .ports.errors import MissingField as MissingField
 from .ports.errors import NotJsonError as NotJsonError

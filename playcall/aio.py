@@ -10,29 +10,50 @@ only then is ``CancelledError`` raised.
 
 import os
 from contextlib import AbstractAsyncContextManager
-from typing import Unpack, final
+from typing import TYPE_CHECKING, Unpack, final
 
 from playcall import host
-from playcall._bridge.from_asyncio import awaited, entered
-from playcall._bridge.handles import Abort, RunHandle, SessionHandle, StoreHandle, timeout_paused
-from playcall._bridge.relay import ReopenOptions, SessionOptions, relayed_session, relayed_settings
+from playcall._bridge.from_asyncio import awaited, awaited_alone, entered, iterated, opened
+from playcall._bridge.handles import (
+    Abort,
+    ChatHandle,
+    RunHandle,
+    SessionHandle,
+    StoreHandle,
+    timeout_paused,
+)
+from playcall._bridge.relay import SessionOptions, inward, overridden, relayed_session
 from playcall.machine.playbook import Playbook
 from playcall.ports.ports import Ports, ScriptRunner, Store
 from playcall.runtime import session
-from playcall.snapshot import sqlite
+from playcall.snapshot import store as stores
 
 __all__ = [
     "Abort",
+    "Chat",
     "Ports",
     "Run",
     "Session",
-    "SqliteStore",
+    "SessionStore",
+    "delete_session",
+    "evaluate",
     "explain",
+    "find_session",
+    "fork_session",
+    "latest_chat",
     "list_sessions",
+    "list_steps",
+    "open_chat",
     "open_run",
     "open_session",
     "open_store",
+    "prune_sessions",
+    "reopen_chat",
     "reopen_run",
+    "run_worker",
+    "step_diff",
+    "step_diffs",
+    "submit",
     "timeout_paused",
 ]
 
@@ -48,19 +69,19 @@ class Session(SessionHandle):
 
 
 @final
-class SqliteStore(StoreHandle):
+class SessionStore(StoreHandle):
     """Made by `open_store`."""
 
-    sessions = awaited(sqlite.SqliteStore.sessions)
-    family = awaited(sqlite.SqliteStore.family)
-    find = awaited(sqlite.SqliteStore.find)
-    trace = awaited(sqlite.SqliteStore.trace)
-    put = awaited(sqlite.SqliteStore.put)
-    records = awaited(sqlite.SqliteStore.records)
-
-    def lock(self, session_id: str) -> AbstractAsyncContextManager[None]:
-        """Be the session's one owner for the block, or raise ``SessionLocked``."""
-        return entered(self._inner.lock(session_id), lambda _: None)
+    sessions = awaited(overridden(stores.SessionStore.sessions))
+    family = awaited(overridden(stores.SessionStore.family))
+    find = awaited(overridden(stores.SessionStore.find))
+    complete_id = awaited(overridden(stores.SessionStore.complete_id))
+    trace = awaited(overridden(stores.SessionStore.trace))
+    cursor = awaited(overridden(stores.SessionStore.cursor))
+    put = awaited(overridden(stores.SessionStore.put))
+    records = awaited(overridden(stores.SessionStore.records))
+    trace_pages = iterated(overridden(stores.SessionStore.trace_pages))
+    lock = opened(overridden(stores.SessionStore.lock), lambda *_: None)
 
 
 @final
@@ -68,20 +89,54 @@ class Run(RunHandle):
     """Made by `open_run` or `reopen_run`."""
 
     start = awaited(host.Run.start)
+    enqueue = awaited(host.Run.enqueue)
     reply = awaited(host.Run.reply)
     resume = awaited(host.Run.resume)
     stop = awaited(host.Run.stop)
 
 
+@final
+class Chat(ChatHandle):
+    """Made by `open_chat` or `reopen_chat`."""
+
+    say = awaited(host.Chat.say)
+    give_up = awaited(host.Chat.give_up)
+
+
+reopen_run = opened(host.reopen_run, Run)
+reopen_chat = opened(host.reopen_chat, Chat)
 explain = awaited(host.explain)
+find_session = awaited(host.find_session)
+latest_chat = awaited(host.latest_chat)
 list_sessions = awaited(host.list_sessions)
+run_worker = awaited(host.run_worker)
+submit = awaited(host.submit)
+delete_session = awaited(host.delete_session)
+fork_session = awaited(host.fork_session)
+list_steps = awaited(host.list_steps)
+prune_sessions = awaited(host.prune_sessions)
+step_diff = awaited(host.step_diff)
+step_diffs = awaited(host.step_diffs)
+
+if TYPE_CHECKING:
+    from playcall import harness
+
+    evaluate = awaited_alone(harness.evaluate)
+else:
+
+    def __getattr__(name):
+        if name != "evaluate":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from playcall import harness  # It is slow to import, and few hosts need it.
+
+        return awaited_alone(harness.evaluate)
 
 
 def open_session(
     playbook: Playbook,
     ports: Ports,
     *,
-    store: SqliteStore | Store | None = None,
+    store: SessionStore | Store | None = None,
     run_script: ScriptRunner | None = None,
     **options: Unpack[SessionOptions],
 ) -> AbstractAsyncContextManager[Session]:
@@ -89,30 +144,25 @@ def open_session(
     return entered(relayed_session(playbook, ports, Ports, store, run_script, options), Session)
 
 
-def open_store(path: str | os.PathLike[str]) -> AbstractAsyncContextManager[SqliteStore]:
-    """Open the SQLite store at ``path``. The engine saves to it without troubling your loop."""
-    return entered(sqlite.open_store(path), SqliteStore)
+def open_store(address: str | os.PathLike[str]) -> AbstractAsyncContextManager[SessionStore]:
+    """Open the store at a path or a Postgres URL. Any number of threads and loops can share it."""
+    return entered(host.open_store(address), SessionStore)
 
 
 def open_run(
     plan: host.Plan,
     settings: host.Settings | None = None,
     *,
-    store: SqliteStore | None = None,
+    store: SessionStore | None = None,
     session_id: str | None = None,
 ) -> AbstractAsyncContextManager[Run]:
     """Open a new session with real agents, from a plan that ``playcall.host.prepare`` made."""
-    inner = store._inner if store else None
-    opening = host.open_run(plan, relayed_settings(settings), store=inner, session_id=session_id)
-    return entered(opening, Run)
+    opening = inward(host.open_run, (plan, settings), {"store": store, "session_id": session_id})
+    return entered(opening(), Run)
 
 
-def reopen_run(
-    store: SqliteStore,
-    session_id: str,
-    settings: host.Settings | None = None,
-    **options: Unpack[ReopenOptions],
-) -> AbstractAsyncContextManager[Run]:
-    """Take over a stored session, by its whole id. This only restores it."""
-    opening = host.reopen_run(store._inner, session_id, relayed_settings(settings), **options)
-    return entered(opening, Run)
+def open_chat(
+    plan: host.Plan, settings: host.Settings | None = None, *, store: SessionStore | None = None
+) -> AbstractAsyncContextManager[Chat]:
+    """Open a new chat, on the plan of ``playcall.host.prepare(None, config)``."""
+    return entered(inward(host.open_chat, (plan, settings), {"store": store})(), Chat)

@@ -13,12 +13,28 @@ long should call `check_cancelled` or `sleep` now and then.
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Literal, Protocol, Unpack, final
+from typing import TYPE_CHECKING, Literal, Protocol, Unpack, final
 
 from playcall import host
-from playcall._bridge.from_thread import Cancelled, blocking, check_cancelled, entered, sleep
-from playcall._bridge.handles import Abort, RunHandle, SessionHandle, StoreHandle, timeout_paused
-from playcall._bridge.relay import ReopenOptions, SessionOptions, relayed_session, relayed_settings
+from playcall._bridge.from_thread import (
+    Cancelled,
+    blocking,
+    blocking_alone,
+    check_cancelled,
+    entered,
+    iterated,
+    opened,
+    sleep,
+)
+from playcall._bridge.handles import (
+    Abort,
+    ChatHandle,
+    RunHandle,
+    SessionHandle,
+    StoreHandle,
+    timeout_paused,
+)
+from playcall._bridge.relay import SessionOptions, inward, overridden, relayed_session
 from playcall.machine.playbook import Playbook
 from playcall.ports import ports as trio_ports
 from playcall.ports.errors import PortError
@@ -33,24 +49,38 @@ from playcall.ports.results import (
 from playcall.ports.values import PendingCall, PlaybookRequest
 from playcall.ports.wire import JsonObject
 from playcall.runtime import session
-from playcall.snapshot import sqlite
+from playcall.snapshot import store as stores
 
 __all__ = [
     "Abort",
     "Cancelled",
+    "Chat",
     "Ports",
     "Run",
     "Session",
-    "SqliteStore",
+    "SessionStore",
     "Store",
     "check_cancelled",
+    "delete_session",
+    "evaluate",
     "explain",
+    "find_session",
+    "fork_session",
+    "latest_chat",
     "list_sessions",
+    "list_steps",
+    "open_chat",
     "open_run",
     "open_session",
     "open_store",
+    "prune_sessions",
+    "reopen_chat",
     "reopen_run",
+    "run_worker",
     "sleep",
+    "step_diff",
+    "step_diffs",
+    "submit",
     "timeout_paused",
 ]
 
@@ -112,19 +142,19 @@ class Session(SessionHandle):
 
 
 @final
-class SqliteStore(StoreHandle):
+class SessionStore(StoreHandle):
     """Made by `open_store`."""
 
-    sessions = blocking(sqlite.SqliteStore.sessions)
-    family = blocking(sqlite.SqliteStore.family)
-    find = blocking(sqlite.SqliteStore.find)
-    trace = blocking(sqlite.SqliteStore.trace)
-    put = blocking(sqlite.SqliteStore.put)
-    records = blocking(sqlite.SqliteStore.records)
-
-    def lock(self, session_id: str) -> AbstractContextManager[None]:
-        """Be the session's one owner for the block, or raise ``SessionLocked``."""
-        return entered(self._inner.lock(session_id), lambda _: None)
+    sessions = blocking(overridden(stores.SessionStore.sessions))
+    family = blocking(overridden(stores.SessionStore.family))
+    find = blocking(overridden(stores.SessionStore.find))
+    complete_id = blocking(overridden(stores.SessionStore.complete_id))
+    trace = blocking(overridden(stores.SessionStore.trace))
+    cursor = blocking(overridden(stores.SessionStore.cursor))
+    put = blocking(overridden(stores.SessionStore.put))
+    records = blocking(overridden(stores.SessionStore.records))
+    trace_pages = iterated(overridden(stores.SessionStore.trace_pages))
+    lock = opened(overridden(stores.SessionStore.lock), lambda *_: None)
 
 
 @final
@@ -132,20 +162,54 @@ class Run(RunHandle):
     """Made by `open_run` or `reopen_run`."""
 
     start = blocking(host.Run.start)
+    enqueue = blocking(host.Run.enqueue)
     reply = blocking(host.Run.reply)
     resume = blocking(host.Run.resume)
     stop = blocking(host.Run.stop)
 
 
+@final
+class Chat(ChatHandle):
+    """Made by `open_chat` or `reopen_chat`."""
+
+    say = blocking(host.Chat.say)
+    give_up = blocking(host.Chat.give_up)
+
+
+reopen_run = opened(host.reopen_run, Run)
+reopen_chat = opened(host.reopen_chat, Chat)
 explain = blocking(host.explain)
+find_session = blocking(host.find_session)
+latest_chat = blocking(host.latest_chat)
 list_sessions = blocking(host.list_sessions)
+run_worker = blocking(host.run_worker)
+submit = blocking(host.submit)
+delete_session = blocking(host.delete_session)
+fork_session = blocking(host.fork_session)
+list_steps = blocking(host.list_steps)
+prune_sessions = blocking(host.prune_sessions)
+step_diff = blocking(host.step_diff)
+step_diffs = blocking(host.step_diffs)
+
+if TYPE_CHECKING:
+    from playcall import harness
+
+    evaluate = blocking_alone(harness.evaluate)
+else:
+
+    def __getattr__(name):
+        if name != "evaluate":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from playcall import harness  # It is slow to import, and few hosts need it.
+
+        return blocking_alone(harness.evaluate)
 
 
 def open_session(
     playbook: Playbook,
     ports: Ports | trio_ports.Ports,
     *,
-    store: SqliteStore | Store | trio_ports.Store | None = None,
+    store: SessionStore | Store | trio_ports.Store | None = None,
     run_script: Callable[[ScriptRequest], ScriptResult] | trio_ports.ScriptRunner | None = None,
     **options: Unpack[SessionOptions],
 ) -> AbstractContextManager[Session]:
@@ -153,30 +217,25 @@ def open_session(
     return entered(relayed_session(playbook, ports, Ports, store, run_script, options), Session)
 
 
-def open_store(path: str | os.PathLike[str]) -> AbstractContextManager[SqliteStore]:
-    """Open the SQLite store at ``path``. Any number of threads can share it."""
-    return entered(sqlite.open_store(path), SqliteStore)
+def open_store(address: str | os.PathLike[str]) -> AbstractContextManager[SessionStore]:
+    """Open the store at a path or a Postgres URL. Any number of threads and loops can share it."""
+    return entered(host.open_store(address), SessionStore)
 
 
 def open_run(
     plan: host.Plan,
     settings: host.Settings | None = None,
     *,
-    store: SqliteStore | None = None,
+    store: SessionStore | None = None,
     session_id: str | None = None,
 ) -> AbstractContextManager[Run]:
     """Open a new session with real agents, from a plan that ``playcall.host.prepare`` made."""
-    inner = store._inner if store else None
-    opening = host.open_run(plan, relayed_settings(settings), store=inner, session_id=session_id)
-    return entered(opening, Run)
+    opening = inward(host.open_run, (plan, settings), {"store": store, "session_id": session_id})
+    return entered(opening(), Run)
 
 
-def reopen_run(
-    store: SqliteStore,
-    session_id: str,
-    settings: host.Settings | None = None,
-    **options: Unpack[ReopenOptions],
-) -> AbstractContextManager[Run]:
-    """Take over a stored session, by its whole id. This only restores it."""
-    opening = host.reopen_run(store._inner, session_id, relayed_settings(settings), **options)
-    return entered(opening, Run)
+def open_chat(
+    plan: host.Plan, settings: host.Settings | None = None, *, store: SessionStore | None = None
+) -> AbstractContextManager[Chat]:
+    """Open a new chat, on the plan of ``playcall.host.prepare(None, config)``."""
+    return entered(inward(host.open_chat, (plan, settings), {"store": store})(), Chat)

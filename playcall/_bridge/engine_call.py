@@ -1,7 +1,7 @@
 """One call from a host into the engine, and the way back for the ports that it reaches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -10,6 +10,7 @@ import outcome
 import trio
 
 from playcall._bridge.thread import hold
+from playcall.supervision.functions import FunctionRunner, function_runner
 
 T = TypeVar("T")
 
@@ -17,7 +18,7 @@ T = TypeVar("T")
 bridge_call: ContextVar["EngineCall[Any]"] = ContextVar("bridge_call")
 
 
-class EngineCall(ABC, Generic[T]):
+class EngineCall(FunctionRunner, ABC, Generic[T]):
     """Runs ``work`` as a Trio task. The caller waits for its end, however often interrupted."""
 
     def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
@@ -40,6 +41,7 @@ class EngineCall(ABC, Generic[T]):
         # own, such as a step's timer, pass through a port to the child session that it opens.
         context = copy_context()
         context.run(bridge_call.set, self)
+        context.run(function_runner.set, self)
         spawn = trio.lowlevel.spawn_system_task
         self._trio.post(partial(spawn, self._run, name="playcall call", context=context))
 
@@ -64,6 +66,23 @@ class EngineCall(ABC, Generic[T]):
         except BaseException as error:
             self._outcome = outcome.Error(error)
         self._wake_caller()
+
+
+class Items(Generic[T]):
+    """One of the engine's async generators, which a host reads with a call for each item."""
+
+    def __init__(self, generator: AsyncIterator[T]) -> None:
+        self._generator = generator
+
+    async def take(self) -> list[T]:
+        """Return the next item, or none at the end. ``StopAsyncIteration`` cannot be passed on."""
+        async for item in self._generator:
+            return [item]
+        return []
+
+    async def aclose(self) -> None:
+        if isinstance(self._generator, AsyncGenerator):
+            await self._generator.aclose()
 
 
 async def wait_for_port(cancel: Callable[[], None], cancelled: type[BaseException]) -> Any:

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
 from contextvars import copy_context
 from typing import Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
@@ -11,13 +12,16 @@ from weakref import WeakValueDictionary
 import outcome
 import trio
 
-from playcall._bridge.engine_call import EngineCall, wait_for_port
+from playcall._bridge.block import Block
+from playcall._bridge.engine_call import EngineCall, Items, wait_for_port
 from playcall._bridge.handles import Handle
+from playcall._bridge.relay import inward
 from playcall._bridge.thread import Mailbox, hold
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Inner = TypeVar("Inner")
+Outer = TypeVar("Outer")
 
 _mailboxes: WeakValueDictionary[asyncio.AbstractEventLoop, Mailbox] = WeakValueDictionary()
 
@@ -42,6 +46,12 @@ class AsyncioCall(EngineCall[T]):
         task = _PortTask(port, functools.partial(self._answer, trio.lowlevel.current_task()))
         self._mailbox.post(task.start)
         return await wait_for_port(lambda: self._tell(task.cancel), asyncio.CancelledError)
+
+    async def run_async(self, function: Callable[[], Awaitable[Any]]) -> Any:
+        return await self.run_port(function, is_work=True)
+
+    def for_async(self, callback: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
+        return lambda *args: AsyncioCall(functools.partial(callback, *args)).wait()
 
     def _answer(self, task: trio.lowlevel.Task, ending: outcome.Outcome[Any]) -> None:
         self._trio.post(functools.partial(trio.lowlevel.reschedule, task, ending))
@@ -87,27 +97,80 @@ class _PortTask:
 
 @contextlib.asynccontextmanager
 async def entered(
-    manager: contextlib.AbstractAsyncContextManager[Inner], handle: Callable[[Inner], T]
+    manager: AbstractAsyncContextManager[Inner], handle: Callable[[Inner, Block[Any]], T]
 ) -> AsyncIterator[T]:
-    """Be inside one of the engine's context managers, which must hold no nursery."""
-    stack, running = contextlib.AsyncExitStack(), hold()
+    """Be inside one of the engine's context managers."""
+    block, running = Block(manager), hold()
     try:
-        yield handle(await AsyncioCall(lambda: stack.enter_async_context(manager)).wait())
+        await AsyncioCall(block.enter).wait()
+        yield handle(block.inner, block)
     finally:
         try:
-            await AsyncioCall(stack.aclose).wait()
+            await AsyncioCall(block.leave).wait()
         finally:
             running.release()
 
 
-def awaited(
-    method: Callable[Concatenate[Inner, P], Awaitable[T]],
-) -> Callable[Concatenate[Handle[Inner], P], Coroutine[Any, Any, T]]:
-    """Turn a method of one of the engine's objects into a method of its handle."""
+async def _within(block: Block[Any], work: Callable[[], Awaitable[T]]) -> T:
+    with block.in_use():
+        return await AsyncioCall(functools.partial(block.run, work)).wait()
 
-    @functools.wraps(method)
+
+# Each of these gives a function of the engine to asyncio, with its signature and its docstring. A
+# handle takes the place of the first argument: a store, or the object that a method belongs to.
+
+
+def awaited(
+    function: Callable[Concatenate[Inner, P], Awaitable[T]],
+) -> Callable[Concatenate[Handle[Inner], P], Coroutine[Any, Any, T]]:
+    """Bridge a coroutine function."""
+
+    @functools.wraps(function)
     async def bridged(handle: Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with handle._calling(kwargs.get("abort")) as inner:
-            return await AsyncioCall(lambda: method(inner, *args, **kwargs)).wait()
+        return await _within(handle._block, inward(function, (handle, *args), kwargs))
+
+    return bridged
+
+
+def awaited_alone(function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Bridge a coroutine function that takes no handle."""
+
+    @functools.wraps(function)
+    async def bridged(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await AsyncioCall(inward(function, args, kwargs)).wait()
+
+    return bridged
+
+
+def opened(
+    function: Callable[Concatenate[Outer, P], AbstractAsyncContextManager[Inner]],
+    make_handle: Callable[[Inner, Block[Any]], T],
+) -> Callable[Concatenate[Handle[Outer], P], AbstractAsyncContextManager[T]]:
+    """Bridge a context manager."""
+
+    @functools.wraps(function)
+    def bridged(
+        handle: Handle[Outer], /, *args: P.args, **kwargs: P.kwargs
+    ) -> AbstractAsyncContextManager[T]:
+        return entered(inward(function, (handle, *args), kwargs)(), make_handle)
+
+    return bridged
+
+
+def iterated(
+    function: Callable[Concatenate[Inner, P], AsyncIterator[T]],
+) -> Callable[Concatenate[Handle[Inner], P], AsyncGenerator[T, None]]:
+    """Bridge an async generator, which goes on only as its items are asked for."""
+
+    @functools.wraps(function)
+    async def bridged(
+        handle: Handle[Inner], /, *args: P.args, **kwargs: P.kwargs
+    ) -> AsyncGenerator[T, None]:
+        items = Items(inward(function, (handle, *args), kwargs)())
+        try:
+            while taken := await _within(handle._block, items.take):
+                yield taken[0]
+        finally:
+            await AsyncioCall(items.aclose).wait()
 
     return bridged

@@ -7,20 +7,24 @@ import queue
 import signal
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from contextvars import ContextVar, copy_context
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import outcome
 import trio
 
-from playcall._bridge.engine_call import EngineCall, wait_for_port
+from playcall._bridge.block import Block
+from playcall._bridge.engine_call import EngineCall, Items, wait_for_port
 from playcall._bridge.handles import Handle
-from playcall._bridge.thread import hold
+from playcall._bridge.relay import inward
+from playcall._bridge.thread import hold, post_if_running
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Inner = TypeVar("Inner")
+Outer = TypeVar("Outer")
 
 
 class Cancelled(BaseException):
@@ -74,15 +78,21 @@ _current_port: ContextVar[_PortCall | None] = ContextVar("port", default=None)
 
 
 def sleep(seconds: float) -> None:
-    """Sleep. In a port, raise `Cancelled` as soon as that port is cancelled."""
-    if (port := _current_port.get()) is None:
-        time.sleep(seconds)
-    else:
+    """Sleep. In a plain port or function, raise as soon as that is cancelled."""
+    if (port := _current_port.get()) is not None:
         port.sleep(seconds)
+        return
+    deadline = time.monotonic() + seconds
+    while True:
+        with contextlib.suppress(RuntimeError):  # The thread is not one of Trio's.
+            trio.from_thread.check_cancelled()
+        if (left := deadline - time.monotonic()) <= 0:
+            return
+        time.sleep(min(left, 0.05))
 
 
 def check_cancelled() -> None:
-    """In a port that has been cancelled, raise `Cancelled`."""
+    """In a plain port or function that has been cancelled, raise."""
     sleep(0)
 
 
@@ -113,10 +123,10 @@ class ThreadCall(EngineCall[T]):
         if inspect.iscoroutinefunction(port):
             return await port()
         call = _PortCall(port, is_work)
-        if self._on_caller is None:
+        if self._on_caller is None and not self._ended:
             self._on_caller = call
             self._inbox.put(call)
-        else:  # The branches of a parallel state must overlap.
+        else:  # Branches must overlap; and a block that is cancelled has no caller waiting.
             trio.lowlevel.start_thread_soon(
                 lambda: self._run_once(call),
                 lambda _: self._trio.post(call.finish),
@@ -127,6 +137,12 @@ class ThreadCall(EngineCall[T]):
         finally:
             if self._on_caller is call:
                 self._on_caller = None
+
+    async def run_plain(self, function: Callable[[], Any]) -> Any:
+        return await self.run_port(function, is_work=True)
+
+    def for_plain(self, callback: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
+        return lambda *args: ThreadCall(functools.partial(callback, *args)).wait()
 
     def _wake_caller(self) -> None:
         self._ended = True
@@ -186,27 +202,80 @@ class ThreadCall(EngineCall[T]):
 
 @contextlib.contextmanager
 def entered(
-    manager: contextlib.AbstractAsyncContextManager[Inner], handle: Callable[[Inner], T]
+    manager: AbstractAsyncContextManager[Inner], handle: Callable[[Inner, Block[Any]], T]
 ) -> Iterator[T]:
-    """Be inside one of the engine's context managers, which must hold no nursery."""
-    stack, running = contextlib.AsyncExitStack(), hold()
+    """Be inside one of the engine's context managers."""
+    block, running = Block(manager), hold()
     try:
-        yield handle(ThreadCall(lambda: stack.enter_async_context(manager)).wait())
+        ThreadCall(block.enter).wait()
+        yield handle(block.inner, block)
     finally:
         try:
-            ThreadCall(stack.aclose).wait()
+            ThreadCall(block.leave).wait()
         finally:
             running.release()
 
 
-def blocking(
-    method: Callable[Concatenate[Inner, P], Awaitable[T]],
-) -> Callable[Concatenate[Handle[Inner], P], T]:
-    """Turn a method of one of the engine's objects into a method of its handle."""
+def _within(block: Block[Any], work: Callable[[], Awaitable[T]]) -> T:
+    with block.in_use():
+        return ThreadCall(functools.partial(block.run, work)).wait()
 
-    @functools.wraps(method)
+
+# As in `from_asyncio`, each of these gives a function of the engine to plain code.
+
+
+def blocking(
+    function: Callable[Concatenate[Inner, P], Awaitable[T]],
+) -> Callable[Concatenate[Handle[Inner], P], T]:
+    """Bridge a coroutine function."""
+
+    @functools.wraps(function)
     def bridged(handle: Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with handle._calling(kwargs.get("abort")) as inner:
-            return ThreadCall(lambda: method(inner, *args, **kwargs)).wait()
+        return _within(handle._block, inward(function, (handle, *args), kwargs))
+
+    return bridged
+
+
+def blocking_alone(function: Callable[P, Awaitable[T]]) -> Callable[P, T]:
+    """Bridge a coroutine function that takes no handle."""
+
+    @functools.wraps(function)
+    def bridged(*args: P.args, **kwargs: P.kwargs) -> T:
+        return ThreadCall(inward(function, args, kwargs)).wait()
+
+    return bridged
+
+
+def opened(
+    function: Callable[Concatenate[Outer, P], AbstractAsyncContextManager[Inner]],
+    make_handle: Callable[[Inner, Block[Any]], T],
+) -> Callable[Concatenate[Handle[Outer], P], AbstractContextManager[T]]:
+    """Bridge a context manager."""
+
+    @functools.wraps(function)
+    def bridged(
+        handle: Handle[Outer], /, *args: P.args, **kwargs: P.kwargs
+    ) -> AbstractContextManager[T]:
+        return entered(inward(function, (handle, *args), kwargs)(), make_handle)
+
+    return bridged
+
+
+def iterated(
+    function: Callable[Concatenate[Inner, P], AsyncIterator[T]],
+) -> Callable[Concatenate[Handle[Inner], P], Generator[T, None, None]]:
+    """Bridge an async generator, which goes on only as its items are asked for."""
+
+    @functools.wraps(function)
+    def bridged(
+        handle: Handle[Inner], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Generator[T, None, None]:
+        items = Items(inward(function, (handle, *args), kwargs)())
+        try:
+            while taken := _within(handle._block, items.take):
+                yield taken[0]
+        finally:
+            # The garbage collector may close this on any thread, or as Python exits.
+            post_if_running(lambda: trio.lowlevel.spawn_system_task(items.aclose))
 
     return bridged

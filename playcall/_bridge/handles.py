@@ -1,22 +1,21 @@
 """What a host uses in place of the engine's objects, from any thread. Nothing here waits."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator
 from contextvars import copy_context
 from functools import partial
-from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import trio
 
-from playcall._bridge.thread import post_if_running, run_between_tasks
-from playcall.host import CallRecord, Plan, Report, Run
+from playcall._bridge.block import Block
+from playcall._bridge.thread import post_if_running
+from playcall.host import CallRecord, Chat, Plan, Report, Run
 from playcall.ports.errors import Aborted
 from playcall.ports.values import Identity, RunResult, View
 from playcall.ports.wire import JsonObject
 from playcall.runtime.session import Session
-from playcall.snapshot.sqlite import SqliteStore
+from playcall.snapshot.store import SessionStore
 from playcall.supervision import abort, timeouts
 
 T = TypeVar("T")
@@ -65,32 +64,12 @@ def timeout_paused() -> Iterator[None]:
 class Handle(Generic[Inner]):
     """Stands for an object that lives on the Trio thread."""
 
-    def __init__(self, inner: Inner) -> None:
+    def __init__(self, inner: Inner, block: Block[Any]) -> None:
         self._inner = inner
-        self._calls = 0
-        self._lock = threading.RLock()
-
-    @contextlib.contextmanager
-    def _calling(self, abort: object) -> Iterator[Inner]:
-        if abort is not None and not isinstance(abort, Abort):
-            raise TypeError(
-                "abort must be a playcall.aio.Abort or playcall.sync.Abort; "
-                "playcall.Abort works only under Trio"
-            )
-        with self._lock:
-            self._calls += 1
-        try:
-            yield self._inner
-        finally:
-            with self._lock:
-                self._calls -= 1
+        self._block = block
 
     def _look(self, function: Callable[[Inner], T]) -> T:
-        # Between calls the engine has no task that could touch the object, so no hop is needed.
-        with self._lock:
-            if not self._calls:
-                return function(self._inner)
-        return run_between_tasks(lambda: function(self._inner))
+        return self._block.look(lambda: function(self._inner))
 
 
 class SessionHandle(Handle[Session]):
@@ -116,9 +95,10 @@ class SessionHandle(Handle[Session]):
         return self._look(Session.park)
 
 
-class StoreHandle(Handle[SqliteStore]):
+class StoreHandle(Handle[SessionStore]):
     @property
-    def path(self) -> Path:
+    def path(self) -> object:
+        """Where the store is. It holds no secret."""
         return self._inner.path
 
 
@@ -140,3 +120,24 @@ class RunHandle(Handle[Run]):
     def report(self) -> Report:
         """Where the run stands."""
         return self._look(lambda run: run.report)
+
+
+class ChatHandle(Handle[Chat]):
+    @property
+    def run(self) -> RunHandle:
+        """The session underneath, for its ``session_id``, ``plan``, ``report`` and ``calls``."""
+        return RunHandle(self._inner.run, self._block)
+
+    @property
+    def mode(self) -> str:
+        return self._inner.mode
+
+    @property
+    def commands(self) -> dict[str, str]:
+        """Each slash command, without its slash, and what it is for."""
+        return self._inner.commands
+
+    @property
+    def journal(self) -> list[JsonObject]:
+        """All that was said and done, as ``{seq, turnId, kind, payload}``."""
+        return self._look(lambda chat: list(chat.journal))

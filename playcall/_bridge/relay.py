@@ -2,25 +2,26 @@
 
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from functools import partial
+from functools import partial, wraps
 from types import SimpleNamespace
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict, TypeVar, cast
 
 import attrs
 
 from playcall._bridge.engine_call import bridge_call
-from playcall._bridge.handles import StoreHandle
-from playcall.agents.spec import AgentSpec
+from playcall._bridge.handles import Abort, Handle, StoreHandle
 from playcall.git.runner import GitRunner
-from playcall.host import Config, Observer, Settings
+from playcall.host import Observer, Settings
+from playcall.host.planning.functions import Functions
 from playcall.machine.playbook import Playbook
 from playcall.ports.ports import PlayerSessions, Ports
 from playcall.ports.values import Identity, RoleBinding
 from playcall.ports.wire import Json
 from playcall.runtime.session import Session, open_session
-from playcall.supervision import script
+from playcall.supervision import abort, script
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 _WORK = ("call_player", "call_captain", "call_judge", "call_playbook")
 _SINKS = ("dismiss_playbook", "emit_status", "emit_notice", "emit_telemetry")
@@ -37,17 +38,37 @@ class SessionOptions(TypedDict, total=False):
     role_bindings: Mapping[str, RoleBinding] | None
     player_sessions: PlayerSessions | None
     git: GitRunner | None
+    functions: Functions | None
 
 
-class ReopenOptions(TypedDict, total=False):
-    """The keyword arguments of ``reopen_run``."""
+def inward(
+    function: Callable[..., T], args: Iterable[object], kwargs: Mapping[str, object]
+) -> Callable[[], T]:
+    """Bind one of the engine's functions to a host's arguments, each in the engine's form."""
+    return partial(function, *map(_inward, args), **{k: _inward(v) for k, v in kwargs.items()})
 
-    config: Config | None
-    players: Mapping[str, str | AgentSpec] | None
-    captain: str | AgentSpec | None
-    fresh: bool
-    playbooks: Iterable[Playbook]
-    check_agents: bool
+
+def overridden(method: F) -> F:
+    """Return a protocol's method as a function that calls the object's own."""
+
+    @wraps(method)
+    def dispatch(target: object, /, *args: object, **kwargs: object) -> object:
+        return getattr(target, method.__name__)(*args, **kwargs)
+
+    return cast(F, dispatch)
+
+
+def _inward(argument: object) -> object:
+    if isinstance(argument, Handle):
+        return argument._inner
+    if isinstance(argument, Settings):
+        return _relayed_settings(argument)
+    if isinstance(argument, abort.Abort) and not isinstance(argument, Abort):
+        raise TypeError(
+            "abort must be a playcall.aio.Abort or playcall.sync.Abort; "
+            "playcall.Abort works only under Trio"
+        )
+    return argument
 
 
 def relayed_session(
@@ -69,8 +90,8 @@ def relayed_session(
     return open_session(playbook, relayed, store=store, run_script=_runner(run_script), **options)
 
 
-def relayed_settings(settings: Settings | None) -> Settings | None:
-    return settings and attrs.evolve(
+def _relayed_settings(settings: Settings) -> Settings:
+    return attrs.evolve(
         settings,
         observer=_overlay(Observer(), settings.observer, _OBSERVATIONS, Observer),
         approve=settings.approve and _relay(settings.approve, is_work=True),

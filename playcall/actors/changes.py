@@ -7,6 +7,7 @@ from playcall.actors.context import StepRuntime
 from playcall.git.baseline import Baseline
 from playcall.git.rules import check, listed, shown
 from playcall.machine.events import Breached, Chose, Observed
+from playcall.machine.inputs import own_task
 from playcall.machine.position import Step
 from playcall.machine.states import AgentState
 from playcall.ports.errors import ChangesBreach
@@ -100,6 +101,7 @@ async def _baseline(runtime: StepRuntime, step: Step) -> Baseline:
 
 def _request(runtime: StepRuntime, step: Step) -> str:
     """The Boss's own words. A nested playbook's input may hold an agent's, so it does not count."""
-    field = None if runtime.setup.identity.depth else runtime.setup.playbook.input
-    words = runtime.context.get(field or ""), step.directive, step.answer
+    setup = runtime.setup
+    task = None if setup.identity.depth else own_task(setup.playbook, runtime.context)
+    words = task or None, step.directive, step.answer
     return "\n".join(text for text in words if isinstance(text, str))

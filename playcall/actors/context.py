@@ -1,9 +1,10 @@
 """What an invocation may use. The runtime provides it."""
 
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from contextvars import Token
-from typing import Protocol
+from typing import Any, Protocol
 
 import attrs
 
@@ -32,8 +33,14 @@ class SessionSetup:
     identities: Mapping[str, str]
     conversations: Conversations
     git: GitRunner | None = None
+    functions: Mapping[str, Callable[..., Any]] | None = None
     worktree: Worktree | None = None
     """Set while a boundary holds it. Without one, ``changes`` is not checked."""
+
+    def step_key(self, step: Step) -> str:
+        """See `CallInfo.step_key`. Outside systems keep these, so the recipe must never change."""
+        visit = f"step {self.identity.session_id}/{step.first_number or step.number}"
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, visit))
 
     @contextmanager
     def holding(self, worktree: Worktree) -> Iterator[None]:
@@ -116,6 +123,7 @@ class ActiveCall:
             kind=self._kind,
             identity=setup.identity,
             step_id=step.number if step else None,
+            step_key=setup.step_key(step) if step else None,
             state_id=step.state_id if step else None,
             role=state.role if self._kind == "player" and type(state) is PlayerState else None,
             attempt=step.attempt if step else 1,

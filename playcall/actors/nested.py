@@ -3,6 +3,7 @@
 from playcall.actors.agent import expect
 from playcall.actors.context import ActiveCall, StepRuntime
 from playcall.machine.events import ChildParked, Chose, Failed
+from playcall.machine.inputs import own_task
 from playcall.machine.position import ParkedChild, Step
 from playcall.machine.states import DONE, CallState
 from playcall.machine.template import check_keys
@@ -66,8 +67,10 @@ def _resolve(runtime: StepRuntime, state_id: str, state: CallState) -> tuple[str
         raise WorkflowError(f"{state_id} calls {state.call}, which is blank")
     if target == playbook.id:
         raise WorkflowError(f"{state_id} calls {target}, but a playbook cannot call itself")
-    own_input = f"{{{{ {playbook.input} }}}}" if playbook.input else "start"
-    text = runtime.render(own_input if state.text is None else state.text)
+    if state.text is not None:
+        text = runtime.render(state.text)
+    else:
+        text = own_task(playbook, runtime.context) if playbook.input else "start"
     if not text.strip():
         raise WorkflowError(f"{state_id} has only blank text to give to {target}")
     return target, text

@@ -30,7 +30,7 @@ async def _run(runtime: StepRuntime, step: Step, state: ScriptState) -> None:
     state_id, setup = step.state_id, runtime.setup
     with watching_output() as printed, owned_by(script_key(setup.playbook.id, state_id)):
         try:
-            request = _request(runtime, state_id, state)
+            request = _request(runtime, step, state)
             digest = digest_of(request)
             with runtime.cancellable(state.timeout), ActiveCall(setup, "script", step):
                 answer = await setup.run_script(request)
@@ -64,13 +64,12 @@ async def _run(runtime: StepRuntime, step: Step, state: ScriptState) -> None:
         runtime.send(Chose(step.key, others[0] if status else passed, fields))
 
 
-def _request(runtime: StepRuntime, state_id: str, state: ScriptState) -> ScriptRequest:
+def _request(runtime: StepRuntime, step: Step, state: ScriptState) -> ScriptRequest:
     check_keys(state, runtime.context)
     env = {name: runtime.render(template) for name, template in state.env.items()}
     stdin = None if state.stdin is None else runtime.render(state.stdin)
-    return ScriptRequest(
-        state_id, state.run, runtime.setup.cwd, env, stdin, bool(state.capture_json)
-    )
+    cwd, key = runtime.setup.cwd, runtime.setup.step_key(step)
+    return ScriptRequest(step.state_id, state.run, cwd, env, stdin, bool(state.capture_json), key)
 
 
 def _fields(state: ScriptState, status: int | None, output: str) -> JsonObject:

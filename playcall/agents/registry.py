@@ -21,6 +21,7 @@ _CLASSES = {
     "openai": "openai:OpenAi",
     "command": "command:CommandAgent",
     "scripted": "scripted:Scripted",
+    "function": "function:FunctionAgent",
 }
 
 

@@ -38,6 +38,7 @@ ADAPTERS: Mapping[str, _AdapterKeys] = {
     ),
     "command": _AdapterKeys(_PROGRAM, needs="command"),
     "scripted": _AdapterKeys(("replies",), needs="replies"),
+    "function": _AdapterKeys(("function",), needs="function"),
 }
 _EVERYWHERE = ("adapter", "model", "effort", "instruction", "max_concurrent")
 
@@ -101,6 +102,8 @@ class AgentSpec:
     mcp_servers: Mapping[str, McpServer] = attrs.field(factory=dict, hash=False)
     max_concurrent: int | None = attrs.field(default=None, kw_only=True)
     """The most calls that it takes at once, from all the runs of one process."""
+    function: str | None = attrs.field(default=None, kw_only=True)
+    """``module:name``, or a plain name for a function that the host hands over."""
 
     def __attrs_post_init__(self) -> None:
         if self.adapter not in ADAPTERS:
@@ -111,7 +114,7 @@ class AgentSpec:
 
     def __str__(self) -> str:
         """The short form that ``parse_agent`` reads."""
-        model = f":{self.model}" if self.model else ""
+        model = f":{name}" if (name := self.function or self.model) else ""
         return self.adapter + model + (f"@{self.effort}" if self.effort else "")
 
     @property
@@ -207,6 +210,8 @@ def parse_agent(text: str) -> AgentSpec:
     rest, at, effort = text.strip().rpartition("@")
     is_effort = bool(at) and (effort.isalpha() or not effort)
     adapter, colon, model = (rest if is_effort else text.strip()).partition(":")
+    if adapter == "function":
+        return AgentSpec(adapter, function=model or None)
     return AgentSpec(adapter, model if colon else None, effort if is_effort else None)
 
 

@@ -12,6 +12,7 @@
 
 from playcall.git.snapshots import FileChange
 from playcall.host.errors import (
+    FunctionsMissing,
     LimitReached,
     NoHistory,
     RateLimited,
@@ -33,6 +34,7 @@ from playcall.host.planning.config import (
     load_config,
     parse_config,
 )
+from playcall.host.planning.functions import functions_of
 from playcall.host.planning.library import Source, builtin_ids, find_playbook, playbook_ids
 from playcall.host.planning.plan import Entry, Plan, Player
 from playcall.host.planning.prepare import prepare
@@ -66,6 +68,7 @@ __all__ = [
     "Explanation",
     "FileChange",
     "Fork",
+    "FunctionsMissing",
     "Kept",
     "LimitReached",
     "Listing",
@@ -99,6 +102,7 @@ __all__ = [
     "find_playbook",
     "find_session",
     "fork_session",
+    "functions_of",
     "latest_chat",
     "list_sessions",
     "list_steps",

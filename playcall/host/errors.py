@@ -25,6 +25,12 @@ class UnlandedWork(Refused):
         self.work = work
 
 
+class FunctionsMissing(Refused):
+    """The session needs Python functions that it was not given. ``names`` lists them."""
+
+    names: tuple[str, ...] = ()
+
+
 class LimitReached(Aborted):
     """The host stopped a run of its own accord. It can be resumed."""
 

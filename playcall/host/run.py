@@ -7,13 +7,15 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 
 from playcall.actors.judging.judge import named_outcome
 from playcall.actors.script import script_key
-from playcall.agents.spec import AgentSpec
-from playcall.host.errors import Refused
+from playcall.agents.registry import make_agent
+from playcall.host.errors import FunctionsMissing, Refused
 from playcall.host.planning.config import Config, StrPath
+from playcall.host.planning.functions import AgentChoice, Functions, with_functions
 from playcall.host.planning.plan import Plan, Player
 from playcall.host.planning.prepare import rebind
 from playcall.host.planning.reload import require_same_call, revised
 from playcall.host.planning.stored_plan import get_plan, put_plan
+from playcall.host.planning.task import Task, task_text
 from playcall.host.records import FORMAT, Records
 from playcall.host.report import OVER, CallRecord, Report
 from playcall.host.running.controller import RunController
@@ -60,26 +62,29 @@ class Run:
     def report(self) -> Report:
         return self._controller.report
 
-    async def start(self, text: str = "", *, abort: Abort | None = None) -> Report:
-        """Give the playbook its task, which one without ``input`` does not need."""
-        root = await self._root_for(text)
+    async def start(self, text: Task = "", *, abort: Abort | None = None) -> Report:
+        """Give the playbook its task, which one without ``input`` does not need.
+
+        If ``input`` is a map, the task is an object with those fields, or its JSON.
+        """
+        root, text = await self._checked(text)
         async with self._controller.turn(abort, text):
             await self._controller.start(root, text)
         return self.report
 
-    async def enqueue(self, text: str = "") -> Report:
+    async def enqueue(self, text: Task = "") -> Report:
         """Check and store the task as `start` would, and leave it for a worker or for `resume`."""
-        await self._controller.enqueue(await self._root_for(text), text)
+        await self._controller.enqueue(*await self._checked(text))
         return self.report
 
-    async def _root_for(self, text: str) -> str:
+    async def _checked(self, task: Task) -> tuple[str, str]:
+        """Return the root playbook's id and the task as text, if the run can begin."""
         if self._controller.task is not None or self.plan.root is None:
             raise Refused(f"session {self.session_id} has already begun")
-        if self.plan.playbook.input and not checked_text(text, "the task").strip():
-            raise Refused(f"{self.plan.root} needs a task, and the text is blank")
+        text = task_text(self.plan, task)
         if self.plan.playbook.changes and (git := self._controller.context.settings.git):
             await require_worktree(git, str(self.plan.cwd), self.plan.playbook, self.session_id)
-        return self.plan.root
+        return self.plan.root, text
 
     async def reply(
         self, text: str, *, question_id: str | None = None, abort: Abort | None = None
@@ -148,6 +153,8 @@ async def open_run(
         if store and session_id and await store.records(session_id, "format"):
             raise Refused(f"session {session_id} exists already; reopen it")
         records.put("format", FORMAT)
+        if settings and settings.make_agent is not make_agent:
+            records.put("ownAgents", True)
         put_plan(records, plan)
         async with contextlib.aclosing(RunController(plan, records, settings)) as controller:
             yield Run(controller)
@@ -160,8 +167,9 @@ async def reopen_run(
     settings: Settings | None = None,
     *,
     config: Config | None = None,
-    players: Mapping[str, str | AgentSpec | Player] | None = None,
-    captain: str | AgentSpec | None = None,
+    players: Mapping[str, AgentChoice | Player] | None = None,
+    captain: AgentChoice | None = None,
+    functions: Functions | None = None,
     fresh: bool = False,
     reload: bool = False,
     playbook: StrPath | None = None,
@@ -177,6 +185,8 @@ async def reopen_run(
     Args:
         config, players, captain: Agents to use from now on, as for `prepare`: for a key that was
             wrong, say. A role that they do not mention keeps its player.
+        functions: Those that it began with, under their names in `Plan.functions` or in
+            `functions_of`. Others are ignored.
         fresh: Have each player begin a new conversation, for when an agent has lost its own.
         reload: Read the playbook files again. A run that is over keeps its playbooks.
         playbook: The root playbook's file, if it has moved. This implies ``reload``.
@@ -188,6 +198,7 @@ async def reopen_run(
         StoreError: There is no such session, or it has a live owner (``SessionLocked``).
         ValidationError: Its agents or its directory are no longer there, or a file has faults.
         SnapshotError: A playbook has been edited too much for where the run stands.
+        FunctionsMissing: It needs functions that are not given.
     """
     session_id = (await find_session(store, session_id)).session_id
     async with store.lock(session_id):
@@ -202,6 +213,9 @@ async def reopen_run(
         else:
             plan, edits = revised(before, config, reload=reload, playbook=playbook, cwd=cwd)
         plan = rebind(plan, config, players=players, captain=captain, check_agents=check_agents)
+        plan = with_functions(plan, functions, check=check_agents)
+        if check_agents and config is None and not players and not captain:
+            _require_own_agents(records, settings)
         if plan != before or reload or playbook:
             put_plan(records, plan)
         async with contextlib.aclosing(RunController(plan, records, settings)) as controller:
@@ -221,6 +235,15 @@ def _require_same_calls(controller: RunController) -> None:
         if called.identity.parent_session_id == caller.identity.session_id:
             state_id = caller.place.state_id or ""
             require_same_call(caller.entry.playbook, state_id, called.identity.playbook_id)
+
+
+def _require_own_agents(records: Records, settings: Settings | None) -> None:
+    """Agents that were only placeholders for a ``make_agent`` must not finish the run."""
+    if records.get("ownAgents", bool) and (settings or Settings()).make_agent is make_agent:
+        raise FunctionsMissing(
+            f"session {records.session_id} began with a `Settings.make_agent` of its own; "
+            "reopen it from Python with that, or name other agents for it"
+        )
 
 
 def _finished_scripts(plan: Plan, report: Report) -> list[str]:

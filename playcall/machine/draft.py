@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from playcall.files import REQUIRED, KeyPath
-from playcall.machine.states import Adjudication, BaseState, Outcome, State, WorkingState
+from playcall.machine.states import Adjudication, BaseState, FieldType, Outcome, State, WorkingState
 from playcall.ports.wire import Json
 
 SCHEMA = 1
@@ -20,8 +20,8 @@ class Draft:
     id: str
     description: str | None = None
     roles: Sequence[str] = ()
-    input: str | None = None
-    """The context field that takes the Boss's text."""
+    input: str | Mapping[str, FieldType] | None = None
+    """The context field that takes the Boss's text, or the typed fields of a JSON object."""
     context: Mapping[str, Json] = attrs.Factory(dict)
     """Context fields with their first values."""
     options: Mapping[str, Json] = attrs.Factory(dict)
@@ -34,6 +34,11 @@ class Draft:
     """How the outcome of a player's reply is found, unless its state says otherwise."""
     start: str
     states: Mapping[str, State]
+
+    @property
+    def input_fields(self) -> Mapping[str, FieldType]:
+        """The fields of the object that a run starts with. Plain text has none."""
+        return {} if self.input is None or isinstance(self.input, str) else self.input
 
     def walk(self) -> Iterator[tuple[KeyPath, str, BaseState]]:
         """Yield the path, id and body of each state and each parallel branch."""
@@ -49,8 +54,10 @@ class Draft:
 
     def declarations(self) -> Iterator[tuple[KeyPath, str]]:
         """Yield each mention of a context field that gives it a value, with its path."""
-        if self.input is not None:
+        if isinstance(self.input, str):
             yield ("input",), self.input
+        for field in self.input_fields:
+            yield ("input", field), field
         for field in self.context:
             yield ("context", field), field
         for path, _, state in self.walk():

@@ -24,6 +24,8 @@ class Start(Record, frozen=True, tag="START"):
     """The Boss gives a fresh task."""
 
     text: str
+    fields: Mapping[str, Json] = {}
+    """What the text holds, checked, if the playbook takes an object."""
 
 
 class Answer(StepEvent, frozen=True, tag="BOSS_REPLY"):

@@ -63,6 +63,8 @@ class Step(Record, frozen=True):
     """Whether the Boss must look before it runs again, even if it is ``idempotent``."""
     item: int | None = None
     """Which of its state's steps this is, if the state has many at once."""
+    first_number: int | None = None
+    """The number that it began with, once a failure has given it another."""
 
     @property
     def key(self) -> StepKey:

@@ -34,6 +34,8 @@ OPTIONS = "options"
 IDENTITY = "identity"
 VISITS = "visits"
 
+FUNCTION_NAME = r"(\w+(\.\w+)*:)?\w+(\.\w+)*"
+
 Adjudication: TypeAlias = Literal["judge", "marker"]
 Changes: TypeAlias = Literal["none", "commit"]
 FieldType: TypeAlias = str | Mapping[str, Json]
@@ -281,6 +283,25 @@ class ScriptState(WorkingState):
 
 
 @attrs.frozen(kw_only=True, slots=False)
+class FunctionState(WorkingState):
+    """A Python function does the work, on a copy of the context, and returns the outcome."""
+
+    kind, noun, shape, caption = "function", "a function state", "[/{}/]", "{}()"
+
+    function: str
+    """``module:name``, or a plain name for one that the host hands over."""
+
+    def faults(self, playbook_id: str) -> Iterator[Fault]:
+        if self.function.strip() and not re.fullmatch(FUNCTION_NAME, self.function):
+            hint = "write module:name, as in billing.steps:charge"
+            yield Fault(("function",), f"{self.function!r} is not a function's name", hint)
+        for guard, outcome in self.outcomes.items():
+            if outcome.verbatim:
+                hint = "list what it returns under `fields`"
+                yield Fault(("outcomes", guard, "verbatim"), "a function has no reply", hint)
+
+
+@attrs.frozen(kw_only=True, slots=False)
 class CallState(WorkingState):
     """Another playbook does the work."""
 
@@ -324,7 +345,7 @@ class AskState(WorkingState):
                 yield Fault(("outcomes", guard), f"a reply cannot tell this from {twin!r}")
 
 
-Branch: TypeAlias = PlayerState | ScriptState
+Branch: TypeAlias = PlayerState | ScriptState | FunctionState
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -360,7 +381,14 @@ class ParallelState(PassingState):
 
 
 State: TypeAlias = (
-    PlayerState | CaptainState | ScriptState | CallState | AskState | ParallelState | FinalState
+    PlayerState
+    | CaptainState
+    | ScriptState
+    | FunctionState
+    | CallState
+    | AskState
+    | ParallelState
+    | FinalState
 )
 KINDS: Mapping[str, Any] = {it.kind: it for it in get_args(State)}
 

@@ -45,7 +45,7 @@ def transition(playbook: Playbook, position: Position, event: Event) -> Move:
 
 def _start(playbook: Playbook, position: Position, event: events.Start) -> Move:
     fresh = replace(initial(playbook, position.context[OPTIONS]), serial=position.serial)
-    task = {playbook.input: event.text} if playbook.input else {}
+    task = {playbook.input: event.text} if isinstance(playbook.input, str) else event.fields
     if task.items() <= position.context.items():  # The same task again, so the same baselines.
         fresh = replace(fresh, steps=position.steps)
     return _enter(playbook, _publish(fresh, task), playbook.start)
@@ -88,6 +88,7 @@ def _asked(playbook: Playbook, position: Position, event: events.Asked) -> Move:
 
 def _failed(playbook: Playbook, position: Position, event: events.Failed) -> Move:
     step, error, fields = position.steps[event.key], event.error, event.fields
+    step = replace(step, first_number=step.first_number or step.number)
     step = replace(step, number=position.serial + 1, attempt=step.attempt + 1)
     if error.is_a(ChangesBreach):  # Each further attempt has its own chance to mend.
         step = replace(step, breach=None)

@@ -8,7 +8,7 @@ import attrs
 from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject
 
-PortKind: TypeAlias = Literal["player", "captain", "judge", "playbook", "script"]
+PortKind: TypeAlias = Literal["player", "captain", "judge", "playbook", "script", "function"]
 
 
 @attrs.frozen(kw_only=True)
@@ -24,6 +24,8 @@ class CallInfo:
     """The session that calls."""
     step_id: int | None
     """Unique in the session. Work that failed gets a new one; work that was cut short keeps it."""
+    step_key: str | None
+    """A UUID for this visit to the state, the same in every try at it, after a crash too."""
     state_id: str | None
     role: str | None
     """Set in a player's call."""
@@ -49,7 +51,7 @@ active_call: ContextVar[CallSource] = ContextVar("active_call")
 
 
 def current_call() -> CallInfo:
-    """Describe the innermost call of a ``call_`` port or script runner that this code is in.
+    """Describe the innermost ``call_`` port, script runner or function that this code is in.
 
     It also works in a task that the port starts, and under ``playcall.aio`` and ``playcall.sync``.
 
@@ -57,5 +59,7 @@ def current_call() -> CallInfo:
         RuntimeError: This code is in no such call.
     """
     if (source := active_call.get(None)) is None:
-        raise RuntimeError("current_call() works only inside a call_ port or a script runner")
+        raise RuntimeError(
+            "current_call() works only inside a call_ port, a script runner or a function"
+        )
     return source.info()

@@ -49,6 +49,10 @@ class PlaceholderError(WorkflowError):
     """A placeholder reads a key of a text, which has none."""
 
 
+class InputError(WorkflowError):
+    """A task does not fit the typed fields of the playbook's ``input``. Nothing has run."""
+
+
 class StepTimeout(WorkflowError):
     """A step ran past its state's ``timeout``."""
 

@@ -107,6 +107,8 @@ class ScriptRequest:
     stdin: str | None = None
     whole_stdout: bool = False
     """Whether the result's ``stdout`` is wanted."""
+    step_key: str | None = attrs.field(default=None, eq=False)
+    """See `CallInfo.step_key`. The script gets it as ``PLAYCALL_STEP_KEY``."""
 
 
 @attrs.frozen

@@ -1,6 +1,7 @@
 """The result, the view and the offered actions of a session between boundaries."""
 
 from playcall.machine.events import BossEvent, Jump, Resume, Start, name_of
+from playcall.machine.inputs import own_task
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Position, descriptor, pending_child, pending_questions
 from playcall.machine.states import FinalState
@@ -79,10 +80,10 @@ def open_jumps(playbook: Playbook, position: Position) -> dict[str, str]:
 
 
 def _entry(engine: Engine) -> Start | Jump | None:
-    if (field := engine.setup.playbook.input) is None:
+    if not engine.setup.playbook.input:
         return engine.last_entry
-    text = engine.position.context.get(field)
-    return Start(text) if isinstance(text, str) and text.strip() else None
+    text = own_task(engine.setup.playbook, engine.position.context)
+    return Start(text) if text.strip() else None
 
 
 def _repeats(playbook: Playbook, position: Position) -> tuple[str, ...] | None:

@@ -10,6 +10,7 @@ from playcall.actors.judging.judge import named_outcome
 from playcall.actors.nested import call_details, conclude
 from playcall.machine import events
 from playcall.machine.events import Answer, BossEvent, Jump, Start, name_of
+from playcall.machine.inputs import read_input
 from playcall.machine.position import (
     ParkedChild,
     StepKey,
@@ -173,6 +174,8 @@ class Driver:
 
     async def _deliver(self, event: BossEvent) -> None:
         self._chain.check()
+        if type(event) is Start:
+            event = Start(event.text, read_input(self._engine.setup.playbook, event.text))
         await self._chain.emit_status(name_of(event))
         self._chain.check()
         self._delivered = True

@@ -11,6 +11,7 @@ import trio
 
 from playcall.actors.captain import call_captain
 from playcall.actors.context import StepRuntime
+from playcall.actors.function import run_function
 from playcall.actors.judging.judge import adjudicate
 from playcall.actors.nested import call_playbook
 from playcall.actors.player import call_player
@@ -28,7 +29,7 @@ from playcall.machine.events import (
     Retry,
 )
 from playcall.machine.position import Step, StepKey
-from playcall.machine.states import CallState, CaptainState, PlayerState, ScriptState
+from playcall.machine.states import CallState, CaptainState, FunctionState, PlayerState, ScriptState
 from playcall.machine.template import render
 from playcall.ports.current import PortKind
 from playcall.ports.values import ErrorInfo
@@ -45,6 +46,7 @@ ACTORS: dict[type, tuple[str, Actor]] = {
     PlayerState: ("player", call_player),
     CaptainState: ("captain", call_captain),
     ScriptState: ("script", run_script),
+    FunctionState: ("function", run_function),
     CallState: ("playbook", call_playbook),
 }
 _JUDGE: tuple[str, Actor] = ("judge", adjudicate)

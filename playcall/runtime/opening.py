@@ -1,6 +1,7 @@
 """From a host's arguments to an engine that is new, or restored."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import attrs
 from msgspec.structs import replace
@@ -36,6 +37,7 @@ class SessionArguments:
     store: Store | None
     run_script: ScriptRunner
     git: GitRunner | None
+    functions: Mapping[str, Callable[..., Any]] | None
 
     def __attrs_post_init__(self) -> None:
         playbook = self.playbook
@@ -95,5 +97,6 @@ class SessionArguments:
             self.run_script,
             identities,
             conversations,
+            functions=self.functions,
             git=self.git if self.playbook.changes else None,
         )

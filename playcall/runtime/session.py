@@ -3,13 +3,14 @@
 import copy
 import os
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Literal, Self, TypeVar, final
+from typing import Any, Literal, Self, TypeVar, final
 
 import attrs
 import trio
 
 from playcall.actors.agent import expect
 from playcall.git.runner import LOCAL_GIT, GitRunner
+from playcall.machine.inputs import input_text
 from playcall.machine.playbook import Playbook, checked_options
 from playcall.machine.position import pending_child, pending_questions
 from playcall.ports.errors import Aborted, SessionStateError
@@ -43,6 +44,7 @@ def open_session(
     store: Store | None = None,
     run_script: ScriptRunner = script.run_script,
     git: GitRunner | None = LOCAL_GIT,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
 ) -> "Session":
     """Return a session for ``async with``, which starts or restores it and then disposes of it.
 
@@ -57,6 +59,7 @@ def open_session(
         store: Takes a checkpoint at every step.
         run_script: Runs the script states, if something other than ``sh`` should.
         git: Runs the checks of ``changes``. ``None`` skips them, for a test with canned agents.
+        functions: What the ``function`` states call, by name. A ``module:name`` is imported.
 
     Raises:
         ValueError: An option, the identity or the bindings do not fit the playbook.
@@ -75,6 +78,7 @@ def open_session(
         store,
         run_script,
         git,
+        functions,
     )
     return Session(arguments)
 
@@ -117,14 +121,22 @@ class Session:
         return position.at if position.phase == "failed" else None
 
     async def handle_boss_input(
-        self, text: str, *, abort: Abort | None = None, question_id: str | None = None
+        self,
+        text: str | Mapping[str, Json],
+        *,
+        abort: Abort | None = None,
+        question_id: str | None = None,
     ) -> RunResult:
         """Give the playbook the Boss's words, and run it until it ends, fails or has to wait.
 
         With ``question_id`` the text answers that pending question, and no judge classifies it.
+        A playbook whose ``input`` is a map takes an object, or its JSON, as its task.
+
+        Raises:
+            InputError: That object does not fit. The session stays where it was.
         """
         engine = self._idle()
-        text = checked_text(text, "the Boss's text")
+        text = input_text(text, "the Boss's text")
         if question_id is not None:
             question_id = checked_text(question_id, "the question's id")
             pending = pending_questions(engine.setup.playbook, engine.position)

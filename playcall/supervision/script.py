@@ -48,10 +48,11 @@ async def run_script(
         if len(stdout) > MAX_STDOUT:
             raise WorkflowError(f"the script printed over {MAX_STDOUT >> 20} MiB, too much to keep")
 
+    env = request.env | ({"PLAYCALL_STEP_KEY": request.step_key} if request.step_key else {})
     async with open_process(
         await shell_argv(request.command),
         cwd=request.cwd,
-        env={**inherited_environment(), **request.env} if inherit_env else request.env,
+        env={**inherited_environment(), **env} if inherit_env else env,
         stdin=request.stdin is not None,
         merge_stderr=not request.whole_stdout,
         whole_tree=whole_tree,

@@ -13,14 +13,16 @@ import msgspec
 from msgspec.structs import replace
 
 from playcall.actors.changes import NOTE
+from playcall.actors.function import read_answer
 from playcall.actors.judging.judge import without_reason
 from playcall.actors.script import digest_of
 from playcall.machine import events
 from playcall.machine.events import Asked, Chose, Event, Failed, Replied
+from playcall.machine.inputs import read_input
 from playcall.machine.playbook import Playbook
-from playcall.machine.position import StepKey, descriptor, pending_questions
-from playcall.machine.states import EXIT_STATUS, NEEDS_REPLY, AgentState, ScriptState
-from playcall.ports.errors import AdjudicationError, ChangesBreach, WorkflowError
+from playcall.machine.position import Step, StepKey, descriptor, pending_questions
+from playcall.machine.states import EXIT_STATUS, NEEDS_REPLY, AgentState, FunctionState, ScriptState
+from playcall.ports.errors import AdjudicationError, ChangesBreach, InputError, WorkflowError
 from playcall.ports.results import (
     CaptainResult,
     PlaybookResult,
@@ -120,6 +122,11 @@ class SessionReplay(Simulation):
         source = getattr(event, "key", None) or getattr(event, "state_id", self.position.at)
         if isinstance(event, Chose | Asked | Failed):
             event = self._end_step(event)
+        elif isinstance(event, events.Start):
+            try:
+                event = replace(event, fields=read_input(self.playbook, event.text))
+            except InputError as error:
+                raise Divergence(source, "route", "the input", event.text, str(error)) from None
         else:
             self._check_possible(event)
         self.move(event)
@@ -169,7 +176,13 @@ class SessionReplay(Simulation):
         self._traced = self._reader.open_steps.get(state_id) or TracedStep(state_id)
         self._unread = iter(self._traced.calls[self._replayed.get(state_id, 0) :])
         self._ending = ending
-        event = self.attempt(self.position.steps[StepKey(state_id)])
+        step = self.position.steps[StepKey(state_id)]
+        if isinstance(state := self.playbook.working[step.state_id], FunctionState):
+            was = "a script" if self._traced.script_digest else _callee(next(self._unread, None))
+            _compare(state_id, "call", "the call", was, _NOBODY)
+            assert ending is not None
+            return _as_returned(step, state, ending)
+        event = self.attempt(step)
         _compare(state_id, "call", "the call", _callee(next(self._unread, None)), _NOBODY)
         return event
 
@@ -211,6 +224,16 @@ def _script_fields(state: ScriptState, recorded: Event) -> JsonObject:
     if state.capture and len(renamed) == 1 and isinstance(renamed[0], str):
         fields.setdefault(state.capture, renamed[0])
     return {name: value for name, value in fields.items() if name in kept}
+
+
+def _as_returned(step: Step, state: FunctionState, recorded: Event) -> Event:
+    """A function is not called again: what it returned is read as its state now asks."""
+    if not isinstance(recorded, Chose):
+        return recorded
+    try:
+        return read_answer(step, state, {"guard": recorded.guard, **recorded.fields})
+    except WorkflowError as error:
+        raise Divergence(step.key, "route", "the outcome", recorded.guard, str(error)) from None
 
 
 def _as_git_found(event: Chose, recorded: Event, commits: str | None) -> Event:

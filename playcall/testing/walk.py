@@ -14,6 +14,7 @@ from playcall.host.planning.prepare import ANYONE
 from playcall.machine import events
 from playcall.machine.conditions import names_read
 from playcall.machine.events import Asked, Chose, Event, Failed
+from playcall.machine.inputs import read_input
 from playcall.machine.position import Step
 from playcall.machine.states import (
     DONE,
@@ -23,6 +24,7 @@ from playcall.machine.states import (
     AgentState,
     AskState,
     Condition,
+    FunctionState,
     Next,
     PassingState,
     ScriptState,
@@ -42,7 +44,7 @@ from playcall.ports.values import ErrorInfo, Identity, RunResult
 from playcall.ports.wire import Json, JsonObject
 from playcall.runtime.control import result_of
 from playcall.testing.exits import ERROR, Exit, distances, exits_of
-from playcall.testing.simulation import Request, Simulation
+from playcall.testing.simulation import CallRequest, Request, Simulation
 
 MAX_VISITS = 1000
 _REPEATS = 10
@@ -93,9 +95,10 @@ class Walk(Simulation):
         self._visits = Counter[str]()
         self._taken = Counter[tuple[str, Exit]]()
 
-    def run(self, text: str) -> RunResult:
-        """Walk to a final state, or raise `Stuck`."""
-        self.move(events.Start(text))
+    def run(self, text: str | None) -> RunResult:
+        """Walk to a final state, or raise `Stuck`. With no ``text``, the task is made up."""
+        label = self.playbook.input if isinstance(self.playbook.input, str) else "task"
+        self.move(events.Start(text or f"<{label}>", self._input(text)))
         while (position := self.position).phase != "done":
             if position.phase == "failed":
                 assert position.error is not None
@@ -143,6 +146,12 @@ class Walk(Simulation):
         child = Walk(self._plan, name, self._guide, self._values, self)
         return Settled(PlaybookResult.of(Identity(name, name), child.run(request.details["text"])))
 
+    def _input(self, text: str | None) -> JsonObject:
+        """The fields of a task that is an object. What is missing or made up cannot be checked."""
+        if text is None or any(it in text for it in self._made_up):
+            return {name: self._make_up(name) for name in self.playbook.input_fields}
+        return read_input(self.playbook, text)
+
     def _reply(self, step: Step) -> None:
         if isinstance(self.playbook.working[step.state_id], AskState):
             self._guide.show(self, step.state_id, step.question or "")
@@ -154,12 +163,14 @@ class Walk(Simulation):
         if self._visits[state_id] > MAX_VISITS:
             raise Stuck(self, ErrorInfo("Endless", f"still looping after {MAX_VISITS:,} visits"))
         state = self.playbook.working[state_id]
-        event = None if isinstance(state, AskState) else self.attempt(step)
+        if isinstance(state, FunctionState):
+            self._guide.show(self, state_id, CallRequest("function", {"function": state.function}))
+        event = None if isinstance(state, AskState | FunctionState) else self.attempt(step)
         if isinstance(event, Failed):
             self._take(state_id, Exit(ERROR), event)
             return
         reply = event.text if isinstance(event, events.Replied) else None
-        if isinstance(state, AgentState | AskState | ScriptState):
+        if isinstance(state, AgentState | AskState | ScriptState | FunctionState):
             endings = {guard: self._ending(step, guard, reply) for guard in state.choices}
         else:
             assert isinstance(event, Chose)

@@ -46,7 +46,7 @@ def test_a_playbook_built_in_python_is_checked_like_a_file():
         ({"state": ScriptState(run="ls", timeout=float("nan"), next="z")}, "finite"),
         (
             {"state": ParallelState(parallel={"b": CallState(call="x")}, next="z")},
-            "must be a PlayerState or ScriptState, not a CallState",
+            "must be a PlayerState or ScriptState.*, not a CallState",
         ),
     ],
 )

@@ -68,10 +68,9 @@ def dry_run(
     guide = _PrintingGuide(choices, asking=asking, quiet=as_json)
     if text is None and plan.playbook.input and not sys.stdin.isatty():
         text = piped_text().strip()
-    task = text or f"<{plan.playbook.input or 'task'}>"
     ending: JsonObject
     try:
-        result = Walk(plan, plan.playbook.id, guide, values).run(task)
+        result = Walk(plan, plan.playbook.id, guide, values).run(text or None)
         report = Report(
             session_id="", status="succeeded" if result.success else "ended", result=result
         )
@@ -109,6 +108,8 @@ class _PrintingGuide:
             facts = {"command": request.command, "env": request.env}
             if request.stdin is not None:
                 facts["stdin"] = request.stdin
+        elif request.kind == "function":
+            who, text, facts = "function", f"{request.details['function']}()", request.details
         else:
             details = request.details
             keys = {"roleId": "roleId", "prompt": "prompt", "playbookId": "call", "text": "text"}

@@ -81,10 +81,11 @@ def run(
 
     from playcall.cli.commands.session_command import SessionCommand
     from playcall.host import open_run
+    from playcall.host.planning.task import task_text
 
     config = agents.load()
     plan = agents.plan(playbook, config, option, cwd)
-    task = boss_text(text, "task") if plan.playbook.input else text or ""
+    task = task_text(plan, boss_text(text, "task") if plan.playbook.input else text or "")
     if task and not plan.playbook.input:
         output.warn(f"{plan.root} has no `input`, so the text only labels the session")
     command = SessionCommand(

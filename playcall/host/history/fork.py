@@ -188,6 +188,8 @@ def _put_records(
     records.put(f"root/{1:09}", fork.session_id)
     records.put("fork", fork)
     records.put("cap", source.get("cap", float | None))  # type: ignore[arg-type]
+    if source.get("ownAgents", bool):
+        records.put("ownAgents", True)
     records.entitle(source.title or "")
     for name, it in talks.items():
         records.put(f"player/{name}", it)

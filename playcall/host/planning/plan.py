@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -55,6 +56,8 @@ class Plan:
     captain: AgentSpec | None = None
     cwd: Path
     rates: Mapping[str, Rate] = attrs.Factory(dict)
+    functions: Mapping[str, Any] = attrs.field(factory=dict, eq=False, repr=False)
+    """Those of its agents and states, by name. A stored session keeps only the names."""
 
     @property
     def playbook(self) -> Playbook:

@@ -11,6 +11,12 @@ from playcall.agents.spec import AgentSpec
 from playcall.files import Fault, ValidationError
 from playcall.host.planning import library
 from playcall.host.planning.config import Config, PlaybookBlock, StrPath
+from playcall.host.planning.functions import (
+    AgentChoice,
+    Functions,
+    described,
+    with_functions,
+)
 from playcall.host.planning.library import Source
 from playcall.host.planning.options import apply_options, block_options
 from playcall.host.planning.plan import Entry, Plan, Player
@@ -28,8 +34,9 @@ def prepare(
     playbook: StrPath | Playbook | None,
     config: Config | None = None,
     *,
-    players: Mapping[str, str | AgentSpec] | None = None,
-    captain: str | AgentSpec | None = None,
+    players: Mapping[str, AgentChoice] | None = None,
+    captain: AgentChoice | None = None,
+    functions: Functions | None = None,
     options: Mapping[str, Json] | None = None,
     cwd: StrPath = ".",
     check_agents: bool = True,
@@ -42,9 +49,10 @@ def prepare(
             config's playbooks and the built-ins, but for those that cannot run.
         config: The default is the empty config; `load_config` reads the user's.
         players: Agents by role, for each playbook that has the role. Text is a player's id or
-            ``adapter[:model][@effort]``.
+            ``adapter[:model][@effort]``. A function takes a `Turn` and returns text or a `Reply`.
         captain: The Captain and judge. With none here or in the config, the first player that
             can work without tools is taken.
+        functions: What the ``function`` states call, by name. A ``module:name`` is imported.
         options: Values by name, or by ``playbook.name``. Text for an option whose default is
             not text is read as YAML.
         cwd: Where agents and scripts work.
@@ -53,10 +61,12 @@ def prepare(
 
     Raises:
         ValidationError: With all the faults, each with its fix.
+        FunctionsMissing: A state names a function that is not in ``functions``.
     """
     config = config or Config()
     folder = Path(os.path.realpath(cwd))
-    binder = RoleBinder(config, players or {}, captain, folder if check_agents else None, stand_in)
+    specs, judge, agents = described(players, captain)
+    binder = RoleBinder(config, specs, judge, folder if check_agents else None, stand_in)
     search = _PlaybookSearch(config, binder)
     binder.faults += _missing_folder(folder)
     root = None
@@ -73,14 +83,16 @@ def prepare(
     entries = apply_options(search.entries, root, options or {}, binder.faults)
     judge = binder.captain(entries.values(), chat=root is None)
     _refuse(binder.faults)
-    return Plan(
+    plan = Plan(
         root=root,
         entries=entries,
         unavailable=search.unavailable,
         captain=judge,
         cwd=folder,
         rates=config.rates,
+        functions=agents,
     )
+    return with_functions(plan, functions, check=check_agents)
 
 
 def survey(playbook: StrPath | Playbook, config: Config | None = None, **settings: Any) -> Plan:
@@ -106,8 +118,8 @@ def rebind(
     plan: Plan,
     config: Config | None = None,
     *,
-    players: Mapping[str, str | AgentSpec | Player] | None = None,
-    captain: str | AgentSpec | None = None,
+    players: Mapping[str, AgentChoice | Player] | None = None,
+    captain: AgentChoice | None = None,
     check_agents: bool = True,
 ) -> Plan:
     """Return the plan with the agents that are named here; other roles keep theirs.
@@ -116,7 +128,8 @@ def rebind(
     """
     config = config or Config()
     folder = plan.cwd if check_agents else None
-    binder = RoleBinder(config, players or {}, captain, folder, earlier=plan.entries.values())
+    specs, judge, agents = described(players, captain)
+    binder = RoleBinder(config, specs, judge, folder, earlier=plan.entries.values())
     binder.faults += _missing_folder(plan.cwd) if check_agents and plan.needs_directory else ()
     entries = {}
     for name, entry in plan.entries.items():
@@ -128,7 +141,8 @@ def rebind(
     kept = None if follows and default_captain(entries.values()) else plan.captain
     judge = binder.captain(entries.values(), chat=plan.root is None, kept=kept)
     _refuse(binder.faults)
-    return attrs.evolve(plan, entries=entries, captain=judge, rates={**plan.rates, **config.rates})
+    rates, functions = {**plan.rates, **config.rates}, {**plan.functions, **agents}
+    return attrs.evolve(plan, entries=entries, captain=judge, rates=rates, functions=functions)
 
 
 def _missing_folder(cwd: Path) -> list[Fault]:

@@ -16,8 +16,8 @@ from playcall.machine.states import AgentState, CaptainState, PlayerState
 
 NO_CAPTAIN_FIX = "set `captain` in the config, or pass --captain AGENT"
 
-# A judge must be able to work without tools; these two would do their usual job instead.
-_CANNOT_JUDGE = ("command", "scripted")
+# A judge must be able to work without tools; these would do their usual job instead.
+_CANNOT_JUDGE = ("command", "scripted", "function")
 
 
 class RoleBinder:

@@ -7,6 +7,7 @@ import attrs
 import trio
 
 from playcall.agents.contract import Agent, Reply, Turn
+from playcall.agents.function import FunctionAgent
 from playcall.agents.limits import LimitWaits
 from playcall.host.observer import AgentCall, CallKind
 from playcall.host.planning.config import CAPTAIN
@@ -66,7 +67,9 @@ class AgentCaller:
     def agent(self, player: Player) -> Agent:
         key = player.id, player.agent.model, player.agent.effort
         if key not in self._agents:
-            self._agents[key] = self.context.settings.make_agent(player.agent)
+            spec, make = player.agent, self.context.settings.make_agent
+            function = self.context.plan.functions.get(spec.function or "")
+            self._agents[key] = make(spec) if function is None else FunctionAgent(spec, function)
         return self._agents[key]
 
     async def ask_captain(

@@ -70,6 +70,7 @@ class Frame:
             player_sessions=RoleTokens(agents.conversations, entry.roles),
             store=agents.context.files.store(),
             run_script=ports.run_script,
+            functions=agents.context.plan.functions,
             git=agents.context.settings.git,
         )
         frame.session = await frame._exit.enter_async_context(opening)

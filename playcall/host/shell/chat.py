@@ -6,9 +6,9 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from playcall.agents.spec import AgentSpec
 from playcall.host.errors import Refused
 from playcall.host.planning.config import Config, StrPath
+from playcall.host.planning.functions import AgentChoice, Functions
 from playcall.host.planning.plan import Plan, Player
 from playcall.host.report import Listing, Report
 from playcall.host.run import Run, open_run, reopen_run
@@ -160,12 +160,19 @@ async def reopen_chat(
     settings: Settings | None = None,
     *,
     config: Config | None = None,
-    players: Mapping[str, str | AgentSpec | Player] | None = None,
-    captain: str | AgentSpec | None = None,
+    players: Mapping[str, AgentChoice | Player] | None = None,
+    captain: AgentChoice | None = None,
+    functions: Functions | None = None,
 ) -> AsyncIterator[Chat]:
     """Take over a stored chat, as `reopen_run` does a run."""
     async with reopen_run(
-        store, session_id, settings, config=config, players=players, captain=captain
+        store,
+        session_id,
+        settings,
+        config=config,
+        players=players,
+        captain=captain,
+        functions=functions,
     ) as run:
         yield Chat(run)
 

@@ -6,6 +6,7 @@ import trio
 
 from playcall.host.errors import Refused
 from playcall.host.planning.plan import Plan
+from playcall.host.planning.task import Task, task_text
 from playcall.host.records import Records
 from playcall.host.run import open_run
 from playcall.host.running.controller import RootTask
@@ -20,7 +21,7 @@ _KEYS = uuid.UUID("0d1c6a3e-5f0b-4f53-9a58-6c1f7c9be2a4")
 async def submit(
     store: SessionStore,
     plan: Plan,
-    text: str = "",
+    text: Task = "",
     *,
     key: str | None = None,
     max_usd: float | None = None,
@@ -36,6 +37,7 @@ async def submit(
     """
     if key is not None and not checked_text(key, "the key").strip():
         raise Refused("the key is blank")
+    text = task_text(plan, text)
     session_id = str(uuid.uuid4() if key is None else uuid.uuid5(_KEYS, key))
     while key is None or not await _is_submitted(store, session_id, plan, text):
         try:

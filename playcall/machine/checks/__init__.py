@@ -7,6 +7,7 @@ from playcall.machine.checks.hints import Hints
 from playcall.machine.checks.references import References
 from playcall.machine.checks.states import check_states
 from playcall.machine.draft import Draft
+from playcall.machine.inputs import input_faults
 
 
 def find_faults(draft: Draft, doubtful: frozenset[str] = frozenset()) -> list[Fault]:
@@ -19,6 +20,7 @@ def find_faults(draft: Draft, doubtful: frozenset[str] = frozenset()) -> list[Fa
     hints = Hints()
     return [
         *check_declarations(draft),
+        *input_faults(draft),
         *check_states(draft),
         *References(draft, doubtful, hints).check(),
         *check_flow(draft, doubtful, hints),

@@ -1,0 +1,101 @@
+"""The whole host through the bridges."""
+
+import asyncio
+import contextlib
+import inspect
+
+import pytest
+import trio
+
+import playcall
+from playcall import aio, harness, host, sync
+from playcall.snapshot.store import OwnershipLost
+from tests.harness.labs import UNCONFINED, endings, scripted, write_lab
+
+STEP = playcall.loads("""
+schema: 1
+id: step
+start: work
+states:
+  work: {function: work, next: confirm}
+  confirm: {ask: Well?, next: done}
+  done: {final: success}
+""")
+
+
+def waits(function):
+    inner = inspect.unwrap(function)
+    return inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner)
+
+
+@pytest.mark.parametrize("bridge", [aio, sync])
+def test_all_of_the_host_that_waits_is_bridged(bridge):
+    names = [name for name in host.__all__ if waits(getattr(host, name))]
+    assert "reopen_run" in names
+    assert set(names) <= set(bridge.__all__)
+    for kind in host.Run, host.Chat:
+        methods = {name for name, it in vars(kind).items() if waits(it) and name[0] != "_"}
+        assert methods <= set(vars(getattr(bridge, kind.__name__)))
+    assert inspect.signature(bridge.evaluate) == inspect.signature(harness.evaluate)
+
+
+def test_a_lock_that_is_lost_ends_the_work_and_is_raised(tmp_path, monkeypatch):
+    scopes, ended = [], []
+
+    @contextlib.asynccontextmanager
+    async def lock(session_id):
+        with trio.CancelScope() as scope:
+            scopes.append((trio.lowlevel.current_trio_token(), scope))
+            yield
+        if scope.cancel_called:
+            raise OwnershipLost(session_id)
+
+    async def work(context):
+        [(token, scope)] = scopes
+        token.run_sync_soon(scope.cancel)
+        try:
+            await asyncio.sleep(600)
+        finally:
+            ended.append("work")
+
+    async def main():
+        async with aio.open_store(tmp_path / "s.db") as store:
+            monkeypatch.setattr(store._inner, "lock", lock)
+            plan = host.prepare(STEP, functions={"work": work}, cwd=tmp_path)
+            async with aio.open_run(plan, store=store) as run:
+                for call in run.start, run.resume:
+                    with pytest.raises(OwnershipLost):
+                        await call()
+                    ended.append(call.__name__)
+
+    with pytest.raises(OwnershipLost):
+        asyncio.run(main())
+    assert ended == ["work", "start", "resume"]
+
+
+def test_a_chat_goes_on_from_asyncio_to_plain_code(tmp_path):
+    async def captain(turn):
+        await asyncio.sleep(0)
+        return '{"action": "respond", "text": "Hello."}'
+
+    async def main():
+        plan = host.prepare(None, captain=captain, cwd=tmp_path)
+        async with aio.open_store(tmp_path / "s.db") as db, aio.open_chat(plan, store=db) as chat:
+            assert (await chat.say("Hi")).reply == "Hello."
+
+    asyncio.run(main())
+    again = {"captain": lambda turn: '{"action": "respond", "text": "Again."}'}
+    with sync.open_store(tmp_path / "s.db") as store:
+        session = sync.latest_chat(store, tmp_path).session_id
+        with sync.reopen_chat(store, session, functions=again) as chat:
+            assert chat.say("Hi").reply == "Again."
+            assert (len(chat.run.calls), chat.mode) == (2, "chat")
+            assert "Hello." in str(chat.journal)
+
+
+def test_a_lab_is_evaluated_from_asyncio_and_from_plain_code(tmp_path):
+    lab = write_lab(tmp_path / "lab", scripted("Done."), cases=2, execution=UNCONFINED)
+    first = asyncio.run(aio.evaluate(lab, tmp_path / "first"))
+    second = sync.evaluate(lab, tmp_path / "second", abort=sync.Abort())
+    assert len(endings(first)) == 2
+    assert endings(first) == endings(second)

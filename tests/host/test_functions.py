@@ -1,0 +1,217 @@
+"""Python functions as agents and as steps, under each kind of caller."""
+
+import asyncio
+import json
+import subprocess
+import sys
+
+import pytest
+import trio
+
+import playcall
+from playcall import aio, host, sync
+from playcall.agents.contract import Reply, Usage
+from playcall.agents.registry import make_agent
+from playcall.agents.spec import AgentSpec
+from playcall.testing import Divergence, replay
+from tests.host.support import marked
+from tests.support.docs import blocks
+
+ORDER = blocks("docs/functions.md", "yaml")[0]
+TASK = {"customer": "Ada", "cents": 500}
+THANKS = marked("written", "Thanks")
+
+
+def paid(context):
+    return {"guard": "paid", "receipt": "r-1"}
+
+
+def order(writer=lambda turn: THANKS, charge=paid, text=ORDER):
+    functions = {"charge": charge}
+    return host.prepare(playcall.loads(text), players={"writer": writer}, functions=functions)
+
+
+def under_trio(plan, settings=None):
+    async def main():
+        async with host.open_run(plan, settings) as run:
+            return await run.start(TASK)
+
+    return trio.run(main)
+
+
+def under_asyncio(plan, settings=None):
+    async def main():
+        async with aio.open_run(plan, settings) as run:
+            return await run.start(TASK)
+
+    return asyncio.run(main())
+
+
+def under_plain_code(plan, settings=None):
+    with sync.open_run(plan, settings) as run:
+        return run.start(TASK)
+
+
+CALLERS = [(under_trio, trio.sleep), (under_asyncio, asyncio.sleep), (under_plain_code, trio.sleep)]
+
+
+def test_the_example_of_the_manual_runs(tmp_path):
+    (tmp_path / "order.yaml").write_text(ORDER)
+    command = [sys.executable, "-c", blocks("docs/functions.md", "python")[0]]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert printed == "Send this? Thank you! 50 tokens, $0.02 charged\nsucceeded\n"
+
+
+@pytest.mark.parametrize(("call", "sleep"), CALLERS)
+@pytest.mark.parametrize("plain", [True, False])
+def test_a_function_that_passes_the_cap_is_cancelled_and_waited_for(call, sleep, plain):
+    ended = []
+
+    async def spends(turn):
+        try:
+            for dollars in (2, 3):
+                await turn.on_usage(Usage(cost_usd=dollars))
+            await sleep(600)
+        finally:
+            ended.append(playcall.current_call().state_id)
+
+    def spends_plainly(turn):
+        try:
+            for dollars in (2, 3):
+                turn.on_usage(Usage(cost_usd=dollars))
+            sync.sleep(600)
+        finally:
+            ended.append(playcall.current_call().state_id)
+
+    report = call(order(spends_plainly if plain else spends), host.Settings(max_usd=1))
+    assert (report.status, report.cause, report.spend.usd) == ("failed", "spend_cap", 3)
+    assert ended == ["thank"]
+
+
+@pytest.mark.parametrize(("call", "sleep"), CALLERS)
+def test_an_object_is_an_agent_and_a_step_may_be_async(call, sleep):
+    class Writer:
+        conversational = True
+
+        async def run(self, turn):
+            await sleep(0)
+            return Reply("ok", marked("written", turn.prompt.split("\n")[0]))
+
+    async def charge(context):
+        await sleep(0)
+        context["customer"] = "only a copy"
+        return paid(context)
+
+    for step in (charge, lambda context: charge(context)):
+        [asked] = call(order(Writer(), step)).pending_questions
+        assert asked.question == "Send this? Thank Ada for the payment r-1."
+
+
+def test_a_function_judges_only_when_it_is_named_the_captain():
+    playbook = playcall.loads(ORDER.replace("adjudicate: marker", ""))
+    given = {"players": {"writer": lambda turn: "Thanks"}, "functions": {"charge": paid}}
+    with pytest.raises(playcall.ValidationError, match="needs a Captain"):
+        host.prepare(playbook, **given)
+    plan = host.prepare(playbook, captain=lambda turn: '{"guard": "written"}', **given)
+    assert under_trio(plan).pending_questions[0].question == "Send this? Thanks"
+
+
+async def needs_asyncio(_):
+    await asyncio.sleep(0.01)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"writer": lambda turn: 1 / 0}, "ZeroDivisionError: division by zero (at test_functions"),
+        ({"writer": lambda turn: None}, "must return text or a Reply, not NoneType"),
+        ({"writer": needs_asyncio}, "runs on asyncio under playcall.aio"),
+        ({"charge": lambda context: context["nope"]}, "charge raised KeyError: 'nope'"),
+        ({"charge": lambda context: None}, "not one of paid, declined"),
+        ({"charge": lambda context: True}, "there is a bool"),
+        ({"charge": lambda context: "paid"}, "the outcome paid lacks receipt"),
+        ({"charge": lambda context: {"guard": "paid", "reciept": ""}}, "did you mean 'receipt'"),
+        ({"charge": lambda context: {"guard": "paid", "receipt": {1}}}, "JSON cannot hold"),
+    ],
+)
+def test_a_mistaken_function_fails_its_step(given, message):
+    report = under_trio(order(**given))
+    assert report.status == "failed"
+    assert message in report.error.message
+
+
+async def test_a_session_names_the_functions_that_it_cannot_reopen_without(tmp_path):
+    plan = order()
+    async with host.open_store(tmp_path / "s.db") as store:
+        async with host.open_run(plan, store=store) as run:
+            session = (await run.start(TASK)).session_id
+        with pytest.raises(host.FunctionsMissing, match=r"writer \(for the role writer\)") as error:
+            await host.reopen_run(store, session).__aenter__()
+        assert error.value.names == ("writer", "charge")
+        assert (await host.explain(store, session)).report.status == "waiting"
+        functions = {"writer": "another playbook's", **host.functions_of(plan)}
+        async with host.reopen_run(store, session, functions=functions) as run:
+            assert (await run.reply("yes")).status == "succeeded"
+
+
+async def test_a_placeholder_never_stands_in_for_an_agent_of_the_hosts_own(tmp_path):
+    real = AgentSpec("scripted", replies=(THANKS,))
+    settings = host.Settings(make_agent=lambda spec: make_agent(real))
+    async with host.open_store(tmp_path / "s.db") as store:
+        plan = order(AgentSpec("scripted", replies=("placeholder",)))
+        async with host.open_run(plan, settings, store=store) as run:
+            session = (await run.start(TASK)).session_id
+        with pytest.raises(host.FunctionsMissing, match="make_agent"):
+            await host.reopen_run(store, session, functions=plan.functions).__aenter__()
+
+
+async def test_a_replay_takes_what_a_function_returned_from_the_trace(tmp_path):
+    async with host.open_store(tmp_path / "s.db") as db, host.open_run(order(), store=db) as run:
+        trace = await db.trace((await run.start(TASK)).session_id)
+    replay(playcall.loads(ORDER), trace)
+    for old, new in ("  paid:", "  settled:"), ("minimum: 1", "minimum: 900"):
+        with pytest.raises(Divergence):
+            replay(playcall.loads(ORDER.replace(old, new)), trace)
+
+
+KEYS = """
+schema: 1
+id: keys
+start: script
+states:
+  script:
+    run: echo "$PLAYCALL_STEP_KEY" >> script.keys; test -e once || { touch once; exit 1; }
+    restart: {attempts: 2, backoff: 0}
+    next: effect
+  effect:
+    function: effects:effect
+    idempotent: true
+    next: [{when: visits.effect < 2, to: script}, {to: done}]
+  done: {final: success}
+"""
+EFFECTS = """
+import os, pathlib, playcall
+def effect(context):
+    first = not os.path.exists("function.keys")
+    with open("function.keys", "a") as file:
+        print(playcall.current_call().step_key, file=file)
+    if first:
+        os._exit(9)
+"""
+
+
+def test_a_steps_key_outlasts_a_crash_and_a_failure_but_not_the_visit(tmp_path):
+    def command(*words):
+        argv = [sys.executable, "-m", "playcall", *words, "--json"]
+        return subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    (tmp_path / "flows").mkdir()
+    (tmp_path / "flows/keys.yaml").write_text(KEYS)
+    (tmp_path / "flows/effects.py").write_text(EFFECTS)
+    assert json.loads(command("run", "flows/keys.yaml", "--dry-run").stdout)["success"]
+    assert command("run", "flows/keys.yaml").returncode == 9
+    [session] = json.loads(command("sessions").stdout)["sessions"]
+    assert json.loads(command("resume", session["sessionId"]).stdout)["status"] == "succeeded"
+    keys = [(tmp_path / name).read_text().split() for name in ("script.keys", "function.keys")]
+    assert [[len(it), it[0] == it[1]] for it in keys] == [[3, True], [3, True]]
+    assert len({*keys[0], *keys[1]}) == 4
