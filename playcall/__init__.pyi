@@ -1,5 +1,6 @@
 from .files import Fault as Fault
 from .files import ValidationError as ValidationError
+from .machine.each import EachState as EachState
 from .machine.load import load as load
 from .machine.load import loads as loads
 from .machine.playbook import Playbook as Playbook
@@ -15,6 +16,7 @@ from .machine.states import Restart as Restart
 from .machine.states import Route as Route
 from .machine.states import ScriptState as ScriptState
 from .ports.current import CallInfo as CallInfo
+from .ports.current import ItemInfo as ItemInfo
 from .ports.current import current_call as current_call
 from .ports.errors import Aborted as Aborted
 from .ports.errors import AdjudicationError as AdjudicationError
@@ -25,6 +27,8 @@ from .ports.errors import EmissionTimeout as EmissionTimeout
 from .ports.errors import GitError as GitError
 from .ports.errors import InputError as InputError
 from .ports.errors import InvalidField as InvalidField
+from .ports.errors import ItemsFailed as ItemsFailed
+from .ports.errors import ListError as ListError
 from .ports.errors import MissingField as MissingField
 from .ports.errors import NotJsonError as NotJsonError
 from .ports.errors import NoVerdict as NoVerdict

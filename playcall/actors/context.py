@@ -15,7 +15,7 @@ from playcall.machine.events import Event
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Step
 from playcall.machine.states import PlayerState, changes_of
-from playcall.ports.current import CallInfo, CallSource, PortKind, active_call
+from playcall.ports.current import CallInfo, CallSource, ItemInfo, PortKind, active_call
 from playcall.ports.ports import Ports, ScriptRunner
 from playcall.ports.values import Identity
 from playcall.ports.wire import Json, JsonObject, to_json
@@ -36,6 +36,8 @@ class SessionSetup:
     functions: Mapping[str, Callable[..., Any]] | None = None
     worktree: Worktree | None = None
     """Set while a boundary holds it. Without one, ``changes`` is not checked."""
+    item: ItemInfo | None = None
+    """Set in the copy that an item of an `each` state has for itself."""
 
     def step_key(self, step: Step) -> str:
         """See `CallInfo.step_key`. Outside systems keep these, so the recipe must never change."""
@@ -131,4 +133,5 @@ class ActiveCall:
             changes=changes_of(state),
             call_id=self._call_id,
             reply_schema=to_json(self._schema),
+            item=setup.item and attrs.evolve(setup.item, value=to_json(setup.item.value)),
         )

@@ -18,6 +18,10 @@ class Conversations:
         self._tokens = _PrivateTokens(keys) if tokens is None else tokens
         self._busy: list[str] = []
 
+    def apart(self, tokens: PlayerSessions) -> "Conversations":
+        """The same players, in other conversations that may go on beside these."""
+        return Conversations(self._keys, self.bound, tokens)
+
     def claim(self, role: str) -> str:
         """Hold the role's player until ``release``, and return the player's key."""
         key = self._keys[role]

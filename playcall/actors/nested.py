@@ -41,7 +41,7 @@ async def call_playbook(runtime: StepRuntime, step: Step, state: CallState) -> N
         result = expect(PlaybookResult, settled.result, "call_playbook")
         if result.playbook_id != target:
             raise PortError(f"call_playbook answered for {result.playbook_id}, not for {target}")
-        ending = conclude(step, state, result)
+        ending = conclude(step, state, result, step.key not in runtime.setup.playbook.states)
         finish |= to_json(result)
     runtime.send(ending)
 
@@ -50,13 +50,17 @@ def call_details(state_id: str, playbook_id: str, text: str) -> JsonObject:
     return {"stateId": state_id, "playbookId": playbook_id, "text": text}
 
 
-def conclude(step: Step, state: CallState, result: PlaybookResult) -> Chose | Failed:
-    """Return the event that a child's result is to its caller."""
+def conclude(step: Step, state: CallState, result: PlaybookResult, forked: bool) -> Chose | Failed:
+    """Return the event that a child's result is to its caller.
+
+    A branch or an item, which is ``forked``, tries again with the same child if that can go on.
+    """
     fields = {state.into: detach(result.output, "output")} if state.into else {}
     if result.status == "ok":
         return Chose(step.key, DONE, fields)
     error = WorkflowError(f"{result.playbook_id} ended with the status {result.status}")
-    return Failed(step.key, result.error or ErrorInfo.of(error), fields)
+    resumable = forked and result.state is not None and result.state.status == "active"
+    return Failed(step.key, result.error or ErrorInfo.of(error), fields, resumable)
 
 
 def _resolve(runtime: StepRuntime, state_id: str, state: CallState) -> tuple[str, str]:

@@ -28,7 +28,7 @@ async def run_script(runtime: StepRuntime, step: Step, state: ScriptState) -> No
 
 async def _run(runtime: StepRuntime, step: Step, state: ScriptState) -> None:
     state_id, setup = step.state_id, runtime.setup
-    with watching_output() as printed, owned_by(script_key(setup.playbook.id, state_id)):
+    with watching_output() as printed, owned_by(script_key(setup.playbook.id, step.key)):
         try:
             request = _request(runtime, step, state)
             digest = digest_of(request)
@@ -42,7 +42,7 @@ async def _run(runtime: StepRuntime, step: Step, state: ScriptState) -> None:
     status = result.exit_status
 
     script = {"stateId": state_id, "digest": digest, **identities_named(runtime, state)}
-    await runtime.emit_status(f"Executed script for {state_id} (exit {status}).", script=script)
+    await runtime.emit_status(f"Executed script for {step.key} (exit {status}).", script=script)
     runtime.check()
     await runtime.emit_telemetry(SCRIPT_TOPIC, step_payload(step, state) | {EXIT_STATUS: status})
     runtime.check()
@@ -58,7 +58,7 @@ async def _run(runtime: StepRuntime, step: Step, state: ScriptState) -> None:
             if not status:  # One that failed may well have had no JSON to give.
                 fault = f"printed {describe(stdout.strip() or None)} for capture_json: {error}"
     if fault:
-        failure = WorkflowError(f"the script of {state_id} {fault}")
+        failure = WorkflowError(f"the script of {step.key} {fault}")
         runtime.send(Failed(step.key, ErrorInfo.of(failure), fields))
     else:
         runtime.send(Chose(step.key, others[0] if status else passed, fields))

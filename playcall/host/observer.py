@@ -30,6 +30,10 @@ class AgentCall:
     role: str | None = None
     call_id: str | None = None
     """Its id in the trace of ``identity``. Tries after a rate limit share one."""
+    item: int | None = None
+    """The index of its item, if ``state_id`` is an `each` state."""
+    address: tuple[str, ...] = ()
+    """The items and called branches that it is inside, outermost first: ``("port[3]",)``."""
     resumed: bool = False
     """Whether it goes on with an earlier conversation."""
 

@@ -93,7 +93,7 @@ class Run:
         question_id = self._question_for(checked_text(text, "the reply"), question_id)
         async with self._controller.turn(abort):
             await self._controller.context.files.require_commits()
-            await self._controller.on_active(lambda frame: frame.tell(text, question_id))
+            await self._controller.answer(question_id, text)
         return self.report
 
     async def resume(
@@ -128,7 +128,8 @@ class Run:
         if not text.strip():
             raise Refused("the reply is blank")
         assert self._controller.root is not None
-        state = self._controller.root.active().entry.playbook.working[question_id]
+        asker, question = self._controller.root.questions()[question_id]
+        state = asker.entry.playbook.working.get(question.question_id)
         if self.plan.captain or not isinstance(state, AskState):
             return question_id
         if len(state.choices) > 1 and not named_outcome(state, text):
@@ -225,14 +226,14 @@ async def reopen_run(
             await controller.restore([*edits, *notices])
             _require_same_calls(controller)
             if crashed:
-                spared = _finished_scripts(plan, controller.report)
+                spared = _finished_scripts(controller)
                 await end_leftovers(records.process_key, sparing=spared)
             yield Run(controller)
 
 
 def _require_same_calls(controller: RunController) -> None:
     for caller, called in itertools.pairwise(controller.root.stack() if controller.root else ()):
-        if called.identity.parent_session_id == caller.identity.session_id:
+        if called.address == caller.address:
             state_id = caller.place.state_id or ""
             require_same_call(caller.entry.playbook, state_id, called.identity.playbook_id)
 
@@ -246,14 +247,21 @@ def _require_own_agents(records: Records, settings: Settings | None) -> None:
         )
 
 
-def _finished_scripts(plan: Plan, report: Report) -> list[str]:
+def _finished_scripts(controller: RunController) -> list[str]:
     """The keys of the scripts that a crash did not cut short. Their servers may stay."""
-    stopped = {(place.playbook_id, place.state_id) for place in report.stack}
+    frames = controller.root.frames() if controller.root else []
+    stopped = {(frame.place.playbook_id, frame.place.state_id) for frame in frames}
+    cut_short = {
+        (frame.identity.playbook_id, key)
+        for frame in frames
+        if (resume := frame.resume_action)
+        for key in resume.repeats or ()
+    }
     return [
         script_key(name, state_id)
-        for name, entry in plan.entries.items()
+        for name, entry in controller.plan.entries.items()
         for path, state_id, state in entry.playbook.walk()
         if state.runs_script
-        and f"{name}.{state_id}" not in report.repeats
+        and (name, state_id) not in cut_short
         and not (entry.playbook.working[state_id].idempotent and (name, path[1]) in stopped)
     ]

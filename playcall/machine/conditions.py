@@ -50,6 +50,16 @@ def holds(
         raise ConditionError(f"the condition `{condition}` failed: {error}") from error
 
 
+def value_of(expression: str, scope: Mapping[str, Json]) -> object:
+    """Return what an expression gives, or ``None`` if that is not set. Raises as `holds` does."""
+    from playcall.machine.expressions import compiled
+
+    try:
+        return compiled(expression, frozenset())(scope)
+    except Exception as error:
+        raise ConditionError(f"the expression `{expression}` failed: {error}") from error
+
+
 def names_read(expression: str) -> list[Name]:
     """Return the dotted names in an expression, or raise ``ValueError`` with what is wrong."""
     from playcall.machine.expressions import names_in

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from playcall.files import REQUIRED, KeyPath
-from playcall.machine.states import Adjudication, BaseState, FieldType, Outcome, State, WorkingState
+from playcall.machine.kinds import State
+from playcall.machine.states import Adjudication, BaseState, FieldType, Outcome, WorkingState
 from playcall.ports.wire import Json
 
 SCHEMA = 1

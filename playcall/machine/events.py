@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from msgspec import field
 
-from playcall.machine.position import ParkedChild, Record, Step, StepKey
+from playcall.machine.position import ParkedChild, Position, Record, Step, StepKey
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import Json
 
@@ -71,6 +71,8 @@ class Failed(StepEvent, frozen=True, tag="failure"):
 
     error: ErrorInfo
     fields: Mapping[str, Json] = {}
+    resumable: bool = False
+    """Whether its child stopped short and can go on, so that the step must keep its number."""
 
 
 class Postponed(StepEvent, frozen=True):
@@ -115,8 +117,31 @@ class ChildEnded(StepEvent, frozen=True):
     """The nested playbook that a step waited for has ended, or been dismissed."""
 
 
+class Noted(StepEvent, frozen=True):
+    """An item has more to remember. See `Step.notes` and `Step.tokens`."""
+
+    notes: Mapping[str, Json] = {}
+    tokens: Mapping[str, str] | None = None
+
+
+class Landed(StepEvent, frozen=True, tag="landed"):
+    """An item's finished work has landed."""
+
+
+class Recalled(StepEvent, frozen=True):
+    """A parked item is live again, to take the result of its child."""
+
+
+class Admitted(Record, frozen=True):
+    """The next item takes a free place in the window."""
+
+
+class Continued(Record, frozen=True):
+    """A branch or an item has taken its child's result, and the rest of the state can go on."""
+
+
 class Joined(Record, frozen=True, tag="join"):
-    """No branch of a parallel state is running any more."""
+    """No branch of a parallel state, or no item of an `each` state, is running any more."""
 
     state_id: str
 
@@ -128,7 +153,7 @@ class Stopped(Record, frozen=True, tag="stop"):
 
 
 BossEvent: TypeAlias = Start | Answer | Jump | Resume
-Event: TypeAlias = BossEvent | StepEvent | Joined | Stopped
+Event: TypeAlias = BossEvent | StepEvent | Admitted | Continued | Joined | Stopped
 
 
 def name_of(event: Event | type[Event]) -> str:
@@ -155,8 +180,15 @@ class Fork(Record, frozen=True):
     steps: tuple[Step, ...]
 
 
+class Spread(Record, frozen=True):
+    """Invoke the live items, send ``Admitted`` whenever there is room, and at last ``Joined``."""
+
+    state_id: str
+
+
 class CancelBranches(Record, frozen=True):
-    """Cancel the other branches of the parallel state."""
+    """Cancel the other branches, or the other items."""
 
 
-Effect: TypeAlias = Invoke | Retry | Fork | CancelBranches
+Effect: TypeAlias = Invoke | Retry | Fork | Spread | CancelBranches
+Move: TypeAlias = tuple[Position, Effect | None]

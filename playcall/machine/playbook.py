@@ -18,6 +18,7 @@ from playcall.machine.states import (
     LAST_ERROR,
     VISITS,
     Changes,
+    Condition,
     PassingState,
     WorkingState,
     changes_of,
@@ -44,8 +45,8 @@ class Playbook(Draft):
 
     @functools.cached_property
     def working(self) -> Mapping[str, WorkingState]:
-        """Every state that can be a step, parallel branches included, by id."""
-        return {name: state for _, name, state in self.walk() if isinstance(state, WorkingState)}
+        """Every state that can be a step, by id: branches too, and the work of `each` states."""
+        return {name: it.work for _, name, it in self.walk() if isinstance(it.work, WorkingState)}
 
     @functools.cached_property
     def fields(self) -> frozenset[str]:
@@ -60,7 +61,7 @@ class Playbook(Draft):
     @functools.cached_property
     def agent_fields(self) -> frozenset[str]:
         """Those that may hold an agent's or the Boss's words, which conditions read strictly."""
-        passed_on = (name for it in self.working.values() if it.nests for _, name in it.writes())
+        passed_on = (name for _, _, it in self.walk() if it.work.nests for _, name in it.writes())
         return frozenset(passed_on).union(*({*it.verbatim, *it.fields} for it in self.outcomes()))
 
     @functools.cached_property
@@ -71,7 +72,10 @@ class Playbook(Draft):
             for state_id, state in self.states.items()
             if isinstance(state, PassingState) and state.max_visits is not None
         }
-        for condition in (edge.when for edge in edges(self) if edge.when is not None):
+        read: list[Condition] = [edge.when for edge in edges(self) if edge.when is not None]
+        for state in self.states.values():
+            read += state.expressions.values()
+        for condition in read:
             names = names_read(condition) if isinstance(condition, str) else [(VISITS,)]
             if (VISITS,) in names:
                 return frozenset(self.states)

@@ -3,7 +3,7 @@
 The mappings in it are replaced, never changed, so a checkpoint can tell what is new by identity.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NewType, TypeAlias
 
 import msgspec
@@ -62,7 +62,13 @@ class Step(Record, frozen=True):
     disputed: bool = False
     """Whether the Boss must look before it runs again, even if it is ``idempotent``."""
     item: int | None = None
-    """Which of its state's steps this is, if the state has many at once."""
+    """Its item's place in the list of an `each` state, from 0."""
+    tokens: Mapping[str, str] = {}
+    """An item's own conversations, by role."""
+    notes: Mapping[str, Json] = {}
+    """What the runtime keeps about an item, such as its branch. The machine only carries it."""
+    finished: Mapping[str, Json] | None = None
+    """The ``output`` of an item whose work is done, and is still to land."""
     first_number: int | None = None
     """The number that it began with, once a failure has given it another."""
 
@@ -71,7 +77,7 @@ class Step(Record, frozen=True):
         """Its state's id, or ``port[3]`` for an item. Unlike ``number``, it outlasts a failure."""
         if self.item is None:  # On every step's path, where a call of `StepKey` would show.
             return self.state_id  # type: ignore[return-value]
-        return StepKey(f"{self.state_id}[{self.item}]")
+        return item_key(self.state_id, self.item)
 
     @property
     def waiting(self) -> bool:
@@ -79,7 +85,97 @@ class Step(Record, frozen=True):
 
     @property
     def runnable(self) -> bool:
-        return self.staged is None and not self.waiting
+        return self.staged is None and self.child is None and not self.waiting
+
+
+def item_key(state_id: str, index: int) -> StepKey:
+    return StepKey(f"{state_id}[{index}]")
+
+
+class Item(Record, frozen=True):
+    """An item that has left the window: it has ended, or it waits."""
+
+    index: int
+    status: Literal["succeeded", "failed", "waiting"]
+    output: Json = None
+    error: ErrorInfo | None = None
+    step: Step | None = None
+    """What it would go on from. One that succeeded has only its ``notes`` left."""
+    notes: Mapping[str, Json] = {}
+    round: int = 0
+    """The `FanOut.round` in which it failed."""
+
+    def ended(self, current_round: int) -> bool:
+        if self.status == "failed":
+            return self.round == current_round
+        return self.status == "succeeded"
+
+
+class ItemLog:
+    """The last word on each item. It acts as if immutable, though `plus` copies nothing.
+
+    A log and those that grow from it share one list, and each knows how much of that is its own.
+    """
+
+    __slots__ = ("_entries", "_latest", "_length")
+
+    def __init__(self, entries: Iterable[Item] = ()) -> None:
+        self._entries = list(entries)
+        self._latest = {item.index: item for item in self._entries}
+        self._length = len(self._entries)
+
+    def plus(self, item: Item) -> "ItemLog":
+        self._own_the_end()
+        self._entries.append(item)
+        self._latest[item.index] = item
+        grown = object.__new__(ItemLog)
+        grown._entries, grown._latest, grown._length = self._entries, self._latest, self._length + 1
+        return grown
+
+    def get(self, index: int) -> Item | None:
+        self._own_the_end()
+        return self._latest.get(index)
+
+    def since(self, earlier: "ItemLog") -> Sequence[Item]:
+        """What was added to a log that this one has grown from, and perhaps more."""
+        start = earlier._length if earlier._entries is self._entries else 0
+        return self._entries[start : self._length]
+
+    def __iter__(self) -> Iterator[Item]:
+        self._own_the_end()
+        return iter([self._latest[index] for index in sorted(self._latest)])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ItemLog) and list(self) == list(other)
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def _own_the_end(self) -> None:
+        if self._length < len(self._entries):  # Only a dry run goes back to an earlier position.
+            ItemLog.__init__(self, self._entries[: self._length])
+
+
+class FanOut(Record, frozen=True):
+    """One visit to an `each` state, but for the items at work, which are the position's steps."""
+
+    number: int
+    """Unique in the session."""
+    values: Sequence[Json]
+    items: ItemLog
+    directive: str | None = None
+    started: int = 0
+    """How many of the values have been admitted."""
+    round: int = 0
+    """Goes up when the state fails, so that a resume runs the failed items once more."""
+    waiting: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    landing: int = 0
+    """The live steps that hold no place in the window."""
+    window: int = 0
+    queue: Sequence[Step] = ()
+    """Items that go on before any new one. It follows from the log, so it is not stored."""
+    dequeued: int = 0
 
 
 class Position(Record, frozen=True):
@@ -95,6 +191,7 @@ class Position(Record, frozen=True):
     serial: int
     """The last step number given out."""
     error: ErrorInfo | None = None
+    fan: FanOut | None = None
 
     @property
     def running(self) -> bool:
@@ -107,7 +204,29 @@ class Position(Record, frozen=True):
 
     @property
     def forked(self) -> bool:
-        return bool(self.steps) and self.at not in self.steps
+        return self.fan is not None or (bool(self.steps) and self.at not in self.steps)
+
+    def resting_items(self) -> Iterator[Item]:
+        """The items of the log that are not at work again."""
+        live = {step.item for step in self.steps.values()}
+        return (it for it in (self.fan.items if self.fan else ()) if it.index not in live)
+
+    def unfinished_steps(self) -> Iterable[Step]:
+        """The live steps, and those of the items that wait or have failed."""
+        if self.fan is None:
+            return self.steps.values()
+        return [*self.steps.values(), *(it.step for it in self.resting_items() if it.step)]
+
+    def find(self, key: StepKey) -> Step:
+        """One of the `unfinished_steps`."""
+        step = self.steps.get(key) or self.step_of_item(int(key[len(self.at) + 1 : -1]))
+        assert step is not None
+        return step
+
+    def step_of_item(self, index: int) -> Step | None:
+        """An item's step, if it has begun and has not succeeded."""
+        item = self.fan.items.get(index) if self.fan else None
+        return self.steps.get(item_key(self.at, index)) or (item.step if item else None)
 
 
 def initial(playbook: Playbook, options: Mapping[str, Json]) -> Position:
@@ -127,6 +246,8 @@ _TAGS = {
 def descriptor(position: Position) -> JsonObject:
     """Return a new state descriptor, in wire form."""
     at, phase, steps = position.at, position.phase, position.steps
+    if position.fan is not None:
+        return _fan_out_descriptor(position)
     if phase == "failed":
         at = FAILED
     elif steps and at not in steps:
@@ -140,6 +261,32 @@ def descriptor(position: Position) -> JsonObject:
         "status": "done" if phase == "done" else "active",
         "quiescent": phase != "busy" and phase != "calling",
         "stateId": at,
+    }
+
+
+def _fan_out_descriptor(position: Position) -> JsonObject:
+    """It counts the items and lists none, so that its size does not depend on theirs."""
+    at = FAILED if position.phase == "failed" else position.at
+    return {
+        "value": at,
+        "activeStateIds": [at],
+        "tags": [_TAGS[position.phase]],
+        "status": "active",
+        "quiescent": not position.running,
+        "stateId": at,
+        "items": item_counts(position),
+    }
+
+
+def item_counts(position: Position) -> JsonObject:
+    fan = position.fan
+    assert fan is not None
+    return {
+        "total": len(fan.values),
+        "running": len(position.steps) if position.running else 0,
+        "waiting": fan.waiting,
+        "succeeded": fan.succeeded,
+        "failed": fan.failed,
     }
 
 
@@ -165,14 +312,23 @@ def _parallel_descriptor(position: Position) -> JsonObject:
 
 
 def pending_questions(playbook: Playbook, position: Position) -> list[PendingQuestion]:
-    pending = []
-    for step in position.steps.values():
-        if step.question is not None and step.answer is None and position.phase != "failed":
-            state = playbook.working[step.state_id]
-            asker = Asker("role", state.role) if type(state) is PlayerState else Asker("captain")
-            pending.append(PendingQuestion(step.key, asker, step.question, state.source_item))
-    return pending
+    if position.phase == "failed":
+        return []
+    return [question_of(playbook, step) for step in position.unfinished_steps() if step.waiting]
+
+
+def question_of(playbook: Playbook, step: Step) -> PendingQuestion:
+    assert step.question is not None
+    state = playbook.working[step.state_id]
+    asker = Asker("role", state.role) if type(state) is PlayerState else Asker("captain")
+    return PendingQuestion(step.key, asker, step.question, state.source_item)
+
+
+def parked_calls(position: Position) -> list[tuple[Step, ParkedChild]]:
+    """Each step that waits for a child. Beside other steps, it may do so in any phase."""
+    return [(step, step.child) for step in position.unfinished_steps() if step.child]
 
 
 def pending_child(position: Position) -> ParkedChild | None:
-    return position.step.child if position.phase == "suspended" else None
+    """The first child that a suspended run waits for."""
+    return parked_calls(position)[0][1] if position.phase == "suspended" else None

@@ -12,7 +12,9 @@ from playcall.files.document import follow
 from playcall.files.faults import describe
 from playcall.files.fields import fields_of
 from playcall.machine.draft import SCHEMA, Draft
-from playcall.machine.states import KINDS, Branch, ParallelState, ScriptState, State
+from playcall.machine.each import WORK_KINDS, EachState
+from playcall.machine.kinds import KINDS, State
+from playcall.machine.states import Branch, ParallelState, ScriptState
 from playcall.ports.wire import Json, JsonObject
 
 _CONVERTER = Converter(blank_is_default=True)
@@ -87,6 +89,8 @@ class Salvage:
         keys: list[str] = [key for key in data if key in KINDS]
         if not keys:
             keys = [match for key in data.keys() - _STATE_KEYS if (match := near_match(key, KINDS))]
+        if EachState.kind in keys:  # The key of its items' work stands beside its own.
+            keys = [key for key in keys if key not in WORK_KINDS]
         allowed = _BRANCH_KINDS if len(path) > 2 else KINDS
         if len(keys) == 1 and keys[0] in allowed:
             return keys[0]

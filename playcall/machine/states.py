@@ -1,13 +1,13 @@
 """The kinds of state. Attributes are named after the keys of a playbook file.
 
 A kind's class says all that the loader, the checks, the machine and the drawings need to know of
-it. To add a kind, subclass `WorkingState`, list it in `State`, and give it an actor.
+it. To add a kind, subclass `WorkingState`, list it in `kinds`, and give it an actor.
 """
 
 import functools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, TypeAlias, get_args
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -110,6 +110,11 @@ class BaseState:
     def summary(self) -> str:
         return self.caption.format(getattr(self, self.kind))
 
+    @property
+    def work(self) -> "BaseState":
+        """The state that its steps are of: itself, unless it repeats some work for many items."""
+        return self
+
     @functools.cached_property
     def branches(self) -> Mapping[str, "WorkingState"]:
         """The states inside it, by id. Entering it starts a step of each."""
@@ -123,6 +128,11 @@ class BaseState:
     def templates(self) -> Sequence[tuple[KeyPath, str]]:
         """Each text that takes placeholders, with the path of its key."""
         return list(_texts({key: getattr(self, key) for key in self.template_keys}, ()))
+
+    @property
+    def expressions(self) -> Mapping[str, str]:
+        """Its expressions by key, but for the conditions of its routes."""
+        return {}
 
     def writes(self) -> Iterator[tuple[KeyPath, str]]:
         """Yield each context field that this state is told to fill, with the path that says so."""
@@ -345,7 +355,7 @@ class AskState(WorkingState):
                 yield Fault(("outcomes", guard), f"a reply cannot tell this from {twin!r}")
 
 
-Branch: TypeAlias = PlayerState | ScriptState | FunctionState
+Branch: TypeAlias = PlayerState | ScriptState | FunctionState | CallState
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -378,19 +388,6 @@ class ParallelState(PassingState):
             if changes_of(branch) == "commit" and agents > 1:
                 message = "Git cannot tell this branch's commits from another player's"
                 yield Fault(("parallel", name, "changes"), message, "give it a state of its own")
-
-
-State: TypeAlias = (
-    PlayerState
-    | CaptainState
-    | ScriptState
-    | FunctionState
-    | CallState
-    | AskState
-    | ParallelState
-    | FinalState
-)
-KINDS: Mapping[str, Any] = {it.kind: it for it in get_args(State)}
 
 
 def changes_of(state: BaseState | None) -> Changes | None:

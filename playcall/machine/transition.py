@@ -5,17 +5,20 @@ may leave that path to ask the Boss, to wait for a child, or to fail. Whatever s
 stays in the position with all that it had finished, so going on is always just ``_proceed``.
 
 A parallel state holds a step for each branch. A branch only ever changes its own step: the
-group moves when ``Joined`` says that all of them have come to rest.
+group moves when ``Joined`` says that all of them have come to rest. The same goes for the items of
+an `each` state, whose own rules are in `fan_out`.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec.structs import replace
 
-from playcall.machine import events
+from playcall.machine import events, fan_out
 from playcall.machine.conditions import holds
-from playcall.machine.events import CancelBranches, Effect, Event, Fork, Invoke, Retry
+from playcall.machine.each import EachState
+from playcall.machine.events import CancelBranches, Effect, Event, Fork, Invoke, Move, Retry
+from playcall.machine.items import failure_of, results_of
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Phase, Position, Step, StepKey, initial
 from playcall.machine.states import (
@@ -34,8 +37,6 @@ from playcall.machine.template import check_keys, render
 from playcall.ports.errors import ChangesBreach, PlaceholderError, VisitLimit, WorkflowError
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import Json, to_json
-
-Move: TypeAlias = tuple[Position, Effect | None]
 
 
 def transition(playbook: Playbook, position: Position, event: Event) -> Move:
@@ -57,7 +58,7 @@ def _jump(playbook: Playbook, position: Position, event: events.Jump) -> Move:
 
 def _answer(playbook: Playbook, position: Position, event: events.Answer) -> Move:
     # An agent goes back to work with the answer; for an `ask` state the answer is the work.
-    state = playbook.working[position.steps[event.key].state_id]
+    state = playbook.working[position.find(event.key).state_id]
     reply = event.text if type(state) is AskState else None
     answered = _change(position, event.key, answer=event.text, reply=reply, attempt=1)
     return _proceed(playbook, answered)
@@ -76,6 +77,8 @@ def _replied(playbook: Playbook, position: Position, event: events.Replied) -> M
 def _chose(playbook: Playbook, position: Position, event: events.Chose) -> Move:
     key, guard, fields = event.key, event.guard, event.fields
     if key != position.at:
+        if position.fan is not None:
+            return fan_out.chose(playbook, position, event)
         return _change(position, key, reply=None, baseline=None, staged=fields), None
     state = playbook.working[position.at]
     return _follow(playbook, position, state.choices[guard].next, fields, bool(changes_of(state)))
@@ -83,19 +86,30 @@ def _chose(playbook: Playbook, position: Position, event: events.Chose) -> Move:
 
 def _asked(playbook: Playbook, position: Position, event: events.Asked) -> Move:
     position = _change(position, event.key, question=event.question, answer=None, reply=None)
-    return (position, None) if position.forked else _proceed(playbook, position)
+    return _set_aside(playbook, position, event.key) or _proceed(playbook, position)
+
+
+def _set_aside(playbook: Playbook, position: Position, key: StepKey) -> Move | None:
+    """A branch or an item that has to wait does so alone."""
+    if position.fan is not None:
+        return fan_out.park(playbook, position, position.steps[key])
+    return (position, None) if position.forked else None
 
 
 def _failed(playbook: Playbook, position: Position, event: events.Failed) -> Move:
     step, error, fields = position.steps[event.key], event.error, event.fields
     step = replace(step, first_number=step.first_number or step.number)
-    step = replace(step, number=position.serial + 1, attempt=step.attempt + 1)
+    serial = position.serial + 1
+    number = step.number if event.resumable else serial
+    step = replace(step, number=number, attempt=step.attempt + 1)
     if error.is_a(ChangesBreach):  # Each further attempt has its own chance to mend.
         step = replace(step, breach=None)
-    position = _put(replace(position, serial=step.number), step)
+    position = _put(replace(position, serial=serial), step)
     restart = playbook.working[step.state_id].restart
-    if restart and step.attempt <= restart.attempts:
+    if restart and step.attempt <= restart.attempts and step.finished is None:
         return position, Retry(step)
+    if position.fan is not None:
+        return fan_out.failed(playbook, position, step, event)
     if position.forked:
         if position.error is None and _on_error(playbook, position):
             position = _publish(position, fields)  # The group's `on_error` will read them.
@@ -114,7 +128,7 @@ def _due(playbook: Playbook, position: Position, event: events.Due) -> Move:
 
 
 def _observed(playbook: Playbook, position: Position, event: events.Observed) -> Move:
-    step = replace(position.steps[event.key], baseline=event.baseline, disputed=False)
+    step = replace(position.find(event.key), baseline=event.baseline, disputed=False)
     if event.moved or event.redo:
         step = replace(step, breach=None)
     if event.redo:
@@ -134,14 +148,43 @@ def _breached(playbook: Playbook, position: Position, event: events.Breached) ->
     return _put(position, step), Invoke(step)
 
 
+def _noted(playbook: Playbook, position: Position, event: events.Noted) -> Move:
+    step = position.find(event.key)
+    tokens = step.tokens if event.tokens is None else event.tokens
+    return _put(position, replace(step, notes={**step.notes, **event.notes}, tokens=tokens)), None
+
+
+def _recalled(playbook: Playbook, position: Position, event: events.Recalled) -> Move:
+    return fan_out.recall(position, position.find(event.key)), None
+
+
+def _continued(playbook: Playbook, position: Position, event: events.Continued) -> Move:
+    return _proceed(playbook, position)
+
+
 def _joined(playbook: Playbook, position: Position, event: events.Joined) -> Move:
     if position.error:
         return _recover(playbook, position, position.error, {})
-    if any(step.waiting for step in position.steps.values()):
-        return replace(position, phase="waiting"), None
-    group = playbook.states[position.at]
+    group, fan = playbook.states[position.at], position.fan
     assert isinstance(group, PassingState)
-    return _follow(playbook, position, group.next, staged_fields(position))
+    if fan is None or not fan_out.is_decided(playbook, position):
+        steps = position.unfinished_steps()
+        if any(step.waiting for step in steps):
+            return replace(position, phase="waiting"), None
+        if any(step.child for step in steps):
+            return replace(position, phase="suspended"), None
+    if fan is None:
+        return _follow(playbook, position, group.next, staged_fields(position))
+
+    assert type(group) is EachState
+    results = results_of(position)
+    fields = {group.into: results} if group.into else {}
+    if not fan_out.has_failed(group, fan):
+        return _follow(playbook, position, group.next, fields)
+    error = failure_of(position, results)
+    return _recover(
+        playbook, replace(position, fan=replace(fan, round=fan.round + 1)), error, fields
+    )
 
 
 def staged_fields(position: Position) -> dict[str, Json]:
@@ -156,11 +199,15 @@ def staged_fields(position: Position) -> dict[str, Json]:
 
 
 def _child_parked(playbook: Playbook, position: Position, event: events.ChildParked) -> Move:
-    return replace(_change(position, event.key, child=event.child), phase="suspended"), None
+    position = _change(position, event.key, child=event.child)
+    return _set_aside(playbook, position, event.key) or (replace(position, phase="suspended"), None)
 
 
 def _child_ended(playbook: Playbook, position: Position, event: events.ChildEnded) -> Move:
-    return replace(_change(position, event.key, child=None), phase="calling"), None
+    position = _change(position, event.key, child=None)
+    if position.phase == "failed":  # A new task or a jump is about to leave the state.
+        return position, None
+    return replace(position, phase="busy" if position.forked else "calling"), None
 
 
 def _stopped(playbook: Playbook, position: Position, event: events.Stopped) -> Move:
@@ -181,6 +228,11 @@ _RULES: Mapping[type, Callable[[Playbook, Position, Any], Move]] = {
     events.Observed: _observed,
     events.Disputed: _disputed,
     events.Breached: _breached,
+    events.Noted: _noted,
+    events.Landed: fan_out.landed,
+    events.Recalled: _recalled,
+    events.Admitted: fan_out.admit,
+    events.Continued: _continued,
     events.Joined: _joined,
     events.ChildParked: _child_parked,
     events.ChildEnded: _child_ended,
@@ -251,7 +303,7 @@ def _enter(
 
     question = render(state.ask, context) if isinstance(state, AskState) else None
     steps = {}
-    for member in state.branches or (state_id,):
+    for member in () if type(state) is EachState else state.branches or (state_id,):
         serial += 1
         step = Step(member, serial, 1, directive, question)
         if playbook.changes:
@@ -261,6 +313,8 @@ def _enter(
     if exhausted:
         limit = VisitLimit(f"{state_id} has had its {state.max_visits} visits (max_visits)")
         return _fail(position, ErrorInfo.of(limit))
+    if type(state) is EachState:
+        return fan_out.spread(playbook, position, state, directive)
     return _proceed(playbook, position)
 
 
@@ -271,7 +325,9 @@ def _inherited(playbook: Playbook, position: Position, state_id: str) -> Json:
     """
     for step in position.steps.values():
         rules = (changes_of(playbook.working[it]) for it in (step.state_id, state_id))
-        if step.baseline is not None and (step.state_id == state_id or "none" not in rules):
+        if step.baseline is None or step.item is not None:  # An item has its own directory.
+            continue
+        if step.state_id == state_id or "none" not in rules:
             return step.baseline
     return None
 
@@ -281,8 +337,10 @@ def _proceed(playbook: Playbook, position: Position) -> Move:
     phase: Phase
     effect: Effect | None
     if (step := position.steps.get(StepKey(position.at))) is None:
+        if type(state := playbook.states[position.at]) is EachState:
+            return fan_out.spread(playbook, position, state)
         runnable = tuple(step for step in position.steps.values() if step.runnable)
-        phase, effect = "busy", Fork(position.at, runnable)
+        phase, effect = "busy", Fork(position.at, () if position.error else runnable)
     elif step.waiting:
         phase, effect = "waiting", None
     else:
@@ -302,8 +360,10 @@ def _publish(position: Position, fields: Mapping[str, Json]) -> Position:
 
 
 def _change(position: Position, key: StepKey, **changes: Any) -> Position:
-    return _put(position, replace(position.steps[key], **changes))
+    return _put(position, replace(position.find(key), **changes))
 
 
 def _put(position: Position, step: Step) -> Position:
-    return replace(position, steps={**position.steps, step.key: step})
+    if (key := step.key) not in position.steps:
+        return fan_out.amend(position, step)
+    return replace(position, steps={**position.steps, key: step})

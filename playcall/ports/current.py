@@ -6,9 +6,22 @@ from typing import Literal, Protocol, TypeAlias
 import attrs
 
 from playcall.ports.values import Identity
-from playcall.ports.wire import JsonObject
+from playcall.ports.wire import Json, JsonObject
 
 PortKind: TypeAlias = Literal["player", "captain", "judge", "playbook", "script", "function"]
+
+
+@attrs.frozen
+class ItemInfo:
+    """The item of an `each` state that a call works on."""
+
+    index: int
+    """Its place in the list, from 0."""
+    value: Json
+    label: str
+    """The item in one short line."""
+    visit: int
+    """Tells this visit to the state from all others in the session."""
 
 
 @attrs.frozen(kw_only=True)
@@ -38,6 +51,12 @@ class CallInfo:
     """The call's id in the trace. A script has none."""
     reply_schema: JsonObject | None
     """In a judge's call, the JSON Schema of the reply. It is yours to keep or change."""
+    item: ItemInfo | None = None
+
+    @property
+    def key(self) -> str | None:
+        """The state's id, or ``port[3]`` for an item."""
+        return f"{self.state_id}[{self.item.index}]" if self.item else self.state_id
 
 
 class CallSource(Protocol):

@@ -53,6 +53,14 @@ class InputError(WorkflowError):
     """A task does not fit the typed fields of the playbook's ``input``. Nothing has run."""
 
 
+class ListError(WorkflowError):
+    """The list of an `each` state is none, or it or its ``concurrency`` is past the limit."""
+
+
+class ItemsFailed(WorkflowError):
+    """Items of an `each` state failed, and its ``join`` does not allow for that."""
+
+
 class StepTimeout(WorkflowError):
     """A step ran past its state's ``timeout``."""
 

@@ -113,6 +113,8 @@ class StateDescriptor:
     status: Literal["active", "done", "error", "stopped"]
     quiescent: bool
     state_id: str | None = None
+    items: JsonObject | None = None
+    """In an `each` state: ``total``, ``running``, ``waiting``, ``succeeded`` and ``failed``."""
 
     @classmethod
     def from_json(cls, wire: JsonObject) -> Self:
@@ -123,6 +125,7 @@ class StateDescriptor:
             wire["status"],
             wire["quiescent"],
             wire.get("stateId"),
+            wire.get("items"),
         )
 
 
@@ -136,7 +139,7 @@ class Asker:
 
 @attrs.frozen
 class PendingQuestion:
-    """A question that waits for the Boss. Its id is that of the state which asked."""
+    """A question that waits for the Boss. Its id is that of the state or the item which asked."""
 
     question_id: str
     asker: Asker
@@ -148,8 +151,8 @@ class PendingQuestion:
 class PlaybookRequest:
     """A call of a nested playbook.
 
-    ``step_id`` is the same when a call that was aborted or lost in a crash is resumed, and new
-    for every other call.
+    ``step_id`` is the same when a call that was aborted or lost in a crash is resumed, and when a
+    branch or an item tries again whose child had stopped short. It is new for every other call.
     """
 
     call_id: str
@@ -205,7 +208,9 @@ class View:
     context: JsonObject | None = None
     last_error: ErrorInfo | None = None
     stopped_calls: tuple[str, ...] | None = None
-    """In ``failed``, the id of the child session that resuming would go back to."""
+    """The ids of the child sessions that resuming would go back to."""
+    pending_calls: dict[str, PendingCall] | None = None
+    """Each call whose child is parked, by the id of its state, its branch or its item."""
 
 
 @attrs.frozen

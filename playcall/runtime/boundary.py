@@ -9,7 +9,7 @@ Cancellation therefore reaches ports and nothing else, and all that must follow 
 traces, the move to ``failed``, a checkpoint) is ordinary straight-line code.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
@@ -20,8 +20,15 @@ from playcall.ports.errors import Aborted, EmissionTimeout, TeardownError, Workf
 from playcall.ports.values import ErrorInfo
 from playcall.runtime.emitter import NOTICE
 from playcall.runtime.engine import Engine
+from playcall.runtime.shared_drains import SharedDrains
 from playcall.supervision.abort import Abort
-from playcall.supervision.shield import GRACE, AbortShield, is_cancellation, is_cancelled
+from playcall.supervision.shield import (
+    GRACE,
+    AbortShield,
+    StartBranch,
+    is_cancellation,
+    is_cancelled,
+)
 
 T = TypeVar("T")
 
@@ -44,7 +51,7 @@ class Boundary:
     _reason: BaseException | None = None
     _interrupt: KeyboardInterrupt | None = None
     _step_error: ErrorInfo | None = None
-    _drain_lock: trio.StrictFIFOLock | None = None
+    _drains: SharedDrains | None = None
     _ended: trio.Event | None = None
 
     @property
@@ -75,11 +82,11 @@ class Boundary:
         with trio.CancelScope(shield=True):
             await self._ended.wait()
 
-    async def fork(self, branches: Mapping[str, Callable[[AbortShield], Awaitable[None]]]) -> None:
-        """Run the named branches side by side. They take turns to `drain`."""
-        self._drain_lock = trio.StrictFIFOLock()
-        await self.shield.run_branches(branches, self.absorb)
-        self._drain_lock = None
+    async def fork(self, begin: Callable[[StartBranch], None]) -> None:
+        """Run the branches that ``begin`` starts side by side. They share their `drain` calls."""
+        self._drains = SharedDrains()
+        await self.shield.run_branches(begin, self.absorb)
+        self._drains = None
 
     @property
     def winding_down(self) -> bool:
@@ -150,15 +157,14 @@ class Boundary:
 
         A checkpoint comes first if the machine has moved, or if ``save`` asks for one.
         """
-        if (lock := self._drain_lock) is not None:
+        if (drains := self._drains) is not None:
             try:
-                if lock.locked():
-                    await lock.acquire()
-                else:
-                    lock.acquire_nowait()  # It saves a trip through the scheduler.
+                if (asked := await drains.enter(save)) is None:
+                    return
             except trio.Cancelled as failure:
                 self._sink_failed(failure)
                 return
+            save = asked
         engine = self.engine
         batch, ports = engine.emitter.take_queue(), engine.setup.ports
         checkpointer = engine.emitter.checkpointer
@@ -177,8 +183,8 @@ class Boundary:
                     await ports.emit_telemetry(topic, payload)
             except BaseException as failure:
                 self._sink_failed(failure)
-        if lock is not None:
-            lock.release()
+        if drains is not None:
+            drains.leave()
 
     def _sink_failed(self, failure: BaseException) -> None:
         self.sink_aborted |= self._is_reason(failure)

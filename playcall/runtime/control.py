@@ -3,7 +3,13 @@
 from playcall.machine.events import BossEvent, Jump, Resume, Start, name_of
 from playcall.machine.inputs import own_task
 from playcall.machine.playbook import Playbook
-from playcall.machine.position import Position, descriptor, pending_child, pending_questions
+from playcall.machine.position import (
+    Position,
+    descriptor,
+    parked_calls,
+    pending_child,
+    pending_questions,
+)
 from playcall.machine.states import FinalState
 from playcall.machine.template import render_value
 from playcall.ports.errors import Interrupted
@@ -35,9 +41,12 @@ def view_of(engine: Engine) -> View:
     state, context = playbook.states.get(position.at), position.context
     failed = position.phase == "failed"
     visible = {name: context[name] for name in playbook.visible if name in context}
-    stopped_calls = None
-    if failed and state and state.nests:
-        stopped_calls = (engine.setup.identity.child_id(position.step.number),)
+    stopped_calls = tuple(
+        engine.setup.identity.child_id(step.number)
+        for step in position.unfinished_steps()
+        if playbook.working[step.state_id].nests and step.runnable and step.finished is None
+    )
+    pending_calls = {str(step.key): child.call for step, child in parked_calls(position)}
     return View(
         StateDescriptor.from_json(descriptor(position)),
         tuple(pending_questions(playbook, position)),
@@ -45,7 +54,8 @@ def view_of(engine: Engine) -> View:
         state.description if state else None,
         to_json(visible) if playbook.visible else None,
         position.error if failed else None,
-        stopped_calls,
+        stopped_calls or None,
+        pending_calls or None,
     )
 
 
@@ -89,11 +99,13 @@ def _entry(engine: Engine) -> Start | Jump | None:
 def _repeats(playbook: Playbook, position: Position) -> tuple[str, ...] | None:
     crashed = position.error is not None and position.error.is_a(Interrupted)
     cut_short = tuple(
-        key
-        for key, step in position.steps.items()
+        step.key
+        for step in position.unfinished_steps()
         if step.disputed
         or (
             crashed
+            and step.key in position.steps
+            and step.finished is None
             and step.runnable
             and step.reply is None
             and step.not_before is None

@@ -7,27 +7,29 @@ import trio
 
 from playcall.actors.judging.classifier import classify
 from playcall.actors.judging.judge import named_outcome
-from playcall.actors.nested import call_details, conclude
+from playcall.actors.nested import conclude
 from playcall.machine import events
 from playcall.machine.events import Answer, BossEvent, Jump, Start, name_of
 from playcall.machine.inputs import read_input
 from playcall.machine.position import (
     ParkedChild,
+    Step,
     StepKey,
     descriptor,
-    pending_child,
+    parked_calls,
     pending_questions,
 )
 from playcall.machine.states import AskState, CallState
 from playcall.ports.errors import Aborted
 from playcall.ports.results import PlaybookResult
 from playcall.ports.values import ErrorInfo, Receipt, RunResult
-from playcall.ports.wire import JsonObject, to_json
+from playcall.ports.wire import to_json
 from playcall.runtime.boundary import Boundary
+from playcall.runtime.children import dismiss_children, finish_call
 from playcall.runtime.control import offers, open_jumps, result_of
 from playcall.runtime.emitter import Emitter
-from playcall.runtime.invocations import InvocationChain
-from playcall.runtime.payloads import error_ending, located, settled_payload, started_payload
+from playcall.runtime.main_chain import MainChain
+from playcall.runtime.payloads import located, settled_payload, started_payload
 from playcall.runtime.worktree import hold_worktree, note_departure
 
 
@@ -42,7 +44,7 @@ class Driver:
     def __init__(self, boundary: Boundary) -> None:
         self._boundary = boundary
         self._engine = boundary.engine
-        self._chain = InvocationChain(boundary, boundary.shield)
+        self._chain = MainChain(boundary, boundary.shield)
         self._admitted = False  # The call began before any stop.
         self._delivered = False  # Its event has gone to the machine.
         self._git_hold: contextlib.ExitStack | None = None
@@ -60,8 +62,8 @@ class Driver:
         engine = self._engine
         engine.emit_unsent()
         state = descriptor(engine.position)
-        if child := pending_child(engine.position):
-            await self._dismiss_child(child)
+        if parked_calls(engine.position):
+            await dismiss_children(self._boundary)
             # Only a store will see this, and can then resume the call.
             engine.stop_silently(ErrorInfo.of(Aborted("the session was disposed")))
         if state["status"] == "active":
@@ -87,20 +89,27 @@ class Driver:
         await self._boundary.drain(save=True)
         return result
 
-    async def take_child_result(self, child: ParkedChild, result: PlaybookResult) -> RunResult:
+    async def take_child_result(
+        self, step: Step, child: ParkedChild, result: PlaybookResult
+    ) -> RunResult:
         engine = self._engine
-        state = engine.setup.playbook.states[engine.position.at]
+        state = engine.setup.playbook.working[step.state_id]
         assert isinstance(state, CallState)
         engine.emit_unsent()
         try:
             self._chain.check()
             await self._hold_worktree()
-            event = conclude(engine.position.step, state, result)
+            event = conclude(step, state, result, engine.position.forked)
             self._admitted = self._delivered = True
             engine.emitter.set_turn(child.turn_id)
-            self._finish_child(child, to_json(result))
+            finish_call(engine, step, child, to_json(result))
+            if step.item is not None:
+                engine.send(events.Recalled(step.key))
             await self._boundary.drain()
+            forked = engine.position.forked
             self._chain.send(event)
+            if forked:
+                self._chain.send(events.Continued())
             await self._chain.run()
         except BaseException as failure:
             self._boundary.absorb(failure)
@@ -179,9 +188,8 @@ class Driver:
         await self._chain.emit_status(name_of(event))
         self._chain.check()
         self._delivered = True
-        if child := pending_child(self._engine.position):
-            await self._dismiss_child(child)
         if isinstance(event, Start | Jump):
+            await dismiss_children(self._boundary)
             self._engine.last_entry = event
         self._chain.send(event)
 
@@ -189,13 +197,13 @@ class Driver:
         if self._engine.setup.git:
             self._git_hold = contextlib.ExitStack()
             with self._boundary.shield:
-                await hold_worktree(self._engine, self._git_hold)
+                await hold_worktree(self._engine, self._engine.setup, self._git_hold)
 
     async def _release_worktree(self) -> None:
         if self._git_hold is not None:
             with self._git_hold:
                 try:
-                    await note_departure(self._engine)
+                    await note_departure(self._engine, self._engine.setup)
                 except BaseException as failure:
                     self._boundary.absorb(failure)
 
@@ -217,22 +225,6 @@ class Driver:
         if result.outcome == "terminal" and self._delivered:
             return result
         return RunResult("aborted", result.state, self._stop_cause())
-
-    async def _dismiss_child(self, child: ParkedChild) -> None:
-        finish = {"status": "aborted", "childSessionId": child.child_session_id}
-        try:
-            await self._engine.setup.ports.dismiss_playbook(child.call)
-        except BaseException as failure:
-            if self._boundary.absorb(failure):
-                finish |= error_ending(failure)
-        self._finish_child(child, finish)
-        await self._boundary.drain()
-
-    def _finish_child(self, child: ParkedChild, finish: JsonObject) -> None:
-        emitter, step = self._engine.emitter, self._engine.position.step
-        payload = call_details(step.state_id, child.playbook_id, child.text) | finish
-        emitter.trace_in_turn(child.turn_id, "playbook.call.finished", payload, child.call_id)
-        self._engine.send(events.ChildEnded(step.key))
 
     def _begin_turn(self) -> Emitter:
         self._engine.emit_unsent()

@@ -3,7 +3,8 @@
 from playcall.actors.context import SessionSetup
 from playcall.machine import events
 from playcall.machine.events import Effect, Event, Fork, Invoke, Retry
-from playcall.machine.position import Position, descriptor, pending_questions
+from playcall.machine.fan_out import is_decided
+from playcall.machine.position import Position, descriptor, pending_questions, question_of
 from playcall.machine.states import FinalState, PlayerState
 from playcall.machine.template import render_value
 from playcall.machine.transition import transition
@@ -11,9 +12,12 @@ from playcall.ports.ports import STATE_TOPIC
 from playcall.ports.values import ErrorInfo, PendingQuestion
 from playcall.ports.wire import JsonObject, to_json
 from playcall.runtime.emitter import NOTICE, Emitter
+from playcall.runtime.item_events import item_event, item_started
 from playcall.runtime.payloads import located, transition_payload
 from playcall.snapshot.checkpoints import Checkpointer
 from playcall.snapshot.saved import SavedSession
+
+_STATE_EVENTS = events.BossEvent | events.Joined | events.Stopped
 
 
 class Engine:
@@ -40,7 +44,9 @@ class Engine:
     def send(self, event: Event) -> Effect | None:
         before = self.position
         self.position, effect = transition(self.setup.playbook, before, event)
-        if event.__struct_config__.tag:
+        if before.fan is not None and not isinstance(event, _STATE_EVENTS):
+            self._announce_item(before, event, effect)
+        elif event.__struct_config__.tag:
             self._announce(before, event, effect)
         return effect
 
@@ -109,8 +115,10 @@ class Engine:
             for step in effect.steps:
                 self._announce_player(step.state_id)
         elif type(effect) is Retry and type(event) is events.Failed:
-            message = f"Starting attempt {effect.step.attempt} after: {event.error.message}"
-            self.status(message, {"error": to_json(event.error)}, notice=True)
+            self._announce_retry(event, effect)
+        elif after.fan and after.running and not is_decided(playbook, after):
+            for step in after.steps.values():
+                self.emitter.trace(*item_started(after, step))
         elif after.phase == "failed" and after.error:
             self.status(f"Failed: {after.error.message}", {"error": to_json(after.error)})
         if questions and type(event) is not events.Answer:
@@ -119,6 +127,20 @@ class Engine:
             for pending in questions:
                 if pending.question_id not in known:
                     self.status(pending.question, to_json(pending))
+
+    def _announce_item(self, before: Position, event: Event, effect: Effect | None) -> None:
+        if traced := item_event(before, event, self.position, effect):
+            self.emitter.trace(*traced)
+        if type(effect) is Retry and type(event) is events.Failed:
+            self._announce_retry(event, effect)
+        elif type(event) is events.Asked:
+            pending = question_of(self.setup.playbook, self.position.find(event.key))
+            self.status(pending.question, to_json(pending))
+
+    def _announce_retry(self, event: events.Failed, retry: Retry) -> None:
+        whose = "" if retry.step.item is None else f" of {retry.step.key}"
+        message = f"Starting attempt {retry.step.attempt}{whose} after: {event.error.message}"
+        self.status(message, {"error": to_json(event.error)}, notice=True)
 
     def _announce_player(self, state_id: str) -> None:
         state = self.setup.playbook.working[state_id]

@@ -1,10 +1,9 @@
-"""A chain of invocations: the run's main line, or one branch of a parallel state."""
+"""A chain of invocations: the run's main line, a branch of a parallel state, or an item."""
 
 import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from functools import partial
 from typing import Any
 
 import trio
@@ -22,14 +21,19 @@ from playcall.machine.events import (
     Effect,
     Event,
     Failed,
-    Fork,
     Invoke,
-    Joined,
     Postponed,
     Retry,
 )
 from playcall.machine.position import Step, StepKey
-from playcall.machine.states import CallState, CaptainState, FunctionState, PlayerState, ScriptState
+from playcall.machine.states import (
+    CallState,
+    CaptainState,
+    FunctionState,
+    PlayerState,
+    ScriptState,
+    WorkingState,
+)
 from playcall.machine.template import render
 from playcall.ports.current import PortKind
 from playcall.ports.values import ErrorInfo
@@ -89,16 +93,21 @@ class InvocationChain:
         if type(effect) is Invoke:
             step = effect.step
             key, state = step.key, self.setup.playbook.working[step.state_id]
-            kind, actor = ACTORS[type(state)] if step.reply is None else _JUDGE
+            kind, actor = self._actor_for(step, state)
             actor = self._wind_down if self._boundary.winding_down else actor
             work = actor(self, step, state) if step.not_before is None else self._wait(step)
-            name = f"playcall {kind} {key}"
-            nursery.start_soon(self._invoke, nursery, key, work, name=name)
-        elif type(effect) is Fork:
-            name = f"playcall parallel {effect.state_id}"
-            nursery.start_soon(
-                self._invoke, nursery, StepKey(effect.state_id), self._fork(effect), name=name
-            )
+            nursery.start_soon(self._invoke, nursery, key, work, name=f"playcall {kind} {key}")
+        elif effect is not None:
+            self._start_group(nursery, effect)
+
+    def _actor_for(self, step: Step, state: WorkingState) -> tuple[str, Actor]:
+        return ACTORS[type(state)] if step.reply is None else _JUDGE
+
+    def _start_group(self, nursery: trio.Nursery, effect: Effect) -> None:
+        """Only the main line forks."""
+
+    def _fails_step(self, failure: Exception) -> bool:
+        return self._boundary.is_step_failure(failure)
 
     @trio.lowlevel.enable_ki_protection
     async def _invoke(self, nursery: trio.Nursery, key: StepKey, work: Awaitable[None]) -> None:
@@ -106,7 +115,7 @@ class InvocationChain:
             try:
                 await work
             except Exception as failure:
-                if not self._boundary.is_step_failure(failure):
+                if not self._fails_step(failure):
                     raise
                 self.send(Failed(key, ErrorInfo.of(failure)))
         except BaseException as failure:
@@ -133,17 +142,6 @@ class InvocationChain:
             await sleep_on_wall_clock(step.not_before - time.time())
         self.send(Due(step.key))
         await self._boundary.drain()  # From here on, a crash may have cut work short.
-
-    async def _fork(self, fork: Fork) -> None:
-        judge_lock = trio.StrictFIFOLock()
-
-        async def branch(step: Step, shield: AbortShield) -> None:
-            await InvocationChain(self._boundary, shield, judge_lock).run(Invoke(step))
-
-        await self._boundary.fork(
-            {f"playcall branch {step.key}": partial(branch, step) for step in fork.steps}
-        )
-        self.send(Joined(fork.state_id))
 
     # What follows is the StepRuntime.
 

@@ -45,7 +45,7 @@ def transition_payload(
 ) -> JsonObject:
     """With no ``before`` and no ``event``, this is a new session's entry into ``ready``."""
     state = descriptor(after)
-    payload = {"to": state.get("stateId", after.at), "state": state, "event": _event_json(event)}
+    payload = {"to": state.get("stateId", after.at), "state": state, "event": event_json(event)}
     if before is not None:
         payload["previousState"] = previous = descriptor(before)
         payload["from"] = previous.get("stateId", before.at)
@@ -54,7 +54,7 @@ def transition_payload(
     return payload
 
 
-def _event_json(event: Event | None) -> JsonObject:
+def event_json(event: Event | None) -> JsonObject:
     if event is None:
         return {"type": "init"}
     wire: JsonObject = msgspec.to_builtins(event)

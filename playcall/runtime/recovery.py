@@ -2,7 +2,7 @@
 
 from playcall.machine.events import Stopped
 from playcall.machine.playbook import Playbook
-from playcall.machine.position import pending_child
+from playcall.machine.position import parked_calls
 from playcall.machine.transition import transition
 from playcall.ports.errors import Interrupted
 from playcall.ports.values import ErrorInfo, Receipt
@@ -22,12 +22,11 @@ def recover(playbook: Playbook, remains: LoadedSession) -> SavedSession:
     """
     saved, unfinished, turn_id = remains
     before = position = saved.position
-    child = pending_child(position)
+    parked = {child.call_id for _, child in parked_calls(position)}
     unsent = [
         _closing(event, "finished", event["payload"] | {"status": "aborted"})
         for event in unfinished
-        if event["type"].endswith(".call.started")
-        and not (child and event["callId"] == child.call_id)
+        if event["type"].endswith(".call.started") and event["callId"] not in parked
     ]
     if position.running:
         stop = Stopped(_INTERRUPTED)

@@ -12,7 +12,7 @@ from playcall.actors.agent import expect
 from playcall.git.runner import LOCAL_GIT, GitRunner
 from playcall.machine.inputs import input_text
 from playcall.machine.playbook import Playbook, checked_options
-from playcall.machine.position import pending_child, pending_questions
+from playcall.machine.position import parked_calls, pending_questions
 from playcall.ports.errors import Aborted, SessionStateError
 from playcall.ports.ports import PlayerSessions, Ports, ScriptRunner, Store
 from playcall.ports.results import PlaybookResult
@@ -147,13 +147,18 @@ class Session:
     async def resume_playbook_call(
         self, call_id: str, result: PlaybookResult, *, abort: Abort | None = None
     ) -> RunResult:
-        """Give the pending nested call its child's result, and run on from there."""
-        child = pending_child(self._idle().position)
+        """Give a pending nested call its child's result, and run on from there."""
+        position = self._idle().position
+        parked = [] if position.phase == "failed" else parked_calls(position)
         expect(PlaybookResult, result, "a nested playbook")
         given = PendingCall(call_id, result.playbook_id, result.child_session_id)
-        if child is None or child.call != given:
-            raise SessionStateError(f"the pending call is {child and child.call}, not {given}")
-        return await self._run(abort, Driver.take_child_result, child, result)
+        for step, child in parked:
+            if child.call == given:
+                return await self._run(abort, Driver.take_child_result, step, child, result)
+        if len(parked) > 1:
+            raise SessionStateError(f"none of the {len(parked):,} pending calls is {given}")
+        pending = parked[0][1].call if parked else None
+        raise SessionStateError(f"the pending call is {pending}, not {given}")
 
     async def apply(self, action_id: str, key: str, *, abort: Abort | None = None) -> Receipt:
         """Do one of the actions that ``describe`` offers, at most once for each ``key``.

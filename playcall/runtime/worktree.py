@@ -2,6 +2,7 @@
 
 A boundary holds the worktree from start to end. Between boundaries others may work there, so each
 unfinished step notes how it leaves the worktree, and later sets aside whatever has changed since.
+An item of an `each` state does all this for itself, with its own setup.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
+from playcall.actors.context import SessionSetup
 from playcall.git import lock
 from playcall.git.baseline import Baseline, catch_up, differences, moved
 from playcall.git.rules import listed, shown
@@ -24,18 +26,19 @@ from playcall.ports.values import ErrorInfo
 from playcall.runtime.engine import Engine
 
 
-async def hold_worktree(engine: Engine, until: contextlib.ExitStack) -> None:
+async def hold_worktree(engine: Engine, setup: SessionSetup, until: contextlib.ExitStack) -> None:
     """Hold the worktree until the stack closes, and bring the steps' baselines up to date.
 
     Raises:
         GitError: There is no repository, another run holds it, or a crash has left a doubt.
     """
-    setup, identity = engine.setup, engine.setup.identity
+    identity = setup.identity
     assert setup.git is not None
     worktree = await Worktree.find(setup.git, setup.cwd)
     exclusive = "commit" in setup.playbook.changes
-    held = lock.hold(worktree, identity.root_session_id, identity.session_id, exclusive=exclusive)
-    await _catch_up(engine, worktree, until.enter_context(held))
+    holder = f"{identity.session_id}/{setup.item.index}" if setup.item else identity.session_id
+    held = lock.hold(worktree, identity.root_session_id, holder, exclusive=exclusive)
+    await _catch_up(engine, setup, worktree, until.enter_context(held))
     until.enter_context(setup.holding(worktree))
 
 
@@ -46,20 +49,22 @@ async def require_worktree(git: GitRunner, cwd: str, playbook: Playbook, run_id:
         pass
 
 
-async def note_departure(engine: Engine) -> None:
+async def note_departure(engine: Engine, setup: SessionSetup) -> None:
     """Have each unfinished step remember how it leaves the worktree."""
-    if (worktree := engine.setup.worktree) is None:
+    if (worktree := setup.worktree) is None:
         return
     # If Git cannot say, the step goes on as it would after a crash.
     with contextlib.suppress(GitError):
-        for step, _, baseline in _unfinished(engine):
+        for step, _, baseline in _unfinished(engine, setup):
             left = await worktree.look(first=baseline.start.files)
             engine.send(Observed(step.key, msgspec.to_builtins(replace(baseline, left=left))))
 
 
-async def _catch_up(engine: Engine, worktree: Worktree, follows_another: bool) -> None:
+async def _catch_up(
+    engine: Engine, setup: SessionSetup, worktree: Worktree, follows_another: bool
+) -> None:
     updates, doubt = [], None
-    for step, read_only, baseline in _unfinished(engine):
+    for step, read_only, baseline in _unfinished(engine, setup):
         start, now = baseline.start, await worktree.look(first=baseline.start.files)
         if (left := baseline.left) is None:  # A crash: the step's work and others' look alike.
             if read_only and moved(start, now):
@@ -78,9 +83,15 @@ async def _catch_up(engine: Engine, worktree: Worktree, follows_another: bool) -
         engine.send(update)
 
 
-def _unfinished(engine: Engine) -> Iterator[tuple[Step, bool, Baseline]]:
+def _unfinished(engine: Engine, setup: SessionSetup) -> Iterator[tuple[Step, bool, Baseline]]:
     """Yield each step that has a baseline, and whether it may change nothing."""
-    for step in engine.position.steps.values():
+    position = engine.position
+    if setup.item is None:
+        steps = [step for step in position.steps.values() if step.item is None]
+    else:
+        step = position.step_of_item(setup.item.index)
+        steps = [step] if step else []
+    for step in steps:
         if step.baseline is not None:
             rule = changes_of(engine.setup.playbook.working[step.state_id])
             yield step, rule == "none", msgspec.convert(step.baseline, Baseline)

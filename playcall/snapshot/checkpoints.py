@@ -3,6 +3,7 @@
 A store holds a session as entries. ``head`` is small and written each time. The rest are tables
 whose rows are written only when they change: ``context/<field>``, ``visits/<state>``,
 ``steps/<step key>``, and ``open/<call>`` for each trace event whose finish has not come yet.
+During a fan-out, ``values`` is its list, and ``items/<index>`` each item that has left the window.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ import attrs
 import msgspec
 
 from playcall.machine.playbook import Playbook
-from playcall.machine.position import Position
+from playcall.machine.position import FanOut, ItemLog, Position
 from playcall.machine.states import FinalState
 from playcall.ports.errors import SnapshotError
 from playcall.ports.ports import Checkpoint, CheckpointStatus, Store
@@ -27,7 +28,8 @@ from playcall.snapshot.saved import (
     require_format,
 )
 
-_TABLES = ("context", "visits", "steps", "open")
+_TABLES = ("context", "visits", "steps")
+_ALL_TABLES = (*_TABLES, "open", "items")
 _Tables: TypeAlias = tuple[Mapping[str, Any], ...]
 _NOTHING: Mapping[str, Any] = {}
 _encode = msgspec.json.encode
@@ -57,7 +59,8 @@ class Checkpointer:
     _playbook: Playbook
     _store: Store
     _events: list[bytes] = attrs.Factory(list)
-    _open: dict[str, bytes] = attrs.Factory(dict)
+    _opened: dict[str, bytes | None] = attrs.Factory(dict)
+    """The changes to the ``open`` table that no checkpoint has taken yet."""
     _turn_id: int | None = None
     _position: Position | None = None
     _tables: _Tables | None = None
@@ -68,9 +71,8 @@ class Checkpointer:
             return None
         stored = _decode(entries, f"the stored session {session_id}")
         saved = reconcile(self._playbook, stored.saved(stored.tokens, stored.sequences))
-        self._open = {key: entries[f"open/{key}"] for key in stored.open}
         self._position = saved.position
-        self._tables = (stored.context, stored.visits, _branches(saved.position), dict(self._open))
+        self._tables = (stored.context, stored.visits, _branches(saved.position))
         unfinished = sorted(stored.open.values(), key=lambda event: event["sequence"])
         return LoadedSession(saved, unfinished, stored.turn_id)
 
@@ -81,13 +83,13 @@ class Checkpointer:
         kind = event["type"]
         if "callId" in event:
             if kind.endswith("started"):
-                self._open[event["callId"]] = line
-            else:
-                self._open.pop(event["callId"], None)
+                self._opened[f"open/{event['callId']}"] = line
+            elif self._opened.pop(key := f"open/{event['callId']}", None) is None:
+                self._opened[key] = None
         elif kind == "boss.input.received":
-            self._open["turn"] = line
+            self._opened["open/turn"] = line
         elif kind == "boss.input.settled":
-            self._open.pop("turn", None)
+            self._opened["open/turn"] = None
 
     def is_behind(self, position: Position) -> bool:
         """Whether a crash now would lose a move. In ``ready`` none has been made."""
@@ -108,13 +110,16 @@ class Checkpointer:
         head["tokens"] = saved.tokens
         if not branches:
             head["steps"] = position.steps
-        entries: dict[str, bytes | None] = {"head": _encode(head)}
+        entries: dict[str, bytes | None] = {"head": _encode(head), **self._opened}
+        self._opened = {}
         if self._tables is None:
             entries["identity"] = _encode(to_json(saved.identity))
-        tables = (position.context, position.visits, branches, dict(self._open))
-        for name, old, new in zip(_TABLES, self._tables or [_NOTHING] * 4, tables, strict=True):
+        tables = (position.context, position.visits, branches)
+        for name, old, new in zip(_TABLES, self._tables or [_NOTHING] * 3, tables, strict=True):
             if old is not new:
                 _add_changes(entries, name, old, new)
+        if (fan := self._position.fan if self._position else None) is not position.fan:
+            _add_fan_out(entries, fan, position.fan)
 
         checkpoint = Checkpoint(saved.identity, self._status(position), entries, self._events[:])
         self._unconfirmed = checkpoint, position, tables
@@ -126,6 +131,9 @@ class Checkpointer:
         stored = await self._store.load(checkpoint.identity.session_id)
         if all(stored.get(key) == entry for key, entry in checkpoint.entries.items()):
             self._confirm(checkpoint, position, tables)
+        else:
+            lost = {k: it for k, it in checkpoint.entries.items() if k.startswith("open/")}
+            self._opened = lost | self._opened
         self._unconfirmed = None
 
     def _confirm(self, checkpoint: Checkpoint, position: Position, tables: _Tables) -> None:
@@ -171,15 +179,27 @@ def _decode(entries: Mapping[str, bytes], what: str) -> _StoredSession:
     return decode(data, _StoredSession, what)
 
 
+def _add_fan_out(entries: dict[str, bytes | None], old: FanOut | None, new: FanOut | None) -> None:
+    if old is not None and (new is None or new.number != old.number):
+        entries["values"] = None
+        entries.update(dict.fromkeys(f"items/{item.index}" for item in old.items))
+        old = None
+    if new is not None:
+        if old is None:
+            entries["values"] = _encode(new.values)
+        for item in new.items.since(old.items if old else ItemLog()):
+            entries[f"items/{item.index}"] = _encode(item)
+
+
 def _assemble(entries: Mapping[str, bytes], what: str) -> JsonObject:
-    data: JsonObject = {table: {} for table in _TABLES}
+    data: JsonObject = {table: {} for table in _ALL_TABLES}
     head: JsonObject = {}
     for key, entry in entries.items():
         table, _, row = key.partition("/")
         try:
             if key == "head":
                 head = msgspec.json.decode(entry, type=dict)
-            elif table in _TABLES:
+            elif table in _ALL_TABLES:
                 data[table][row] = msgspec.json.decode(entry)
             else:
                 data[key] = msgspec.json.decode(entry)

@@ -51,6 +51,9 @@ def encode_snapshot(playbook: Playbook, saved: SavedSession) -> JsonObject:
         "visits": position.visits,
         "unsent": to_builtins(saved.unsent),
     }
+    if (fan := position.fan) is not None:
+        machine["values"] = fan.values
+        machine["items"] = {str(item.index): to_builtins(item) for item in fan.items}
     snapshot: JsonObject = to_json(
         {
             "schemaVersion": SCHEMA,

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from playcall.files import did_you_mean
+from playcall.machine.each import EachState
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Position, Step, StepKey
 from playcall.machine.states import (
@@ -45,8 +46,11 @@ def reconcile(playbook: Playbook, saved: SavedSession) -> SavedSession:
     ):
         raise _changed(position.at)
     for key, step in position.steps.items():
-        if step.key != key or not _step_fits(playbook, step):
+        if step.key != key:
             raise _changed(key)
+    for step in position.unfinished_steps():
+        if not _step_fits(playbook, step):
+            raise _changed(step.key)
     return saved._replace(
         position=replace(
             position,
@@ -67,13 +71,29 @@ def _expected_steps(playbook: Playbook, position: Position) -> list[str] | None:
         return [] if state is None and position.phase == "ready" else None
     if isinstance(state, FinalState) or position.phase == "done":
         return [] if isinstance(state, FinalState) and position.phase == "done" else None
-    return list(state.branches) or [position.at]
+    if isinstance(state, EachState):
+        return list(position.steps) if _items_fit(position) else None
+    return None if position.fan else list(state.branches) or [position.at]
+
+
+def _items_fit(position: Position) -> bool:
+    if (fan := position.fan) is None:
+        return not position.steps
+    steps = position.unfinished_steps()
+    begun = {step.item for step in steps} | {item.index for item in fan.items}
+    return (
+        begun == set(range(fan.started))
+        and fan.started <= len(fan.values)
+        and all(step.state_id == position.at for step in steps)
+    )
 
 
 def _phase_agrees_with_steps(position: Position) -> bool:
-    steps = position.steps.values()
+    steps = position.unfinished_steps()
     has_child = any(step.child for step in steps)
-    return has_child == (position.phase == "suspended") and (
+    if position.phase == "suspended":
+        return has_child
+    return (position.forked or not has_child) and (
         position.phase != "waiting" or any(step.waiting for step in steps)
     )
 

@@ -6,15 +6,15 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import attrs
 
 from playcall.files import Converter, ValidationError
-from playcall.machine.position import Phase, Position, Record, Step, StepKey
+from playcall.machine.position import FanOut, Item, ItemLog, Phase, Position, Record, Step, StepKey
 from playcall.ports.errors import SnapshotError
 from playcall.ports.values import ErrorInfo, Identity
 from playcall.ports.wire import JsonObject, to_json
 
 T = TypeVar("T")
 
-FORMAT = 2
-"""Version 2 only adds optional members to a step, so version 1 is read as it is."""
+FORMAT = 3
+"""Each version only adds optional members, so the earlier ones are read as they are."""
 
 _converter = Converter("camel")
 
@@ -58,10 +58,26 @@ NO_SEQUENCES: Mapping[str, int] = to_json(Sequences(0, 0, 0, 0, 0, 0))
 
 
 @attrs.frozen
+class StoredFanOut:
+    """The small members of a `FanOut` that do not follow from the rest."""
+
+    number: int
+    started: int
+    round: int
+    waiting: int
+    succeeded: int
+    failed: int
+    directive: str | None = None
+
+
+_FAN_OUT_MEMBERS = tuple(attrs.fields_dict(StoredFanOut))
+
+
+@attrs.frozen
 class StoredMachine:
     """The part of a snapshot that is opaque to hosts."""
 
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     identity: Identity
     at: str
     phase: Phase
@@ -71,11 +87,18 @@ class StoredMachine:
     visits: dict[str, int]
     error: ErrorInfo | None = None
     unsent: tuple[UnsentEvent, ...] = ()
+    fan: StoredFanOut | None = None
+    values: list[Any] = attrs.Factory(list)
+    items: dict[str, Item] = attrs.Factory(dict)
 
     def saved(self, tokens: Mapping[str, str], sequences: Sequences) -> SavedSession:
         steps = {StepKey(key): step for key, step in self.steps.items()}
+        fan = None
+        if self.fan is not None:
+            log = ItemLog(self.items.values())
+            fan = FanOut(values=self.values, items=log, **attrs.asdict(self.fan))
         position = Position(
-            self.at, self.phase, steps, self.context, self.visits, self.serial, self.error
+            self.at, self.phase, steps, self.context, self.visits, self.serial, self.error, fan
         )
         return SavedSession(self.identity, position, tokens, to_json(sequences), self.unsent)
 
@@ -85,6 +108,8 @@ def head_json(position: Position) -> JsonObject:
     head = {"format": FORMAT, "at": position.at, "phase": position.phase, "serial": position.serial}
     if position.error is not None:
         head["error"] = to_json(position.error)
+    if position.fan is not None:
+        head["fan"] = {name: getattr(position.fan, name) for name in _FAN_OUT_MEMBERS}
     return head
 
 

@@ -1,7 +1,7 @@
 """A shield that lets cancellation through only where it is wanted."""
 
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -10,6 +10,9 @@ import trio
 from playcall.supervision.abort import Abort
 
 _OnFailure: TypeAlias = Callable[[BaseException], object]
+_Branch: TypeAlias = Callable[["AbortShield"], Awaitable[object]]
+StartBranch: TypeAlias = Callable[[str, _Branch], None]
+"""Runs a branch in a task of that name, and gives it a shield of its own."""
 
 GRACE = 30.0
 """Seconds after a cancellation until even the shielded code is cancelled."""
@@ -42,7 +45,7 @@ class AbortShield:
     def __init__(self, outer: trio.CancelScope | None = None) -> None:
         self._scope = trio.CancelScope(shield=True)
         self._outer = outer
-        self._branches: tuple[AbortShield, ...] = ()
+        self._branches: dict[AbortShield, None] | tuple[()] = ()
         self._open = False
         self._deadline = math.inf
         self._result: Any = None
@@ -75,18 +78,27 @@ class AbortShield:
         return self._result
 
     async def run_branches(
-        self,
-        branches: Mapping[str, Callable[["AbortShield"], Awaitable[object]]],
-        on_failure: _OnFailure,
+        self, begin: Callable[[StartBranch], None], on_failure: _OnFailure
     ) -> None:
-        """In a cancellable block, run each branch in a task of that name, with its own shield."""
+        """In a cancellable block, run the branches that ``begin`` starts, until all have ended.
+
+        A branch may start others in the same way, as long as this shield is not ``stopped``.
+        """
+        live: dict[AbortShield, None] = {}
+
+        @trio.lowlevel.enable_ki_protection
+        async def run(shield: AbortShield, branch: _Branch) -> None:
+            await shield._shielded(branch(shield), on_failure, None)
+            del live[shield]
+
+        def start(name: str, branch: _Branch) -> None:
+            live[shield := AbortShield(nursery.cancel_scope)] = None
+            nursery.start_soon(run, shield, branch, name=name)
+
         with self:
             async with trio.open_nursery() as nursery:
-                self._branches = tuple(AbortShield(nursery.cancel_scope) for _ in branches)
-                for shield, (name, branch) in zip(self._branches, branches.items(), strict=True):
-                    nursery.start_soon(
-                        shield._shielded, branch(shield), on_failure, None, name=name
-                    )
+                self._branches = live
+                begin(start)
             self._branches = ()
 
     def cancel(self) -> None:

@@ -83,7 +83,7 @@ MISTAKES = [
     ("      tests:", "      ready:", "ready", "is reserved"),
     ("make test", "make {{ task }}", "make", 'env: {TASK: "{{ task }}"}'),
     ("make test", "make {{ options.target }}", "make", '"$TARGET"'),
-    ("run: make test", "call: other", "tests:", "needs exactly one of role, run"),
+    ("run: make test", "ask: other", "tests:", "needs exactly one of role, run"),
     ("TARGET:", "2ND:", "2ND", "not a name that a shell can read"),
     ('"{{ options.target }}"', "8080", "env", "put it in quotes"),
     ("options.target", "options.targt", "env", "unknown option 'targt'"),

@@ -7,7 +7,6 @@ from playcall.files import ValidationError
 from playcall.machine.load import loads, to_data
 from playcall.machine.playbook import Playbook, checked_options
 from playcall.machine.states import (
-    CallState,
     FinalState,
     ParallelState,
     PlayerState,
@@ -45,8 +44,8 @@ def test_a_playbook_built_in_python_is_checked_like_a_file():
         ({"state": ScriptState(run=["ls"], next="z")}, "states.a.run: must be text"),
         ({"state": ScriptState(run="ls", timeout=float("nan"), next="z")}, "finite"),
         (
-            {"state": ParallelState(parallel={"b": CallState(call="x")}, next="z")},
-            "must be a PlayerState or ScriptState.*, not a CallState",
+            {"state": ParallelState(parallel={"b": FinalState(final="success")}, next="z")},
+            "must be a PlayerState or .*, not a FinalState",
         ),
     ],
 )

@@ -18,6 +18,7 @@ from playcall.host.running.attempt import CallAttempt
 from playcall.host.running.context import RunContext
 from playcall.host.running.conversations import Conversations
 from playcall.host.running.limits import step_key
+from playcall.machine.position import item_key
 from playcall.ports.errors import PortError
 from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject
@@ -37,23 +38,23 @@ class Purpose:
     read_only: bool = False
     schema: JsonObject | None = None
     """Of the reply, if that is a verdict or a decision."""
+    item: int | None = None
 
     @property
     def step(self) -> str:
-        return step_key(self.identity.session_id, self.state_id) if self.identity else self.kind
+        key = self.state_id if self.item is None else item_key(self.state_id or "", self.item)
+        return step_key(self.identity.session_id, key) if self.identity else self.kind
 
 
 @attrs.frozen
 class AgentCaller:
-    """Calls a run's agents in one directory, with one set of conversations.
-
-    To give a child playbook a directory or conversations of its own, ``attrs.evolve`` this: the
-    copy shares the agents, the limits and the Captain's lock.
-    """
+    """Calls a run's agents in one directory, with one set of conversations."""
 
     context: RunContext
     cwd: Path
     conversations: Conversations
+    address: tuple[str, ...] = ()
+    """The items and the branches that its calls are inside, outermost first."""
     _agents: dict[tuple[str, str | None, str | None], Agent] = attrs.Factory(dict)
     _captain_lock: trio.StrictFIFOLock = attrs.Factory(trio.StrictFIFOLock)
     _admission: Admission = attrs.Factory(lambda self: Admission(self.context), takes_self=True)
@@ -63,6 +64,19 @@ class AgentCaller:
         if self.context.plan.captain is None:
             raise PortError(f"this step needs a Captain after all; {NO_CAPTAIN_FIX}")
         return Player(CAPTAIN, self.context.plan.captain)
+
+    def apart(self, key: str, scope: str, cwd: Path) -> "AgentCaller":
+        """A caller for an item or a branch, with the conversations named ``scope``.
+
+        It shares the agents and the limits, but need not wait for the Captain of its siblings.
+        """
+        return attrs.evolve(
+            self,
+            cwd=cwd,
+            conversations=self.conversations.apart(scope),
+            address=(*self.address, key),
+            captain_lock=trio.StrictFIFOLock(),
+        )
 
     def agent(self, player: Player) -> Agent:
         key = player.id, player.agent.model, player.agent.effort
@@ -110,6 +124,8 @@ class AgentCaller:
                     state_id=purpose.state_id,
                     role=purpose.role,
                     call_id=purpose.call_id,
+                    item=purpose.item,
+                    address=self.address,
                     resumed=resume is not None,
                 )
                 turn = Turn(

@@ -1,6 +1,7 @@
 """The ports of one playbook, served by real agents."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Literal
 
 import attrs
@@ -38,7 +39,12 @@ class AgentPorts(Ports):
     async def call_player(self, role: str, prompt: str, *, resume: str | None) -> PlayerResult:
         await self._agents.context.limits.count_visit()
         player, purpose = self._roles[role], _purpose("player")
-        reply = await self._agents.ask(player, purpose, prompt, tools=True, resume=resume)
+        agents = self._caller()
+        if is_item := agents is not self._agents:  # Only these records know of a change of agent.
+            resume = agents.conversations.token(player)
+        reply = await agents.ask(player, purpose, prompt, tools=True, resume=resume)
+        if is_item and (reply.resume_token or reply.status == "ok"):
+            agents.conversations.keep(player, reply.resume_token)
         error = reply.error and f"{player.id}: {reply.error}"
         return PlayerResult(reply.status, reply.text, reply.resume_token, error)
 
@@ -56,7 +62,7 @@ class AgentPorts(Ports):
         return CaptainResult(reply.status, reply.text, reply.error and f"captain: {reply.error}")
 
     async def call_judge(self, prompt: str) -> str:
-        reply = await self._agents.ask_captain(_purpose("judge"), prompt)
+        reply = await self._caller().ask_captain(_purpose("judge"), prompt)
         if reply.status != "ok" or not reply.text or reply.text.isspace():
             raise PortError(f"the judge failed: {reply.error or 'it gave an empty reply'}")
         return reply.text
@@ -82,8 +88,17 @@ class AgentPorts(Ports):
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:
         await self._agents.context.observer.telemetry(topic, payload)
 
+    def _caller(self) -> AgentCaller:
+        """An item's calls have its directory, and conversations of their own."""
+        call = current_call()
+        if call.item is None:
+            return self._agents
+        scope = f"{call.identity.session_id}/{call.item.visit}.{call.item.index}"
+        return self._agents.apart(call.key or "", scope, Path(call.cwd))
+
 
 def _purpose(kind: CallKind) -> Purpose:
     call = current_call()
     place = call.identity, call.state_id, call.role, call.call_id, call.step_id
-    return Purpose(kind, *place, read_only=call.changes == "none", schema=call.reply_schema)
+    item = call.item.index if call.item else None
+    return Purpose(kind, *place, call.changes == "none", call.reply_schema, item)

@@ -163,10 +163,15 @@ class RunController:
             await self._say("started")
         await self.on_active(lambda frame: frame.go_on(task.text))
 
-    async def on_active(self, work: FrameWork) -> None:
+    async def answer(self, question_id: str, text: str) -> None:
+        assert self.root is not None
+        asker, question = self.root.questions()[question_id]
+        await self.on_active(lambda frame: frame.tell(text, question.question_id), asker)
+
+    async def on_active(self, work: FrameWork, target: Frame | None = None) -> None:
         """As `Frame.on_active`, and close the root if that finishes it."""
         assert self.root is not None
-        await self.root.on_active(work)
+        await self.root.on_active(work, target)
         if self.root.result.outcome == "terminal" and not self.root.closed:
             await self.root.close(park=False)
             await self._say("finished")

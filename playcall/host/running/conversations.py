@@ -1,5 +1,6 @@
 """Which conversation each player continues, across playbooks and processes."""
 
+import copy
 from collections.abc import Mapping
 
 import attrs
@@ -30,14 +31,21 @@ class Conversations:
     def __init__(self, records: Records, folder: str = "player") -> None:
         self._records, self._folder = records, folder
         self._conversations = dict(records.under(folder, Conversation))
+        self._scope = ""
+
+    def apart(self, scope: str) -> "Conversations":
+        """The same players' conversations for an item or a branch, kept along with these."""
+        scoped = copy.copy(self)
+        scoped._scope = f"{scope}/"
+        return scoped
 
     def token(self, player: Player) -> str | None:
         """A token means nothing to another adapter, which a reopened session may give a player."""
-        known = self._conversations.get(player.id)
+        known = self._conversations.get(self._scope + player.id)
         return known.resume_token if known and known.adapter == player.agent.adapter else None
 
     def keep(self, player: Player, token: str | None) -> None:
-        self._store(player.id, Conversation(player.agent.adapter, token))
+        self._store(self._scope + player.id, Conversation(player.agent.adapter, token))
 
     def hand_over(self, before: Plan, after: Plan, *, fresh: bool) -> list[str]:
         """Say which roles lose their conversation in a change of plan; with ``fresh``, all do."""

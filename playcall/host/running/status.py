@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 
+import attrs
+
 from playcall.host.report import CallRecord, Report, Status
 from playcall.host.running.limits import RateLimitWaits, step_key
 from playcall.host.running.meter import Meter
 from playcall.host.running.tree import Frame
 from playcall.ports.errors import Aborted, Interrupted
+from playcall.ports.values import PendingQuestion
 
 
 def report_on(root: Frame, session_id: str, meter: Meter, waits: RateLimitWaits) -> Report:
     stack, active = root.stack(), root.active()
     errors = [error for frame in stack if (error := frame.result.error)]
-    repeats = tuple(_repeats(stack, waits))
+    repeats = tuple(_repeats(root.frames(), waits))
     status: Status
     if root.result.outcome == "terminal":
         status = "succeeded" if root.result.success else "ended"
@@ -29,12 +32,17 @@ def report_on(root: Frame, session_id: str, meter: Meter, waits: RateLimitWaits)
         status=status,
         result=root.result,
         stack=tuple(frame.place for frame in stack),
-        pending_questions=active.view.pending_questions if status == "waiting" else (),
+        pending_questions=_questions(root) if status == "waiting" else (),
         error=errors[-1] if errors else None,
         failed_call=_failed_call(stack[-1], meter) if status == "failed" else None,
         repeats=repeats,
         spend=meter.spend,
     )
+
+
+def _questions(root: Frame) -> tuple[PendingQuestion, ...]:
+    asked = root.questions().items()
+    return tuple(attrs.evolve(question, question_id=name) for name, (_, question) in asked)
 
 
 def _failed_call(frame: Frame, meter: Meter) -> CallRecord | None:
@@ -50,10 +58,10 @@ def _failed_call(frame: Frame, meter: Meter) -> CallRecord | None:
     return next((call for call in latest.values() if call.status == "error"), None)
 
 
-def _repeats(stack: Sequence[Frame], waits: RateLimitWaits) -> list[str]:
+def _repeats(frames: Sequence[Frame], waits: RateLimitWaits) -> list[str]:
     return [
-        f"{frame.identity.playbook_id}.{state_id}"
-        for frame in stack
+        "/".join((*frame.address, f"{frame.identity.playbook_id}.{state_id}"))
+        for frame in frames
         if (resume := frame.resume_action)
         for state_id in resume.repeats or ()
         if step_key(frame.identity.session_id, state_id) not in waits

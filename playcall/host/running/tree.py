@@ -6,6 +6,9 @@ A child runs inside its parent's call, so one abort stops them all. It can then 
 - An abort or a crash cut both short. The parent is ``failed`` in its call state; resuming it calls
   again, and the call finds the same child, because a child's id follows from the calling step.
 
+The child of an item or of a parallel branch differs in one way: if it stops in ``failed``, so does
+the step that called it, because a join must know. Trying that step again resumes the same child.
+
 Each checkpoint belongs to one frame, so a crash can leave a child ahead of its parent. Nothing
 repairs that: `Frame.go_on` looks at where each frame is, and does only what is still to do.
 """
@@ -13,8 +16,10 @@ repairs that: `Frame.go_on` looks at where each frame is, and does only what is 
 import contextlib
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
 from typing import Self, TypeAlias
 
+import attrs
 import trio
 
 from playcall.host.report import Place
@@ -22,12 +27,31 @@ from playcall.host.running.agent_calls import AgentCaller
 from playcall.host.running.agent_ports import AgentPorts
 from playcall.host.running.conversations import RoleTokens
 from playcall.machine.states import READY
+from playcall.ports.current import current_call
 from playcall.ports.errors import PlaycallError, StoreError, WorkflowError
 from playcall.ports.results import PlaybookResult, Settled, Suspended
-from playcall.ports.values import Action, ErrorInfo, Identity, PlaybookRequest, RunResult, View
+from playcall.ports.values import (
+    Action,
+    ErrorInfo,
+    Identity,
+    PendingQuestion,
+    PlaybookRequest,
+    RunResult,
+    View,
+)
 from playcall.runtime.session import Session, open_session
 
 FrameWork: TypeAlias = Callable[["Frame"], Awaitable[object]]
+
+
+@attrs.frozen
+class _Fork:
+    """The item or the branch that a child works for. It is stored, to restore the child with."""
+
+    key: str
+    visit: int | None = None
+    cwd: str | None = None
+    """Set if it is not the caller's."""
 
 
 class Frame:
@@ -38,14 +62,18 @@ class Frame:
     def __init__(self, agents: AgentCaller, identity: Identity, callers: tuple[str, ...]) -> None:
         self.identity = identity
         self.entry = agents.context.plan.entries[identity.playbook_id]
+        self.address = agents.address
         self.dismissed = False
+        self._fork: _Fork | None = None
+        self._visit: int | None = None
         self._agents, self._context = agents, agents.context
         self._children: dict[str, Frame] = {}
         self._restored_finished = False
         self._path = (*callers, identity.playbook_id)
         self._exit = contextlib.AsyncExitStack()
         self._result: RunResult | None = None
-        self._last_view: View | None = None
+        self._view: View | None = None
+        self.closed = False
         self._failed_state_id: str | None = None
 
     @classmethod
@@ -75,10 +103,11 @@ class Frame:
         )
         frame.session = await frame._exit.enter_async_context(opening)
         frame._restored_finished = frame.result.outcome == "terminal"
+        parked = {call.child_session_id for call in (frame.view.pending_calls or {}).values()}
         for child_id in frame._open_calls() if records.store else ():
             if child := await records.identity_of(child_id):
-                await frame._open_child(child)
-            elif frame.suspended:
+                await frame._open_child(child, records.get(f"child/{child_id}", _Fork))
+            elif child_id in parked:
                 waits = f"session {identity.session_id} waits for {child_id}"
                 raise StoreError(f"{waits}, which is gone")
         return frame
@@ -91,15 +120,9 @@ class Frame:
 
     @property
     def view(self) -> View:
-        return self._last_view or self.session.describe()
-
-    @property
-    def closed(self) -> bool:
-        return self._last_view is not None
-
-    @property
-    def suspended(self) -> bool:
-        return self.result.outcome == "suspended"
+        if self._view is None:
+            self._view = self.session.describe()
+        return self._view
 
     @property
     def place(self) -> Place:
@@ -107,7 +130,7 @@ class Frame:
         state_id = result.state.state_id
         if result.outcome == "failed":
             state_id = self._failed_state_id if self.closed else self.session.failed_state_id
-        elif len(view.pending_questions) == 1:
+        elif len(view.pending_questions) == 1 and result.state.items is None:
             state_id = view.pending_questions[0].question_id
         elif state_id is None:
             state_id = result.state.active_state_ids[0]
@@ -123,27 +146,43 @@ class Frame:
         """In ``failed``, the action that goes on from the step that stopped."""
         return self.view.actions[0] if self.result.outcome == "failed" else None
 
-    def stack(self) -> list["Frame"]:
+    def frames(self) -> list["Frame"]:
         """This frame and, depth first, the descendants whose calls are still open."""
-        called = [self._children[it] for it in self._open_calls() if it in self._children]
-        return [self, *(frame for child in called for frame in child.stack())]
+        return [self, *(frame for child in self._called() for frame in child.frames())]
+
+    def stack(self) -> list["Frame"]:
+        """The frames from this one to the `active` one, and on to where a lone call stopped."""
+        lone = (child for child in self._called() if child._fork is None)
+        child = self._toward(self.active()) or next(lone, None)
+        return [self, *child.stack()] if child else [self]
 
     def active(self) -> "Frame":
-        """The frame that takes the Boss's input: the first that waits for no child."""
-        return next(frame for frame in self.stack() if not frame.suspended)
+        """The frame that takes the Boss's input: one that stopped short, before one that asks."""
+        leaves = list(self._leaves())
+        return next((frame for frame in leaves if not frame.view.pending_questions), leaves[0])
 
-    async def on_active(self, work: FrameWork) -> None:
-        """Do ``work`` on the `active` frame, then give each child that ended to its caller."""
-        if (pending := self.result.pending_call) is None:
+    def questions(self) -> dict[str, tuple["Frame", PendingQuestion]]:
+        """Each pending question at any depth, by an id such as ``port[3]/review``."""
+        return {
+            "/".join((*frame.address, question.question_id)): (frame, question)
+            for frame in self._leaves()
+            for question in frame.view.pending_questions
+        }
+
+    async def on_active(self, work: FrameWork, target: "Frame | None" = None) -> None:
+        """Do ``work`` on ``target`` or the `active` frame, and tell the callers of what ended."""
+        target = target or self.active()
+        if (child := self._toward(target)) is None:
             await work(self)
             return
-        child = self._children[pending.child_session_id]
         if not child.dismissed:
-            await child.on_active(work)
-        if child.dismissed or child.result.outcome == "terminal":
-            result, abort = await self._collect(child), self._context.limits.abort
+            await child.on_active(work, target)
+        if (result := await self._collect(child)) is not None:
+            calls = (self.view.pending_calls or {}).values()
+            call = next(it for it in calls if it.child_session_id == result.child_session_id)
+            abort = self._context.limits.abort
             with self._keeping_failures():
-                await self._advancing().resume_playbook_call(pending.call_id, result, abort=abort)
+                await self._advancing().resume_playbook_call(call.call_id, result, abort=abort)
 
     async def go_on(self, text: str) -> None:
         """Do what is left to do, if anything. ``text`` is the task, should it not have begun."""
@@ -179,8 +218,8 @@ class Frame:
         if self._restored_finished and not park:
             # A trace ends with one disposal, which an earlier process may have written.
             park = await self._context.records.was_disposed(self.identity.session_id)
-        live = self.stack()
-        self._result, self._last_view = self.result, self.view
+        live = set(self._called())
+        self._result, self.closed = self.result, True
         self._failed_state_id = self.session.failed_state_id
         async with self._exit:  # Its callbacks run in reverse.
             if park:
@@ -192,20 +231,42 @@ class Frame:
         self._admit(request.playbook_id)
         identity = self.identity.child(request)
         if (child := self._children.get(identity.session_id)) is None:
-            # A state makes one call, so the calls of the earlier children are over.
-            while self._children:
-                await self._children.popitem()[1].close(park=False)
-            child = await self._open_child(identity)
-            await self._say(f"/{child.entry.command} called by /{self.entry.command}")
+            if fork := self._fork_of_call():
+                self._context.records.put(f"child/{identity.session_id}", fork)
+            await self._close_earlier_children(fork)
+            child = await self._open_child(identity, fork)
+            await child._say(f"/{child.entry.command} called by /{self.entry.command}")
         await child.on_active(lambda frame: frame.go_on(request.text))
         await trio.lowlevel.checkpoint_if_cancelled()
-        if child.result.outcome == "terminal":
-            return Settled(await self._collect(child))
-        return Suspended(identity.session_id)
+        if (result := await self._collect(child)) is None:
+            return Suspended(identity.session_id)
+        if child.closed and child._fork:  # Unless it is cancelled, the caller takes this result.
+            await trio.lowlevel.checkpoint_if_cancelled()
+            del self._children[identity.session_id]
+        return Settled(result)
 
-    async def _open_child(self, identity: Identity) -> "Frame":
-        child = await Frame.open(self._agents, identity, self._path)
-        self._children[identity.session_id] = child
+    def _fork_of_call(self) -> _Fork | None:
+        call = current_call()
+        if call.key is None or call.key in self.entry.playbook.states:
+            return None
+        cwd = None if Path(call.cwd) == self._agents.cwd else call.cwd
+        return _Fork(call.key, call.item.visit if call.item else None, cwd)
+
+    async def _close_earlier_children(self, fork: _Fork | None) -> None:
+        """Close those of earlier states, whose calls are over. Branches leave that to others."""
+        if fork and fork.visit in (None, self._visit):
+            return
+        self._visit = fork.visit if fork else None
+        for child_id, child in list(self._children.items()):
+            if not (fork and child._fork and child._fork.visit == fork.visit):
+                await self._children.pop(child_id).close(park=False)
+
+    async def _open_child(self, identity: Identity, fork: _Fork | None) -> "Frame":
+        agents = self._agents
+        if fork is not None:
+            agents = agents.apart(fork.key, identity.session_id, Path(fork.cwd or agents.cwd))
+        child = self._children[identity.session_id] = await Frame.open(agents, identity, self._path)
+        child._fork = fork
         return child
 
     def _admit(self, target: str) -> None:
@@ -216,30 +277,62 @@ class Frame:
             reason = plan.unavailable.get(target, f"choose from {', '.join(plan.entries)}")
             raise WorkflowError(f"the playbook {target!r} is not enabled: {reason}")
 
-    async def _collect(self, child: "Frame") -> PlaybookResult:
+    async def _collect(self, child: "Frame") -> PlaybookResult | None:
+        """Return a child's result and close it, or ``None`` if its caller is to wait for it."""
+        if not child.dismissed and child.result.outcome != "terminal":
+            return child._failure() if child._fork else None
         await child.close(park=False)
         how = "stopped; returning" if child.dismissed else "returned"
-        await self._say(f"/{child.entry.command} {how} to /{self.entry.command}")
+        await child._say(f"/{child.entry.command} {how} to /{self.entry.command}")
         if child.dismissed:
             who = child.identity
             error = ErrorInfo("Aborted", f"the Boss dismissed {who.playbook_id}")
             return PlaybookResult("aborted", who.playbook_id, who.session_id, error=error)
         return PlaybookResult.of(child.identity, child.result)
 
+    def _failure(self) -> PlaybookResult | None:
+        """Why it stopped short, unless that was an abort or needs the Boss's consent to pass."""
+        stack, who = self.stack(), self.identity
+        actions = (frame.resume_action for frame in self.frames())
+        if self._context.limits.abort.aborted or any(it and it.repeats for it in actions):
+            return None
+        if not (errors := [error for frame in stack if (error := frame.result.error)]):
+            return None
+        state = self.result.state
+        return PlaybookResult("error", who.playbook_id, who.session_id, state, error=errors[-1])
+
     def _advancing(self) -> Session:
-        """Return the session for a call that moves it, and forget the cached `result`."""
+        """Return the session for a call that moves it, and forget its `result` and `view`."""
         if not self.closed:
-            self._result = None
+            self._result = self._view = None
         return self.session
 
     def _open_calls(self) -> tuple[str, ...]:
         """The ids of the children that it waits for, or that resuming would go back to."""
-        if pending := self.result.pending_call:
-            return (pending.child_session_id,)
-        return self.view.stopped_calls or ()
+        parked = (call.child_session_id for call in (self.view.pending_calls or {}).values())
+        return (*parked, *(self.view.stopped_calls or ()))
+
+    def _called(self) -> list["Frame"]:
+        return [self._children[it] for it in self._open_calls() if it in self._children]
+
+    def _awaited(self) -> list["Frame"]:
+        """The parked children whose results it could take now."""
+        calls = None if self.result.outcome == "failed" else self.view.pending_calls
+        return [self._children[call.child_session_id] for call in (calls or {}).values()]
+
+    def _leaves(self) -> Iterator["Frame"]:
+        """The frames that wait for the Boss, and not only for children."""
+        if not (awaited := self._awaited()) or self.view.pending_questions:
+            yield self
+        for child in awaited:
+            yield from child._leaves()
+
+    def _toward(self, leaf: "Frame") -> "Frame | None":
+        return next((child for child in self._awaited() if leaf in child._leaves()), None)
 
     async def _say(self, line: str) -> None:
-        await self._context.observer.notice(f"◇ {line}", None)
+        if self._fork is None or self._fork.visit is None:  # Items have events of their own.
+            await self._context.observer.notice(f"◇ {line}", None)
 
     @contextlib.contextmanager
     def _keeping_failures(self) -> Iterator[None]:

@@ -45,12 +45,13 @@ class VisitCounter:
             return None
         counts = self._sessions.setdefault(call.identity.session_id, {})
         before = counts.get(state_id, _Count(0, None))
-        if before.step_id == call.step_id:
+        visit = call.item.visit if call.item else call.step_id
+        if before.step_id == visit:
             return None
         if exhausted := before.visits >= self._limit:
             counts.clear()
         else:
-            counts[state_id] = _Count(before.visits + 1, call.step_id)
+            counts[state_id] = _Count(before.visits + 1, visit)
         self._records.put(f"visits/{call.identity.session_id}", counts)
         if not exhausted:
             return None
@@ -73,6 +74,7 @@ def loop_warnings(plan: Plan) -> Iterator[Fault]:
 
 
 def _uses_agents(state: BaseState, plan: Plan) -> bool:
-    if state.nests:  # Each call begins a new session, with counts of its own.
+    parts = (state.work, *state.branches.values())
+    if any(it.nests for it in parts):  # Each call begins a new session, with counts of its own.
         return bool(plan.players or plan.captain)
-    return any(isinstance(it, AgentState) for it in (state, *state.branches.values()))
+    return any(isinstance(it, AgentState) for it in parts)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from playcall.files import Fault
 from playcall.machine.draft import SCHEMA, Draft
+from playcall.machine.each import EachState
 from playcall.machine.states import (
     EXIT_STATUS,
     IDENTITY,
@@ -30,6 +31,7 @@ def check_declarations(draft: Draft) -> Iterator[Fault]:
         yield Fault(("id",), f"{draft.id!r} is reserved")
     yield from _roles(draft)
     yield from _fields(draft)
+    yield from _item_names(draft)
     yield from _state_ids(draft)
     for option in draft.options:
         if not _NAME.fullmatch(option):
@@ -69,6 +71,20 @@ def _fields(draft: Draft) -> Iterator[Fault]:
             yield Fault(path, f"{field!r} is not a field name", _NAME_HINT)
 
 
+def _item_names(draft: Draft) -> Iterator[Fault]:
+    fields = {field for _, field in draft.declarations()}
+    for path, _, state in draft.walk():
+        if isinstance(state, EachState):
+            where, name = (*path, "as"), state.as_
+            if name in (*_RESERVED_FIELDS, EXIT_STATUS, LAST_ERROR):
+                yield Fault(where, f"the name {name!r} is reserved")
+            elif name in fields:
+                hint = "name the item otherwise with `as`"
+                yield Fault(where, f"the item's name would hide the field {name!r}", hint)
+            elif not _NAME.fullmatch(name):
+                yield Fault(where, f"{name!r} is not a name", _NAME_HINT)
+
+
 def _state_ids(draft: Draft) -> Iterator[Fault]:
     taken = set(draft.states)
     for path, state_id, state in draft.walk():
@@ -81,7 +97,7 @@ def _state_ids(draft: Draft) -> Iterator[Fault]:
         elif len(path) > 2 and state_id in taken:
             yield Fault(path, f"another state or branch has the id {state_id!r}")
         taken.add(state_id)
-        for guard in state.outcomes if isinstance(state, WorkingState) else ():
+        for guard in state.work.outcomes if isinstance(state.work, WorkingState) else ():
             where = (*path, "outcomes", guard)
             if guard == NEEDS_REPLY:
                 yield Fault(where, "is reserved: an agent can always ask the Boss")

@@ -9,6 +9,7 @@ from playcall.files import Fault, KeyPath
 from playcall.machine.checks.hints import Hints
 from playcall.machine.conditions import names_read
 from playcall.machine.draft import Draft
+from playcall.machine.each import EachState
 from playcall.machine.graph import edges
 from playcall.machine.prompts import names_in
 from playcall.machine.states import (
@@ -55,12 +56,18 @@ class References:
 
     def check(self) -> Iterator[Fault]:
         for path, _, state in self._draft.walk():
-            if isinstance(state, PlayerState):
-                yield from self._role((*path, "role"), state.role)
-            if isinstance(state, ScriptState):
-                yield from self._command((*path, "run"), state.run)
+            for name, expression in state.expressions.items():
+                yield from self._condition((*path, name), expression)
+            fields = self._fields
+            if isinstance(state, EachState):  # Only its own placeholders can name the item.
+                self._fields = {**fields, state.as_: None}
+            if isinstance(work := state.work, PlayerState):
+                yield from self._role((*path, "role"), work.role)
+            if isinstance(work, ScriptState):
+                yield from self._command((*path, "run"), work.run)
             for key, text in state.templates:
                 yield from self._template((*path, *key), text, key[0] in _TAKE_IDENTITY)
+            self._fields = fields
         for edge in edges(self._draft):
             if isinstance(edge.when, str):
                 yield from self._condition((*edge.path[:-1], "when"), edge.when)

@@ -24,15 +24,18 @@ MAX_ATTEMPTS = 100
 def check_states(draft: Draft) -> Iterator[Fault]:
     for path, _, state in draft.walk():
         faults = [*_blanks(state), *state.faults(draft.id)]
-        if isinstance(state, WorkingState):
-            faults += [*_changes(state), *_work(state)]
+        if isinstance(work := state.work, WorkingState):
+            faults += [*_changes(work), *_work(work)]
+            if work is not state:
+                faults += _item_routes(work)
         if isinstance(state, PassingState):
             faults += _branch(state) if len(path) > 2 else _transitions(state)
         yield from (fault.under(*path) for fault in faults)
 
 
 def _blanks(state: BaseState) -> Iterator[Fault]:
-    for key in "prompt", state.kind, "text":  # A blank role is reported as an unknown one.
+    # A blank role is reported as an unknown one.
+    for key in dict.fromkeys(("prompt", state.kind, state.work.kind, "text")):
         text = getattr(state, key, None)
         if key != "role" and isinstance(text, str) and not text.strip():
             yield Fault((key,), "is blank")
@@ -99,6 +102,12 @@ def _route(path: KeyPath, route: Next | None) -> Iterator[Fault]:
         elif default + 1 < len(route):
             message = "has no `when`, so the routes after it are never tried"
             yield Fault((*path, default), message, "put the default last")
+
+
+def _item_routes(work: WorkingState) -> Iterator[Fault]:
+    for path, _, route in exits(work):
+        if route is not None:
+            yield Fault(path, "an item's outcome takes no `next`", "put it on the each state")
 
 
 def _branch(state: PassingState) -> Iterator[Fault]:

@@ -1,0 +1,168 @@
+"""The items of an `each` state at work: a sliding window of tasks, and the chain of each."""
+
+import contextlib
+from collections.abc import Mapping
+from functools import partial
+
+import attrs
+
+from playcall.actors.context import StepRuntime
+from playcall.machine.events import Admitted, Event, Invoke, Noted
+from playcall.machine.fan_out import has_room, is_decided
+from playcall.machine.items import each_at, label_of, scope_of
+from playcall.machine.position import Step, StepKey
+from playcall.machine.states import WorkingState
+from playcall.machine.template import render
+from playcall.ports.current import ItemInfo, PortKind
+from playcall.ports.errors import AdjudicationError, GitError
+from playcall.ports.wire import Json, JsonObject
+from playcall.runtime.boundary import Boundary
+from playcall.runtime.call_events import CallEvents
+from playcall.runtime.engine import Engine
+from playcall.runtime.invocations import Actor, InvocationChain
+from playcall.runtime.worktree import hold_worktree, note_departure
+from playcall.supervision.shield import AbortShield, StartBranch
+
+
+class ItemPool:
+    """Keeps the window of one fan-out full, for the length of one boundary."""
+
+    def __init__(self, boundary: Boundary, start: StartBranch) -> None:
+        self.boundary = boundary
+        self._start = start
+
+    def begin(self) -> None:
+        engine = self.boundary.engine
+        if not is_decided(engine.setup.playbook, engine.position):
+            for step in engine.position.steps.values():
+                self._start_item(step)
+            self.fill()
+
+    def fill(self) -> None:
+        """This never waits, so one item's end and the next one's start share a checkpoint."""
+        engine = self.boundary.engine
+        while has_room(engine.setup.playbook, engine.position) and not self.boundary.shield.stopped:
+            effect = engine.send(Admitted())
+            assert type(effect) is Invoke
+            self._start_item(effect.step)
+
+    def _start_item(self, step: Step) -> None:
+        self._start(f"playcall item {step.key}", partial(self._run_item, step))
+
+    async def _run_item(self, step: Step, shield: AbortShield) -> None:
+        chain = ItemChain(self, shield, step)
+        with chain.held:
+            await chain.run(Invoke(step))
+            await note_departure(self.boundary.engine, chain.setup)
+
+
+class ItemChain(InvocationChain):
+    """The invocations of one item. It has its own `SessionSetup`, and sees the item in its context.
+
+    Attributes:
+        held: What the item holds until its task ends.
+    """
+
+    __slots__ = ("_index", "_key", "_pool", "_scope", "held")
+
+    def __init__(self, pool: ItemPool, shield: AbortShield, step: Step) -> None:
+        super().__init__(pool.boundary, shield)
+        setup, position = self.setup, self._engine.position
+        _, fan = each_at(setup.playbook, position)
+        assert step.item is not None
+        self._pool, self._key, self._index = pool, step.key, step.item
+        self._scope = scope_of(setup.playbook, position, step)
+        self.held = contextlib.ExitStack()
+        value = fan.values[step.item]
+        self.setup = attrs.evolve(
+            setup,
+            conversations=setup.conversations.apart(_ItemTokens(self._engine, step.key)),
+            worktree=None,
+            item=ItemInfo(step.item, value, label_of(value), fan.number),
+        )
+
+    @property
+    def step(self) -> Step:
+        """The item's step as it is now."""
+        return self._engine.position.find(self._key)
+
+    async def note(self, key: StepKey, **notes: Json) -> None:
+        """Add to `Step.notes`, and return once they are stored."""
+        self._engine.send(Noted(key, notes))
+        await self._boundary.drain()
+
+    def _actor_for(self, step: Step, state: WorkingState) -> tuple[str, Actor]:
+        kind = super()._actor_for(step, state)[0] if step.finished is None else "landing"
+        return kind, self._act
+
+    async def _act(self, runtime: StepRuntime, step: Step, state: WorkingState) -> None:
+        await self._prepare(step)
+        if (step := self.step).finished is not None:
+            await self._land(step)
+        else:
+            await super()._actor_for(step, state)[1](self, step, state)
+
+    async def _prepare(self, step: Step) -> None:
+        """Make the item's surroundings ready, before each of its invocations."""
+        setup = self.setup
+        if setup.git and setup.worktree is None and self._checks_changes(step):
+            with self._shield:
+                await hold_worktree(self._engine, setup, self.held)
+
+    async def _land(self, step: Step) -> None:
+        raise NotImplementedError
+
+    def _checks_changes(self, step: Step) -> bool:
+        state, _ = each_at(self.setup.playbook, self._engine.position)
+        return state.changes is not None and step.finished is None
+
+    def _fails_step(self, failure: Exception) -> bool:
+        # What would stop a lone step's whole run must not cost the other items their work.
+        return isinstance(failure, AdjudicationError | GitError) or super()._fails_step(failure)
+
+    # What follows is the StepRuntime.
+
+    @property
+    def context(self) -> Mapping[str, Json]:
+        return self._scope
+
+    def render(self, template: str) -> str:
+        return render(template, self._scope, self.setup.identities)
+
+    def call(self, kind: PortKind, start: JsonObject, finish: JsonObject) -> CallEvents:
+        start["item"] = finish["item"] = self._index
+        return super().call(kind, start, finish)
+
+    def send(self, event: Event) -> None:
+        super().send(event)
+        self._pool.fill()
+
+    async def emit_status(
+        self, message: str, *, notice: bool = False, **traced: JsonObject
+    ) -> None:
+        traced = {name: member | {"item": self._index} for name, member in traced.items()}
+        await super().emit_status(message, notice=notice, **traced)
+
+    async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:
+        await super().emit_telemetry(topic, payload | {"item": self._index})
+
+
+@attrs.frozen
+class _ItemTokens:
+    """An item's `PlayerSessions`. They are kept in its step, and so are saved with it."""
+
+    _engine: Engine
+    _key: StepKey
+
+    def select(self, role: str, /) -> str | None:
+        return self.snapshot().get(role)
+
+    def update(self, role: str, token: str | None, /) -> None:
+        if token != self.select(role):
+            self.restore({k: it for k, it in {**self.snapshot(), role: token}.items() if it})
+
+    def snapshot(self) -> Mapping[str, str]:
+        return self._engine.position.find(self._key).tokens
+
+    def restore(self, tokens: Mapping[str, str], /) -> None:
+        self._engine.send(Noted(self._key, tokens=tokens))
