@@ -14,7 +14,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):$(BIN)
 demo: .venv/.product
 	@$(BIN)/playcall demo
 
-test: lint .tools/.agents .tools/.browser .tools/.sandbox
+test: lint .tools/.agents .tools/.browser .tools/.sandbox .tools/.postgres
 	$(BIN)/python -m pytest --numprocesses 2 --online tests/test_install.py
 	$(BIN)/python -m pytest --numprocesses 2
 
@@ -46,5 +46,9 @@ include tests/real_model/real_model.mk
 	@mkdir -p .tools && touch $@
 
 .tools/.sandbox: tests/support/sandbox_tools.sh
+	$<
+	@mkdir -p .tools && touch $@
+
+.tools/.postgres: tests/support/postgres_tools.sh
 	$<
 	@mkdir -p .tools && touch $@

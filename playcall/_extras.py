@@ -4,7 +4,9 @@ import importlib.util
 from typing import Literal
 
 
-def missing_extra(extra: Literal["browser", "otel", "ray"], *modules: str) -> str | None:
+def missing_extra(
+    extra: Literal["browser", "otel", "postgres", "ray"], *modules: str
+) -> str | None:
     """Say how to install ``extra`` if one of these top-level modules is missing."""
     if all(map(importlib.util.find_spec, modules)):
         return None

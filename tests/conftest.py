@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import tempfile
+import uuid
 from pathlib import Path
 
 import hypothesis
@@ -14,6 +15,7 @@ import trio.testing
 
 from tests.support import network
 from tests.support.fake_model import FakeModel
+from tests.support.postgres import Postgres
 
 hypothesis.settings.register_profile(
     "quick",
@@ -92,6 +94,19 @@ def home(request, tmp_path_factory, monkeypatch):
 def fake():
     with FakeModel() as model:
         yield model
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A server that tests share. One that stops or restarts a server starts its own."""
+    with Postgres(fsync="off") as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """An empty store."""
+    return postgres.url(schema=f"test_{uuid.uuid4().hex}")
 
 
 @pytest.fixture

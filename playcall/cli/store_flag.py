@@ -1,6 +1,7 @@
 """``--store``, which every command on sessions takes, and the variable that stands for it."""
 
 import os
+import re
 
 from playcall.ports.errors import PlaycallError
 
@@ -38,6 +39,8 @@ def take(given: list[str]) -> list[str]:
 
 
 def opened(path: object) -> None:
-    """Have suggested commands name the store, by its ``path``, which holds no password."""
+    """Have suggested commands name the store, in words that hold no password."""
     global words
+    if address and re.fullmatch(r"\w+://[\w.-]+@[^@]*", address) and "password" not in address:
+        path = address  # Its user and its settings are needed again.
     words = ("--store", str(path)) if _typed else ()

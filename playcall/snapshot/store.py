@@ -30,6 +30,10 @@ class OwnershipLost(StoreError):
     """This process was cut off from the store, and another may have taken the session."""
 
 
+class StoreUnreachable(StoreError):
+    """The store's server did not answer in time. A write may or may not have happened, whole."""
+
+
 class StoredCheckpoint(NamedTuple):
     """One entry of a session's history."""
 

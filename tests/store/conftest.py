@@ -1,6 +1,6 @@
 import pytest
 
-from playcall.snapshot.sqlite import open_store
+from playcall.snapshot.opening import open_store
 
 
 @pytest.fixture
@@ -8,7 +8,13 @@ def path(tmp_path):
     return tmp_path / "state" / "playcall" / "sessions.db"
 
 
+@pytest.fixture(params=["path", "postgres_url"], ids=["sqlite", "postgres"])
+def address(request):
+    """An empty store of each kind."""
+    return str(request.getfixturevalue(request.param))
+
+
 @pytest.fixture
-async def store(path):
-    async with open_store(path) as store:
+async def store(address):
+    async with open_store(address) as store:
         yield store

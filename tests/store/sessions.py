@@ -5,9 +5,13 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
 from playcall.ports.ports import Checkpoint
 from playcall.ports.values import Identity
 from tests.support.docs import ROOT
+
+only_sqlite = pytest.mark.parametrize("address", ["path"], ids=["sqlite"], indirect=True)
 
 
 def checkpoint(who, entries=(), *numbers, status="running"):
@@ -28,11 +32,12 @@ def ids(sessions):
     return [session.session_id for session in sessions]
 
 
-def start_user(path, body, *arguments):
-    """Run ``body`` in a process of its own, with the store at ``path`` open as ``store``."""
+def start_user(address, body, *arguments):
+    """Run ``body`` in a process of its own, with the store at ``address`` open as ``store``."""
     program = (
         "import os, sys, trio\n"
-        "from playcall.snapshot.sqlite import *\n"
+        "from playcall.snapshot.opening import open_store\n"
+        "from playcall.snapshot.store import *\n"
         "from playcall.ports.errors import StoreError\n"
         "from tests.store.sessions import *\n"
         "async def main():\n"
@@ -40,7 +45,7 @@ def start_user(path, body, *arguments):
         f"{textwrap.indent(textwrap.dedent(body), '    ')}\n"
         "trio.run(main)"
     )
-    argv = [sys.executable, "-u", "-W", "error", "-c", program, path, *arguments]
+    argv = [sys.executable, "-u", "-W", "error", "-c", program, address, *arguments]
     return subprocess.Popen(
         argv, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     )

@@ -13,7 +13,7 @@ import trio
 from playcall.ports.errors import StoreError
 from playcall.snapshot.sqlite import busy as sqlite_busy
 from playcall.snapshot.sqlite import database, open_store
-from tests.store.sessions import checkpoint, child, ids, numbers, start_user
+from tests.store.sessions import checkpoint, child, ids, numbers, only_sqlite, start_user
 
 # What this release wrote for checkpoint("a", {"x": b"1"}, 0) and the record r=2.
 FORMAT_1 = bytes.fromhex(
@@ -42,6 +42,7 @@ def pending(path):
     return list(Path(f"{path}-pending").iterdir())
 
 
+@only_sqlite
 async def test_saves_return_and_are_applied_in_order_before_the_next(store, caplog):
     with locked(store.path):
         for number in range(11):
@@ -54,6 +55,7 @@ async def test_saves_return_and_are_applied_in_order_before_the_next(store, capl
     assert len(caplog.messages) == 1
 
 
+@only_sqlite
 async def test_only_a_read_that_would_be_out_of_date_waits(store, caplog):
     await store.save(checkpoint("b", {"x": b"1"}))
     with locked(store.path):
@@ -84,12 +86,14 @@ async def test_files_that_a_kill_left_after_they_were_applied_do_nothing(path):
     assert pending(path) == []
 
 
+@only_sqlite
 async def test_a_bad_value_is_not_left_for_others(store):
     with locked(store.path), pytest.raises(StoreError):
         await store.save(checkpoint("a", {"x": [1]}))
     assert await store.sessions() == []
 
 
+@only_sqlite
 async def test_a_file_of_format_1_is_applied_and_a_damaged_one_is_named(store):
     (folder := Path(f"{store.path}-pending")).mkdir()
     (folder / "writer.1").write_bytes(FORMAT_1[:-1])
@@ -139,6 +143,7 @@ async def test_no_commit_can_fall_into_a_checkpoint(path, monkeypatch):
     assert set(refusals) == {"SQLITE_BUSY"}
 
 
+@only_sqlite
 async def test_several_processes_write_through_many_checkpoints(store):
     body = """
         for number in range(60):

@@ -4,9 +4,10 @@ import signal
 import pytest
 
 import playcall
-from playcall.snapshot.sqlite import SessionLocked, open_store
+from playcall.snapshot.opening import open_store
+from playcall.snapshot.store import SessionLocked
 from tests.runtime.kit import ONE, team
-from tests.store.sessions import start_user
+from tests.store.sessions import checkpoint, only_sqlite, start_user
 
 TRY = """
     try:
@@ -18,10 +19,11 @@ TRY = """
 """
 
 
-def another_process_gets(path):
-    return start_user(path, TRY).communicate()[0].strip()
+def another_process_gets(address):
+    return start_user(address, TRY).communicate()[0].strip()
 
 
+@only_sqlite
 async def test_a_second_owner_in_this_process_is_refused_under_any_name(store, tmp_path):
     (tmp_path / "alias.db").symlink_to(store.path)
     async with store.lock("a"):
@@ -30,13 +32,13 @@ async def test_a_second_owner_in_this_process_is_refused_under_any_name(store, t
                 async with again.lock("a"):
                     pass
             assert again.owner("a") == os.getpid()
-        assert another_process_gets(store.path) == "refused"
+        assert another_process_gets(store.address) == "refused"
     assert store.owner("a") is None
-    assert another_process_gets(store.path) == "mine"
+    assert another_process_gets(store.address) == "mine"
 
 
-def test_of_several_at_once_exactly_one_wins(path):
-    users = [start_user(path, TRY) for _ in range(3)]
+def test_of_several_at_once_exactly_one_wins(address):
+    users = [start_user(address, TRY) for _ in range(3)]
     answers = sorted(user.stdout.readline() for user in users)
     for user in users:
         user.communicate()
@@ -52,23 +54,25 @@ async def test_the_lock_dies_with_its_owner_though_a_child_lives_on(store):
                 print(pid)
             time.sleep(300)
     """
-    with start_user(store.path, program) as user:
+    await store.save(checkpoint("a"))
+    with start_user(store.address, program) as user:
         forked = int(user.stdout.readline())
         try:
-            assert store.owner("a") == user.pid
-            with pytest.raises(SessionLocked, match=f"in use by another process .pid {user.pid}"):
+            assert f"process {user.pid}" in (await store.find("a")).owner
+            with pytest.raises(SessionLocked, match=f"in use by .*process.* {user.pid}"):
                 async with store.lock("a"):
                     pass
             user.kill()
             user.wait()
-            assert store.owner("a") is None
             async with store.lock("a"):
                 pass
+            assert (await store.find("a")).owner is None
         finally:
             user.kill()
             os.kill(forked, signal.SIGKILL)
 
 
+@only_sqlite
 async def test_locks_leave_one_empty_file(store):
     for number in range(50):
         async with store.lock(f"../{number}"):
@@ -84,14 +88,14 @@ async def test_a_session_takes_the_lock_that_its_host_forgot(store):
         )
 
     async with session() as first:
-        assert another_process_gets(store.path) == "refused"
+        assert another_process_gets(store.address) == "refused"
         with pytest.raises(SessionLocked):
             async with session():
                 pass
-        assert store.owner("a") == os.getpid()
+        assert store.holds("a")
         first.park()
         async with session() as second:
             assert (await second.handle_boss_input("it")).success
-    assert store.owner("a") is None
+    assert not store.holds("a")
     async with store.lock("a"), session() as third:
         assert third.result.success

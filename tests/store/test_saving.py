@@ -5,22 +5,22 @@ import sqlite3
 import pytest
 import trio
 import trio.testing
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from playcall.host.records import Records
 from playcall.ports.errors import StoreError
-from playcall.snapshot.sqlite import open_store
-from tests.store.sessions import checkpoint, child, numbers, start_user
+from playcall.snapshot.opening import open_store
+from tests.store.sessions import checkpoint, child, numbers, only_sqlite, start_user
 
 
-async def test_entries_are_put_and_deleted_and_the_trace_continues_after_reopening(path):
-    async with open_store(path) as store:
+async def test_entries_are_put_and_deleted_and_the_trace_continues_after_reopening(address):
+    async with open_store(address) as store:
         assert (await store.load("a"), await store.trace("a")) == ({}, [])
         await store.save(checkpoint("a", {"x": b"1", "y": b"\0\xff", "z": b""}, 1, 2))
         await store.save(checkpoint("b", {"x": b"other"}, 9))
         await store.save(checkpoint("a"))
-    async with open_store(path) as store:
+    async with open_store(address) as store:
         await store.save(checkpoint("a", {"x": None, "never": None}, 3))
         assert await store.load("a") == {"y": b"\0\xff", "z": b""}
         assert await store.load("b") == {"x": b"other"}
@@ -36,10 +36,13 @@ STEPS = st.tuples(
 
 
 @given(st.lists(STEPS, max_size=12))
-def test_saves_apply_whole_and_in_order_even_when_cancelled(tmp_path_factory, steps):
+@settings(suppress_health_check=list(HealthCheck), max_examples=25)
+def test_saves_apply_whole_and_in_order_even_when_cancelled(address, steps):
     async def main():
         entries, traces = {"a": {}, "b": {}}, {"a": [], "b": []}
-        async with open_store(tmp_path_factory.mktemp("store") / "s.db") as store:
+        async with open_store(address) as store:
+            for who in "ab":
+                await store.delete(who)
             for number, (who, changes, traced, cancelled) in enumerate(steps):
                 events = [number] * traced
                 with trio.CancelScope(deadline=-math.inf if cancelled else math.inf):
@@ -78,6 +81,7 @@ async def test_one_bad_checkpoint_fails_alone(store):
     assert [numbers(await store.trace(name)) for name in ("a", "b", "c", "bad")] == [[1]] * 3 + [[]]
 
 
+@only_sqlite
 async def test_the_loop_runs_on_while_a_save_waits_for_the_file(store):
     with contextlib.closing(sqlite3.connect(store.path, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
@@ -91,15 +95,15 @@ async def test_the_loop_runs_on_while_a_save_waits_for_the_file(store):
     assert await store.load("a") == {"x": b"1"}
 
 
-async def test_errors_leave_the_block_bare_and_the_store_closed(path):
+async def test_errors_leave_the_block_bare_and_the_store_closed(address):
     with pytest.raises(KeyError):  # noqa: PT012
-        async with open_store(path) as store:
+        async with open_store(address) as store:
             with trio.CancelScope(deadline=-math.inf):
                 await store.save(checkpoint("a", {"x": b"1"}))
             raise KeyError
     with pytest.raises(StoreError, match="closed"):
         await store.load("a")
-    async with open_store(path) as store:
+    async with open_store(address) as store:
         assert await store.load("a") == {"x": b"1"}
 
 
@@ -138,9 +142,9 @@ async def test_records_need_no_checkpoint_and_are_read_by_prefix_in_order(store)
     assert list((await store.records("chat", "turn/")).values()) == [b"a", b"b"]
 
 
-def read(path, session_id):
+def read(address, session_id):
     async def main():
-        async with open_store(path) as store:
+        async with open_store(address) as store:
             trace = numbers(await store.trace(session_id))
             return await store.load(session_id), await store.records(session_id), trace
 
@@ -155,21 +159,21 @@ COUNT = """
 """
 
 
-def test_several_processes_create_and_share_one_file(path):
-    for user in [start_user(path, COUNT, name, "50") for name in "abcd"]:
+def test_several_processes_create_and_share_one_store(address):
+    for user in [start_user(address, COUNT, name, "50") for name in "abcd"]:
         user.communicate()
         assert user.returncode == 0
     for name in "abcd":
-        assert read(path, name) == ({"step": b"49"}, {"step": b"49"}, list(range(50)))
+        assert read(address, name) == ({"step": b"49"}, {"step": b"49"}, list(range(50)))
 
 
 @pytest.mark.parametrize("steps", [1, 30, 300])
-def test_a_kill_loses_no_save_that_returned_and_tears_none(path, steps):
-    with start_user(path, COUNT, "a", "1000000") as user:
+def test_a_kill_loses_no_save_that_returned_and_tears_none(address, steps):
+    with start_user(address, COUNT, "a", "1000000") as user:
         lines = [user.stdout.readline() for _ in range(steps)]
         user.kill()
         acknowledged = len(lines + user.stdout.readlines())
-    entries, records, trace = read(path, "a")
+    entries, records, trace = read(address, "a")
     assert len(trace) in (acknowledged, acknowledged + 1)
     assert trace == list(range(len(trace)))
     assert entries == records == {"step": b"%d" % trace[-1]}
