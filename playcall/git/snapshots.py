@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import attrs
 import trio
 
-from playcall.git.rules import MAX_NAMED, shown
+from playcall.git.rules import MAX_NAMED, files_being_written, shown
 from playcall.git.runner import GitRunner, Stat
 from playcall.git.status import Entry, read_status
 from playcall.git.worktree import Worktree, is_placeholder
@@ -52,16 +52,20 @@ class Snapshots:
     _worktree: Worktree
     _name: str
     _kept: set[str] = attrs.Factory(set)
+    _logs: set[bytes] | None = None
     _last: tuple[object, Snapshot] | None = None
 
     async def take(self) -> Snapshot:
         """Raises `GitError` if Git fails."""
         runner, top = self._worktree.runner, self._worktree.top
         status = await read_status(runner, top)
-        stats = await runner.stat(top, [it.path for it in status.entries]) if status.entries else {}
-        state = status.head, status.entries, stats
+        if self._logs is None and status.entries:  # A trace, or the store, changes at every step.
+            self._logs = await trio.to_thread.run_sync(files_being_written, top)
+        entries = [it for it in status.entries if it.path not in (self._logs or ())]
+        stats = await runner.stat(top, [it.path for it in entries]) if entries else {}
+        state = status.head, entries, stats
         if self._last is None or self._last[0] != state:
-            paths, left_out = await trio.to_thread.run_sync(_choose, top, status.entries, stats)
+            paths, left_out = await trio.to_thread.run_sync(_choose, top, entries, stats)
             tree = (
                 status.head if status.head and not paths else await self._write(status.head, paths)
             )

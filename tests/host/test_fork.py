@@ -23,7 +23,17 @@ from playcall.host import (
     step_diffs,
 )
 from playcall.snapshot.store import SessionLocked
-from tests.host.support import FREE, Actor, Team, asks, assert_whole, calling, marked, write
+from tests.host.support import (
+    FREE,
+    ONE_STEP,
+    Actor,
+    Team,
+    asks,
+    assert_whole,
+    calling,
+    marked,
+    write,
+)
 from tests.support.real_agents import git, repository
 
 ROUNDS = """
@@ -215,7 +225,7 @@ async def test_deleting_asks_for_unlanded_work_and_leaves_nothing(store, tmp_pat
     original = await run(store, team, path, work)
     path.write_text(path.read_text().replace("echo x", "echo y"))
     made, _ = await fork(store, team, original, "grow:2", reload=True)
-    async with reopen_run(store, original.session_id):
+    async with reopen_run(store, original.session_id, check_agents=False):
         with pytest.raises(SessionLocked):
             await delete_session(store, original.session_id, force=True)
     assert not (await prune_sessions(store, older_than=timedelta(days=1))).deleted
@@ -267,3 +277,46 @@ async def test_a_run_does_not_succeed_once_its_commit_is_gone(store, tmp_path, w
             await opened.resume(retry=True)
         await opened.resume(accept_head=True)
     assert (await reply()).status == "succeeded"
+
+
+async def test_a_forked_step_still_answers_for_the_work_that_it_inherited(store, tmp_path, work):
+    async def give_up(turn):
+        (turn.cwd / "half").write_text("done")
+        return Reply("error", error="no luck")
+
+    async def commit_one(turn):
+        (turn.cwd / "edited").write_text("better")
+        git(turn.cwd, "commit", "-qm", "Better", "edited")
+        return marked("done")
+
+    async def commit_the_rest(turn):
+        assert "left uncommitted: half." in turn.prompt
+        git(turn.cwd, "add", "half")
+        git(turn.cwd, "commit", "-qm", "Half")
+        return marked("done")
+
+    second_try = CHECKED.replace("start: implement", "start: first") + (
+        "      first: {role: coder, prompt: Try, changes: commit, on_error: implement, next: done}"
+    )
+    for name, size in ("small", 1), ("uncopied", 2**21), ("left-out", 11 * 2**20):
+        (work / name).write_bytes(bytes(size))
+    team = Team(coder=Actor(give_up), reviewer=Actor())
+    original = await run(store, team, write(tmp_path, job=second_try), work)
+    team = Team(coder=Actor(commit_one, commit_the_rest), reviewer=Actor())
+    made, report = await fork(store, team, original, "implement")
+    assert (report.status, git(work, "show", f"{made.branch}:half")) == ("succeeded", "done")
+
+
+async def test_a_running_session_can_be_forked_and_its_logs_are_no_work(store, tmp_path, work):
+    async def fork_from_here(turn):
+        forks.append(await fork_session(store, opened.session_id, at="work", check_agents=False))
+        print("more", file=log, flush=True)
+        return marked("done")
+
+    forks, team = [], Team(coder=Actor(fork_from_here))
+    plan = team.plan(write(tmp_path, job=ONE_STEP), work)
+    with (work / "run.log").open("w") as log:
+        async with open_run(plan, team.settings(), store=store) as opened:
+            assert (await opened.start("task")).status == "succeeded"
+    [(_, diff)] = await step_diffs(store, opened.session_id)
+    assert (diff.files, "run.log" in files(forks[0].cwd)) == ((), False)

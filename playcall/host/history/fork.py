@@ -103,7 +103,11 @@ async def fork_session(
             notes=(*notes, *lost),
         )
         checkpoints = await first_checkpoints(
-            moment, plan, fork.session_id, conversations, worktree
+            moment,
+            plan,
+            fork.session_id,
+            conversations,
+            await worktree.look() if worktree else None,
         )
         _put_records(records, past.records, plan, fork, conversations)
         if files and worktree:
@@ -124,6 +128,8 @@ async def _files_before(step: StoredStep, past: Past, plan: Plan) -> Snapshot | 
     """``None`` outside a repository. Inside one, a fork must not run on the original's files."""
     if files := past.records.get(files_key(step.session_id, step.sequence), StepFiles):
         return files.before
+    if not past.plan.needs_directory:
+        return None
     try:
         await Worktree.find(LOCAL_GIT, str(plan.cwd))
     except GitError:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from playcall.git.baseline import Baseline
-from playcall.git.worktree import Worktree, WorktreeState
+from playcall.git.worktree import WorktreeState
 from playcall.host.history.steps import Past, StoredStep
 from playcall.host.planning.plan import Plan
 from playcall.host.planning.reload import require_same_call
@@ -73,7 +73,7 @@ async def first_checkpoints(
     plan: Plan,
     session_id: str,
     conversations: Mapping[str, Conversation],
-    worktree: Worktree | None = None,
+    files: WorktreeState | None = None,
 ) -> list[Checkpoint]:
     """One for each playbook of the stack, stopped so that a resume runs the step.
 
@@ -82,7 +82,6 @@ async def first_checkpoints(
     """
     checkpoints = _Checkpoints()
     identity = Identity(session_id, moment.stack[0].identity.playbook_id)
-    files = worktree and await worktree.look()
     for saved, child in zip(moment.stack, [*moment.stack[1:], None], strict=True):
         entry = plan.entries[identity.playbook_id]
         playbook, position = entry.playbook, saved.position
@@ -127,12 +126,23 @@ def _entered(playbook: Playbook, saved: SavedSession, position: Position) -> Pos
 
 
 def _in_worktree(position: Position, files: WorktreeState) -> Position:
-    """A step that answers for an earlier one's work does so on the fork's branch."""
+    """A step that answers for an earlier one's work does so on the fork's branch.
+
+    The user's uncommitted files count only as far as the fork has them, under its own times.
+    """
     steps = dict(position.steps)
     for key, step in steps.items():
         if step.baseline is not None:
             old = msgspec.convert(step.baseline, Baseline)
-            new = replace(old, start=replace(old.start, branch=files.branch), left=files)
+            theirs = {
+                path: it if it.blob else files.files[path]
+                for path, it in old.start.files.items()
+                if path in files.files
+            }
+            start = replace(old.start, branch=files.branch, files=theirs)
+            new = replace(
+                old, start=start, late=[it for it in old.late if it in theirs], left=files
+            )
             steps[key] = replace(step, baseline=msgspec.to_builtins(new))
     return replace(position, steps=steps)
 

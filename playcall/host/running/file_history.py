@@ -60,12 +60,13 @@ class FileHistory:
 
     def __init__(self, plan: Plan, records: Records, settings: Settings) -> None:
         self.records = records
+        self._plan = plan
         self._cwd = plan.cwd
-        self._commits = any("commit" in it.playbook.changes for it in plan.entries.values())
         self._settings = settings
         self._repository = records.get("repository", Repository)
         self._snapshots: Snapshots | None = None
         self._given_up = False
+        self._warned = False
         self._count = 0
 
     def store(self) -> Store | None:
@@ -83,7 +84,9 @@ class FileHistory:
             self._given_up, why = True, f"Git took over {_TIMEOUT} s"
         except (GitError, OSError) as error:
             why = str(error)
-        await self._settings.observer.notice(f"The files cannot be kept for a fork: {why}", None)
+        if not self._warned:
+            self._warned, warning = True, f"The files of a step cannot be kept for a fork: {why}"
+            await self._settings.observer.notice(warning, None)
         return None
 
     def begin(self, key: str, state_id: str, before: Snapshot) -> StepFiles:
@@ -108,7 +111,8 @@ class FileHistory:
 
         What the step under way has dropped is left to its own ``changes`` rule.
         """
-        if not (self._commits and self._repository and self._stored and self._is_wanted):
+        commits = any("commit" in it.playbook.changes for it in self._plan.entries.values())
+        if not (commits and self._repository and self._stored and self._is_wanted):
             return
         key, step = max(self._stored.items(), key=lambda it: it[1].number)
         had, base = step.before.head, self._repository.base
@@ -143,7 +147,9 @@ class FileHistory:
         """This starts no program, so that a run outside a repository pays nothing."""
         git, folders = self._settings.git, (self._cwd, *self._cwd.parents)
         wanted = self._settings.keep_files and git is not None and git.local
-        return wanted and any(os.path.lexists(f"{folder}/.git") for folder in folders)
+        in_repository = any(os.path.lexists(f"{folder}/.git") for folder in folders)
+        only_functions = self._plan.functions and not self._plan.needs_directory
+        return wanted and in_repository and not only_functions
 
     async def _take(self) -> Snapshot | None:
         if self._snapshots is not None:
