@@ -36,6 +36,7 @@ from tests.host.support import (
 )
 from tests.support.real_agents import git, repository
 
+ASKING = "start: q\nstates: {q: {ask: Well?, next: done}, done: {final: success}}"
 ROUNDS = """
     start: grow
     states:
@@ -125,7 +126,7 @@ async def test_uncommitted_files_of_every_kind_come_along_and_no_hook_runs(store
         (work / ".git/hooks" / hook).write_text(f"#!/bin/sh\ntouch {tmp_path}/hooked\n")
         (work / ".git/hooks" / hook).chmod(0o755)
     before, team = users_git(work), Team()
-    asking = "start: q\nstates: {q: {ask: Well?, next: done}, done: {final: success}}"
+    asking = ASKING.replace("next: done}", "next: look}, look: {run: ls, next: done}")
     original = await run(store, team, write(tmp_path, asking=asking), work / "replaced")
 
     made, report = await fork(store, team, original, "q")
@@ -320,3 +321,57 @@ async def test_a_running_session_can_be_forked_and_its_logs_are_no_work(store, t
             assert (await opened.start("task")).status == "succeeded"
     [(_, diff)] = await step_diffs(store, opened.session_id)
     assert (diff.files, "run.log" in files(forks[0].cwd)) == ((), False)
+
+
+async def test_a_fork_goes_before_or_after_a_fan_out_but_not_into_it(store, tmp_path, work):
+    wide = """
+    roles: [coder]
+    adjudicate: marker
+    start: plan
+    states:
+      plan: {role: coder, prompt: plan, next: port}
+      port:
+        {each: [a, b, c], call: item, concurrency: 2, into: ported, max_visits: 2, on_limit: sum,
+         next: port}
+      sum: {role: coder, prompt: "sum {{ ported.2.output }}", next: done}
+      done: {final: success}
+    """
+    item = """
+    roles: [coder]
+    input: name
+    adjudicate: marker
+    start: think
+    states:
+      think: {role: coder, prompt: think, next: make}
+      make: {run: 'echo old >> "$NAME"', env: {NAME: "{{ name }}"}, next: done}
+      done: {final: success, output: "{{ name }}"}
+    """
+    aside = Reply("ok", marked("done"), "aside", FREE, fork_token="not the parent's")
+    team = Team(coder=Actor(speaking(1), aside))
+    original = await run(store, team, write(tmp_path, wide=wide, item=item), work)
+    taken = await step_diffs(store, original.session_id)
+    assert [(it.at, len(diff.files)) for it, diff in taken if not it.within] == [
+        *(("plan:1", 0), ("port:1", 3), ("port:2", 3), ("sum:1", 0))
+    ]
+    assert {diff for it, diff in taken if it.within} == {None}
+    with pytest.raises(Refused, match="fork at port:1, or at a step after it"):
+        await fork_session(store, original.session_id, at="make:2")
+
+    write(tmp_path, item=item.replace("old", "new"))
+    team = Team(coder=Actor())
+    made, report = await fork(store, team, original, "port:2", reload=True)
+    assert (report.status, files(made.cwd)["c"][0]) == ("succeeded", b"old\nnew\n")
+    assert team["coder"].tokens == [None, None, None, "talk until 1"]
+    team = Team(coder=Actor())
+    await fork(store, team, original, "sum")
+    assert [(it.prompt[:5], it.resume) for it in team["coder"].turns] == [("sum c", "talk until 1")]
+
+
+async def test_a_run_that_works_on_no_files_keeps_none_and_its_fork_is_apart(store, tmp_path, work):
+    original = await run(store, Team(), path := write(tmp_path, asking=ASKING), work)
+    assert git(work, "for-each-ref", "refs/playcall") == ""
+    (work / "later").write_text("on")
+    path.write_text(path.read_text().replace("Well?", "And now?"))
+    made, report = await fork(store, Team(), original, "q", reload=True)
+    assert (made.cwd != str(work), files(made.cwd)) == (True, files(work))
+    assert [it.question for it in report.pending_questions] == ["And now?"]

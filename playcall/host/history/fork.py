@@ -13,7 +13,7 @@ from playcall.agents.spec import AgentSpec
 from playcall.git.checkouts import Checkouts
 from playcall.git.rules import MAX_NAMED
 from playcall.git.runner import LOCAL_GIT
-from playcall.git.snapshots import Snapshot, Snapshots, restore
+from playcall.git.snapshots import Snapshot, Snapshots, forget, restore
 from playcall.git.worktree import Worktree
 from playcall.host.errors import Refused
 from playcall.host.history.conversations import forked_conversations
@@ -29,7 +29,7 @@ from playcall.host.report import Fork
 from playcall.host.running.context import RunContext
 from playcall.host.running.controller import RootTask
 from playcall.host.running.conversations import Bookmark, Conversation
-from playcall.host.running.file_history import Repository, StepFiles, files_key
+from playcall.host.running.file_history import Repository, StepFiles, files_key, shared_git_dir
 from playcall.host.sessions import find_session
 from playcall.host.settings import Settings
 from playcall.machine.playbook import Playbook
@@ -84,23 +84,18 @@ async def fork_session(
     # An edit that does not fit is refused before a worktree is made.
     await first_checkpoints(moment, plan, records.session_id, conversations)
     async with store.lock(records.session_id), contextlib.AsyncExitStack() as undo:
-        files = await _files_before(step, past, plan)
-        worktree, branch = None, None
-        if files is None:
-            notes.append(
-                f"No files were kept for {step.at}, so the fork works in {plan.cwd}, "
-                "on the files as they are now."
-            )
-        else:
-            plan, worktree, branch = await _move_to_worktree(plan, files, records, undo)
-            notes += _left_out(files)
+        name, worktree, branch = uuid.uuid4().hex, None, None
+        undo.push_async_callback(_discard, str(plan.cwd), records.session_id, name)
+        files, on_files = await _files_before(step, past, plan, name)
+        if files:
+            plan, worktree, branch = await _move_to_worktree(plan, files, records.session_id)
         fork = Fork(
             session_id=records.session_id,
             origin=source.session_id,
             at=step.at,
             cwd=str(plan.cwd),
             branch=branch,
-            notes=(*notes, *lost),
+            notes=(*notes, *on_files, *lost),
         )
         checkpoints = await first_checkpoints(
             moment,
@@ -113,7 +108,7 @@ async def fork_session(
         if files and worktree:
             key = files_key(checkpoints[-1].identity.session_id, len(checkpoints[-1].events))
             records.put(key, StepFiles(step.state_id, 1, files))
-            await _keep_files(records, past.records, worktree, files)
+            await _keep_files(records, past.records, worktree, files, name)
         with trio.CancelScope(shield=True):
             for checkpoint in checkpoints:
                 await store.save(checkpoint)
@@ -124,38 +119,44 @@ async def fork_session(
     return fork
 
 
-async def _files_before(step: StoredStep, past: Past, plan: Plan) -> Snapshot | None:
-    """``None`` outside a repository. Inside one, a fork must not run on the original's files."""
-    if files := past.records.get(files_key(step.session_id, step.sequence), StepFiles):
-        return files.before
-    if not past.plan.needs_directory:
-        return None
+async def _files_before(
+    step: StoredStep, past: Past, plan: Plan, name: str
+) -> tuple[Snapshot | None, list[str]]:
+    """Return the files to begin with, unless there is no repository, and notes on them."""
+    if kept := past.records.get(files_key(step.session_id, step.sequence), StepFiles):
+        return kept.before, _left_out(kept.before)
     try:
-        await Worktree.find(LOCAL_GIT, str(plan.cwd))
+        worktree = await Worktree.find(LOCAL_GIT, str(plan.cwd))
     except GitError:
-        return None
-    raise Refused(f"the files before {step.at} were not kept, so no fork can begin there")
+        return None, [f"Outside Git, the fork works in {plan.cwd}, on the files as they are now."]
+    if past.plan.needs_directory:
+        raise Refused(f"the files before {step.at} were not kept, so no fork can begin there")
+    now = await Snapshots(worktree, name).take()
+    return now, ["The run kept no files, so the fork has them as they are now.", *_left_out(now)]
 
 
 async def _move_to_worktree(
-    plan: Plan, files: Snapshot, records: Records, undo: contextlib.AsyncExitStack
+    plan: Plan, files: Snapshot, session_id: str
 ) -> tuple[Plan, Worktree, str]:
     git, cwd = LOCAL_GIT, str(plan.cwd)
-    checkouts = await Checkouts.of(git, cwd, records.session_id)
+    checkouts = await Checkouts.of(git, cwd, session_id)
     if (await git.git(cwd, "cat-file", "-e", files.tree, check=False)).exit_status:
         raise Refused(f"the repository at {cwd} does not have the files of that step")
 
-    async def remove() -> None:
-        with trio.CancelScope(shield=True), contextlib.suppress(GitError):
-            await checkouts.remove(await checkouts.find(_WORKTREE))
-
-    undo.push_async_callback(remove)
     start = files.head or await _empty_commit(cwd)
     worktree = await checkouts.open(_WORKTREE, start, lambda top: restore(git, top, files))
     prefix = os.fsdecode((await git.git(cwd, "rev-parse", "--show-prefix")).stdout[:-1])
     folder = Path(checkouts.folder(_WORKTREE), prefix)
     await trio.Path(folder).mkdir(parents=True, exist_ok=True)
     return attrs.evolve(plan, cwd=folder), worktree, checkouts.branch(_WORKTREE)
+
+
+async def _discard(cwd: str, session_id: str, name: str) -> None:
+    """Remove what a fork that was never stored has left in the repository."""
+    with trio.CancelScope(shield=True), contextlib.suppress(GitError):
+        checkouts = await Checkouts.of(LOCAL_GIT, cwd, session_id)
+        await checkouts.remove(await checkouts.find(_WORKTREE))
+        await forget(LOCAL_GIT, cwd, name)
 
 
 async def _empty_commit(cwd: str) -> str:
@@ -174,13 +175,13 @@ def _left_out(files: Snapshot) -> list[str]:
 
 
 async def _keep_files(
-    records: Records, source: Records, worktree: Worktree, files: Snapshot
+    records: Records, source: Records, worktree: Worktree, files: Snapshot, name: str
 ) -> None:
     """The fork has refs of its own, so either session can be deleted without the other."""
     known = source.get("repository", Repository)
-    assert known is not None
-    records.put("repository", own := attrs.evolve(known, name=uuid.uuid4().hex))
-    await Snapshots(worktree, own.name).keep(files)
+    git_dir = await shared_git_dir(worktree)
+    records.put("repository", Repository(git_dir, name, known.base if known else files.head))
+    await Snapshots(worktree, name).keep(files)
 
 
 def _put_records(

@@ -55,6 +55,11 @@ def files_key(session_id: str, sequence: int) -> str:
     return f"files/{session_id}/{sequence:09}"
 
 
+async def shared_git_dir(worktree: Worktree) -> str:
+    """The `Repository.git_dir` of a worktree."""
+    return Path((await Checkouts.of(worktree.runner, worktree.top, "")).git_dir).as_uri()
+
+
 class FileHistory:
     """The snapshots of one run. A failure of Git costs the history, and never the run."""
 
@@ -69,11 +74,11 @@ class FileHistory:
         self._warned = False
         self._count = 0
 
-    def store(self) -> Store | None:
-        """The store for one playbook of the run that works on its own in the run's directory."""
+    def store(self, *, alone: bool) -> Store | None:
+        """The store for one playbook. An item or a branch has no files that are its ``alone``."""
         if self.records.store is None:
             return None
-        return _SnapshottingStore(self) if self._is_wanted else self.records
+        return _SnapshottingStore(self) if alone and self._is_wanted else self.records
 
     async def take(self) -> Snapshot | None:
         if self._given_up:
@@ -148,8 +153,7 @@ class FileHistory:
         git, folders = self._settings.git, (self._cwd, *self._cwd.parents)
         wanted = self._settings.keep_files and git is not None and git.local
         in_repository = any(os.path.lexists(f"{folder}/.git") for folder in folders)
-        only_functions = self._plan.functions and not self._plan.needs_directory
-        return wanted and in_repository and not only_functions
+        return wanted and in_repository and self._plan.needs_directory
 
     async def _take(self) -> Snapshot | None:
         if self._snapshots is not None:
@@ -166,7 +170,7 @@ class FileHistory:
             return None
         known = self._repository
         name = known.name if known else uuid.uuid4().hex
-        git_dir = Path((await Checkouts.of(git, cwd, name)).git_dir).as_uri()
+        git_dir = await shared_git_dir(worktree)
         snapshot = await (snapshots := Snapshots(worktree, name)).take()
         self._snapshots = snapshots
         self._repository = Repository(git_dir, name, known.base if known else snapshot.head)

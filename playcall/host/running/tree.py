@@ -96,7 +96,7 @@ class Frame:
             identity=identity,
             role_bindings=entry.bindings,
             player_sessions=RoleTokens(agents.conversations, entry.roles),
-            store=agents.context.files.store(),
+            store=agents.context.files.store(alone=not agents.address),
             run_script=ports.run_script,
             functions=agents.context.plan.functions,
             git=agents.context.settings.git,
