@@ -16,6 +16,7 @@ from playcall.agents.cost import Spend
 from playcall.host import Explanation
 from playcall.machine.playbook import Playbook
 from playcall.pages.boxes import rounded
+from playcall.pages.diffs import diffs_of, file_patches
 from playcall.pages.layout import lay_out
 from playcall.pages.timeline import Timeline
 from playcall.ports.errors import PlaycallError
@@ -46,7 +47,9 @@ async def write_session_page(
     events = [event for root in session.roots for event in await store.trace(root, nested=True)]
     if (file := Path(file)).exists() and not _is_page(file):
         raise PlaycallError(f"{file} is not a web page; name another file, or remove it")
-    values = page_values(session, Timeline(events, session))
+    timeline = Timeline(events, session)
+    diffs = await diffs_of(store, session.listing.session_id, reversed(timeline.rows.values()))
+    values = page_values(session, timeline) | {"diffs": diffs}
     pieces = environment().get_template("session.html").generate(values)
     file = file.resolve()
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -113,6 +116,7 @@ def environment(*more: Path, script: str = "session.js") -> jinja2.Environment:
         "number": "{:,}".format,
         "dollars": dollars,
         "tone": lambda status: _TONES.get(status, "warn"),
+        "file_patches": file_patches,
         "rounded": rounded,
         "pieces": _pieces,
         "duration": lambda ms: duration(ms / 1000),

@@ -23,6 +23,7 @@ class CallBar:
     records: Sequence[CallRecord]
     actions: Sequence[Action]
     end: int | None = None
+    guidance: list[JsonObject] = attrs.Factory(list)
 
     @property
     def spend(self) -> Spend:
@@ -43,7 +44,11 @@ class TimelineRow:
     timestamp: int
     state: BaseState | None = None
     entered_by: int | None = None
-    """The ``sequence`` of the transition that began its step, if that was read."""
+    """The ``sequence`` of the transition into its state, which all its attempts share."""
+    retried: bool = False
+    """Whether a later row is another attempt at the same visit."""
+    alone: bool = True
+    """False for a branch or an item, and for all that is under one."""
     depth: int = 0
     children: list["TimelineRow"] = attrs.Factory(list)
     """Branches, items, or the steps of the playbook that it called."""
@@ -56,6 +61,8 @@ class TimelineRow:
     calls: list[CallBar] = attrs.Factory(list)
     item: int | None = None
     label: str = ""
+    landing: list[JsonObject] = attrs.Factory(list)
+    """Of an item: each ``message`` about its landing, with a ``status`` and a ``branch``."""
     counts: JsonObject | None = None
     """Of a fan-out: its ``total`` of items, and how many have each status."""
 
@@ -90,9 +97,11 @@ class TimelineRow:
     def mentions(self, words: str) -> bool:
         """Whether lower-case ``words`` are in any text that the row shows."""
         said: list[object] = [self.key, self.label, self.outcome, self.text, dict(self.ending)]
+        said += self.landing
         said += [self.state.summary] if self.state else []
         for call in self.calls:
-            said += [call.traced.details, *([it.subject, it.detail] for it in call.actions)]
+            said += [call.traced.details, call.guidance]
+            said += [*([it.subject, it.detail] for it in call.actions)]
         return any(words in text.lower() for text in _texts(said))
 
 

@@ -11,9 +11,17 @@ from playcall.pages.path import PathTaken
 from playcall.pages.rows import CallBar, TimelineRow
 from playcall.ports.errors import Interrupted
 from playcall.ports.wire import JsonObject
-from playcall.trace.reader import BOSS_EVENTS, TracedCall, TracedStep, TraceReader, Transition
+from playcall.trace.reader import (
+    BOSS_EVENTS,
+    TracedCall,
+    TracedStep,
+    TraceReader,
+    Transition,
+    step_key,
+)
 
 _TONES = {"outcome": "", "join": "", "landed": "", "failure": "bad"}
+_GOING_ON = ("RESUME", "BOSS_REPLY")
 _STILL_OPEN = {"running": ("running", "busy"), "waiting": ("waiting", "warn")}
 
 
@@ -39,7 +47,7 @@ class Timeline:
             self._records[record.session_id, record.call_id].append(record)
         self._readers = defaultdict[str, TraceReader](TraceReader)
         self._open_rows: dict[TracedStep | TracedCall, TimelineRow] = {}
-        self._open_bars: dict[TracedCall, CallBar] = {}
+        self._bars: dict[tuple[str, str], CallBar] = {}
         self._calling_keys: dict[tuple[str, str], str] = {}
         self._latest_rows: dict[tuple[str, str], TimelineRow] = {}
         self._latest = events[0]["timestamp"] if events else 0
@@ -66,13 +74,19 @@ class Timeline:
                 case TracedCall(finished=False):
                     self._call_started(event, seen)
                 case TracedCall():
-                    self._open_bars.pop(seen).end = self.now
+                    self._bars.pop((event["sessionId"], event["callId"])).end = self.now
                     if seen.step is None:
                         row = self._open_rows.pop(seen)
                         row.end, row.outcome = self.now, seen.details["status"]
-        data = event["payload"].get("data", {})
-        if event["type"] == "status.emitted" and "questionId" in data:
-            self._mark(event, "question", data["questionId"], "question", data["question"])
+        session_id, payload = event["sessionId"], event["payload"]
+        match event["type"], payload:
+            case "status.emitted", {"data": {"questionId": asker, "question": question}}:
+                self._mark(event, "question", asker, "question", question)
+            case "status.emitted", {"landing": {"item": item} as landing, "stateId": state_id}:
+                if work := self._latest_rows.get((session_id, step_key(state_id, item))):
+                    work.landing.append(landing | {"message": payload["message"]})
+            case "guidance.delivered", _ if bar := self._bars.get((session_id, event["callId"])):
+                bar.guidance.append(payload)
 
     def _transition(self, event: JsonObject, transition: Transition) -> None:
         cause, at, path = transition.cause, transition.at, self._path(event["playbookId"])
@@ -91,9 +105,17 @@ class Timeline:
             work.end, work.outcome, work.tone = None, "landing", "busy"
         else:
             row = self._add(event, step.state_id, group, item=step.item)
+            if event["type"] == "fsm.transition" and group is None:
+                self._note_entry(event, row)
             self._latest_rows[row.session_id, row.key] = row
         row.label, self._open_rows[step] = step.label or "", row
-        if event["type"] == "fsm.transition":
+
+    def _note_entry(self, event: JsonObject, row: TimelineRow) -> None:
+        cause, earlier = event["payload"]["event"], self._latest_rows.get((row.session_id, row.key))
+        restarts = cause["type"] == "failure" and cause["stateId"] == row.state_id
+        if earlier and earlier.entered_by and (restarts or cause["type"] in _GOING_ON):
+            row.entered_by, earlier.retried = earlier.entered_by, True
+        else:
             row.entered_by = event["sequence"]
 
     def _step_ended(self, step: TracedStep, outcome: str) -> None:
@@ -109,7 +131,7 @@ class Timeline:
         if call.step is None:
             self._open_rows[call] = self._add(event, "")
         row, call_id = self._open_rows[call.step or call], (event["sessionId"], event["callId"])
-        self._open_bars[call] = self._add_bar(row, call, self.now, self._records.pop(call_id, []))
+        self._bars[call_id] = self._add_bar(row, call, self.now, self._records.pop(call_id, []))
         if call.kind == "playbook":
             self._calling_keys[call_id] = row.key
 
@@ -172,6 +194,7 @@ class Timeline:
             item=item,
             start=self.now,
             timestamp=event["timestamp"],
+            alone=group is None and (parent is None or parent.alone),
             depth=parent.depth + 1 if parent else event["depth"],
         )
         (parent.children if parent else self.tree).append(row)
