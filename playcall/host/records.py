@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from playcall.files import Converter, ValidationError
+from playcall.host.recent import recent_records
 from playcall.ports.errors import StoreError
 from playcall.ports.ports import Checkpoint
 from playcall.ports.values import Identity
@@ -43,9 +44,13 @@ class Records:
         """What the session's processes are marked with. Another store may hold the same id."""
         return f"session {self.session_id} of {self.store.path if self.store else os.getpid()}"
 
-    async def read(self) -> None:
+    async def read(self, last_calls: int | None = None) -> None:
+        """``last_calls`` is for a reader alone: an owner would count the other calls as free."""
         assert self.store is not None
-        self._loaded = await self.store.records(self.session_id)
+        if last_calls is None:
+            self._loaded = await self.store.records(self.session_id)
+        else:
+            self._loaded = await recent_records(self.store, self.session_id, last_calls)
         self._keys = sorted(self._loaded)
         if (version := self.get("format", int)) is None:
             raise StoreError(f"session {self.session_id} was stored by another program's host")

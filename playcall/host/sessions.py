@@ -41,8 +41,8 @@ class Explanation:
     """What the agents did, by the number of the call."""
     fork: Fork | None = None
     """Where it was forked from, if it is a fork."""
-    has_history: bool = True
-    """Whether it can be forked. One that an earlier release began cannot."""
+    has_history: bool | None = True
+    """Whether it can be forked: not if an earlier release began it. Unknown with ``last_calls``."""
 
 
 def default_store_path() -> Path:
@@ -92,11 +92,17 @@ async def find_session(store: SessionStore, session_id: str) -> Listing:
     return _listing(stored)
 
 
-async def explain(store: SessionStore, session_id: str) -> Explanation:
-    """Say where a session stands and what it has used, even while another process runs it."""
+async def explain(
+    store: SessionStore, session_id: str, *, last_calls: int | None = None
+) -> Explanation:
+    """Say where a session stands and what it has used, even while another process runs it.
+
+    With ``last_calls``, only so many calls are read, and a long session takes no longer than a
+    short one. The spend of a longer session is then that of its last finished call.
+    """
     listing = await find_session(store, session_id)
     records = Records(listing.session_id, store, read_only=True)
-    await records.read()
+    await records.read(last_calls)
     async with contextlib.aclosing(RunController(get_plan(records), records)) as controller:
         await controller.restore()
         report = controller.report
@@ -108,9 +114,11 @@ async def explain(store: SessionStore, session_id: str) -> Explanation:
     roots = [root_id for _, root_id in records.under("root", str)]
     listing = attrs.evolve(listing, status=report.status)
     calls = list(controller.context.meter.calls.values())
-    past = records.get("fork", Fork), await has_history(store, listing.session_id)
-    actions = stored_actions(records)
-    return Explanation(listing, report, controller.plan, calls, roots, actions, *past)
+    if len(calls) == last_calls:
+        report = attrs.evolve(report, spend=listing.spend)
+    history = await has_history(store, listing.session_id) if last_calls is None else None
+    actions, fork = stored_actions(records), records.get("fork", Fork)
+    return Explanation(listing, report, controller.plan, calls, roots, actions, fork, history)
 
 
 async def has_history(store: SessionStore, root_id: str) -> bool:
