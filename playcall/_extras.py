@@ -5,7 +5,7 @@ from typing import Literal
 
 
 def missing_extra(
-    extra: Literal["browser", "otel", "postgres", "ray"], *modules: str
+    extra: Literal["browser", "otel", "postgres", "ray", "web"], *modules: str
 ) -> str | None:
     """Say how to install ``extra`` if one of these top-level modules is missing."""
     if all(map(importlib.util.find_spec, modules)):
