@@ -15,6 +15,8 @@ from .machine.states import PlayerState as PlayerState
 from .machine.states import Restart as Restart
 from .machine.states import Route as Route
 from .machine.states import ScriptState as ScriptState
+from .machine.worktrees import Land as Land
+from .machine.worktrees import WorktreeSetup as WorktreeSetup
 from .ports.current import CallInfo as CallInfo
 from .ports.current import ItemInfo as ItemInfo
 from .ports.current import current_call as current_call
@@ -31,6 +33,7 @@ from .ports.errors import ItemsFailed as ItemsFailed
 from .ports.errors import ListError as ListError
 from .ports.errors import MissingField as MissingField
 from .ports.errors import NotJsonError as NotJsonError
+from .ports.errors import NotLanded as NotLanded
 from .ports.errors import NoVerdict as NoVerdict
 from .ports.errors import PlaceholderError as PlaceholderError
 from .ports.errors import PlaycallError as PlaycallError

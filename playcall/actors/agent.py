@@ -63,7 +63,8 @@ def take_result(
         finish["finalText"] = text
     if result.status != "ok" or not text or text.isspace():
         return False
-    runtime.send(Replied(step.key, text))
+    if step.finished is None:  # The reply to a mend is not judged.
+        runtime.send(Replied(step.key, text))
     return True
 
 

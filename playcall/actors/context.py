@@ -11,6 +11,7 @@ import attrs
 from playcall.actors.conversations import Conversations
 from playcall.git.runner import GitRunner
 from playcall.git.worktree import Worktree
+from playcall.machine.each import EachState
 from playcall.machine.events import Event
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Step
@@ -121,6 +122,9 @@ class ActiveCall:
     def info(self) -> CallInfo:
         setup, step = self._setup, self._step
         state = setup.playbook.working[step.state_id] if step else None
+        if step and step.finished is not None:
+            each = setup.playbook.states[step.state_id]
+            state = each.mender if type(each) is EachState else None
         return CallInfo(
             kind=self._kind,
             identity=setup.identity,

@@ -14,16 +14,23 @@ from playcall.actors.judging import marker
 from playcall.machine.position import Step
 from playcall.machine.states import PlayerState
 from playcall.ports.results import PlayerResult
+from playcall.ports.wire import JsonObject
 
 
 async def call_player(runtime: StepRuntime, step: Step, state: PlayerState) -> None:
-    setup, role = runtime.setup, state.role
-    conversations = setup.conversations
     note = await prepare_step(runtime, step, state) if state.changes else ""
     prompt = compose_prompt(runtime, step, state) + note
-    if marker.applies(setup.playbook, state):
+    if marker.applies(runtime.setup.playbook, state):
         prompt += marker.instruction(state)
+    await ask_player(runtime, step, state, prompt, {NOTE: note} if note else {})
 
+
+async def ask_player(
+    runtime: StepRuntime, step: Step, state: PlayerState, prompt: str, traced: JsonObject
+) -> None:
+    """Call the state's player until it gives some text. ``traced`` goes into the call's events."""
+    setup, role = runtime.setup, state.role
+    conversations = setup.conversations
     player = conversations.claim(role)
     try:
         # An answer from the Boss and a complaint from Git are for the visit's own conversation.
@@ -37,8 +44,7 @@ async def call_player(runtime: StepRuntime, step: Step, state: PlayerState) -> N
                 finish["playerId"] = player
             finish["resume"] = resume or False
             finish["prompt"] = prompt
-            if note:
-                finish[NOTE] = note
+            finish |= traced
             start = finish | identities_named(runtime, state)
             async with runtime.call("player", start, finish) as call_id:
                 with runtime.cancellable(state.timeout), ActiveCall(setup, "player", step, call_id):

@@ -35,7 +35,7 @@ _locks = weakref.WeakValueDictionary[tuple[object, ...], trio.Lock]()
 
 
 def lock_for(*key: str) -> trio.Lock:
-    """The one lock of this event loop for the key. It lasts while somebody holds or awaits it."""
+    """The one lock of this event loop for the key. It lasts while somebody refers to it."""
     return _locks.setdefault((trio.lowlevel.current_trio_token(), *key), trio.Lock())
 
 
@@ -145,6 +145,14 @@ class Checkouts:
         await self._remove_folder(checkout)
         if checkout.branch:  # This refuses a branch that the user has checked out.
             await self.manage("branch", "--quiet", "-D", checkout.branch)
+
+    async def remove_unless_unlanded(self, name: str) -> bool:
+        """Return whether it is gone."""
+        checkout = await self.find(name)
+        if await self.unlanded(checkout):
+            return False
+        await self.remove(checkout)
+        return True
 
     async def query(self, *arguments: str, check: bool = True) -> Output:
         """Run a command that only reads, and needs no worktree."""

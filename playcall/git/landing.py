@@ -8,7 +8,7 @@ the move and its record are one write, and after a kill Git itself says whether 
 import os
 import re
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import attrs
 import trio
@@ -21,6 +21,8 @@ from playcall.git.worktree import Worktree
 from playcall.ports.errors import GitError
 
 TRAILER = "Playcall-Item"
+CHECK = ".check"
+"""Ends the name of the worktree in which another one's work is merged and checked."""
 _MERGING = "playcall-merging"
 """A file in the worktree's Git folder, for as long as playcall merges the target into it."""
 _MERGE = ("merge", "--quiet", "--ff", "--no-autostash", "--no-verify-signatures")
@@ -29,6 +31,7 @@ _MERGE = ("merge", "--quiet", "--ff", "--no-autostash", "--no-verify-signatures"
 class Obstacle(NamedTuple):
     """What keeps work from landing, and an agent could mend."""
 
+    kind: Literal["conflict", "check_failed"]
     summary: str
     output: str = ""
 
@@ -85,11 +88,13 @@ class Landing:
             subject: For the commit of what was left uncommitted.
             mended: An agent has been at an earlier obstacle.
         """
-        if obstacle := await commit_leftovers(self._checkouts, self.name, worktree, subject):
+        if obstacle := await commit_leftovers(
+            self._checkouts, self.name, worktree, subject, self.target.branch
+        ):
             return obstacle
         tip = await self.target.tip()
         await self._follow_rewrite(worktree, tip)
-        name = f"{self.name}.check"
+        name = f"{self.name}{CHECK}"
         try:
             await self._checkouts.remove(await self._checkouts.find(name))
             scratch = await self._checkouts.open(name, tip, branch=False)
@@ -122,7 +127,9 @@ class Landing:
                 raise GitError("nothing is left of its work after the mend")
             return Candidate(tip, tip)
         if marked := await _with_markers(scratch, mended):
-            return Obstacle(f"conflict markers are left in {listed(map(shown, marked))}")
+            return Obstacle(
+                "conflict", f"conflict markers are left in {listed(map(shown, marked))}"
+            )
         author, message = await self._describe(scratch, f"{tip}..{branch}")
         trailer = f"{TRAILER}: {self._checkouts.label}/{self.name}"
         text = b"%s\n\n%s\n" % (message or subject.encode(), trailer.encode())
@@ -166,16 +173,16 @@ class Landing:
 
 
 async def commit_leftovers(
-    checkouts: Checkouts, name: str, worktree: Worktree, subject: str
+    checkouts: Checkouts, name: str, worktree: Worktree, subject: str, other: str
 ) -> Obstacle | None:
-    """Put all of a worktree's work on its branch, unless a conflict there is unresolved."""
+    """Put all of a worktree's work on its branch, unless a conflict with ``other`` is open."""
     runner, top, branch = worktree.runner, worktree.top, checkouts.branch(name)
     now = await worktree.look(copy=False)
     if now.branch != branch or now.operation not in (None, "merge"):
         what = f"a {now.operation} is in progress" if now.operation else f"HEAD has left {branch}"
         raise GitError(f"{what} in its worktree; put that right, and resume")
     half_merged = await runner.stat(worktree.git_dir, [_MERGING.encode()])
-    if now.operation and not half_merged and (obstacle := await _conflicts(worktree, "the tip")):
+    if now.operation and not half_merged and (obstacle := await _conflicts(worktree, other)):
         return obstacle
     if paths := await uncommitted(worktree, now):
         add = "update-index", "--add", "--remove", "--replace", "-z", "--stdin"
@@ -196,7 +203,8 @@ async def _commit(worktree: Worktree, message: bytes, *options: str) -> None:
 async def _conflicts(worktree: Worktree, other: str) -> Obstacle | None:
     unmerged = await worktree.runner.git(worktree.top, "ls-files", "--unmerged", "-z")
     paths = dict.fromkeys(re.findall(rb"\t([^\0]+)", unmerged.stdout))
-    return Obstacle(f"it conflicts with {other} in {listed(map(shown, paths))}") if paths else None
+    names = listed(map(shown, paths))
+    return Obstacle("conflict", f"it conflicts with {other} in {names}") if paths else None
 
 
 async def _with_markers(worktree: Worktree, mended: bool) -> list[bytes]:

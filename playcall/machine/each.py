@@ -21,6 +21,7 @@ from playcall.machine.states import (
     ScriptState,
     WorkingState,
 )
+from playcall.machine.worktrees import Land, WorktreeSetup
 from playcall.ports.wire import Json
 
 MAX_ITEMS = 100_000
@@ -31,7 +32,7 @@ Join: TypeAlias = Literal["all", "all_or_cancel", "any", "settled"]
 WORK_KINDS: Mapping[str, Any] = {
     it.kind: it for it in (CallState, PlayerState, ScriptState, FunctionState)
 }
-_OWN_KEYS = {"each", "as_", "concurrency", "join", "into"}
+_OWN_KEYS = {"each", "as_", "concurrency", "join", "into", "worktree", "land"}
 _OWN_KEYS |= {"next", "on_error", "max_visits", "on_limit"}
 _SCALARS = (str, int, float)
 _OUTPUT = "output"
@@ -58,6 +59,9 @@ class EachState(PassingState):
     """What a failed item means to the others, and to the state."""
     into: str | None = None
     """The context field for the results, in the order of the items."""
+    worktree: bool | WorktreeSetup = False
+    """Whether each item gets a branch and a worktree of its own, or how to set one up."""
+    land: Land | None = None
 
     call: str | None = None
     text: str | None = None
@@ -81,8 +85,25 @@ class EachState(PassingState):
 
     @property
     def lands(self) -> bool:
-        """Whether an item has to land after its work, before it has succeeded."""
-        return False
+        """Whether an item has to land, or to commit what is left, before it has succeeded."""
+        return bool(self.worktree)
+
+    @functools.cached_property
+    def mender(self) -> PlayerState | None:
+        """The state that a call to mend an item is made as."""
+        if self.land is None or self.land.role is None:
+            return None
+        return PlayerState(role=self.land.role, prompt="", timeout=self.land.timeout)
+
+    @functools.cached_property
+    def scripts(self) -> Mapping[KeyPath, ScriptState]:
+        """The set-up and the check, by the paths of their commands."""
+        scripts: dict[KeyPath, ScriptState] = {}
+        if isinstance(worktree := self.worktree, WorktreeSetup):
+            scripts["worktree", "setup"] = ScriptState(run=worktree.setup, env=worktree.env)
+        if land := self.land:
+            scripts["land", "check"] = ScriptState(run=land.check, env=land.env)
+        return scripts
 
     @functools.cached_property
     def work(self) -> WorkingState:
@@ -116,7 +137,10 @@ class EachState(PassingState):
 
     @functools.cached_property
     def templates(self) -> Sequence[tuple[KeyPath, str]]:
-        return [(path, text) for path, text in self.work.templates if path[0] in self._work_keys]
+        texts = [(path, text) for path, text in self.work.templates if path[0] in self._work_keys]
+        for where, script in self.scripts.items():
+            texts += (((where[0], *path), text) for path, text in script.templates)
+        return texts
 
     @property
     def expressions(self) -> Mapping[str, str]:
@@ -128,6 +152,7 @@ class EachState(PassingState):
             yield Fault(("concurrency",), "is blank")
         if isinstance(self.concurrency, int) and not 1 <= self.concurrency <= MAX_CONCURRENCY:
             yield Fault(("concurrency",), f"must be from 1 to {MAX_CONCURRENCY:,}")
+        yield from self._worktree_faults(playbook_id)
         kinds = [key for key in WORK_KINDS if key in self._work_keys]
         if len(kinds) != 1:
             found = " and ".join(f"`{key}`" for key in kinds) or "none"
@@ -143,13 +168,24 @@ class EachState(PassingState):
         if isinstance(work, ScriptState) and self.outcomes:
             hint = "an item succeeds if its script exits with 0"
             yield Fault(("outcomes",), "an item that is a script takes no `outcomes`", hint)
-        if self.changes == "commit" and self.concurrency != 1:
+        if self.changes == "commit" and self.concurrency != 1 and not self.worktree:
             message = "Git cannot tell one item's commits from another's"
-            yield Fault(("changes",), message, "set `concurrency: 1`")
+            yield Fault(("changes",), message, "set `worktree: true`, or `concurrency: 1`")
         for path, name in work.writes():
             if name in (_OUTCOME, "guard", EXIT_STATUS):
                 yield Fault(path, f"the field name {name!r} is reserved")
         yield from work.faults(playbook_id)
+
+    def _worktree_faults(self, playbook_id: str) -> Iterator[Fault]:
+        if self.land and not self.worktree:
+            yield Fault(("land",), "only work in a worktree can land", "add `worktree: true`")
+        yield from self.land.faults() if self.land else ()
+        for where, script in self.scripts.items():
+            if not script.run.strip():
+                yield Fault(where, "is blank")
+            for fault in script.faults(playbook_id):
+                path = where if fault.path == ("run",) else (where[0], *fault.path)
+                yield attrs.evolve(fault, path=path)
 
     @functools.cached_property
     def _work_keys(self) -> Mapping[str, Any]:

@@ -69,6 +69,7 @@ def has_room(playbook: Playbook, position: Position) -> bool:
     return (
         fan is not None
         and len(position.steps) - fan.landing < fan.window
+        and fan.landing < fan.window  # Or a slow check would pile up worktrees, all going stale.
         and (fan.dequeued < len(fan.queue) or fan.started < len(fan.values))
         and not is_decided(playbook, position)
     )

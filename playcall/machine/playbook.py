@@ -10,6 +10,7 @@ from playcall.files.faults import describe
 from playcall.machine.checks import find_faults
 from playcall.machine.conditions import names_read
 from playcall.machine.draft import Draft
+from playcall.machine.each import EachState
 from playcall.machine.graph import edges
 from playcall.machine.loops import unlimited_loops
 from playcall.machine.prompts import names_in
@@ -56,7 +57,11 @@ class Playbook(Draft):
     @functools.cached_property
     def changes(self) -> frozenset[Changes]:
         """The rules that its states have. With any, it runs only in a Git working tree."""
-        return frozenset(filter(None, map(changes_of, self.working.values())))
+        rules = [changes_of(state) for state in self.working.values()]
+        for state in self.states.values():
+            if isinstance(state, EachState) and state.worktree:
+                rules.append("commit" if state.land else "none")
+        return frozenset(filter(None, rules))
 
     @functools.cached_property
     def agent_fields(self) -> frozenset[str]:

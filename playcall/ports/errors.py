@@ -57,6 +57,10 @@ class ListError(WorkflowError):
     """The list of an `each` state is none, or it or its ``concurrency`` is past the limit."""
 
 
+class NotLanded(WorkflowError):
+    """An item's work is done, but could not land. Its branch and its worktree are kept."""
+
+
 class ItemsFailed(WorkflowError):
     """Items of an `each` state failed, and its ``join`` does not allow for that."""
 

@@ -20,6 +20,7 @@ from playcall.runtime.boundary import Boundary
 from playcall.runtime.call_events import CallEvents
 from playcall.runtime.engine import Engine
 from playcall.runtime.invocations import Actor, InvocationChain
+from playcall.runtime.item_worktree import ItemWorktree, SharedOrigin
 from playcall.runtime.worktree import hold_worktree, note_departure
 from playcall.supervision.shield import AbortShield, StartBranch
 
@@ -30,6 +31,8 @@ class ItemPool:
     def __init__(self, boundary: Boundary, start: StartBranch) -> None:
         self.boundary = boundary
         self._start = start
+        engine = boundary.engine
+        self.origin = SharedOrigin(engine.setup, engine.position)
 
     def begin(self) -> None:
         engine = self.boundary.engine
@@ -54,6 +57,7 @@ class ItemPool:
         with chain.held:
             await chain.run(Invoke(step))
             await note_departure(self.boundary.engine, chain.setup)
+            await chain.tidy_up()
 
 
 class ItemChain(InvocationChain):
@@ -63,12 +67,12 @@ class ItemChain(InvocationChain):
         held: What the item holds until its task ends.
     """
 
-    __slots__ = ("_index", "_key", "_pool", "_scope", "held")
+    __slots__ = ("_index", "_key", "_pool", "_scope", "_worktree", "held")
 
     def __init__(self, pool: ItemPool, shield: AbortShield, step: Step) -> None:
         super().__init__(pool.boundary, shield)
         setup, position = self.setup, self._engine.position
-        _, fan = each_at(setup.playbook, position)
+        state, fan = each_at(setup.playbook, position)
         assert step.item is not None
         self._pool, self._key, self._index = pool, step.key, step.item
         self._scope = scope_of(setup.playbook, position, step)
@@ -80,6 +84,7 @@ class ItemChain(InvocationChain):
             worktree=None,
             item=ItemInfo(step.item, value, label_of(value), fan.number),
         )
+        self._worktree = ItemWorktree(self, state, pool.origin) if state.worktree else None
 
     @property
     def step(self) -> Step:
@@ -91,6 +96,14 @@ class ItemChain(InvocationChain):
         self._engine.send(Noted(key, notes))
         await self._boundary.drain()
 
+    async def tidy_up(self) -> None:
+        """Once another item has won, this one's worktree is of use only if it holds work."""
+        playbook, position = self.setup.playbook, self._engine.position
+        if self._worktree and self._key in position.steps:
+            state, fan = each_at(playbook, position)
+            if state.join == "any" and fan.succeeded:
+                await self._worktree.discard_if_empty()
+
     def _actor_for(self, step: Step, state: WorkingState) -> tuple[str, Actor]:
         kind = super()._actor_for(step, state)[0] if step.finished is None else "landing"
         return kind, self._act
@@ -98,19 +111,19 @@ class ItemChain(InvocationChain):
     async def _act(self, runtime: StepRuntime, step: Step, state: WorkingState) -> None:
         await self._prepare(step)
         if (step := self.step).finished is not None:
-            await self._land(step)
+            assert self._worktree is not None
+            await self._worktree.finish()
         else:
             await super()._actor_for(step, state)[1](self, step, state)
 
     async def _prepare(self, step: Step) -> None:
         """Make the item's surroundings ready, before each of its invocations."""
         setup = self.setup
+        if self._worktree and step.finished is None:
+            await self._worktree.enter()
         if setup.git and setup.worktree is None and self._checks_changes(step):
             with self._shield:
                 await hold_worktree(self._engine, setup, self.held)
-
-    async def _land(self, step: Step) -> None:
-        raise NotImplementedError
 
     def _checks_changes(self, step: Step) -> bool:
         state, _ = each_at(self.setup.playbook, self._engine.position)

@@ -61,6 +61,10 @@ class References:
             fields = self._fields
             if isinstance(state, EachState):  # Only its own placeholders can name the item.
                 self._fields = {**fields, state.as_: None}
+                if state.mender:
+                    yield from self._role((*path, "land", "role"), state.mender.role)
+                for key, script in state.scripts.items():
+                    yield from self._command((*path, *key), script.run)
             if isinstance(work := state.work, PlayerState):
                 yield from self._role((*path, "role"), work.role)
             if isinstance(work, ScriptState):
