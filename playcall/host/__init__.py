@@ -53,6 +53,7 @@ from playcall.host.shell import Chat, ChatTurn, Settlement, latest_chat, open_ch
 from playcall.host.tidy import Deleted, Kept, Pruned, delete_session, prune_sessions
 from playcall.host.workers.submitting import submit
 from playcall.host.workers.worker import run_worker
+from playcall.host.worktrees import in_worktree
 from playcall.snapshot.opening import open_store
 
 __all__ = [
@@ -103,6 +104,7 @@ __all__ = [
     "find_session",
     "fork_session",
     "functions_of",
+    "in_worktree",
     "latest_chat",
     "list_sessions",
     "list_steps",

@@ -33,10 +33,10 @@ from playcall.host.running.file_history import Repository, StepFiles, files_key,
 from playcall.host.sessions import find_session
 from playcall.host.settings import Settings
 from playcall.machine.playbook import Playbook
+from playcall.host.worktrees import RUN
 from playcall.ports.errors import GitError
 from playcall.snapshot.store import SessionStore
 
-_WORKTREE = "run"
 
 
 async def fork_session(
@@ -144,18 +144,18 @@ async def _move_to_worktree(
         raise Refused(f"the repository at {cwd} does not have the files of that step")
 
     start = files.head or await _empty_commit(cwd)
-    worktree = await checkouts.open(_WORKTREE, start, lambda top: restore(git, top, files))
+    worktree = await checkouts.open(RUN, start, lambda top: restore(git, top, files))
     prefix = os.fsdecode((await git.git(cwd, "rev-parse", "--show-prefix")).stdout[:-1])
-    folder = Path(checkouts.folder(_WORKTREE), prefix)
+    folder = Path(checkouts.folder(RUN), prefix)
     await trio.Path(folder).mkdir(parents=True, exist_ok=True)
-    return attrs.evolve(plan, cwd=folder), worktree, checkouts.branch(_WORKTREE)
+    return attrs.evolve(plan, cwd=folder), worktree, checkouts.branch(RUN)
 
 
 async def _discard(cwd: str, session_id: str, name: str) -> None:
     """Remove what a fork that was never stored has left in the repository."""
     with trio.CancelScope(shield=True), contextlib.suppress(GitError):
         checkouts = await Checkouts.of(LOCAL_GIT, cwd, session_id)
-        await checkouts.remove(await checkouts.find(_WORKTREE))
+        await checkouts.remove(await checkouts.find(RUN))
         await forget(LOCAL_GIT, cwd, name)
 
 
