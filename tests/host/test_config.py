@@ -69,12 +69,7 @@ def test_an_upstream_launcher_config_loads_as_it_is(tmp_path, encoding):
     reviewer = plan.entries["review"].roles["reviewer"]
     assert (reviewer.id, str(reviewer.agent)) == ("dev.reviewer", "codex@low")
     assert reviewer.agent.permissions.writable_paths == (".git",)
-    assert list(prepare(None, config, check_agents=False).entries) == [
-        "batch",
-        "code",
-        "review",
-        "decide",
-    ]
+    assert list(prepare(None, config, check_agents=False).entries) == ["code", "review", "decide"]
 
 
 def test_the_default_config_is_the_users_and_never_the_working_directorys(tmp_path, monkeypatch):

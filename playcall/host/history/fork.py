@@ -32,11 +32,10 @@ from playcall.host.running.conversations import Bookmark, Conversation
 from playcall.host.running.file_history import Repository, StepFiles, files_key, shared_git_dir
 from playcall.host.sessions import find_session
 from playcall.host.settings import Settings
-from playcall.machine.playbook import Playbook
 from playcall.host.worktrees import RUN
+from playcall.machine.playbook import Playbook
 from playcall.ports.errors import GitError
 from playcall.snapshot.store import SessionStore
-
 
 
 async def fork_session(
