@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 
+import attrs
 import pytest
 import trio
 
@@ -99,3 +100,24 @@ def test_a_lab_is_evaluated_from_asyncio_and_from_plain_code(tmp_path):
     second = sync.evaluate(lab, tmp_path / "second", abort=sync.Abort())
     assert len(endings(first)) == 2
     assert endings(first) == endings(second)
+
+
+def test_an_asyncio_worker_takes_only_the_runs_whose_functions_it_has(tmp_path):
+    async def work(context):
+        await asyncio.sleep(0)
+
+    async def main():
+        plan = host.prepare(STEP, functions={"work": work}, cwd=tmp_path)
+        other = host.prepare(attrs.evolve(STEP, id="other"), functions={"work": work}, cwd=tmp_path)
+        reports, drain = asyncio.Queue(), aio.Abort()
+        async with aio.open_store(tmp_path / "s.db") as store, asyncio.TaskGroup() as tasks:
+            left, taken = [await aio.submit(store, it) for it in (other, plan)]
+            given = {"functions": host.functions_of(plan), "on_report": reports.put}
+            tasks.create_task(aio.run_worker(store, drain=drain, **given))
+            assert (await reports.get()).session_id == taken
+            drain.abort()
+            for status, session in ("queued", left), ("waiting", taken):
+                [listed] = await aio.list_sessions(store, status=[status])
+                assert listed.session_id == session
+
+    asyncio.run(main())

@@ -3,13 +3,14 @@
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
 import trio
 
 from playcall.host.errors import Refused, RetryNeeded
+from playcall.host.planning.functions import Functions
 from playcall.host.report import OVER, Report
 from playcall.host.run import Run, reopen_run
 from playcall.host.running.controller import RunController
@@ -20,6 +21,7 @@ from playcall.machine.playbook import Playbook
 from playcall.ports.errors import Interrupted, PlaycallError, StoreError
 from playcall.snapshot.store import SessionLocked, SessionStore, UnknownSession
 from playcall.supervision.abort import Abort, until_aborted
+from playcall.supervision.functions import call_function
 
 CONCURRENCY = 8
 GRACE = 25.0
@@ -38,18 +40,20 @@ async def run_worker(
     settings: Settings | None = None,
     *,
     concurrency: int = CONCURRENCY,
+    functions: Functions | None = None,
     playbooks: Iterable[Playbook] = (),
     check_agents: bool = True,
     drain: Abort | None = None,
     grace: float = GRACE,
-    on_report: Callable[[Report], Awaitable[object]] | None = None,
+    on_report: Callable[[Report], object] | None = None,
 ) -> None:
     """Run queued sessions, those whose timer is due, and those whose owner died.
 
     What goes wrong with one run, or with the store, is logged to ``playcall.worker``.
 
     Args:
-        playbooks, check_agents: As for `reopen_run`.
+        functions, playbooks, check_agents: As for `reopen_run`. A run that lacks a function
+            is left to other workers.
         drain: Once this aborts, take no more, leave each run after its present step, and return.
         grace: The seconds after which a drain interrupts the steps that are left. Cancelling the
             worker interrupts them at once.
@@ -57,7 +61,11 @@ async def run_worker(
     """
     if concurrency < 1:
         raise ValueError("concurrency must be at least 1")
-    reopening = {"playbooks": tuple(playbooks), "check_agents": check_agents}
+    reopening = {
+        "functions": functions,
+        "playbooks": tuple(playbooks),
+        "check_agents": check_agents,
+    }
     worker = _Worker(store, settings or Settings(), reopening, concurrency, on_report)
     async with trio.open_nursery() as runs:
         try:
@@ -74,7 +82,7 @@ class _Worker:
     _settings: Settings
     _reopening: Mapping[str, Any]
     _concurrency: int
-    _on_report: Callable[[Report], Awaitable[object]] | None
+    _on_report: Callable[[Report], object] | None
     _taken: dict[str, RunController | None] = attrs.Factory(dict)
     _paused: dict[str, tuple[float, float]] = attrs.Factory(dict)
     """The sessions to leave to others for now: until when, and for how long that was."""
@@ -131,7 +139,7 @@ class _Worker:
                     self._taken[session_id] = run.controller
                     report = run.report if await self._go_on(run) else None
             if report and self._on_report:
-                await self._on_report(report)
+                await call_function(self._on_report, report)
         except (SessionLocked, UnknownSession):
             pass  # Another worker came first.
         except Exception as error:
