@@ -94,14 +94,17 @@ def _pieces(value: Json) -> list[str]:
 def _cost(spend: Spend) -> str:
     if spend.unpriced_calls == spend.calls:
         return "unknown" if spend.calls else ""
-    sign = "over " if spend.unpriced_calls else "≈" if spend.estimated_usd else ""
+    sign = "≥" if spend.unpriced_calls else "≈" if spend.estimated_usd else ""
     return sign + dollars(spend.usd)
 
 
 def _tokens(spend: Spend) -> str:
     if spend.uncounted_calls == spend.calls:
         return "unknown" if spend.calls else ""
-    return f"{'over ' * bool(spend.uncounted_calls)}{spend.input + spend.output:,}"
+    count = spend.input + spend.output
+    return "≥" * bool(spend.uncounted_calls) + (
+        f"{count:,}" if count < 1e6 else f"{count / 1e6:,.2f}M"
+    )
 
 
 def _moment(milliseconds: int) -> str:

@@ -83,6 +83,11 @@ class TimelineRow:
         return [latest[index] for index in sorted(latest)]
 
     @property
+    def latest(self) -> "TimelineRow":
+        """The last row under it, at any depth, or else itself."""
+        return self.children[-1].latest if self.children else self
+
+    @property
     def notable(self) -> bool:
         """Whether it stays in view when its fan-out is folded."""
         return self.end is None or self.tone == "bad" or self.outcome in ("waiting", "question")
