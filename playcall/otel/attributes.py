@@ -7,6 +7,7 @@ from opentelemetry.trace import Span, StatusCode
 
 from playcall.agents.cost import Spend
 from playcall.ports.wire import Json, JsonObject
+from playcall.trace.reader import TracedStep
 
 Attributes: TypeAlias = dict[str, str | int | float]
 
@@ -32,6 +33,16 @@ def of_boundary(event: JsonObject) -> Attributes:
             "playcall.session.parent_id": event.get("parentSessionId"),
             "playcall.turn.id": event.get("turnId"),
             "playcall.action.id": event["payload"].get("actionId"),
+        }
+    )
+
+
+def of_step(step: TracedStep, *, content: bool) -> Attributes:
+    return known(
+        {
+            "playcall.state.id": step.state_id,
+            "playcall.item.index": step.item,
+            "playcall.item.label": step.label if content else None,
         }
     )
 

@@ -30,8 +30,8 @@ class BoundarySpans:
         self._calls: dict[str, tuple[Span, Spend]] = {}
         self._time: int = event["timestamp"] * 1_000_000
         """That of the latest event, here or in a child."""
-        # A nested call is never a branch, so it is its caller's only step.
-        caller = next(iter(parent._steps.values()), parent._span) if parent else None
+        self._callers: dict[str, TracedStep | None] = {}
+        caller = parent._span_of_call(event.get("parentCallId", "")) if parent else None
         name = f"invoke_workflow {event['playbookId']}"
         self._span: Span = self._start(name, caller, attributes.of_boundary(event))
         if content and event["type"] == "boss.input.received":
@@ -46,13 +46,18 @@ class BoundarySpans:
             match seen:
                 case TracedStep(outcome=None):
                     group = self._steps.get(seen.group, self._span)
-                    place: Attributes = {"playcall.state.id": seen.state_id}
-                    self._steps[seen] = self._start(f"step {seen.state_id}", group, place)
+                    kind = "step" if seen.item is None else "land" if seen.landing else "item"
+                    place = attributes.of_step(seen, content=self._content)
+                    self._steps[seen] = self._start(f"{kind} {seen.state_id}", group, place)
                 case TracedStep():
-                    self._end_step(self._steps.pop(seen), seen.ending)
-                case TracedCall(finished=False) if seen.kind != "playbook":
+                    self._end_step(self._steps.pop(seen), seen)
+                case TracedCall(kind="playbook", finished=False):
+                    self._callers[event["callId"]] = seen.step
+                case TracedCall(kind="playbook"):
+                    self._callers.pop(event["callId"], None)
+                case TracedCall(finished=False):
                     self._start_call(seen, event)
-                case TracedCall() if seen.kind != "playbook":
+                case TracedCall():
                     self._end_call(self._calls.pop(event["callId"])[0], seen.details)
 
     def charge(self, call_id: str, spend: Spend, model: Attributes) -> None:
@@ -76,6 +81,10 @@ class BoundarySpans:
             attributes.set_output(self._span, result["output"])
         self._span.end(self._time)
 
+    def _span_of_call(self, call_id: str) -> Span:
+        step = self._callers.get(call_id) or next(iter(self._steps), None)
+        return self._steps.get(step, self._span)
+
     def _start_call(self, call: TracedCall, event: JsonObject) -> None:
         agent, step = call.details.get("roleId", call.kind), self._steps.get(call.step, self._span)
         span = self._start(f"invoke_agent {agent}", step, attributes.of_call(event, agent))
@@ -91,8 +100,12 @@ class BoundarySpans:
             attributes.set_output(span, reply)
         span.end(self._time)
 
-    def _end_step(self, span: Span, cause: JsonObject) -> None:
-        how = cause.get("guard") or cause.get("type", "stop")
+    def _end_step(self, span: Span, step: TracedStep) -> None:
+        cause, otherwise = step.ending, "stop" if step.item is None else str(step.outcome)
+        how = cause.get("guard") or cause.get("type", otherwise)
+        for name, count in (step.counts or {}).items():
+            if name != "running":
+                span.set_attribute(f"playcall.items.{name}", count)
         span.set_attribute("playcall.outcome", how)
         if (status := cause.get("fields", {}).get("exitStatus")) is not None:
             span.set_attribute("process.exit.code", status)

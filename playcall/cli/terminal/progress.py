@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import trio
 
@@ -13,20 +14,32 @@ from playcall.actors.judging import marker
 from playcall.agents.contract import ApprovalRequest, Decision, Item, Reply, Usage
 from playcall.agents.cost import Spend
 from playcall.cli.terminal.approval import ask_permission, in_foreground
+from playcall.cli.terminal.items import IN_DETAIL, ItemLines
 from playcall.cli.terminal.output import MARKS, STDERR, one_line, plain, short_id
-from playcall.cli.terminal.screen import Activity, Part, Screen
+from playcall.cli.terminal.screen import ROW_LABEL_LENGTH, Activity, Part, Screen
 from playcall.cli.trace_file import TraceFile
 from playcall.host import AgentCall, Notifications, Observer, Plan, Report, Run, Settings
 from playcall.host.planning.config import Notice
+from playcall.ports.current import current_call
 from playcall.ports.ports import TRACE_TOPIC
 from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.ports.wire import JsonObject
 from playcall.supervision.output import OutputTail, watched_output
+from playcall.trace.fan_outs import FanOutStatus
 
 REPLY_LINES = 6
 OUTPUT_LINES = 12
+BRIEF_OUTPUT_LINES = 3
 
 _VERBATIM = ("command", "approval")
+
+
+class _Step(NamedTuple):
+    session_id: str
+    playbook_id: str
+    nested: bool
+    state_id: str
+    item: int | None
 
 
 class Progress(Observer):
@@ -38,12 +51,11 @@ class Progress(Observer):
         self.has_worked = False
         self._notifications = notifications
         self.trace: TraceFile | None = None
-        self._playbook_id = ""
-        self._nested = False
-        self._began: dict[str, float] = {}
-        self._alone: str | None = None
+        self._item_lines = ItemLines(self.screen)
+        self._began: dict[_Step, float] = {}
+        self._alone: _Step | None = None
         """The step under way, if no other ran beside it. Its lines need no label."""
-        self._script_output: dict[str, OutputTail | None] = {}
+        self._script_output: dict[_Step, OutputTail | None] = {}
         self._asking = trio.Lock()
 
     def settings(self, max_usd: float | None = None) -> Settings:
@@ -66,17 +78,35 @@ class Progress(Observer):
             return
         if self.trace:
             self.trace.add(payload)
-        self._playbook_id, self._nested = payload["playbookId"], bool(payload["depth"])
-        if payload["type"] == "fsm.transition":
-            self.screen.place = self._name(payload["payload"]["to"], in_full=True)
-            self._step_ended(payload["payload"]["event"])
+        event, payload, fan_outs = payload, payload["payload"], self.screen.fan_outs
+        session = _Step(event["sessionId"], event["playbookId"], bool(event["depth"]), "", None)
+        if event["type"] != "fsm.transition":
+            fan_outs.read(event)
+            if event["type"].startswith("item."):
+                self._item_moved(session, payload)
+            return
+        cause, at = payload["event"], payload["to"]
+        left = fan_outs.find(session.session_id, cause.get("stateId", ""))
+        fan_outs.read(event)
+        if not fan_outs.item_of(session.session_id):
+            self.screen.place = one_line(f"{session.playbook_id}.{at}")
+        if cause["type"] in ("stop", "join"):
+            self._forget_steps(session.session_id)
+        self._step_ended(session._replace(state_id=cause.get("stateId", "")), cause)
+        if self._is_brief(session):
+            return
+        if left and cause["type"] == "join":
+            self._item_lines.left(left)
+        entered = fan_outs.find(session.session_id, at)
+        if entered and not entered.over and not payload["state"]["quiescent"]:
+            self._item_lines.entered(entered, self._description(session._replace(state_id=at)))
 
     async def call_started(self, call: AgentCall) -> None:
-        state = self._name(call.state_id) if call.state_id else "chat"
+        step = _step_of(call)
         doing = "judging the reply" if call.kind == "judge" else "working"
-        self.screen.activities[call.number] = Activity(state, _who(call), doing)
-        if call.state_id and call.kind != "judge":
-            self._step_began(call.state_id, _who(call))
+        self.screen.activities[call.number] = self._activity(step, _who(call), doing)
+        if step and call.kind != "judge":
+            self._step_began(step, _who(call))
 
     async def item(self, call: AgentCall, item: Item) -> None:
         title = one_line(item.title if item.kind in _VERBATIM else self._relative(item.title))
@@ -84,13 +114,14 @@ class Progress(Observer):
             activity.follow(item.id, title if item.lifecycle == "started" else None)
         if item.lifecycle == "started":
             return
+        step = _step_of(call)
         if item.kind == "approval" and item.status == "decline":
             reason = one_line(item.text or "", 400)
-            self._detail(call.state_id, (f"denied {title}", "red"), f" ({reason})")
+            self._detail(step, (f"denied {title}", "red"), f" ({reason})")
         elif item.kind == "notice":
-            self._detail(call.state_id, (f"! {one_line(item.text or title, 300)}", "yellow"))
-        elif mark := MARKS.get(item.kind):
-            self._detail(call.state_id, (f"{mark} {title}", "dim"), (_failure_suffix(item), "red"))
+            self._detail(step, (f"! {one_line(item.text or title, 300)}", "yellow"))
+        elif (mark := MARKS.get(item.kind)) and not self._is_brief(step):
+            self._detail(step, (f"{mark} {title}", "dim"), (_failure_suffix(item), "red"))
 
     async def usage(self, call: AgentCall, usage: Usage) -> None:
         if activity := self.screen.activities.get(call.number):
@@ -99,23 +130,26 @@ class Progress(Observer):
     async def call_finished(self, call: AgentCall, reply: Reply, spend: Spend) -> None:
         self.screen.activities.pop(call.number, None)
         self.screen.spend += spend
+        if self._is_brief(step := _step_of(call)):
+            return
         if call.kind in ("player", "captain"):
-            self._quote(call.state_id, _first_lines(reply.text or ""))
+            self._quote(step, _first_lines(reply.text or ""))
         if call.kind == "player" and reply.status != "aborted":
             _notify(self._notifications.player_finished, f"{_who(call)} has finished")
 
     async def script_started(self, request: ScriptRequest) -> None:
-        name, command = self._name(request.state_id), one_line(request.command, 70)
-        self.screen.activities[request.state_id] = Activity(name, "script", command)
-        self._step_began(request.state_id, "script", command)
-        self._script_output[request.state_id] = watched_output()
+        step, command = _current_step(request), one_line(request.command, 70)
+        self.screen.activities[step] = self._activity(step, "script", command)
+        self._step_began(step, "script", command)
+        self._script_output[step] = watched_output()
 
     async def script_finished(self, request: ScriptRequest, result: ScriptResult) -> None:
-        self.screen.activities.pop(request.state_id, None)
-        self._script_output.pop(request.state_id, None)
-        if result.exit_status:
-            self._quote_output(request.state_id, result.output)
-            self._detail(request.state_id, (f"exit {result.exit_status}", "red"))
+        self.screen.activities.pop(step := _current_step(request), None)
+        self._script_output.pop(step, None)
+        # Inside an item's own playbook, a red test is only one step on its way.
+        if result.exit_status and (step.item is not None or not self._is_brief(step)):
+            self._quote_output(step, result.output)
+            self._detail(step, (f"exit {result.exit_status}", "red"))
 
     def stopping(self) -> None:
         """What ignores SIGTERM takes some seconds to end, so say that the signal has come."""
@@ -130,56 +164,115 @@ class Progress(Observer):
         async with self._asking:
             return await ask_permission(self.screen, _who(call), request)
 
-    def _step_began(self, state_id: str, who: str, otherwise: str = "") -> None:
-        entry = self.plan.entries.get(self._playbook_id) if self.plan else None
-        state = entry.playbook.working.get(state_id) if entry else None
-        about = one_line((state and state.description) or otherwise)
+    def _activity(self, step: _Step | None, who: str, doing: str) -> Activity:
+        if step is None or (found := self._item_of(step)) is None:
+            return Activity(self._name(step) if step else "chat", who, doing)
+        fan_out, index = found
+        key, item = fan_out.item_key(index), fan_out.items.get(index)
+        label = one_line(item.label, ROW_LABEL_LENGTH) if item else ""
+        state = f"  {one_line(step.state_id)}" if step.item is None else ""
+        return Activity(f"{one_line(key)} {label}{state}", who, doing, key)
+
+    def _step_began(self, step: _Step, who: str, otherwise: str = "") -> None:
         self.has_worked = True
-        self._began[state_id] = time.monotonic()
-        self._alone = state_id if len(self._began) == 1 else None
-        heading = (self._name(state_id), "bold")
+        if self._is_brief(step):
+            return
+        about = self._description(step) or otherwise
+        if (found := self._item_of(step)) and step.item in found[0].items:
+            about = one_line(found[0].items[found[1]].label)
+        self._began[step] = time.monotonic()
+        self._alone = step if len(self._began) == 1 else None
+        heading = (self._name(step), "bold")
         self.screen.line(("● ", "cyan"), heading, "  ", (who, "cyan"), about and f"  {about}")
 
-    def _step_ended(self, event: JsonObject) -> None:
-        state_id = event.get("stateId")
-        if event["type"] == "stop":
-            self._began.clear()
-            self.screen.activities.clear()
-        if state_id is None or event["type"] not in ("outcome", "question", "failure"):
+    def _step_ended(self, step: _Step, event: JsonObject) -> None:
+        if event["type"] not in ("outcome", "question", "failure"):
             return
-        if (printed := self._script_output.pop(state_id, None)) and event["type"] == "failure":
-            self._quote_output(state_id, printed.text)
+        began = self._close(step, event)
+        if self._is_brief(step):
+            return
         if event["type"] == "outcome":
             ending = (f"→ {one_line(event['guard'])}", "bold")
         elif event["type"] == "question":
             ending = ("? has a question", "yellow")
         else:
             ending = (f"✗ {one_line(event['error']['message'], 400)}", "red")
-        self.screen.activities.pop(state_id, None)
-        began = self._began.get(state_id)
         took = "" if began is None else f"  {duration(time.monotonic() - began)}"
-        self._detail(state_id, ending, (took, "dim"))
-        self._began.pop(state_id, None)
+        self._detail(step, ending, (took, "dim"))
 
-    def _quote_output(self, state_id: str, output: str) -> None:
+    def _item_moved(self, session: _Step, payload: JsonObject) -> None:
+        step = session._replace(state_id=payload["stateId"], item=payload["item"])
+        if "status" in payload:
+            self._close(step, payload.get("event", {}))
+        fan_out = self.screen.fan_outs.find(step.session_id, step.state_id)
+        if fan_out and (not self._is_brief(session) or payload.get("status") == "failed"):
+            self._item_lines.moved(fan_out, payload)
+
+    def _close(self, step: _Step, event: JsonObject) -> float | None:
+        """Forget a step that is over, and return when it began."""
+        if (printed := self._script_output.pop(step, None)) and event.get("type") == "failure":
+            self._quote_output(step, printed.text)
+        self.screen.activities.pop(step, None)
+        return self._began.pop(step, None)
+
+    def _forget_steps(self, session_id: str) -> None:
+        """No event ends a step that was cancelled."""
+        for step in [it for it in (*self._began, *self._script_output) if it[0] == session_id]:
+            self._close(step, {})
+
+    def _quote_output(self, step: _Step, output: str) -> None:
         lines = [line for line in plain(output).splitlines() if line.strip(" \t-=_")]
-        self._quote(state_id, lines[-OUTPUT_LINES:], "dim")
+        most = BRIEF_OUTPUT_LINES if self._is_brief(step) else OUTPUT_LINES
+        self._quote(step, lines[-most:], "dim")
 
-    def _quote(self, state_id: str | None, lines: list[str], style: str = "") -> None:
+    def _quote(self, step: _Step | None, lines: list[str], style: str = "") -> None:
         for line in lines:
-            self._detail(state_id, ("│ ", "dim"), (line[:400] + "…" * (len(line) > 400), style))
+            self._detail(step, ("│ ", "dim"), (line[:400] + "…" * (len(line) > 400), style))
 
-    def _detail(self, state_id: str | None, *parts: Part) -> None:
+    def _detail(self, step: _Step | None, *parts: Part) -> None:
         """Add a line to a step, naming the step unless it is the only one under way."""
-        label = "" if state_id is None or state_id == self._alone else f"{self._name(state_id)} "
+        label = "" if step is None or step == self._alone else f"{self._name(step)} "
         self.screen.line("  ", (label, "dim cyan"), *parts)
 
     def _relative(self, title: str) -> str:
         """Agents name files by their whole path, whose end a narrow line would cut off."""
         return title.replace(f" {self.plan.cwd}/", " ") if self.plan else title
 
-    def _name(self, state_id: str, *, in_full: bool = False) -> str:
-        return one_line(f"{self._playbook_id}.{state_id}" if self._nested or in_full else state_id)
+    def _description(self, step: _Step) -> str:
+        if (entry := self.plan.entries.get(step.playbook_id) if self.plan else None) is None:
+            return ""
+        state = entry.playbook.states.get(step.state_id) or entry.playbook.working[step.state_id]
+        return one_line(state.description or "")
+
+    def _item_of(self, step: _Step) -> tuple[FanOutStatus, int] | None:
+        if step.item is None:
+            return self.screen.fan_outs.item_of(step.session_id)
+        fan_out = self.screen.fan_outs.find(step.session_id, step.state_id)
+        return (fan_out, step.item) if fan_out else None
+
+    def _is_brief(self, step: _Step | None) -> bool:
+        """Whether it is part of one item among so many that only trouble is printed."""
+        found = self._item_of(step) if step else None
+        return found is not None and (found[0].total > IN_DETAIL or found[0].nested)
+
+    def _name(self, step: _Step) -> str:
+        name = f"{step.playbook_id}.{step.state_id}" if step.nested else step.state_id
+        if found := self._item_of(step):
+            key = found[0].item_key(found[1])
+            name = f"{key} {name}" if step.item is None else key
+        return one_line(name)
+
+
+def _step_of(call: AgentCall) -> _Step | None:
+    if (who := call.identity) is None or call.state_id is None:
+        return None
+    return _Step(who.session_id, who.playbook_id, bool(who.depth), call.state_id, call.item)
+
+
+def _current_step(request: ScriptRequest) -> _Step:
+    who, item = (call := current_call()).identity, call.item
+    index = item.index if item else None
+    return _Step(who.session_id, who.playbook_id, bool(who.depth), request.state_id, index)
 
 
 def _who(call: AgentCall) -> str:

@@ -9,9 +9,12 @@ import attrs
 
 from playcall.agents.cost import Spend
 from playcall.cli.terminal.output import WARNINGS, note
+from playcall.trace.fan_outs import FanOuts
 
 Part: TypeAlias = str | tuple[str, str]
 """Text, or text and its rich style. Whoever makes one has put foreign text through ``plain``."""
+
+ROW_LABEL_LENGTH = 28
 
 
 @attrs.define
@@ -22,6 +25,8 @@ class Activity:
     who: str
     idle_text: str
     """What it is doing when it uses no tool."""
+    item: str | None = None
+    """The key of the item that it works for."""
     spend: Spend | None = None
     started: float = attrs.Factory(time.monotonic)
     _tools: dict[str, str] = attrs.Factory(dict)
@@ -43,6 +48,7 @@ class Screen:
 
     def __init__(self) -> None:
         self.activities: dict[object, Activity] = {}
+        self.fan_outs = FanOuts()
         self.place = ""
         self.spend = Spend()
         self.started = time.monotonic()

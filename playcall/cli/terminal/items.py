@@ -1,0 +1,69 @@
+"""What a person is told of the items of a fan-out: fewer lines, the more items there are."""
+
+import time
+from collections.abc import Iterable, Iterator
+
+from playcall._wording import counted, duration
+from playcall.cli.terminal.output import one_line
+from playcall.cli.terminal.screen import Part, Screen
+from playcall.ports.wire import JsonObject
+from playcall.trace.fan_outs import FanOutStatus
+
+IN_DETAIL = 5
+"""The most items whose every step is printed. More would only bury each other's lines."""
+ONE_BY_ONE = 200
+"""The most items that each get a line. Past that, only failures do, and each twentieth part."""
+MAX_LISTED = 10
+LABEL_LENGTH = 60
+
+
+class ItemLines:
+    """Prints a line as a fan-out begins, as an item ends, and as the fan-out does."""
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._began: dict[str, float] = {}
+
+    def entered(self, fan_out: FanOutStatus, about: str) -> None:
+        left = fan_out.total - fan_out.succeeded
+        count = counted(fan_out.total, "item") + f", {left:,} left" * (left < fan_out.total)
+        heading = (one_line(fan_out.key), "bold")
+        self._screen.line(("● ", "cyan"), heading, "  ", (count, "cyan"), about and f"  {about}")
+
+    def left(self, fan_out: FanOutStatus) -> None:
+        self._screen.line("  ", (f"{one_line(fan_out.key)}: {fan_out}", "bold"))
+
+    def moved(self, fan_out: FanOutStatus, payload: JsonObject) -> None:
+        key, status = fan_out.item_key(payload["item"]), payload.get("status")
+        if status is None:
+            self._began[key] = time.monotonic()
+            return
+        name = f"{one_line(key)} {one_line(payload['label'], LABEL_LENGTH)}"
+        error = one_line(payload.get("event", {}).get("error", {}).get("message", ""), 400)
+        if status == "retrying":
+            self._screen.line("  ", (f"↻ {name}", "yellow"), f"  {error}")
+        if status in ("retrying", "landing"):
+            return
+        began = self._began.pop(key, None)
+        took = "" if began is None else f"  {duration(time.monotonic() - began)}"
+        ended, total = fan_out.succeeded + fan_out.failed, fan_out.total
+        tail: Part = (f"{took}  {ended:,}/{total:,}", "dim")
+        if status == "failed":
+            self._screen.line("  ", (f"✗ {name}", "red"), f"  {error}", tail)
+        elif status == "waiting":
+            self._screen.line("  ", (f"? {name}", "yellow"), "  has a question")
+        elif total <= ONE_BY_ONE:
+            self._screen.line("  ", ("✓ ", "green"), name, tail)
+        elif ended < total and ended % (total // 20) == 0:
+            self._screen.line("  ", (f"{one_line(fan_out.key)}: {fan_out}", "dim"))
+
+
+def failed_items(fan_outs: Iterable[FanOutStatus]) -> Iterator[str]:
+    failed = [
+        item for it in fan_outs for _, item in sorted(it.items.items()) if item.status == "failed"
+    ]
+    for item in failed[:MAX_LISTED]:
+        label, error = one_line(item.label, LABEL_LENGTH), one_line(item.error or "", 300)
+        yield f"✗ {one_line(item.key)} {label}: {error}"
+    if len(failed) > MAX_LISTED:
+        yield f"✗ {len(failed) - MAX_LISTED:,} more items failed; `show --json` lists them all."
