@@ -6,7 +6,7 @@ from playcall.agents.cost import Spend
 from playcall.otel import attributes
 from playcall.otel.attributes import Attributes
 from playcall.ports.wire import JsonObject
-from playcall.trace.reader import TracedCall, TracedStep, TraceReader
+from playcall.trace.reader import TracedCall, TracedStep, TraceReader, child_of
 
 _ABORTS = ("Aborted", "KeyboardInterrupt", "LimitReached", "RateLimited", "SpendCapReached")
 OPENINGS = ("boss.input.received", "apply.started")
@@ -31,7 +31,7 @@ class BoundarySpans:
         self._time: int = event["timestamp"] * 1_000_000
         """That of the latest event, here or in a child."""
         self._callers: dict[str, TracedStep | None] = {}
-        caller = parent._span_of_call(event.get("parentCallId", "")) if parent else None
+        caller = parent._span_of_caller(event) if parent else None
         name = f"invoke_workflow {event['playbookId']}"
         self._span: Span = self._start(name, caller, attributes.of_boundary(event))
         if content and event["type"] == "boss.input.received":
@@ -52,9 +52,9 @@ class BoundarySpans:
                 case TracedStep():
                     self._end_step(self._steps.pop(seen), seen)
                 case TracedCall(kind="playbook", finished=False):
-                    self._callers[event["callId"]] = seen.step
+                    self._callers[child_of(event) or event["callId"]] = seen.step
                 case TracedCall(kind="playbook"):
-                    self._callers.pop(event["callId"], None)
+                    pass
                 case TracedCall(finished=False):
                     self._start_call(seen, event)
                 case TracedCall():
@@ -81,9 +81,11 @@ class BoundarySpans:
             attributes.set_output(self._span, result["output"])
         self._span.end(self._time)
 
-    def _span_of_call(self, call_id: str) -> Span:
-        step = self._callers.get(call_id) or next(iter(self._steps), None)
-        return self._steps.get(step, self._span)
+    def _span_of_caller(self, event: JsonObject) -> Span:
+        """``event`` is a child's."""
+        step = self._callers.pop(event["sessionId"], None)
+        step = step or self._callers.pop(event.get("parentCallId", ""), None)
+        return self._steps.get(step or next(iter(self._steps), None), self._span)
 
     def _start_call(self, call: TracedCall, event: JsonObject) -> None:
         agent, step = call.details.get("roleId", call.kind), self._steps.get(call.step, self._span)

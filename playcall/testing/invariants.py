@@ -6,9 +6,10 @@ from collections.abc import Iterable
 import attrs
 
 from playcall.ports.wire import Json, JsonObject
+from playcall.trace.reader import stays_in_fan_out
 
 _IDENTITY = ("playbookId", "rootSessionId", "depth")
-_SAME_IN_A_PAIR = ("stateId", "roleId", "playerId", "prompt", "resume", "purpose", "text")
+_SAME_IN_A_PAIR = ("stateId", "item", "roleId", "playerId", "prompt", "resume", "purpose", "text")
 _OPENINGS = ("boss.input.received", "apply.started", "session.disposed")
 
 
@@ -17,7 +18,8 @@ def check_trace(events: Iterable[JsonObject], *, complete: bool = True) -> None:
 
     The events may be of several sessions, and those of each must begin at its start. Sequences
     are contiguous; each call has one start and one finish; each transition leaves the state that
-    the last one entered; a call belongs to an active state; and nothing of a boundary comes
+    the last one entered; a call belongs to an active state; an item works only between its
+    start and its finish, and never again once it has succeeded; and nothing of a boundary comes
     after it has settled.
 
     Args:
@@ -43,11 +45,13 @@ class _Session:
     """Whether a child's result began it. Such a boundary has no closing event."""
     open: dict[str, JsonObject] = attrs.Factory(dict)
     used: set[str] = attrs.Factory(set)
+    live_items: set[int] = attrs.Factory(set)
+    succeeded_items: set[int] = attrs.Factory(set)
 
     def take(self, event: JsonObject) -> str | None:
         problem = self._envelope(event) or self._turn(event) or self._pair(event)
         self.last = event
-        return problem or self._machine(event)
+        return problem or self._machine(event) or self._items(event)
 
     def unfinished(self) -> list[str]:
         turn = [] if self.turn is None or self.resumed else [f"turn {self.turn}"]
@@ -126,4 +130,27 @@ class _Session:
         elif event["type"].endswith(".call.started") and (at := payload.get("stateId")):
             active = self.state["activeStateIds"] if self.state else []
             return None if at in active else f"is of the state {at}, which is not active"
+        return None
+
+    def _items(self, event: JsonObject) -> str | None:
+        kind, payload = event["type"], event["payload"]
+        if kind == "fsm.transition":
+            self.live_items.clear()
+            if not stays_in_fan_out(payload):
+                self.succeeded_items.clear()
+        if (index := payload.get("item")) is None or kind.endswith(".call.finished"):
+            return None
+        if kind == "item.started":
+            if index in self.live_items or index in self.succeeded_items:
+                return f"starts item {index}, which is at work or has succeeded"
+            self.live_items.add(index)
+        elif kind.startswith("item.") or kind.endswith(".call.started"):
+            if index not in self.live_items:
+                return f"is of item {index}, which is not at work"
+        if kind == "item.finished":
+            self.live_items.remove(index)
+            if payload["status"] == "succeeded":
+                self.succeeded_items.add(index)
+            if payload["counts"]["succeeded"] != len(self.succeeded_items):
+                return f"should count {len(self.succeeded_items)} items that succeeded"
         return None

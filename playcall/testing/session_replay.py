@@ -19,10 +19,12 @@ from playcall.actors.script import digest_of
 from playcall.machine import events
 from playcall.machine.events import Asked, Chose, Event, Failed, Replied
 from playcall.machine.inputs import read_input
+from playcall.machine.fan_out import has_room
+from playcall.machine.items import label_of
 from playcall.machine.playbook import Playbook
-from playcall.machine.position import Step, StepKey, descriptor, pending_questions
+from playcall.machine.position import ParkedChild, Position, Step, StepKey, item_key, descriptor, pending_questions
 from playcall.machine.states import EXIT_STATUS, NEEDS_REPLY, AgentState, FunctionState, ScriptState
-from playcall.ports.errors import AdjudicationError, ChangesBreach, InputError, WorkflowError
+from playcall.ports.errors import AdjudicationError, ChangesBreach, GitError, InputError, WorkflowError
 from playcall.ports.results import (
     CaptainResult,
     PlaybookResult,
@@ -36,7 +38,7 @@ from playcall.ports.wire import Json, JsonObject, to_json
 from playcall.runtime.control import result_of
 from playcall.testing.divergence import Aspect, Divergence
 from playcall.testing.simulation import CallRequest, Request, Simulation
-from playcall.trace.reader import TracedCall, TracedStep, TraceReader, Transition
+from playcall.trace.reader import ItemMove, TracedCall, TracedStep, TraceReader, Transition
 
 _ANNOUNCED = events.BossEvent | Chose | Asked | Failed | events.Joined | events.Stopped
 _NOBODY = "no further call"
@@ -60,6 +62,10 @@ class SessionReplay(Simulation):
         self._traced = TracedStep("")
         self._unread: Iterator[TracedCall] = iter(())
         self._ending: Event | None = None
+        self._parked: dict[str, TracedStep] = {}
+        """The branches and items that wait for a child."""
+        self._returned: TracedStep | None = None
+        """One of them, from the end of its call to the next move of the machine."""
 
     def take(self, event: JsonObject) -> None:
         payload = event["payload"]
@@ -68,8 +74,10 @@ class SessionReplay(Simulation):
             match seen:
                 case Transition():
                     self._take_transition(msgspec.convert(seen.cause, _ANNOUNCED), payload)
+                case ItemMove():
+                    self._take_item_move(seen)
                 case TracedStep():
-                    self._replayed.pop(seen.state_id, None)
+                    self._replayed.pop(seen.key, None)
                 case TracedCall(step=TracedStep() as step):
                     self._take_call(seen, step)
         settled = event["type"] in ("boss.input.settled", "apply.finished")
@@ -82,7 +90,7 @@ class SessionReplay(Simulation):
 
     def answer(self, request: Request) -> Any:
         recorded = next(self._unread, None)
-        state_id, digest = self._traced.state_id, self._traced.script_digest
+        state_id, digest = self._traced.key, self._traced.script_digest
         if recorded is None and isinstance(request, ScriptRequest):
             if digest and self._ending:
                 return self._script_result(request, self._ending)
@@ -105,10 +113,16 @@ class SessionReplay(Simulation):
         return _result(recorded)
 
     def _take_call(self, call: TracedCall, traced: TracedStep) -> None:
-        state_id = traced.state_id
+        state_id = traced.key
+        if self._parked.get(state_id) is traced:
+            self._returned, phase = self._parked.pop(state_id), self.position.phase
+            self.move(events.ChildEnded(StepKey(state_id)))
+            self.position = replace(self.position, phase=phase)  # It may only have been dismissed.
         if call.finished and call.kind not in ("player", "captain"):
             return
         step = self.position.steps.get(StepKey(state_id))
+        if step and step.finished is not None:  # Only Git could say what there is to mend.
+            return
         if not call.finished and call.kind != "judge" and step and step.reply is not None:
             # Git contradicted that reply, or it came just as another branch broke the run.
             self.move(events.Breached(step.key, ""))
@@ -122,14 +136,22 @@ class SessionReplay(Simulation):
         source = getattr(event, "key", None) or getattr(event, "state_id", self.position.at)
         if isinstance(event, Chose | Asked | Failed):
             event = self._end_step(event)
+            self._move_step(event)
         elif isinstance(event, events.Start):
             try:
                 event = replace(event, fields=read_input(self.playbook, event.text))
             except InputError as error:
                 raise Divergence(source, "route", "the input", event.text, str(error)) from None
+            self._returned = None
+            self.move(event)
         else:
             self._check_possible(event)
-        self.move(event)
+            if isinstance(event, events.Joined):
+                for branch in self._reader.open_steps.values():
+                    if branch.item is None:
+                        self._park(branch)
+            self._returned = None
+            self.move(event)
 
         questions = to_json(pending_questions(self.playbook, self.position))
         recorded = payload.get("pendingBossQuestions", [])
@@ -141,6 +163,9 @@ class SessionReplay(Simulation):
             raise Divergence(
                 source, "route", "the route", f"{cause} → {was}", f"{cause} → {now}{why}"
             )
+        if counts := payload["state"].get("items"):
+            total = len(self.position.fan.values) if self.position.fan else 0
+            _compare(self.position.at, "route", "the number of items", f"{counts['total']}", f"{total}")
         for old, new in zip(recorded, questions, strict=True):
             _compare(new["questionId"], "prompt", "the question", old["question"], new["question"])
         self.steps += isinstance(event, Chose | Asked | Failed)
@@ -151,13 +176,74 @@ class SessionReplay(Simulation):
             if "output" in payload:
                 self.check_output(payload["output"])
 
+    def _take_item_move(self, move: ItemMove) -> None:
+        key, payload = StepKey(move.key), move.payload
+        if move.status == "running":
+            self._start_item(key, payload)
+            return
+        self._at_work(key)
+        if notes := {name: payload[name] for name in ("branch", "commit") if name in payload}:
+            self.move(events.Noted(key, notes))
+        if not move.cause:
+            self._park(self._reader.open_steps[key])
+            return
+        event = msgspec.convert(move.cause, Chose | Asked | Failed | events.Landed)
+        if not isinstance(event, events.Landed) and not self._failed_in_git(event):
+            event = self._end_step(event)
+        self._move_step(event)
+        self.steps += 1
+        _compare(key, "route", "the item", move.status, _status_of(self.position, payload["item"]))
+
+    def _start_item(self, key: StepKey, payload: JsonObject) -> None:
+        """How many items work at once is not compared, so ``concurrency`` is free to change."""
+        if self._returned is not None and self._returned.key == key:
+            self.position = replace(self.position, phase="busy")
+            self.move(events.Recalled(key))
+        elif key not in self.position.steps and (fan := self.position.fan):
+            self.position = replace(self.position, fan=replace(fan, window=len(fan.values)))
+            if has_room(self.playbook, self.position):
+                self.move(events.Admitted())
+        self._at_work(key)
+        assert self.position.fan is not None
+        label = label_of(self.position.fan.values[payload["item"]])
+        _compare(key, "prompt", "the item", payload["label"], label)
+
+    def _failed_in_git(self, event: Chose | Asked | Failed) -> bool:
+        """Whether an item failed in its landing, or while its worktree was made."""
+        step, traced = self.position.steps[event.key], self._reader.open_steps[event.key]
+        if not isinstance(event, Failed):
+            return False
+        worked = traced.calls or traced.script_digest or event.fields or self._returned
+        return step.finished is not None or event.error.is_a(GitError) or not worked
+
+    def _park(self, traced: TracedStep) -> None:
+        if traced.calls and not traced.calls[-1].finished:
+            self._parked[traced.key] = traced
+            self.move(events.ChildParked(StepKey(traced.key), ParkedChild("", "", "", "")))
+
+    def _move_step(self, event: Event) -> None:
+        self.move(event)
+        if self._returned is not None:
+            self._returned = None
+            self.move(events.Continued())
+
+    def _at_work(self, key: str) -> Step:
+        if key not in self.position.steps or not self.position.running:
+            now = _place(descriptor(self.position)["value"], [])
+            raise Divergence(key, "route", "the state at work", key, now)
+        return self.position.steps[StepKey(key)]
+
     def _end_step(self, recorded: Chose | Asked | Failed) -> Event:
         state_id, was = recorded.key, _label(recorded)
+        if self._returned is not None:
+            self.position = replace(self.position, phase="busy")
         try:
             event = self._attempt(state_id, recorded)
         except AdjudicationError as error:
+            if isinstance(recorded, Failed) and recorded.error.is_a(AdjudicationError):
+                return recorded  # It fails an item, where it would stop a lone step's run.
             raise Divergence(state_id, "route", "the outcome", was, str(error)) from None
-        state = self.playbook.working[state_id]
+        state = self.playbook.working[self._traced.state_id]
         if isinstance(event, Chose) and isinstance(state, AgentState) and state.changes:
             event = _as_git_found(event, recorded, state.commits)
         _compare(state_id, "route", "the outcome", was, _label(event))
@@ -170,13 +256,11 @@ class SessionReplay(Simulation):
 
     def _attempt(self, state_id: str, ending: Event | None) -> Event:
         """Run the step from its start, on the calls that the trace has shown of it so far."""
-        if state_id not in self.position.steps or not self.position.running:
-            now = _place(descriptor(self.position)["value"], [])
-            raise Divergence(state_id, "route", "the state at work", state_id, now)
-        self._traced = self._reader.open_steps.get(state_id) or TracedStep(state_id)
+        step = self._at_work(state_id)
+        traced = self._returned or self._reader.open_steps.get(state_id)
+        self._traced = traced or TracedStep(step.state_id, item=step.item)
         self._unread = iter(self._traced.calls[self._replayed.get(state_id, 0) :])
         self._ending = ending
-        step = self.position.steps[StepKey(state_id)]
         if isinstance(state := self.playbook.working[step.state_id], FunctionState):
             was = "a script" if self._traced.script_digest else _callee(next(self._unread, None))
             _compare(state_id, "call", "the call", was, _NOBODY)
@@ -187,13 +271,13 @@ class SessionReplay(Simulation):
         return event
 
     def _script_result(self, request: ScriptRequest, ending: Event) -> ScriptResult:
-        state_id = request.state_id
+        state_id = self._traced.key
         if self._traced.script_digest != digest_of(request):
             script = [*(f"{name}={text}" for name, text in request.env.items()), request.command]
             script += [] if request.stdin is None else [request.stdin]
             was = "(another; a trace keeps only its digest)"
             raise Divergence(state_id, "script", "the command or its env", was, "\n".join(script))
-        state = self.playbook.working[state_id]
+        state = self.playbook.working[request.state_id]
         assert isinstance(state, ScriptState)
         fields = _script_fields(state, ending)
         if new := [f"{key}: {name}" for (key, *_), name in state.writes() if name not in fields]:
@@ -214,6 +298,13 @@ class SessionReplay(Simulation):
 def _compare(state_id: str, aspect: Aspect, what: str, recorded: str, replayed: str) -> None:
     if recorded != replayed:
         raise Divergence(state_id, aspect, what, recorded, replayed)
+
+
+def _status_of(position: Position, index: int) -> str:
+    if step := position.steps.get(item_key(position.at, index)):
+        return "retrying" if step.finished is None else "landing"
+    item = position.fan.items.get(index) if position.fan else None
+    return item.status if item else "no item"
 
 
 def _script_fields(state: ScriptState, recorded: Event) -> JsonObject:

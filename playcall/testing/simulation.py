@@ -13,6 +13,7 @@ from playcall.actors.context import SessionSetup
 from playcall.actors.conversations import Conversations
 from playcall.actors.judging.judge import adjudicate
 from playcall.machine.events import Event, Failed
+from playcall.machine.items import scope_of
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Step, initial
 from playcall.machine.template import render
@@ -52,6 +53,7 @@ class Simulation(abc.ABC):
             playbook, identity, ports, ".", self._script, self.identities, conversations
         )
         self._sent: list[Event] = []
+        self._scope: Mapping[str, Json] = {}
 
     @abc.abstractmethod
     def answer(self, request: Request) -> Any:
@@ -61,6 +63,7 @@ class Simulation(abc.ABC):
         """Do a step's work, or judge its reply, and return the event. The machine stays put."""
         state = self.playbook.working[step.state_id]
         actor = ACTORS[type(state)][1] if step.reply is None else adjudicate
+        self._scope = scope_of(self.playbook, self.position, step)
         try:
             next(actor(self, step, state).__await__(), None)
         except WorkflowError as error:
@@ -74,10 +77,10 @@ class Simulation(abc.ABC):
 
     @property
     def context(self) -> Mapping[str, Json]:
-        return self.position.context
+        return self._scope
 
     def render(self, template: str) -> str:
-        return render(template, self.position.context, self.identities)
+        return render(template, self._scope, self.identities)
 
     def call(
         self, kind: PortKind, start: JsonObject, finish: JsonObject

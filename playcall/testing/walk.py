@@ -1,6 +1,7 @@
 """A dry run: a walk through a playbook in which outcomes are chosen and replies are made up."""
 
 import contextlib
+import json
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,11 @@ from playcall.machine import events
 from playcall.machine.conditions import names_read
 from playcall.machine.events import Asked, Chose, Event, Failed
 from playcall.machine.inputs import read_input
-from playcall.machine.position import Step
+from playcall.machine.each import EachState
+from playcall.machine.fan_out import has_failed, has_room, is_decided, spread
+from playcall.machine.items import results_of
+from playcall.testing.made_up_items import made_up_items
+from playcall.machine.position import FanOut, ItemLog, Step
 from playcall.machine.states import (
     DONE,
     EXIT_STATUS,
@@ -47,21 +52,41 @@ from playcall.testing.exits import ERROR, Exit, distances, exits_of
 from playcall.testing.simulation import CallRequest, Request, Simulation
 
 MAX_VISITS = 1000
+ITEMS_SHOWN = 3
+LANDED = "landed"
 _REPEATS = 10
 """How often the best exit is taken before another is tried, lest a loop never end."""
 
 
 class Guide(Protocol):
-    """Sees each step of a walk, and picks the exit to take."""
+    """Sees each step of a walk, and picks the exit to take. An item's id is as in ``port[3]``."""
+
+    def spread(self, walk: "Walk", state_id: str, total: int, made_up: bool) -> None:
+        """An `each` state begins. Of its items, the guide will see `ITEMS_SHOWN`."""
 
     def show(self, walk: "Walk", state_id: str, request: Request | str) -> None:
         """A call, a script, or the text of a question."""
+
+    def land(self, walk: "Walk", state_id: str) -> None:
+        """An item's work is done, and would now be landed."""
 
     def choose(self, walk: "Walk", state_id: str, exits: Sequence[Exit]) -> Exit:
         """Pick one of ``exits``. The first is the best, and mishaps come last."""
 
     def moved(self, walk: "Walk", state_id: str, choice: Exit) -> None:
         """The step has ended, and ``choice.target`` is where the machine now is."""
+
+
+class _Unseen:
+    """The guide of the items past the first few. They are walked only to find what fails."""
+
+    def choose(self, walk: "Walk", state_id: str, exits: Sequence[Exit]) -> Exit:
+        return exits[0]
+
+    def show(self, *_: object) -> None:
+        pass
+
+    spread = land = moved = show
 
 
 class Stuck(Exception):
@@ -89,7 +114,10 @@ class Walk(Simulation):
             if player.agent != ANYONE:
                 self.identities[role] = entry.bindings[role].prompt_identity
         self.path: tuple[str, ...] = (*caller.path, name) if caller else (name,)
-        self._plan, self._guide, self._values = plan, guide, values
+        self._plan, self._values = plan, values
+        self._guide = self._main_guide = guide
+        self._key = ""
+        self._listed: int | None = None
         self._made_up: set[str] = caller._made_up if caller else set()
         self._distances = distances(entry.playbook)
         self._visits = Counter[str]()
@@ -99,18 +127,41 @@ class Walk(Simulation):
         """Walk to a final state, or raise `Stuck`. With no ``text``, the task is made up."""
         label = self.playbook.input if isinstance(self.playbook.input, str) else "task"
         self.move(events.Start(text or f"<{label}>", self._input(text)))
+        self._list_items()
         while (position := self.position).phase != "done":
             if position.phase == "failed":
                 assert position.error is not None
                 raise Stuck(self, position.error)
             ready = [step for step in position.steps.values() if step.runnable]
+            decided = is_decided(self.playbook, position) if position.fan else position.error
             if position.phase == "waiting":
-                self._reply(next(step for step in position.steps.values() if step.waiting))
-            elif ready and not position.error:
+                self._reply(next(step for step in position.unfinished_steps() if step.waiting))
+            elif ready and not decided:
                 self._work(ready[0])
+            elif has_room(self.playbook, position):
+                self.move(events.Admitted())
             else:
                 self._join()
-        return result_of(self.playbook, position)
+            self._list_items()
+        context = json.loads(json.dumps(position.context))  # An item's output may hold a `StandIn`.
+        return result_of(self.playbook, replace(position, context=context))
+
+    def _list_items(self) -> None:
+        """On entering an `each` state, stand in for its list if that comes of made-up values."""
+        position, state = self.position, self.playbook.states[self.position.at]
+        if type(state) is not EachState or position.phase != "busy":
+            return
+        if (fan := position.fan) and (fan.started or fan.number == self._listed):
+            return
+        made_up = isinstance(state.each, str) and self._is_unknown(state.each, position.context)
+        if made_up:
+            serial = position.serial + 1
+            fan = FanOut(serial, made_up_items(state, self._make_up), ItemLog())
+            position = replace(position, error=None, fan=fan, serial=serial)
+            self.position, _ = spread(self.playbook, position, state)
+        if fan:
+            self._listed = fan.number
+            self._guide.spread(self, position.at, len(fan.values), made_up)
 
     def move(self, event: Event) -> None:
         self.position = replace(self.position, context=self._marked(self.position.context))
@@ -121,7 +172,7 @@ class Walk(Simulation):
 
     @property
     def context(self) -> Mapping[str, Json]:
-        return self._marked(self.position.context)
+        return self._marked(super().context)
 
     def _marked(self, fields: Mapping[str, Json], kind: type[str] = StandIn) -> JsonObject:
         """Give made-up texts the type ``kind``. A `StandIn` is no JSON, so none may be kept."""
@@ -132,19 +183,25 @@ class Walk(Simulation):
 
     def answer(self, request: Request) -> Any:
         if isinstance(request, ScriptRequest):
-            self._guide.show(self, request.state_id, request)
+            self._guide.show(self, self._key, request)
             return ScriptResult(0, stdout="null")
-        state_id = request.details["stateId"]
+        state_id = self._key
         self._guide.show(self, state_id, request)
         if request.kind != "playbook":
-            result = PlayerResult if request.kind == "player" else CaptainResult
-            return result("ok", self._make_up(f"reply of {state_id}"))
+            kind = PlayerResult if request.kind == "player" else CaptainResult
+            return kind("ok", self._make_up(f"reply of {state_id}"))
         name = request.details["playbookId"]
         if name in self.path or name not in self._plan.entries:
             hint = "; set the field that names it" if name in self._made_up else ""
             raise WorkflowError(f"the playbook {name!r} cannot be called here{hint}")
         child = Walk(self._plan, name, self._guide, self._values, self)
-        return Settled(PlaybookResult.of(Identity(name, name), child.run(request.details["text"])))
+        try:
+            result = child.run(request.details["text"])
+        except Stuck as stuck:
+            if self.position.forked:  # The join decides what comes of that.
+                raise WorkflowError(str(stuck)) from None
+            raise
+        return Settled(PlaybookResult.of(Identity(name, name), result))
 
     def _input(self, text: str | None) -> JsonObject:
         """The fields of a task that is an object. What is missing or made up cannot be checked."""
@@ -155,14 +212,16 @@ class Walk(Simulation):
     def _reply(self, step: Step) -> None:
         if isinstance(self.playbook.working[step.state_id], AskState):
             self._guide.show(self, step.state_id, step.question or "")
-        self.move(events.Answer(step.key, self._make_up(f"answer to {step.state_id}")))
+        self.move(events.Answer(step.key, self._make_up(f"answer to {step.key}")))
 
     def _work(self, step: Step) -> None:
-        state_id = step.state_id
-        self._visits[state_id] += 1
-        if self._visits[state_id] > MAX_VISITS:
-            raise Stuck(self, ErrorInfo("Endless", f"still looping after {MAX_VISITS:,} visits"))
-        state = self.playbook.working[state_id]
+        self._key = state_id = step.key
+        self._guide = _Unseen() if (step.item or 0) >= ITEMS_SHOWN else self._main_guide
+        if step.finished is not None:
+            self._land(step)
+            return
+        self._count_visit(state_id)
+        state = self.playbook.working[step.state_id]
         if isinstance(state, FunctionState):
             self._guide.show(self, state_id, CallRequest("function", {"function": state.function}))
         event = None if isinstance(state, AskState | FunctionState) else self.attempt(step)
@@ -187,16 +246,36 @@ class Walk(Simulation):
         ending = endings.get(choice.outcome) or mishaps[choice.outcome]
         self._take(state_id, choice, ending, getattr(ending, "fields", {}))
 
+    def _count_visit(self, state_id: str) -> None:
+        self._visits[state_id] += 1
+        if self._visits[state_id] > MAX_VISITS:
+            raise Stuck(self, ErrorInfo("Endless", f"still looping after {MAX_VISITS:,} visits"))
+
+    def _land(self, step: Step) -> None:
+        self._guide.land(self, step.key)
+        choice = self._guide.choose(self, step.key, [Exit(LANDED), Exit(ERROR)])
+        if choice.outcome == ERROR:
+            error = ErrorInfo.of(WorkflowError("the error that was chosen"))
+            self._take(step.key, choice, Failed(step.key, error))
+            return
+        self.move(events.Noted(step.key, {"commit": self._make_up(f"commit of {step.key}")}))
+        self._take(step.key, choice, events.Landed(step.key))
+
     def _join(self) -> None:
-        at, steps = self.position.at, self.position.steps.values()
+        self._guide, position = self._main_guide, self.position
+        at, fan = position.at, position.fan
         group = self.playbook.states[at]
         assert isinstance(group, PassingState)
-        if self.position.error:
-            self._take(at, Exit(ERROR), events.Joined(at))
-        elif any(step.waiting for step in steps):
+        self._count_visit(at)
+        waits = any(step.waiting for step in position.unfinished_steps())
+        if waits and not (is_decided(self.playbook, position) if fan else position.error):
             self.move(events.Joined(at))
+        elif position.error or (fan and type(group) is EachState and has_failed(group, fan)):
+            self._take(at, Exit(ERROR), events.Joined(at))
         else:
-            fields = staged_fields(self.position)
+            fields = staged_fields(position)
+            if type(group) is EachState:
+                fields = {group.into: results_of(position)} if group.into else {}
             choice = self._choose(at, {DONE: (group.next, fields)}, [])
             self._take(at, choice, events.Joined(at), fields)
 
@@ -211,7 +290,7 @@ class Walk(Simulation):
         fields: JsonObject = dict.fromkeys(whole_reply_fields(state, outcome), said)
         fields |= {name: self._make_up(name) for name in asked_for(state, outcome)}
         if isinstance(state, AgentState) and state.commits:
-            made = [] if outcome.changes else [self._make_up(f"commit of {step.state_id}")]
+            made = [] if outcome.changes else [self._make_up(f"commit of {step.key}")]
             earlier = self.position.context.get(state.commits)
             fields[state.commits] = made + (earlier if isinstance(earlier, list) else [])
         for name in fields.keys() & self._values.keys():
@@ -266,8 +345,15 @@ class Walk(Simulation):
     def _is_unknown(self, condition: Condition, scope: Mapping[str, Json]) -> bool:
         """Whether a condition reads something that was made up. A function might read anything."""
         names = names_read(condition) if isinstance(condition, str) else [(it,) for it in scope]
-        read = (look_up(name[: end + 1], scope) for name in names for end in range(len(name)))
-        return any(isinstance(value, str) and value in self._made_up for value in read)
+        passed = (look_up(name[:end], scope) for name in names for end in range(1, len(name)))
+        return any(isinstance(value, str) and value in self._made_up for value in passed) or any(
+            self._holds_made_up(look_up(name, scope)) for name in names
+        )
+
+    def _holds_made_up(self, value: Json) -> bool:
+        if isinstance(value, dict | list):
+            return any(map(self._holds_made_up, value.values() if type(value) is dict else value))
+        return isinstance(value, str) and value in self._made_up
 
     def _make_up(self, what: str) -> str:
         self._made_up.add(text := f"<{what}>")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import attrs
 
 from playcall.ports.wire import JsonObject
-from playcall.trace.reader import step_key
+from playcall.trace.reader import child_of, stays_in_fan_out, step_key
 
 AT_WORK = ("running", "retrying", "landing")
 
@@ -72,7 +72,6 @@ class FanOuts:
     def __init__(self) -> None:
         self._by_session: dict[str, dict[str, FanOutStatus]] = {}
         self._items: dict[str, tuple[FanOutStatus, int]] = {}
-        self._calls: dict[tuple[str, str], tuple[FanOutStatus, int]] = {}
 
     def __iter__(self) -> Iterator[FanOutStatus]:
         # A live view reads from its own thread, so each loop is over a copy.
@@ -87,20 +86,15 @@ class FanOuts:
 
     def read(self, event: JsonObject) -> None:
         session_id, payload = event["sessionId"], event["payload"]
-        if (parent := event.get("parentSessionId")) and session_id not in self._items:
-            item = self._calls.get((parent, event["parentCallId"])) or self._items.get(parent)
-            if item:
-                self._items[session_id] = item
+        if (parent := event.get("parentSessionId")) in self._items:
+            self._items.setdefault(session_id, self._items[parent])
         match event["type"].split("."):
             case ["item", _]:
                 self._move(self._status(event, payload["stateId"]), payload)
             case ["fsm", "transition"]:
-                self._transition(event, payload["event"], payload["state"])
-            case ["playbook", "call", "started"] if "item" in payload:
-                fan_out = self._status(event, payload["stateId"])
-                self._calls[session_id, event["callId"]] = fan_out, payload["item"]
-            case ["playbook", "call", "finished"]:
-                self._calls.pop((session_id, event["callId"]), None)
+                self._transition(event, payload)
+            case ["playbook", "call", "started"] if child := child_of(event):
+                self._items[child] = self._status(event, payload["stateId"]), payload["item"]
             case ["session", "disposed"]:
                 self._items.pop(session_id, None)
                 own = self._by_session.get(session_id, {}).values()
@@ -131,11 +125,10 @@ class FanOuts:
             key=key, label=payload["label"], status=status, error=error
         )
 
-    def _transition(self, event: JsonObject, cause: JsonObject, state: JsonObject) -> None:
+    def _transition(self, event: JsonObject, payload: JsonObject) -> None:
         own = self._by_session.get(event["sessionId"], {})
-        counts, kind = state.get("items"), cause["type"]
-        # A join that leads back into the state begins another visit, and so is not at rest.
-        stays = counts and (kind in ("RESUME", "BOSS_REPLY") or state["quiescent"])
+        state, kind = payload["state"], payload["event"]["type"]
+        counts, stays = state.get("items"), stays_in_fan_out(payload)
         for fan_out in (it for it in own.values() if not it.over):
             fan_out.over, fan_out.running = not stays, 0
             for item in fan_out.items.values():

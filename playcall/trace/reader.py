@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 import attrs
 
 from playcall.machine.states import AWAIT_REPLY
+from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject
 
 BOSS_EVENTS = {"START": "task", "BOSS_REPLY": "reply", "BOSS_INTERRUPT": "jump", "RESUME": "resume"}
@@ -78,6 +79,21 @@ def step_key(state_id: str, item: int | None) -> str:
 def key_in(payload: JsonObject) -> str:
     """The key of the step that a call, a script or an item's event belongs to."""
     return step_key(payload.get("stateId", ""), payload.get("item"))
+
+
+def stays_in_fan_out(transition: JsonObject) -> bool:
+    """Whether a transition keeps the items of an `each` state, and begins no new visit."""
+    state, goes_on = transition["state"], transition["event"]["type"] in ("RESUME", "BOSS_REPLY")
+    return "items" in state and (goes_on or state["quiescent"])
+
+
+def child_of(call: JsonObject) -> str | None:
+    """The session that serves an item's call, given the event of that call's start.
+
+    A child that is resumed still names the call that began it, so that id will not do.
+    """
+    step_id = call["payload"].get("stepId")
+    return step_id and Identity(call["sessionId"], call["playbookId"]).child_id(step_id)
 
 
 class TraceReader:

@@ -15,6 +15,8 @@ from playcall.files import Fault, ValidationError, did_you_mean
 from playcall.host import Plan, Report
 from playcall.host.planning.options import read_value
 from playcall.host.planning.prepare import survey
+from playcall._wording import counted
+from playcall.machine.each import EachState
 from playcall.machine.graph import edges
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import (
@@ -30,7 +32,7 @@ from playcall.ports.results import ScriptRequest
 from playcall.ports.wire import Json, JsonObject, to_json
 from playcall.testing.exits import ERROR, Exit
 from playcall.testing.simulation import Request
-from playcall.testing.walk import Stuck, Walk
+from playcall.testing.walk import ITEMS_SHOWN, LANDED, Stuck, Walk
 
 
 def dry_run(
@@ -99,6 +101,20 @@ class _PrintingGuide:
         self._quiet = quiet
         self._open: dict[tuple[str, str], JsonObject] = {}
 
+    def spread(self, walk: Walk, state_id: str, total: int, made_up: bool) -> None:
+        self._begin(walk, state_id).update(items=total, madeUp=made_up)
+        state = walk.playbook.states[state_id]
+        assert isinstance(state, EachState)
+        facts = [counted(total, "made-up item" if made_up else "item"), *state.settings]
+        if total > ITEMS_SHOWN:
+            facts.append(f"the first {ITEMS_SHOWN} are shown")
+        about = output.one_line(state.description or "")
+        self._say(walk, f"● {_name(walk, state_id)}  {', '.join(facts)}  {about}".rstrip())
+
+    def land(self, walk: Walk, state_id: str) -> None:
+        self._begin(walk, state_id).update(landing=True)
+        self._say(walk, f"● {_name(walk, state_id)}  lands")
+
     def show(self, walk: Walk, state_id: str, request: Request | str) -> None:
         facts: JsonObject
         if isinstance(request, str):
@@ -117,13 +133,13 @@ class _PrintingGuide:
             who = f"calls {facts['call']}" if "call" in facts else facts.get("roleId", "Captain")
             text = facts.get("prompt") or facts.get("text", "")
         self._begin(walk, state_id).update(facts)
-        about = walk.playbook.working[state_id].description or ""
+        about = walk.playbook.working[_state_of(state_id)].description or ""
         self._say(walk, f"● {_name(walk, state_id)}  {who}  {output.one_line(about)}".rstrip())
         for line in visible(text).rstrip().split("\n"):
             self._say(walk, f"  │ {line}".rstrip())
 
     def choose(self, walk: Walk, state_id: str, exits: Sequence[Exit]) -> Exit:
-        for key in (f"{walk.playbook.id}.{state_id}", state_id):
+        for key in (f"{walk.playbook.id}.{_state_of(state_id)}", _state_of(state_id)):
             if (left := self._choices.get(key)) and (choice := _named(left[0], exits)):
                 left.popleft()
                 return choice
@@ -141,6 +157,8 @@ class _PrintingGuide:
 
     def _begin(self, walk: Walk, state_id: str) -> JsonObject:
         step: JsonObject = {"playbookId": walk.playbook.id, "stateId": state_id}
+        if item := state_id.partition("[")[2]:
+            step |= {"stateId": _state_of(state_id), "item": int(item[:-1])}
         step |= {"outcome": None, "next": None, "assumed": False}
         self.steps.append(step)
         self._open[walk.playbook.id, state_id] = step
@@ -168,6 +186,10 @@ def _named(word: str, exits: Sequence[Exit]) -> Exit | None:
     """The best exit with this outcome, or else with this target."""
     matches = [choice for choice in exits if choice.outcome == word]
     return next(iter(matches or [choice for choice in exits if choice.target == word]), None)
+
+
+def _state_of(key: str) -> str:
+    return key.partition("[")[0]
 
 
 def _name(walk: Walk, state_id: str) -> str:
@@ -198,11 +220,13 @@ def _bad_choices(plan: Plan, choices: Mapping[str, Sequence[str]]) -> Iterator[F
 def _words(playbook: Playbook) -> dict[str, list[str]]:
     """What --choose takes in each state: an outcome, a next state, an error or a question."""
     words: dict[str, list[str]] = {}
-    for _, state_id, state in playbook.walk():
+    for _, state_id, whole in playbook.walk():
+        state = playbook.working.get(state_id, whole)
         if isinstance(state, WorkingState):
             words[state_id] = list(state.choices)
             words[state_id] += [ERROR] * (not isinstance(state, AskState))
             words[state_id] += [NEEDS_REPLY] * isinstance(state, AgentState)
+            words[state_id] += [LANDED] * (isinstance(whole, EachState) and whole.lands)
         elif isinstance(state, PassingState):
             words[state_id] = []
     for edge in edges(playbook):
