@@ -76,6 +76,8 @@ class CallRecord:
     call_id: str | None = None
     """With ``session_id``, this finds the call in the trace."""
     state_id: str | None = None
+    item: str | None = None
+    """The item or the called branch that it worked for, as in ``batch[0]/port[3]``."""
     model: str | None = None
     resumed: bool = False
     status: CallEnding

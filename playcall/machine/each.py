@@ -135,6 +135,11 @@ class EachState(PassingState):
         source = self.each if isinstance(self.each, str) else len(self.each)
         return f"each of {source}: {self.work.summary}"
 
+    @property
+    def settings(self) -> list[str]:
+        """How its items are run, in words."""
+        return [f"{self.concurrency} at a time", *[f"join {self.join}"] * (self.join != "all")]
+
     @functools.cached_property
     def templates(self) -> Sequence[tuple[KeyPath, str]]:
         texts = [(path, text) for path, text in self.work.templates if path[0] in self._work_keys]

@@ -144,6 +144,8 @@ class ItemChain(InvocationChain):
 
     def call(self, kind: PortKind, start: JsonObject, finish: JsonObject) -> CallEvents:
         start["item"] = finish["item"] = self._index
+        if kind == "playbook":  # The child's id follows from this.
+            start["stepId"] = self.step.number
         return super().call(kind, start, finish)
 
     def send(self, event: Event) -> None:

@@ -144,9 +144,8 @@ class _Session:
             if index in self.live_items or index in self.succeeded_items:
                 return f"starts item {index}, which is at work or has succeeded"
             self.live_items.add(index)
-        elif kind.startswith("item.") or kind.endswith(".call.started"):
-            if index not in self.live_items:
-                return f"is of item {index}, which is not at work"
+        elif index not in self.live_items and kind.split(".")[-2] in ("item", "call"):
+            return f"is of item {index}, which is not at work"
         if kind == "item.finished":
             self.live_items.remove(index)
             if payload["status"] == "succeeded":

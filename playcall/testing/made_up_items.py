@@ -17,6 +17,8 @@ def made_up_items(state: EachState, make_up: Callable[[str], str]) -> list[Json]
 
     def value(what: str, keys: Sequence[Name]) -> Json:
         inner = {key[0]: [it[1:] for it in keys if it[:1] == key[:1]] for key in keys if key}
-        return {key: value(f"{key} of {what}", rest) for key, rest in inner.items()} or make_up(what)
+        return {key: value(f"{key} of {what}", rest) for key, rest in inner.items()} or make_up(
+            what
+        )
 
     return [value(f"{state.as_} {number + 1}", keys) for number in range(COUNT)]

@@ -41,6 +41,7 @@ from playcall.testing.simulation import CallRequest, Request, Simulation
 from playcall.trace.reader import ItemMove, TracedCall, TracedStep, TraceReader, Transition
 
 _ANNOUNCED = events.BossEvent | Chose | Asked | Failed | events.Joined | events.Stopped
+_NOTES: tuple[str, ...] = ("branch", "commit")
 _NOBODY = "no further call"
 _ENDINGS = {True: "success", False: "failure", None: "not final"}
 
@@ -146,7 +147,7 @@ class SessionReplay(Simulation):
             self.move(event)
         else:
             self._check_possible(event)
-            if isinstance(event, events.Joined):
+            if isinstance(event, events.Joined | events.Stopped):
                 for branch in self._reader.open_steps.values():
                     if branch.item is None:
                         self._park(branch)
@@ -165,7 +166,9 @@ class SessionReplay(Simulation):
             )
         if counts := payload["state"].get("items"):
             total = len(self.position.fan.values) if self.position.fan else 0
-            _compare(self.position.at, "route", "the number of items", f"{counts['total']}", f"{total}")
+            _compare(
+                self.position.at, "route", "the number of items", f"{counts['total']}", f"{total}"
+            )
         for old, new in zip(recorded, questions, strict=True):
             _compare(new["questionId"], "prompt", "the question", old["question"], new["question"])
         self.steps += isinstance(event, Chose | Asked | Failed)
@@ -182,7 +185,7 @@ class SessionReplay(Simulation):
             self._start_item(key, payload)
             return
         self._at_work(key)
-        if notes := {name: payload[name] for name in ("branch", "commit") if name in payload}:
+        if notes := {name: payload[name] for name in _NOTES if name in payload}:
             self.move(events.Noted(key, notes))
         if not move.cause:
             self._park(self._reader.open_steps[key])

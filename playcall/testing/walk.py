@@ -14,12 +14,11 @@ from playcall.host.planning.plan import Plan
 from playcall.host.planning.prepare import ANYONE
 from playcall.machine import events
 from playcall.machine.conditions import names_read
-from playcall.machine.events import Asked, Chose, Event, Failed
 from playcall.machine.inputs import read_input
 from playcall.machine.each import EachState
+from playcall.machine.events import Asked, Chose, Event, Failed
 from playcall.machine.fan_out import has_failed, has_room, is_decided, spread
 from playcall.machine.items import results_of
-from playcall.testing.made_up_items import made_up_items
 from playcall.machine.position import FanOut, ItemLog, Step
 from playcall.machine.states import (
     DONE,
@@ -49,6 +48,7 @@ from playcall.ports.values import ErrorInfo, Identity, RunResult
 from playcall.ports.wire import Json, JsonObject
 from playcall.runtime.control import result_of
 from playcall.testing.exits import ERROR, Exit, distances, exits_of
+from playcall.testing.made_up_items import made_up_items
 from playcall.testing.simulation import CallRequest, Request, Simulation
 
 MAX_VISITS = 1000

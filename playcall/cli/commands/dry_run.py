@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from playcall._wording import visible
+from playcall._wording import counted, visible
 from playcall.actors.judging.verdict import field_value
 from playcall.cli.flags import AgentFlags, DryRunFlags, pairs
 from playcall.cli.terminal import output, status
@@ -15,7 +15,6 @@ from playcall.files import Fault, ValidationError, did_you_mean
 from playcall.host import Plan, Report
 from playcall.host.planning.options import read_value
 from playcall.host.planning.prepare import survey
-from playcall._wording import counted
 from playcall.machine.each import EachState
 from playcall.machine.graph import edges
 from playcall.machine.playbook import Playbook

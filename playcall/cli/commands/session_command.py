@@ -14,6 +14,7 @@ from playcall.cli.commands.store import enter_user_store
 from playcall.cli.signals import catch_signals
 from playcall.cli.terminal import output, status
 from playcall.cli.terminal.caveats import Caveats
+from playcall.cli.terminal.fan_out_summary import FanOutSummary
 from playcall.cli.terminal.progress import Progress
 from playcall.cli.trace_file import TraceFile
 from playcall.host import Notifications, Report, RetryNeeded, Run, Settings, find_session
@@ -60,6 +61,7 @@ class SessionCommand:
                     with progress.following(run):
                         report = await act(run, signals.abort)
                     caveats = await Caveats.find(report.declined, run.plan.cwd)
+                    items = await FanOutSummary.find(store, run.plan, run.session_id)
             except RetryNeeded as error:
                 assert run is not None
                 output.note(status.describe(run.report, run.plan, self._flags))
@@ -76,16 +78,21 @@ class SessionCommand:
                 return signals.exit_code(output.FAILED)
             progress.turn_ended(report, aborted=signals.abort.aborted)
             with signals.ignoring_hangup():
-                self._print(report, caveats, run, time.monotonic() - progress.screen.started)
+                self._print(report, caveats, items, run, time.monotonic() - progress.screen.started)
             return signals.exit_code(status.exit_code(report))
 
     @property
     def _flags(self) -> tuple[object, ...]:
         return ("--trace", self.trace.absolute()) if self.trace else ()
 
-    def _print(self, report: Report, caveats: Caveats, run: Run, seconds: float) -> None:
+    def _print(
+        self, report: Report, caveats: Caveats, items: FanOutSummary, run: Run, seconds: float
+    ) -> None:
         facts = [f"session {output.short_id(report.session_id)}", duration(seconds)]
         output.note(" · ".join([*facts, str(report.spend)] if report.spend.calls else facts))
+        cut_short = report.status in ("aborted", "interrupted") or report.cause is not None
+        for line in items.lines(counts=cut_short):
+            output.note(line)
         caveats.print()
         config_flags = self.config_flags if report.status == "failed" else ()
         words = status.describe(report, run.plan, (*config_flags, *self._flags))
@@ -94,7 +101,9 @@ class SessionCommand:
         else:
             output.say(words)
         if self.as_json:
-            output.print_json(report.to_json() | {"uncommitted": caveats.uncommitted})
+            output.print_json(
+                report.to_json() | items.to_json() | {"uncommitted": caveats.uncommitted}
+            )
 
     def _print_breakdown(self, run: Run, error: Exception) -> None:
         """The store, say, failed in mid-run. Work was done, so this is no refusal."""

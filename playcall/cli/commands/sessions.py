@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 from cyclopts import Parameter, validators
 
+from playcall._wording import counted
 from playcall.cli.flags import AsJson, SessionId, TracePath
 from playcall.cli.terminal import output
 
 if TYPE_CHECKING:
-    from playcall.host import Explanation, Listing
+    from playcall.cli.terminal.fan_out_summary import FanOutSummary
+    from playcall.host import CallRecord, Explanation, Listing
     from playcall.host.report import Status
     from playcall.snapshot.store import SessionStore
+
+_CALLS_SHOWN = 50
 
 
 def sessions(
@@ -73,11 +77,12 @@ def show(
     """
     from playcall.cli.commands.store import with_user_store
     from playcall.cli.terminal.history import print_steps
+    from playcall.cli.terminal.fan_out_summary import FanOutSummary
     from playcall.cli.trace_file import TraceFile
     from playcall.host import explain, step_diffs
     from playcall.ports.wire import to_json
 
-    async def look(store: "SessionStore") -> "Explanation":
+    async def look(store: "SessionStore") -> "tuple[Explanation, FanOutSummary]":
         found = await explain(store, await store.complete_id(session))
         if trace:
             with TraceFile(trace, None) as file:
@@ -87,9 +92,9 @@ def show(
 
             await write_session_page(html, store, found)
             output.note(f"Wrote {html}")
-        return found
+        return found, await FanOutSummary.find(store, found.plan, *found.roots)
 
-    found = with_user_store(look)
+    found, items = with_user_store(look)
     if steps or diff or at is not None:
         root_id, patch = found.listing.session_id, diff or not steps
         taken = with_user_store(lambda store: step_diffs(store, root_id, at=at, patch=patch))
@@ -100,9 +105,9 @@ def show(
             for call in found.calls
         ]
         more = {"calls": calls} | ({"fork": to_json(found.fork)} if found.fork else {})
-        output.print_json(found.listing.to_json() | found.report.to_json() | more)
+        output.print_json(found.listing.to_json() | found.report.to_json() | items.to_json() | more)
     else:
-        _print_explanation(found)
+        _print_explanation(found, items)
 
 
 def stop(session: SessionId, /, *, json: AsJson = False) -> None:
@@ -118,7 +123,7 @@ def stop(session: SessionId, /, *, json: AsJson = False) -> None:
         output.say(f"Session {report.session_id} stays {report.status}. Nothing of it runs now.")
 
 
-def _print_explanation(found: "Explanation") -> None:
+def _print_explanation(found: "Explanation", items: "FanOutSummary") -> None:
     from playcall.cli.terminal import status
 
     listing, report, plan = found.listing, found.report, found.plan
@@ -144,16 +149,20 @@ def _print_explanation(found: "Explanation") -> None:
         rows = [
             (
                 str(call.number),
-                ".".join(filter(None, (call.playbook_id, call.state_id))) or "chat",
+                _state_of(call),
                 call.player_id if call.kind != "judge" else "judge",
                 call.status,
                 str(call.spend),
             )
-            for call in found.calls
+            for call in found.calls[-_CALLS_SHOWN:]
         ]
+        if earlier := len(found.calls) - len(rows):
+            output.say(f"… {counted(earlier, 'earlier call')}; --html and --json have them all")
         output.print_table(("CALL", "STATE", "AGENT", "ENDED", "USED"), rows)
     if found.actions:
         output.say("\n".join(["", *status.latest_actions(found)]))
+    if lines := list(items.lines(counts=True, running=report.status == "running")):
+        output.say("\n".join(["", *lines]))
     output.say()
     if listing.playbook_id:
         output.say(status.describe(report, plan))
@@ -163,6 +172,11 @@ def _print_explanation(found: "Explanation") -> None:
         output.say(
             f"Continue with:\n  {output.command_line('chat', '--session', report.session_id)}"
         )
+
+
+def _state_of(call: "CallRecord") -> str:
+    state = ".".join(filter(None, (call.playbook_id, call.state_id))) or "chat"
+    return f"{call.item} {state}" if call.item else state
 
 
 def _kind(listing: "Listing") -> str:

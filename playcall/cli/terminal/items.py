@@ -1,7 +1,6 @@
 """What a person is told of the items of a fan-out: fewer lines, the more items there are."""
 
 import time
-from collections.abc import Iterable, Iterator
 
 from playcall._wording import counted, duration
 from playcall.cli.terminal.output import one_line
@@ -13,7 +12,6 @@ IN_DETAIL = 5
 """The most items whose every step is printed. More would only bury each other's lines."""
 ONE_BY_ONE = 200
 """The most items that each get a line. Past that, only failures do, and each twentieth part."""
-MAX_LISTED = 10
 LABEL_LENGTH = 60
 
 
@@ -40,9 +38,7 @@ class ItemLines:
             return
         name = f"{one_line(key)} {one_line(payload['label'], LABEL_LENGTH)}"
         error = one_line(payload.get("event", {}).get("error", {}).get("message", ""), 400)
-        if status == "retrying":
-            self._screen.line("  ", (f"↻ {name}", "yellow"), f"  {error}")
-        if status in ("retrying", "landing"):
+        if status in ("retrying", "landing"):  # These come with notices of their own.
             return
         began = self._began.pop(key, None)
         took = "" if began is None else f"  {duration(time.monotonic() - began)}"
@@ -56,14 +52,3 @@ class ItemLines:
             self._screen.line("  ", ("✓ ", "green"), name, tail)
         elif ended < total and ended % (total // 20) == 0:
             self._screen.line("  ", (f"{one_line(fan_out.key)}: {fan_out}", "dim"))
-
-
-def failed_items(fan_outs: Iterable[FanOutStatus]) -> Iterator[str]:
-    failed = [
-        item for it in fan_outs for _, item in sorted(it.items.items()) if item.status == "failed"
-    ]
-    for item in failed[:MAX_LISTED]:
-        label, error = one_line(item.label, LABEL_LENGTH), one_line(item.error or "", 300)
-        yield f"✗ {one_line(item.key)} {label}: {error}"
-    if len(failed) > MAX_LISTED:
-        yield f"✗ {len(failed) - MAX_LISTED:,} more items failed; `show --json` lists them all."

@@ -55,6 +55,7 @@ class LiveScreen(Screen):
         # An item may have no agent or script of its own at the moment.
         busy = {it.item for it in activities} | {it.key.rpartition("/")[0] for it in fan_outs}
         items = (item for it in fan_outs for item in list(it.items.values()))
+        rows: list[Activity | ItemStatus]
         rows = [*activities, *(it for it in items if it.status in AT_WORK and it.key not in busy)]
         room = min(max(self._console.height - len(counts) - 6, 1), _MAX_ROWS)
         lines = [Text(), *(self._row(row, now) for row in rows[:room])]

@@ -15,6 +15,7 @@ from playcall.host.observer import AgentCall
 from playcall.host.planning.plan import Plan
 from playcall.host.records import Records
 from playcall.host.report import CallEnding, CallRecord
+from playcall.machine.position import item_key
 
 _UNPRICED_FIX = (
     "give its `model` a price under `rates` in the config (0 if it is free; a session that has "
@@ -138,6 +139,7 @@ class Meter:
             session_id=call.identity.session_id if call.identity else None,
             call_id=call.call_id,
             state_id=call.state_id,
+            item=_item_of(call),
             model=usage.model,
             resumed=call.resumed,
             status=status,
@@ -159,3 +161,8 @@ class Meter:
             f"the cap of {self._cap_text} cannot be enforced: the cost of a call to "
             f"{call.player_id} ({usage.model or call.agent}) is unknown; {_UNPRICED_FIX}"
         )
+
+
+def _item_of(call: AgentCall) -> str | None:
+    own = () if call.item is None else (item_key(call.state_id or "", call.item),)
+    return "/".join((*call.address, *own)) or None

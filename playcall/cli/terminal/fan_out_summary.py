@@ -1,0 +1,88 @@
+"""The counts, failed items and kept worktrees of a session, for its closing lines and ``show``."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import attrs
+
+from playcall._wording import counted
+from playcall.cli.terminal.items import LABEL_LENGTH
+from playcall.cli.terminal.output import one_line
+from playcall.git.checkouts import Checkout, Checkouts
+from playcall.git.runner import LOCAL_GIT
+from playcall.host import Plan
+from playcall.machine.each import EachState
+from playcall.ports.errors import GitError
+from playcall.ports.wire import JsonObject, to_json
+from playcall.snapshot.store import SessionStore
+from playcall.supervision import clock
+from playcall.trace.fan_outs import AT_WORK, FanOuts, FanOutStatus, ItemStatus
+
+MAX_LISTED = 10
+_GIT_TIMEOUT = 10.0
+
+
+@attrs.frozen
+class FanOutSummary:
+    fan_outs: Sequence[FanOutStatus] = ()
+    worktrees: dict[Checkout, str | None] = attrs.Factory(dict)
+    """With what each of the first few holds that has not landed."""
+
+    @classmethod
+    async def find(cls, store: SessionStore, plan: Plan, *roots: str) -> Self:
+        """The trace is read from the store, since an earlier process may have run some items."""
+        states = (it for entry in plan.entries.values() for it in entry.playbook.states.values())
+        if not any(isinstance(it, EachState) for it in states):
+            return cls()
+        fan_outs, worktrees = FanOuts(), dict[Checkout, str | None]()
+        for root in roots:
+            async for _, events in store.trace_pages(root, nested=True):
+                for event in events:
+                    fan_outs.read(event)
+            with contextlib.suppress(GitError), clock.move_on_after(_GIT_TIMEOUT):
+                ours = await Checkouts.of(LOCAL_GIT, str(plan.cwd), root)
+                every = [it for it in await ours.every() if it.branch and it.name != "run"]
+                worktrees |= dict.fromkeys(every)
+                for checkout in every[:MAX_LISTED]:
+                    worktrees[checkout] = await ours.unlanded(checkout)
+        return cls(list(fan_outs), worktrees)
+
+    def lines(self, *, counts: bool, running: bool = False) -> Iterator[str]:
+        for fan_out in self.fan_outs:
+            if counts and not fan_out.nested:
+                status = fan_out if running else attrs.evolve(fan_out, running=0)
+                yield f"{one_line(fan_out.key)}: {status}"
+        items = [item for it in self.fan_outs for _, item in sorted(it.items.items())]
+        if running:
+            at_work = [f"● {_name(it)}: {it.status}" for it in items if it.status in AT_WORK]
+            yield from _first(at_work, "item", "at work")
+        failed = (it for it in items if it.status == "failed")
+        reasons = [f"✗ {_name(it)}: {one_line(it.error or '', 300)}" for it in failed]
+        yield from _first(reasons, "item", "failed")
+        kept = [
+            f"! {'Worktree' if running else 'Kept'}: {it.branch}"
+            + (f", with {work} not landed" if work else "")
+            + (f", in {one_line(it.folder, 4096)}" if it.folder else "")
+            for it, work in self.worktrees.items()
+        ]
+        yield from _first(kept, "worktree", "kept")
+
+    def to_json(self) -> JsonObject:
+        def entry(fan_out: FanOutStatus) -> JsonObject:
+            items = [{"item": index, **to_json(it)} for index, it in sorted(fan_out.items.items())]
+            return {**to_json(attrs.evolve(fan_out, items={})), "items": items}
+
+        worktrees = [{"branch": it.branch, "folder": it.folder} for it in self.worktrees]
+        return {"fanOuts": list(map(entry, self.fan_outs)), "worktrees": worktrees}
+
+
+def _name(item: ItemStatus) -> str:
+    return f"{one_line(item.key)} {one_line(item.label, LABEL_LENGTH)}"
+
+
+def _first(lines: Sequence[str], noun: str, what: str) -> Iterator[str]:
+    yield from lines[:MAX_LISTED]
+    if len(lines) > MAX_LISTED:
+        more = counted(len(lines) - MAX_LISTED, f"more {noun}")
+        yield f"  … {more} {what}; `show --json` lists them all"
