@@ -37,6 +37,10 @@ class BoundarySpans:
         if content and event["type"] == "boss.input.received":
             attributes.set_input(self._span, event["payload"]["text"])
 
+    @property
+    def forked(self) -> bool:
+        return any(step and step.group for step in self._steps)
+
     def read(self, event: JsonObject) -> None:
         boundary: BoundarySpans | None = self
         while boundary:

@@ -51,6 +51,8 @@ class Spans(AbstractContextManager["Spans"]):
                 parked = result["outcome"] in ("quiescent", "suspended", "failed")
                 # No event says that a resumed caller is suspended again, but its child's does.
                 while parked and (boundary := boundary.parent) and boundary.resumed:
+                    if boundary.forked:  # Its join will say so.
+                        break
                     self._end(boundary.session_id, {"outcome": "suspended"})
 
     def close(self) -> None:
@@ -130,7 +132,7 @@ def _result(event: JsonObject, *, resumed: bool) -> JsonObject | None:
 def _resumes(event: JsonObject) -> bool:
     """Whether an event outside any open boundary shows that a child's result has begun one."""
     cause = event["payload"]["event"]["type"] if event["type"] == "fsm.transition" else None
-    return cause in ("outcome", "failure")
+    return cause in ("outcome", "failure") or event["type"] == "item.started"
 
 
 def _quiescent_result(transition: JsonObject) -> JsonObject:

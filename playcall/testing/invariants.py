@@ -43,6 +43,8 @@ class _Session:
     """The turn that is under way."""
     resumed: bool = False
     """Whether a child's result began it. Such a boundary has no closing event."""
+    forked: bool = False
+    """Whether branches or items are at work. They may dismiss the children of other turns."""
     open: dict[str, JsonObject] = attrs.Factory(dict)
     used: set[str] = attrs.Factory(set)
     live_items: set[int] = attrs.Factory(set)
@@ -80,7 +82,6 @@ class _Session:
 
     def _turn(self, event: JsonObject) -> str | None:
         kind, turn = event["type"], event.get("turnId")
-        idle = self.turn is None or self.resumed
         if kind in _OPENINGS:
             if unfinished := self.unfinished():
                 return f"comes while {', '.join(unfinished)} is unfinished"
@@ -88,7 +89,7 @@ class _Session:
                 return "leaves a nested call open"
             self.turn, self.resumed = turn, False
         elif kind == "playbook.call.finished":
-            if idle:
+            if self.turn is None or (self.resumed and not self.forked):
                 self.turn, self.resumed = turn, True
         elif turn != self.turn:
             return f"belongs to turn {turn}, which is not under way"
@@ -126,7 +127,10 @@ class _Session:
             left = payload.get("previousState")
             if self.state and (not left or left["value"] != self.state["value"]):
                 return f"does not start from {self.state['value']}"
-            self.state = payload["state"]
+            self.state = state = payload["state"]
+            self.forked = not state["quiescent"] and not isinstance(state["value"], str)
+        elif event["type"] == "item.started":
+            self.forked = True
         elif event["type"].endswith(".call.started") and (at := payload.get("stateId")):
             active = self.state["activeStateIds"] if self.state else []
             return None if at in active else f"is of the state {at}, which is not active"

@@ -132,8 +132,10 @@ class _PrintingGuide:
             who = f"calls {facts['call']}" if "call" in facts else facts.get("roleId", "Captain")
             text = facts.get("prompt") or facts.get("text", "")
         self._begin(walk, state_id).update(facts)
-        about = walk.playbook.working[_state_of(state_id)].description or ""
-        self._say(walk, f"● {_name(walk, state_id)}  {who}  {output.one_line(about)}".rstrip())
+        about = (state := walk.playbook.working.get(state_id)) and state.description
+        self._say(
+            walk, f"● {_name(walk, state_id)}  {who}  {output.one_line(about or '')}".rstrip()
+        )
         for line in visible(text).rstrip().split("\n"):
             self._say(walk, f"  │ {line}".rstrip())
 

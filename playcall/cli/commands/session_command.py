@@ -95,7 +95,7 @@ class SessionCommand:
             output.note(line)
         caveats.print()
         config_flags = self.config_flags if report.status == "failed" else ()
-        words = status.describe(report, run.plan, (*config_flags, *self._flags))
+        words = status.describe(items.shortened(report), run.plan, (*config_flags, *self._flags))
         if self.as_json or report.status in RESUMABLE:
             output.note(words)
         else:

@@ -165,7 +165,7 @@ def _print_explanation(found: "Explanation", items: "FanOutSummary") -> None:
         output.say("\n".join(["", *lines]))
     output.say()
     if listing.playbook_id:
-        output.say(status.describe(report, plan))
+        output.say(status.describe(items.shortened(report), plan))
     else:
         for question in report.pending_questions:
             output.say(status.asking(question))

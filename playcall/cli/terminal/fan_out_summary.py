@@ -11,9 +11,9 @@ from playcall.cli.terminal.items import LABEL_LENGTH
 from playcall.cli.terminal.output import one_line
 from playcall.git.checkouts import Checkout, Checkouts
 from playcall.git.runner import LOCAL_GIT
-from playcall.host import Plan
+from playcall.host import Plan, Report
 from playcall.machine.each import EachState
-from playcall.ports.errors import GitError
+from playcall.ports.errors import GitError, ItemsFailed
 from playcall.ports.wire import JsonObject, to_json
 from playcall.snapshot.store import SessionStore
 from playcall.supervision import clock
@@ -67,6 +67,14 @@ class FanOutSummary:
             for it, work in self.worktrees.items()
         ]
         yield from _first(kept, "worktree", "kept")
+
+    def shortened(self, report: Report) -> Report:
+        """The report, less the reasons in its error that `lines` gives."""
+        error = report.error
+        if error and error.is_a(ItemsFailed) and any(it.failed for it in self.fan_outs):
+            count = error.message.partition(": ")[0]
+            return attrs.evolve(report, error=attrs.evolve(error, message=f"{count}."))
+        return report
 
     def to_json(self) -> JsonObject:
         def entry(fan_out: FanOutStatus) -> JsonObject:

@@ -181,7 +181,7 @@ class Progress(Observer):
         if (found := self._item_of(step)) and step.item in found[0].items:
             about = one_line(found[0].items[found[1]].label)
         self._began[step] = time.monotonic()
-        self._alone = step if len(self._began) == 1 else None
+        self._alone = step if len(self._began) == 1 and not found else None
         heading = (self._name(step), "bold")
         self.screen.line(("● ", "cyan"), heading, "  ", (who, "cyan"), about and f"  {about}")
 
