@@ -16,8 +16,8 @@ from playcall.snapshot.store import SessionStore, UnknownSession
 
 T = TypeVar("T")
 
-FORMAT = 2
-"""Version 2 only adds records, so a session of version 1 is read as it is."""
+FORMAT = 3
+"""Each version only adds records and keys, so an earlier session is read as it is."""
 CONVERTER = Converter()
 _TITLE_LENGTH = 100
 

@@ -18,13 +18,27 @@ from playcall.actors.judging.judge import without_reason
 from playcall.actors.script import digest_of
 from playcall.machine import events
 from playcall.machine.events import Asked, Chose, Event, Failed, Replied
-from playcall.machine.inputs import read_input
 from playcall.machine.fan_out import has_room
+from playcall.machine.inputs import read_input
 from playcall.machine.items import label_of
 from playcall.machine.playbook import Playbook
-from playcall.machine.position import ParkedChild, Position, Step, StepKey, item_key, descriptor, pending_questions
+from playcall.machine.position import (
+    ParkedChild,
+    Position,
+    Step,
+    StepKey,
+    descriptor,
+    item_key,
+    pending_questions,
+)
 from playcall.machine.states import EXIT_STATUS, NEEDS_REPLY, AgentState, FunctionState, ScriptState
-from playcall.ports.errors import AdjudicationError, ChangesBreach, GitError, InputError, WorkflowError
+from playcall.ports.errors import (
+    AdjudicationError,
+    ChangesBreach,
+    GitError,
+    InputError,
+    WorkflowError,
+)
 from playcall.ports.results import (
     CaptainResult,
     PlaybookResult,

@@ -14,10 +14,10 @@ from playcall.host.planning.plan import Plan
 from playcall.host.planning.prepare import ANYONE
 from playcall.machine import events
 from playcall.machine.conditions import names_read
-from playcall.machine.inputs import read_input
 from playcall.machine.each import EachState
 from playcall.machine.events import Asked, Chose, Event, Failed
 from playcall.machine.fan_out import has_failed, has_room, is_decided, spread
+from playcall.machine.inputs import read_input
 from playcall.machine.items import results_of
 from playcall.machine.position import FanOut, ItemLog, Step
 from playcall.machine.states import (

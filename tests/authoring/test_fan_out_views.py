@@ -92,8 +92,9 @@ def spans_of(trace):
 @pytest.mark.parametrize("join", ["all", "all_or_cancel", "any", "settled"])
 @pytest.mark.parametrize("work", [PLAYER, "call: child", "call: inner", "call: pair"])
 async def test_every_reader_agrees_with_a_careless_run(tmp_path, store, work, join):
-    for seed in range(int(__import__("os").environ.get("SEEDS", 2))):
-        keys = f"{work}, join: {join}, concurrency: 2, restart: {{attempts: {seed % 2 + 1}, backoff: 0}}"
+    for seed in range(2):
+        restart = f"restart: {{attempts: {seed % 2 + 1}, backoff: 0}}"
+        keys = f"{work}, join: {join}, concurrency: 2, {restart}"
         path, report, trace = await careless_run(tmp_path, store, f"{seed}{work}{join}", keys)
         check_trace(trace)
         assert replay(path, trace) > 0

@@ -8,7 +8,7 @@ from playcall import ValidationError
 from playcall.agents.contract import Item, Reply
 from playcall.agents.spec import AgentSpec
 from playcall.host import Settings, open_run, open_store, parse_config, prepare, reopen_run
-from tests.host.support import ONE_STEP, Actor, Seen, Team, costing, marked, write
+from tests.host.support import ONE_STEP, Actor, Seen, costing, marked, write
 
 DONE = marked("done")
 KEY = "sk-ant-api03-" + "k" * 40
@@ -29,11 +29,11 @@ def taking(seconds, reply=DONE, began=None):
     return work
 
 
-def branches(count, **keys):
-    roles = [f"p{number}" for number in range(count)]
-    parallel = {f"b{role}": {"role": role, "prompt": "go", **keys} for role in roles}
-    states = {"all": {"parallel": parallel, "next": "done"}, "done": {"final": "success"}}
-    return roles, f"roles: {roles}\nadjudicate: marker\nstart: all\nstates: {states}"
+def fanning(count, concurrency):
+    work = {"each": list(range(count)), "role": "coder", "prompt": "{{ item }}", "timeout": 15}
+    port = work | {"concurrency": concurrency, "next": "done"}
+    states = {"port": port, "done": {"final": "success"}}
+    return f"roles: [coder]\nadjudicate: marker\nstart: port\nstates: {states}"
 
 
 async def run_with(agent, actor, folder, store=None, body=ONE_STEP, **keys):
@@ -130,8 +130,26 @@ async def test_a_call_that_only_uses_tools_is_stopped_when_another_passes_the_ca
             await turn.on_item(Item("1", "command", "started", "make"))
             await trio.sleep(1)
 
-    team = Team(p0=Actor(taking(5, costing(2))), p1=Actor(busy))
-    plan = team.plan(write(tmp_path, job=branches(2)[1]), tmp_path)
-    async with open_run(plan, team.settings(max_usd=1)) as run:
-        assert (await run.start()).cause == "spend_cap"
-    assert trio.current_time() <= 6
+    actor = Actor(taking(5, costing(2)), busy)
+    report = await run_with(CLAUDE, actor, tmp_path, body=fanning(2, 2), max_usd=1)
+    assert (report.cause, trio.current_time() <= 6) == ("spend_cap", True)
+
+
+async def test_hundreds_of_items_stop_at_the_cap_and_a_resume_pays_for_none_twice(tmp_path, store):
+    actor = Actor(taking(0, costing(0.1)))
+    report = await run_with(CLAUDE, actor, tmp_path, store, fanning(200, 40), max_usd=5)
+    assert (report.cause, report.spend.usd) == ("spend_cap", 5)
+    for cap, spent in (None, 5), (5.5, 5.5), (30, 20):
+        settings = Settings(make_agent=lambda _: actor, max_usd=cap)
+        async with reopen_run(store, report.session_id, settings, check_agents=False) as run:
+            assert (await run.resume()).spend.usd == spent
+    assert (run.report.status, len(actor.turns)) == ("succeeded", 200)
+    assert {call.item for call in run.calls} == {f"port[{index}]" for index in range(200)}
+
+
+async def test_one_refusal_holds_back_all_items_and_is_said_once(tmp_path, autojump_clock):
+    began, seen = [], Seen()
+    actor = Actor(taking(1, limited(3600)), taking(2, DONE, began))
+    report = await run_with(CLAUDE, actor, tmp_path, body=fanning(20, 4), observer=seen)
+    assert (report.status, [it for it in began if it < 3600]) == ("succeeded", [0, 0, 0])
+    assert sum("rate limit" in it for it in seen.statuses) == 1

@@ -76,8 +76,8 @@ def show(
         at: Print the diff of this step only.
     """
     from playcall.cli.commands.store import with_user_store
-    from playcall.cli.terminal.history import print_steps
     from playcall.cli.terminal.fan_out_summary import FanOutSummary
+    from playcall.cli.terminal.history import print_steps
     from playcall.cli.trace_file import TraceFile
     from playcall.host import explain, step_diffs
     from playcall.ports.wire import to_json

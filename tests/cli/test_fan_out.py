@@ -1,0 +1,82 @@
+"""A fan-out as a person sees it: progress, the live view, closing lines, `show` and dry runs."""
+
+import pytest
+
+from playcall.cli import main
+
+WORK = 'case $N in 1) [ -e mended ] || { echo "no good: $N"; exit 3; };; esac'
+
+
+def fanning(cli, count, run=WORK, **keys):
+    port = {"each": [f"{it}" for it in range(count)], "run": run, "env": {"N": "{{ item }}"}}
+    return cli.playbook("job", {"port": port | keys | {"next": "done"}})
+
+
+@pytest.mark.parametrize(("count", "headings", "ticks"), [(3, 3, 2), (6, 0, 5), (201, 0, 0)])
+def test_the_more_items_the_fewer_lines_but_a_failure_is_always_named(cli, count, headings, ticks):
+    done = cli("run", fanning(cli, count))
+    assert (done.code, done.err.count("● port["), done.err.count("✓ port[")) == (2, headings, ticks)
+    assert "port[1] │ no good: 1" in done.err
+    assert f"port: {count - 1} of {count} succeeded, 1 failed\n" in done.err
+    assert "\n✗ port[1] 1: the script of port exited with status 3\n" in done.err
+    assert len(done.err.splitlines()) < 40
+
+
+def test_a_success_names_the_items_that_failed_also_in_an_earlier_process(cli):
+    stops = f"{WORK}; if [ $N = 2 ] && mkdir stopped; then kill -TERM $PPID; sleep 60; fi"
+    playbook = fanning(cli, 4, stops, join="settled", concurrency=1)
+    first = cli("run", playbook, "--json")
+    assert "\nport: 1 of 4 succeeded, 1 failed, 2 to do\n" in first.err
+    done = cli("resume", first.json["sessionId"], "--json")
+    assert (done.code, "\n✗ port[1] 1: " in done.err) == (0, True)
+    [port] = done.json["fanOuts"]
+    assert (port["succeeded"], [(it["key"], it["status"]) for it in port["items"]]) == (
+        3,
+        [("port[1]", "failed")],
+    )
+    assert "port: 3 of 4 succeeded, 1 failed\n✗ port[1]" in cli("show", first.json["sessionId"]).out
+
+
+def test_the_live_view_and_show_have_the_counts_and_the_items_at_work(cli):
+    playbook = fanning(cli, 30, "[ $N -lt 2 ] || sleep 60", concurrency=12)
+    with cli.terminal("run", playbook, rows=14) as terminal:
+        terminal.wait_for(
+            "port: 2 of 30 succeeded, 12 at work, 16 to do", "… and 5 more", "port[2]"
+        )
+        shown = cli("show", cli.only_session()["sessionId"]).out
+    assert "● port[2] 2: running" in shown
+    assert "… 2 more items at work" in shown
+
+
+PLANNED = """
+schema: 1
+id: job
+roles: [coder]
+start: plan
+states:
+  plan:
+    role: coder
+    prompt: Plan
+    outcomes:
+      planned: {fields: {tasks: {type: array}}, next: port}
+  port: {each: tasks, as: task, role: coder, prompt: "Do {{ task.title }}", into: got, next: done}
+  done: {final: success, output: "{{ got.0.status }}"}
+"""
+FIVE = f"tasks={[{'title': f't{it}'} for it in range(5)]}"
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "texts", "shown"),
+    [
+        ((), 0, ["● port  2 made-up items, 4 at a time", "│ Do <title of task 2>"], 2),
+        (("--field", FIVE), 0, ["5 items, 4 at a time, the first 3 are shown", "│ Do t2"], 3),
+        (("--choose", "port=done,error"), 2, ["1 of 2 items failed: port[1]"], 2),
+        (("--choose", "port=needsBossReply"), 0, ["Reply: <answer to port[0]>"], 3),
+        (("--field", "tasks=[]"), 0, ["● port  0 items"], 0),
+    ],
+)
+def test_a_dry_run_walks_the_items(tmp_path, capsys, flags, code, texts, shown):
+    (path := tmp_path / "job.yaml").write_text(PLANNED)
+    assert main(["run", str(path), "--dry-run", *flags]) == code
+    out = capsys.readouterr().out
+    assert ([it for it in texts if it not in out], out.count("● port[")) == ([], shown)
