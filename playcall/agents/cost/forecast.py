@@ -1,31 +1,45 @@
 """What the calls in flight are likely to cost beyond what they have reported."""
 
+from collections import defaultdict
 from collections.abc import Hashable
+
+import attrs
+
+
+@attrs.define
+class _Kind:
+    finished: int = 0
+    finished_usd: float = 0.0
+    in_flight: dict[Hashable, float] = attrs.Factory(dict)
+    in_flight_usd: float = 0.0
+
+    @property
+    def still_to_spend(self) -> float:
+        mean = self.finished_usd / (self.finished or 1)
+        return max(0.0, mean * len(self.in_flight) - self.in_flight_usd) if self.in_flight else 0.0
 
 
 class Forecast:
-    """Expects a call to cost the mean of the finished calls of its kind, or else nothing.
-
-    Attributes:
-        usd: What all calls in flight are still expected to spend.
-    """
+    """Expects a call to cost the mean of the finished calls of its kind, or else nothing."""
 
     def __init__(self) -> None:
-        self.usd = 0.0
-        self._finished: dict[Hashable, tuple[int, float]] = {}
-        self._in_flight: dict[Hashable, tuple[float, float]] = {}
+        self._kinds = defaultdict[Hashable, _Kind](_Kind)
+
+    @property
+    def usd(self) -> float:
+        """What all calls in flight are still expected to spend."""
+        return sum(kind.still_to_spend for kind in self._kinds.values())
 
     def learn(self, kind: Hashable, usd: float) -> None:
-        count, total = self._finished.get(kind, (0, 0.0))
-        self._finished[kind] = count + 1, total + usd
+        self._kinds[kind].finished += 1
+        self._kinds[kind].finished_usd += usd
 
-    def update(self, call: Hashable, kind: Hashable, usd: float) -> None:
+    def update(self, kind: Hashable, call: Hashable, usd: float) -> None:
         """Take what a call in flight has spent so far."""
-        count, total = self._finished.get(kind, (1, 0.0))
-        expected, before = self._in_flight.get(call, (total / count, 0.0))
-        self._in_flight[call] = expected, (rest := max(0.0, expected - usd))
-        self.usd += rest - before
+        known = self._kinds[kind]
+        known.in_flight_usd += usd - known.in_flight.get(call, 0.0)
+        known.in_flight[call] = usd
 
-    def close(self, call: Hashable) -> None:
-        _, rest = self._in_flight.pop(call, (0.0, 0.0))
-        self.usd = self.usd - rest if self._in_flight else 0.0
+    def close(self, kind: Hashable, call: Hashable) -> None:
+        known = self._kinds[kind]
+        known.in_flight_usd -= known.in_flight.pop(call, 0.0)

@@ -8,14 +8,13 @@ import trio
 from playcall._wording import counted, dollars
 from playcall.agents.contract import FailureCause, Usage
 from playcall.agents.cost import Spend, is_free, rate_for, unpriceable
-from playcall.agents.cost.account import SpendAccount
+from playcall.agents.cost.account import SpendAccount, exact_usd
 from playcall.agents.cost.forecast import Forecast
 from playcall.host.errors import Refused, SpendCapReached, SpendUnknown
 from playcall.host.observer import AgentCall
 from playcall.host.planning.plan import Plan
 from playcall.host.records import Records
 from playcall.host.report import CallEnding, CallRecord
-from playcall.machine.position import item_key
 
 _UNPRICED_FIX = (
     "give its `model` a price under `rates` in the config (0 if it is free; a session that has "
@@ -65,7 +64,7 @@ class Meter:
         """
         if self.cap is None or self.account.reached:  # Then there is nothing to wait for.
             return True
-        return self.spend.usd + self._forecast.usd < self.cap
+        return exact_usd(self.spend.usd + self._forecast.usd) < self.cap
 
     async def wait_for_room(self) -> None:
         async with self._first_in_line:
@@ -103,7 +102,7 @@ class Meter:
 
     def expect(self, call: AgentCall, usd: float = 0.0) -> None:
         """Count on a call in flight, which has spent ``usd``, to cost what others like it did."""
-        self._forecast.update(call.number, (call.kind, call.player_id), usd)
+        self._forecast.update((call.kind, call.player_id), call.number, usd)
 
     def count_running(self, call: AgentCall, usage: Usage) -> SpendCapReached | None:
         """Count what a call in flight has used so far, and say why it must stop, if it must."""
@@ -127,7 +126,7 @@ class Meter:
         self.account.update(call.number, spend)
         if status != "unfinished":
             self.account.close(call.number)
-            self._forecast.close(call.number)
+            self._forecast.close((call.kind, call.player_id), call.number)
             self._call_ended.unpark_all()
         if status == "ok":
             self._forecast.learn((call.kind, call.player_id), spend.usd)
@@ -139,7 +138,7 @@ class Meter:
             session_id=call.identity.session_id if call.identity else None,
             call_id=call.call_id,
             state_id=call.state_id,
-            item=_item_of(call),
+            item="/".join(call.address) or None,
             model=usage.model,
             resumed=call.resumed,
             status=status,
@@ -161,8 +160,3 @@ class Meter:
             f"the cap of {self._cap_text} cannot be enforced: the cost of a call to "
             f"{call.player_id} ({usage.model or call.agent}) is unknown; {_UNPRICED_FIX}"
         )
-
-
-def _item_of(call: AgentCall) -> str | None:
-    own = () if call.item is None else (item_key(call.state_id or "", call.item),)
-    return "/".join((*call.address, *own)) or None
