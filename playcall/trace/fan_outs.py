@@ -135,7 +135,10 @@ class FanOuts:
                 if item.status in AT_WORK or (fan_out.over and item.status != "failed"):
                     item.status = "cancelled" if kind == "join" or fan_out.over else "stopped"
             if stays:
-                fan_out.count(counts or {})
+                fan_out.count(counts)
+            if stays and not fan_out.failed:  # A resume has lined them up again.
+                for item in (it for it in fan_out.items.values() if it.status == "failed"):
+                    item.status = "stopped"
         if counts and not state["quiescent"]:
             if not stays:
                 own.pop(state["stateId"], None)

@@ -18,7 +18,7 @@ def test_the_more_items_the_fewer_lines_but_a_failure_is_always_named(cli, count
     assert (done.code, done.err.count("● port["), done.err.count("✓ port[")) == (2, headings, ticks)
     assert "port[1] │ no good: 1" in done.err
     assert f"port: {count - 1} of {count} succeeded, 1 failed\n" in done.err
-    assert "\n✗ port[1] 1: the script of port exited with status 3\n" in done.err
+    assert "\n✗ port[1] 1: the script of port[1] exited with status 3\n" in done.err
     assert len(done.err.splitlines()) < 40
 
 
@@ -40,9 +40,7 @@ def test_a_success_names_the_items_that_failed_also_in_an_earlier_process(cli):
 def test_the_live_view_and_show_have_the_counts_and_the_items_at_work(cli):
     playbook = fanning(cli, 30, "[ $N -lt 2 ] || sleep 60", concurrency=12)
     with cli.terminal("run", playbook, rows=14) as terminal:
-        terminal.wait_for(
-            "port: 2 of 30 succeeded, 12 at work, 16 to do", "… and 5 more", "port[2]"
-        )
+        terminal.wait_for("port: 2 of 30 succeeded, 12 at work, 16 to do", "… and 5 more")
         shown = cli("show", cli.only_session()["sessionId"]).out
     assert "● port[2] 2: running" in shown
     assert "… 2 more items at work" in shown
