@@ -1,7 +1,6 @@
 """Opening a session as its one owner, and starting, answering, resuming and stopping it."""
 
 import contextlib
-import itertools
 import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping
 
@@ -232,9 +231,13 @@ async def reopen_run(
 
 
 def _require_same_calls(controller: RunController) -> None:
-    for caller, called in itertools.pairwise(controller.root.stack() if controller.root else ()):
-        if called.address == caller.address:
-            state_id = caller.place.state_id or ""
+    frames = (
+        {it.identity.session_id: it for it in controller.root.frames()} if controller.root else {}
+    )
+    for called in frames.values():
+        if caller := frames.get(called.identity.parent_session_id or ""):
+            lone = called.address == caller.address
+            state_id = caller.place.state_id or "" if lone else called.address[-1].partition("[")[0]
             require_same_call(caller.entry.playbook, state_id, called.identity.playbook_id)
 
 

@@ -46,6 +46,12 @@ def replay(playbook: StrPath | Playbook, trace: Trace, *, config: "Config | None
     playbooks = {name: entry.playbook for name, entry in plan.entries.items()}
     sessions = _Sessions(plan.playbook.id, playbooks)
     for line, event in _read_trace(trace):
+        if event["type"] == "session.started" and event["payload"].get("stateId") not in (
+            None,
+            "ready",
+        ):
+            message = "begins in mid-playbook, as the trace of a fork does"
+            raise _damaged(trace, line, message, "replay a run from its start")
         try:
             sessions.take(event)
         except Divergence as divergence:

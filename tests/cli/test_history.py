@@ -28,6 +28,9 @@ def test_the_example_forks_and_a_terminal_asks_before_its_work_is_dropped(cli):
     assert cli.lines("NOTES.md") == ["# Notes", "It is fastr."]
     assert cli("show", original["sessionId"], "--at", "fill").out.endswith("+It is fastr.\n")
 
+    cli("show", fork["sessionId"], "--trace", "../trace")
+    assert "as the trace of a fork does" in cli("replay", "notes.yaml", "../trace").err
+
     pruned = cli("prune", "--older-than", "0")
     assert "Deleted 1 session." in pruned.out
     assert f"{fork['cwd']}: 1 uncommitted file" in pruned.out

@@ -113,3 +113,32 @@ async def test_an_edit_does_not_change_how_a_run_has_ended(parked):
     assert (await go_on(reload=True)).status == "ended"
     edit(folder / "outer.yaml", "done: {final: failure", "done: {final: success")
     assert (await go_on(None, reload=True)).status == "ended"
+
+
+async def test_items_that_wait_take_an_edit_but_not_another_playbook(store, tmp_path):
+    wide = "start: a\nstates: {a: {each: [x], call: inner, next: b}, b: {final: success}}"
+    (tmp_path / "work.md").write_text("old prompt")
+    team, path = Team(coder=Actor()), write(tmp_path, wide=wide, inner=INNER, other=INNER)
+    async with open_run(team.plan(path, tmp_path), team.settings(), store=store) as run:
+        await run.start()
+    keys = {"settings": team.settings(), "reload": True, "check_agents": False}
+    edit(path, "call: inner", "call: other")
+    with pytest.raises(SnapshotError, match="in the middle of inner"):
+        async with reopen_run(store, run.session_id, **keys):
+            pass
+    edit(path, "call: other", "call: inner")
+    edit(tmp_path / "work.md", "old", "new")
+    async with reopen_run(store, run.session_id, **keys) as run:
+        assert (await run.reply("yes")).status == "succeeded"
+    assert prompts(team["coder"]) == ["new prompt"]
+
+
+async def test_a_playbook_that_has_moved_is_named_and_one_that_is_gone_stays(parked):
+    folder, team, go_on = parked
+    folder.rename(elsewhere := folder.with_name("elsewhere"))
+    folder.mkdir()
+    await go_on(None, reload=True)
+    assert "name it with --playbook" in team.seen.statuses[-2]
+    edit(elsewhere / "work.md", "old", "new")
+    assert (await go_on(playbook=elsewhere / "outer.yaml")).status == "succeeded"
+    assert prompts(team["coder"])[1] == "new prompt"

@@ -46,9 +46,10 @@ class _ContinueFlags(AgentFlags):
 
     def reopening(self) -> tuple["Config", dict[str, Any]]:
         """The config, and the keywords for `reopen_run` or `fork_session`."""
-        config = self.load(partly=not self.replaces_agents(reload=self.reload))
-        edits = {"reload": self.reload, "playbook": self.playbook, "cwd": self.cwd}
-        return config, self.reopen_options(config, reload=self.reload) | edits
+        reload = self.reload or self.playbook is not None
+        config = self.load(partly=not self.replaces_agents(reload=reload))
+        edits = {"reload": reload, "playbook": self.playbook, "cwd": self.cwd}
+        return config, self.reopen_options(config, reload=reload) | edits
 
 
 _DEFAULT_FLAGS = _ContinueFlags()

@@ -130,7 +130,8 @@ def rebind(
     folder = plan.cwd if check_agents else None
     specs, judge, agents = described(players, captain)
     binder = RoleBinder(config, specs, judge, folder, earlier=plan.entries.values())
-    binder.faults += _missing_folder(plan.cwd) if check_agents and plan.needs_directory else ()
+    if check_agents and plan.needs_directory:
+        binder.faults += _missing_folder(plan.cwd, "if it has moved, name it with --cwd")
     entries = {}
     for name, entry in plan.entries.items():
         block = config.playbooks.get(name, PlaybookBlock())
@@ -145,9 +146,9 @@ def rebind(
     return attrs.evolve(plan, entries=entries, captain=judge, rates=rates, functions=functions)
 
 
-def _missing_folder(cwd: Path) -> list[Fault]:
+def _missing_folder(cwd: Path, hint: str | None = None) -> list[Fault]:
     exists = os.path.isdir(cwd)  # noqa: PTH112 (Path raises for a name that is too long)
-    return [] if exists else [Fault((), f"there is no directory {cwd} to work in")]
+    return [] if exists else [Fault((), f"there is no directory {cwd} to work in", hint)]
 
 
 def _refuse(faults: list[Fault]) -> None:

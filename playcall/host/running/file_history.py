@@ -153,7 +153,8 @@ class FileHistory:
         git, folders = self._settings.git, (self._cwd, *self._cwd.parents)
         wanted = self._settings.keep_files and git is not None and git.local
         in_repository = any(os.path.lexists(f"{folder}/.git") for folder in folders)
-        return wanted and in_repository and self._plan.needs_directory
+        is_run = self._plan.root is not None  # A chat cannot be forked.
+        return wanted and in_repository and is_run and self._plan.needs_directory
 
     async def _take(self) -> Snapshot | None:
         if self._snapshots is not None:
