@@ -28,8 +28,9 @@ async def call_captain(runtime: StepRuntime, step: Step, state: CaptainState) ->
         if not state.tools:
             finish["allowedTools"] = []
         start = to_json(finish) | identities_named(runtime, state)
-        async with runtime.call("captain", start, finish) as call_id:
-            with runtime.cancellable(state.timeout), ActiveCall(setup, "captain", step, call_id):
+        async with (trace := runtime.call("captain", start, finish)) as call_id:
+            active = ActiveCall(setup, "captain", step, call_id, trace=trace)
+            with runtime.cancellable(state.timeout), active:
                 answer = await setup.ports.call_captain(
                     prompt,
                     visibility="visible",

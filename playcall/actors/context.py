@@ -54,6 +54,13 @@ class SessionSetup:
             self.worktree = None
 
 
+class CallTrace(AbstractAsyncContextManager[str], Protocol):
+    """Traces a block as a call, and gives its id."""
+
+    async def add(self, kind: str, payload: JsonObject) -> None:
+        """Trace and save an event between the call's start and its finish."""
+
+
 class StepRuntime(Protocol):
     """What an actor uses to do one step: the context, the trace, and the way to the machine.
 
@@ -74,13 +81,8 @@ class StepRuntime(Protocol):
     def render(self, template: str) -> str:
         """Fill a template from the context as it is now."""
 
-    def call(
-        self, kind: PortKind, start: JsonObject, finish: JsonObject
-    ) -> AbstractAsyncContextManager[str]:
-        """Trace the block as a call, and give its id.
-
-        The block puts a ``status`` into ``finish``, or leaves it out to keep the call open.
-        """
+    def call(self, kind: PortKind, start: JsonObject, finish: JsonObject) -> CallTrace:
+        """The block puts a ``status`` into ``finish``, or leaves it out to keep the call open."""
 
     def cancellable(self, timeout: float | None) -> AbstractContextManager[None]:
         """Let an abort reach the block. If one came, raise even though the block ended well."""
@@ -111,6 +113,7 @@ class ActiveCall:
     _step: Step | None
     _call_id: str | None = None
     _schema: JsonObject | None = None
+    _trace: CallTrace | None = None
     _token: Token[CallSource] = attrs.field(init=False)
 
     def __enter__(self) -> None:
@@ -118,6 +121,10 @@ class ActiveCall:
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         active_call.reset(self._token)
+
+    async def trace(self, kind: str, payload: JsonObject) -> None:
+        if self._trace is not None:
+            await self._trace.add(kind, payload)
 
     def info(self) -> CallInfo:
         setup, step = self._setup, self._step

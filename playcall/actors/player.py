@@ -46,8 +46,9 @@ async def ask_player(
             finish["prompt"] = prompt
             finish |= traced
             start = finish | identities_named(runtime, state)
-            async with runtime.call("player", start, finish) as call_id:
-                with runtime.cancellable(state.timeout), ActiveCall(setup, "player", step, call_id):
+            async with (trace := runtime.call("player", start, finish)) as call_id:
+                active = ActiveCall(setup, "player", step, call_id, trace=trace)
+                with runtime.cancellable(state.timeout), active:
                     answer = await setup.ports.call_player(role, prompt, resume=resume)
                 result = expect(PlayerResult, answer, "call_player")
                 if result.resume_token:

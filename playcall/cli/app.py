@@ -26,6 +26,12 @@ _COMMANDS = {
         ("delete", "tidy:delete", "Remove a session, with its worktrees."),
         ("prune", "tidy:prune", "Remove old sessions."),
     ),
+    "Following a run": (
+        ("watch", "remote:watch", "Follow a session that another process runs."),
+        ("steer", "remote:steer", "Give an agent a word of guidance."),
+        ("approve", "remote:approve", "Answer an agent's request for permission."),
+        ("abort", "remote:abort", "Stop a running session, so that it can be resumed."),
+    ),
     "Running as a service": (
         ("submit", "workers:submit", "Queue a run for a worker."),
         ("worker", "workers:worker", "Run what is queued, due, or left by a process that died."),

@@ -11,6 +11,7 @@
 """
 
 from playcall.git.snapshots import FileChange
+from playcall.host.detached import start_detached
 from playcall.host.errors import (
     FunctionsMissing,
     LimitReached,
@@ -23,6 +24,7 @@ from playcall.host.errors import (
     UnlandedWork,
     VisitLimitReached,
 )
+from playcall.host.following import LiveCall, Update, calls_in_flight, pending_approvals, subscribe
 from playcall.host.history.diffs import StepDiff, step_diff, step_diffs
 from playcall.host.history.fork import fork_session
 from playcall.host.history.steps import StoredStep, list_steps
@@ -38,9 +40,18 @@ from playcall.host.planning.functions import functions_of
 from playcall.host.planning.library import Source, builtin_ids, find_playbook, playbook_ids
 from playcall.host.planning.plan import Entry, Plan, Player
 from playcall.host.planning.prepare import prepare
+from playcall.host.remote import (
+    Guidance,
+    abort_session,
+    answer_approval,
+    answer_question,
+    list_guidance,
+    steer,
+)
 from playcall.host.report import CallRecord, DeclinedRequest, Fork, Listing, Place, Report, Status
 from playcall.host.run import Run, open_run, reopen_run
 from playcall.host.running.actions import Action
+from playcall.host.running.live import PendingApproval
 from playcall.host.sessions import (
     Explanation,
     default_store_path,
@@ -70,12 +81,15 @@ __all__ = [
     "FileChange",
     "Fork",
     "FunctionsMissing",
+    "Guidance",
     "Kept",
     "LimitReached",
     "Listing",
+    "LiveCall",
     "NoHistory",
     "Notifications",
     "Observer",
+    "PendingApproval",
     "Place",
     "Plan",
     "Player",
@@ -94,8 +108,13 @@ __all__ = [
     "StepDiff",
     "StoredStep",
     "UnlandedWork",
+    "Update",
     "VisitLimitReached",
+    "abort_session",
+    "answer_approval",
+    "answer_question",
     "builtin_ids",
+    "calls_in_flight",
     "default_config_path",
     "default_store_path",
     "delete_session",
@@ -106,6 +125,7 @@ __all__ = [
     "functions_of",
     "in_worktree",
     "latest_chat",
+    "list_guidance",
     "list_sessions",
     "list_steps",
     "load_config",
@@ -113,13 +133,17 @@ __all__ = [
     "open_run",
     "open_store",
     "parse_config",
+    "pending_approvals",
     "playbook_ids",
     "prepare",
     "prune_sessions",
     "reopen_chat",
     "reopen_run",
     "run_worker",
+    "start_detached",
+    "steer",
     "step_diff",
     "step_diffs",
     "submit",
+    "subscribe",
 ]

@@ -164,6 +164,7 @@ class Summary:
     spend: Spend
     due: float | None = None
     """From when it wants a worker, in seconds since the epoch."""
+    approvals: int = 0
 
 
 @attrs.frozen(kw_only=True)
@@ -180,6 +181,8 @@ class Listing:
     created: datetime
     updated: datetime
     spend: Spend
+    approvals: int = 0
+    """How many requests of its agents wait for `answer_approval`."""
 
     def to_json(self) -> JsonObject:
         times = {"created": self.created.isoformat(), "updated": self.updated.isoformat()}

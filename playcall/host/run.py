@@ -2,7 +2,7 @@
 
 import contextlib
 import uuid
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 
 from playcall.actors.judging.judge import named_outcome
 from playcall.actors.script import script_key
@@ -69,6 +69,7 @@ class Run:
         root, text = await self._checked(text)
         async with self._controller.turn(abort, text):
             await self._controller.start(root, text)
+            await self._controller.take_stored_answers()
         return self.report
 
     async def enqueue(self, text: Task = "") -> Report:
@@ -89,16 +90,25 @@ class Run:
         self, text: str, *, question_id: str | None = None, abort: Abort | None = None
     ) -> Report:
         """Answer a pending question, at whatever depth. ``question_id`` picks among several."""
-        question_id = self._question_for(checked_text(text, "the reply"), question_id)
+        question_id = self.question_for(text, question_id)
         async with self._controller.turn(abort):
             await self._controller.context.files.require_commits()
             await self._controller.answer(question_id, text)
+            await self._controller.take_stored_answers()
         return self.report
 
     async def resume(
-        self, *, retry: bool = False, accept_head: bool = False, abort: Abort | None = None
+        self,
+        *,
+        retry: bool = False,
+        accept_head: bool = False,
+        abort: Abort | None = None,
+        on_start: Callable[[], object] | None = None,
     ) -> Report:
-        """Go on from the step that stopped. A run that waits or has finished only reports.
+        """Go on from the step that stopped, or with an answer that `answer_question` has stored.
+
+        A run that still waits, or has finished, only reports. ``on_start`` is called once the
+        checks have passed and the store lists the session as running.
 
         Raises:
             RetryNeeded: A crash interrupted a step that is not ``idempotent``, and ``retry`` is
@@ -109,7 +119,11 @@ class Run:
             self._controller.check_resumable(retry=retry)
             if self._controller.report_at_rest().status not in OVER:
                 await self._controller.context.files.require_commits(accept_loss=accept_head)
+            if on_start:
+                await self._controller.records.flush()
+                on_start()
             await self._controller.go_on()
+            await self._controller.take_stored_answers()
         return self.report
 
     async def stop(self) -> Report:
@@ -122,7 +136,9 @@ class Run:
             await end_leftovers(self._controller.records.process_key)
         return self.report
 
-    def _question_for(self, text: str, question_id: str | None) -> str:
+    def question_for(self, text: str, question_id: str | None = None) -> str:
+        """Return the id of the question that `reply` would answer, or raise its refusal."""
+        checked_text(text, "the reply")
         question_id = self.report.question(question_id).question_id
         if not text.strip():
             raise Refused("the reply is blank")
@@ -158,6 +174,8 @@ async def open_run(
         put_plan(records, plan)
         async with contextlib.aclosing(RunController(plan, records, settings)) as controller:
             yield Run(controller)
+            await controller.let_go()
+    await controller.notify()
 
 
 @contextlib.asynccontextmanager
@@ -228,6 +246,8 @@ async def reopen_run(
                 spared = _finished_scripts(controller)
                 await end_leftovers(records.process_key, sparing=spared)
             yield Run(controller)
+            await controller.let_go()
+    await controller.notify()
 
 
 def _require_same_calls(controller: RunController) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from pathlib import Path
 from typing import get_args
 
@@ -101,11 +101,8 @@ async def explain(
     short one. The spend of a longer session is then that of its last finished call.
     """
     listing = await find_session(store, session_id)
-    records = Records(listing.session_id, store, read_only=True)
-    await records.read(last_calls)
-    async with contextlib.aclosing(RunController(get_plan(records), records)) as controller:
-        await controller.restore()
-        report = controller.report
+    async with restored(store, listing.session_id, last_calls) as controller:
+        report, records = controller.report, controller.records
     if listing.status == "running":
         # Its last checkpoint looks just like that of a crash.
         report = attrs.evolve(report, status="running", result=None, error=None, repeats=())
@@ -127,6 +124,24 @@ async def has_history(store: SessionStore, root_id: str) -> bool:
     return first is None or first.entries is not None
 
 
+@contextlib.asynccontextmanager
+async def restored(
+    store: SessionStore, session_id: str, last_calls: int | None = 0
+) -> AsyncIterator[RunController]:
+    """A session as it was last stored, to look at. Nothing is written."""
+    records = Records(session_id, store, read_only=True)
+    await records.read(last_calls)
+    async with contextlib.aclosing(RunController(get_plan(records), records)) as controller:
+        await controller.restore()
+        yield controller
+
+
+async def stored_plan(store: SessionStore, session_id: str) -> Plan:
+    records = Records(session_id, store, read_only=True)
+    await records.read(0)
+    return get_plan(records)
+
+
 def _listing(stored: StoredSession) -> Listing:
     summary = CONVERTER.structure(stored.summary, Summary)
     status = summary.status
@@ -141,4 +156,5 @@ def _listing(stored: StoredSession) -> Listing:
         created=stored.created,
         updated=stored.updated,
         spend=summary.spend,
+        approvals=summary.approvals if status == "running" else 0,
     )

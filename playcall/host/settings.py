@@ -28,6 +28,10 @@ class Settings:
     approve: CallApprover | None = None
     """Answers what an agent's ``permissions`` leave open, while the step's timeout waits.
     Without it, such a request is declined."""
+    store_approvals: bool = False
+    """Have such a request also wait in the store for `answer_approval`."""
+    notify: str | None = None
+    """A shell command to run when the run needs a person or ends. The session keeps it."""
     ask_always: bool = False
     """Put every request that an agent can raise to ``approve``."""
     max_usd: float | None = attrs.field(default=None, validator=optional(ge(0)))

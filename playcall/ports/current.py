@@ -64,6 +64,9 @@ class CallSource(Protocol):
 
     def info(self) -> CallInfo: ...
 
+    async def trace(self, kind: str, payload: JsonObject) -> None:
+        """Add an event to an agent's call, and save it now. This is for playcall's own host."""
+
 
 # The signatures of the ports have no place for this, and the bridges pass variables on.
 active_call: ContextVar[CallSource] = ContextVar("active_call")

@@ -8,7 +8,9 @@ from playcall.ports.current import PortKind
 from playcall.ports.wire import JsonObject
 from playcall.runtime.boundary import Boundary
 from playcall.runtime.payloads import error_ending
+from playcall.supervision import clock
 
+_LONGEST_DELIVERY = 60.0
 _NAMES = {
     kind: (f"{kind}Call", f"{kind}.call.started", f"{kind}.call.finished")
     for kind in ("player", "captain", "judge", "playbook")
@@ -40,6 +42,13 @@ class CallEvents:
         await self._boundary.drain(self._finished == "playbook.call.finished")
         self._refused = bool(self._boundary.errors)
         return self._id
+
+    async def add(self, kind: str, payload: JsonObject) -> None:
+        place = {key: self._finish[key] for key in ("stateId", "item") if key in self._finish}
+        self._boundary.engine.emitter.trace(kind, place | payload, self._id)
+        # The port that asks for this can be cancelled, and a delivery must not be.
+        with clock.move_on_after(_LONGEST_DELIVERY, shield=True):
+            await self._boundary.drain(save=True)
 
     def __aexit__(
         self,

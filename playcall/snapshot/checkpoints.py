@@ -82,9 +82,10 @@ class Checkpointer:
         self._turn_id = event.get("turnId")
         kind = event["type"]
         if "callId" in event:
+            key = f"open/{event['callId']}"
             if kind.endswith("started"):
-                self._opened[f"open/{event['callId']}"] = line
-            elif self._opened.pop(key := f"open/{event['callId']}", None) is None:
+                self._opened[key] = line
+            elif kind.endswith("finished") and self._opened.pop(key, None) is None:
                 self._opened[key] = None
         elif kind == "boss.input.received":
             self._opened["open/turn"] = line

@@ -82,11 +82,9 @@ class Simulation(abc.ABC):
     def render(self, template: str) -> str:
         return render(template, self._scope, self.identities)
 
-    def call(
-        self, kind: PortKind, start: JsonObject, finish: JsonObject
-    ) -> contextlib.nullcontext[str]:
+    def call(self, kind: PortKind, start: JsonObject, finish: JsonObject) -> "_Untraced":
         self._answer = self.answer(CallRequest(kind, start))
-        return contextlib.nullcontext(kind)
+        return _Untraced(kind)
 
     def cancellable(self, timeout: float | None) -> contextlib.nullcontext[None]:
         return contextlib.nullcontext()
@@ -117,3 +115,8 @@ class Simulation(abc.ABC):
         return self._answer
 
     call_captain = call_judge = call_playbook = call_player
+
+
+class _Untraced(contextlib.nullcontext[str]):
+    async def add(self, kind: str, payload: JsonObject) -> None:
+        pass

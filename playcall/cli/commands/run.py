@@ -1,8 +1,11 @@
 """``run``, ``reply`` and ``resume``: the commands that make a session work."""
 
+import functools
+import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import attrs
 from cyclopts import Parameter
@@ -24,8 +27,13 @@ from playcall.cli.terminal import output
 from playcall.cli.terminal.stdin import boss_text
 
 if TYPE_CHECKING:
-    from playcall.cli.commands.session_command import Act
+    from playcall.cli.commands.detaching import Stage
+    from playcall.cli.commands.session_command import Act, Opener, SessionCommand
     from playcall.host import Config
+
+Detach: TypeAlias = Annotated[
+    bool, Parameter(help="Check everything, go on in the background, and print the session's id.")
+]
 
 
 @Parameter(name="*")
@@ -42,6 +50,7 @@ class _ContinueFlags(AgentFlags):
     ] = None
     max_usd: MaxUsd = None
     trace: TracePath = None
+    detach: Detach = False
     json: AsJson = False
 
     def reopening(self) -> tuple["Config", dict[str, Any]]:
@@ -65,6 +74,7 @@ def run(
     cwd: Cwd = Path(),
     max_usd: MaxUsd = None,
     trace: TracePath = None,
+    detach: Detach = False,
     dry: DryRunFlags = NO_DRY_RUN,
     json: AsJson = False,
 ) -> int:
@@ -77,8 +87,6 @@ def run(
         from playcall.cli.commands.dry_run import dry_run
 
         return dry_run(playbook, text, agents, option, cwd, dry, trace=trace, as_json=json)
-
-    import trio
 
     from playcall.cli.commands.session_command import SessionCommand
     from playcall.host import open_run
@@ -96,10 +104,11 @@ def run(
         as_json=json,
         config_flags=agents.words,
     )
-    return trio.run(
-        command.run,
+    return _work(
+        command,
         lambda store, settings: open_run(plan, settings, store=store),
         lambda run, abort: run.start(task, abort=abort),
+        (lambda run: run.enqueue(task)) if detach else None,
     )
 
 
@@ -125,9 +134,14 @@ def reply(
         session = complete_id(session)
         report = with_user_store(lambda store: explain(store, session)).report
         output.note(status.asking(report.question(question)))
+    from playcall.cli.commands.detaching import stage_reply
+
     answer = boss_text(text, "answer")
     return _continue(
-        session, lambda run, abort: run.reply(answer, question_id=question, abort=abort), flags
+        session,
+        lambda run, abort: run.reply(answer, question_id=question, abort=abort),
+        functools.partial(stage_reply, text=answer, question_id=question),
+        flags,
     )
 
 
@@ -138,6 +152,7 @@ def resume(
     retry: bool = False,
     accept_head: bool = False,
     fresh: bool = False,
+    in_background: Annotated[bool, Parameter(show=False)] = False,
     flags: _ContinueFlags = _DEFAULT_FLAGS,
 ) -> int:
     """Continue after a crash, an abort, a failure or a cap. No finished step runs again.
@@ -147,11 +162,22 @@ def resume(
         accept_head: Go on although HEAD has lost commits that earlier steps made.
         fresh: Begin a new conversation with each player, when one is lost or too long.
     """
+    from playcall.cli import store_flag
+    from playcall.cli.commands.detaching import leave_starter, stage_resume
+
+    on_start = None
+    if in_background:  # As `start_detached` runs it.
+        store_flag.address, on_start = os.fsdecode(sys.stdin.buffer.read()), leave_starter
     return _continue(
         session,
-        lambda run, abort: run.resume(retry=retry, accept_head=accept_head, abort=abort),
+        lambda run, abort: run.resume(
+            retry=retry, accept_head=accept_head, abort=abort, on_start=on_start
+        ),
+        functools.partial(stage_resume, retry=retry),
         flags,
         fresh=fresh,
+        resume_flags=["--retry"] * retry + ["--accept-head"] * accept_head,
+        in_background=in_background,
     )
 
 
@@ -167,29 +193,37 @@ def fork(
     Args:
         at: The step, as `show --steps` names it. The default visit is the last.
     """
+    from playcall.cli.commands.detaching import stage_resume
     from playcall.cli.commands.store import complete_id, with_user_store
     from playcall.cli.terminal.history import fork_lines
-    from playcall.host import fork_session
+    from playcall.host import find_session, fork_session
 
     (config, options), session = flags.reopening(), complete_id(session)
     made = with_user_store(lambda store: fork_session(store, session, at=at, **options))
     output.note("\n".join(fork_lines(made)))
+    if with_user_store(lambda store: find_session(store, made.session_id)).status == "waiting":
+        flags = attrs.evolve(flags, detach=False)  # There is only its question to show.
     return _continue(
-        made.session_id, lambda run, abort: run.resume(abort=abort), flags, loaded=config
+        made.session_id,
+        lambda run, abort: run.resume(abort=abort),
+        stage_resume,
+        flags,
+        loaded=config,
     )
 
 
 def _continue(
     session: str,
     act: "Act",
+    stage: "Stage",
     flags: _ContinueFlags,
     *,
     fresh: bool = False,
     loaded: "Config | None" = None,
+    resume_flags: Sequence[str] = (),
+    in_background: bool = False,
 ) -> int:
     """With a ``loaded`` config, the session already has the agents and playbooks of ``flags``."""
-    import trio
-
     from playcall.cli.commands.session_command import SessionCommand
     from playcall.cli.commands.store import complete_id
     from playcall.host import reopen_run
@@ -203,9 +237,29 @@ def _continue(
         as_json=flags.json,
         session=session,
         config_flags=flags.words,
+        in_background=in_background,
     )
-    return trio.run(
-        command.run,
+    return _work(
+        command,
         lambda store, settings: reopen_run(store, session, settings, fresh=fresh, **options),
         act,
+        stage if flags.detach else None,
+        resume_flags,
     )
+
+
+def _work(
+    command: "SessionCommand",
+    opener: "Opener",
+    act: "Act",
+    stage: "Stage | None",
+    resume_flags: Sequence[str] = (),
+) -> int:
+    """``act`` here, or with a ``stage`` leave the work to a background process."""
+    import trio
+
+    from playcall.cli.commands.detaching import detach
+
+    if stage is None:
+        return trio.run(command.run, opener, act)
+    return trio.run(detach, command, opener, stage, resume_flags)

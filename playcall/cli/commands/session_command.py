@@ -17,7 +17,7 @@ from playcall.cli.terminal.caveats import Caveats
 from playcall.cli.terminal.fan_out_summary import FanOutSummary
 from playcall.cli.terminal.progress import Progress
 from playcall.cli.trace_file import TraceFile
-from playcall.host import Notifications, Report, RetryNeeded, Run, Settings, find_session
+from playcall.host import Notifications, Plan, Report, RetryNeeded, Run, Settings, find_session
 from playcall.host.report import RESUMABLE
 from playcall.ports.errors import PlaycallError
 from playcall.ports.values import ErrorInfo
@@ -41,6 +41,7 @@ class SessionCommand:
     """The stored session that goes on, if this is no new one."""
     config_flags: Sequence[object] = ()
     """They follow a failure's advice, so that ``--reload`` would read the same files."""
+    in_background: bool = False
 
     async def run(self, opener: Opener, act: Act) -> int:
         """Open the session, ``act`` on it, print where it then stands, and return the exit code."""
@@ -54,7 +55,7 @@ class SessionCommand:
                         known = self.session and await find_session(store, self.session)
                         trace = TraceFile(self.trace, known.session_id if known else None)
                         progress.trace = stack.enter_context(trace)
-                    settings = progress.settings(self.max_usd)
+                    settings = self._settings(progress)
                     run = await stack.enter_async_context(opener(store, settings))
                     if progress.trace:
                         await progress.trace.catch_up(store, run.session_id)
@@ -75,35 +76,26 @@ class SessionCommand:
                     raise
                 (await Caveats.find(run.report.declined, run.plan.cwd)).print()
                 self._print_breakdown(run, error)
+                await run.controller.context.hook.notify("ended", "interrupted", str(error))
                 return signals.exit_code(output.FAILED)
             progress.turn_ended(report, aborted=signals.abort.aborted)
             with signals.ignoring_hangup():
-                self._print(report, caveats, items, run, time.monotonic() - progress.screen.started)
+                seconds = time.monotonic() - progress.screen.started
+                config_flags = self.config_flags if report.status == "failed" else ()
+                flags = (*config_flags, *self._flags)
+                print_ending(report, run.plan, caveats, items, self.as_json, seconds, flags)
             return signals.exit_code(status.exit_code(report))
+
+    def _settings(self, progress: Progress) -> Settings:
+        settings = progress.settings(self.max_usd)
+        if self.in_background:  # The command that detached it has stored its own hook.
+            return attrs.evolve(settings, store_approvals=True)
+        hook = self.notifications.command
+        return attrs.evolve(settings, store_approvals=settings.approve is not None, notify=hook)
 
     @property
     def _flags(self) -> tuple[object, ...]:
         return ("--trace", self.trace.absolute()) if self.trace else ()
-
-    def _print(
-        self, report: Report, caveats: Caveats, items: FanOutSummary, run: Run, seconds: float
-    ) -> None:
-        facts = [f"session {output.short_id(report.session_id)}", duration(seconds)]
-        output.note(" · ".join([*facts, str(report.spend)] if report.spend.calls else facts))
-        cut_short = report.status in ("aborted", "interrupted") or report.cause is not None
-        for line in items.lines(counts=cut_short):
-            output.note(line)
-        caveats.print()
-        config_flags = self.config_flags if report.status == "failed" else ()
-        words = status.describe(items.shortened(report), run.plan, (*config_flags, *self._flags))
-        if self.as_json or report.status in RESUMABLE:
-            output.note(words)
-        else:
-            output.say(words)
-        if self.as_json:
-            output.print_json(
-                report.to_json() | items.to_json() | {"uncommitted": caveats.uncommitted}
-            )
 
     def _print_breakdown(self, run: Run, error: Exception) -> None:
         """The store, say, failed in mid-run. Work was done, so this is no refusal."""
@@ -111,3 +103,27 @@ class SessionCommand:
         output.print_error(name, str(error), as_json=self.as_json, **facts)
         output.note("Every step that was saved is kept. Once that is mended, continue with:")
         output.note(f"  {output.command_line('resume', run.session_id, *self._flags)}")
+
+
+def print_ending(
+    report: Report,
+    plan: Plan,
+    caveats: Caveats,
+    items: FanOutSummary,
+    as_json: bool,
+    seconds: float,
+    flags: Sequence[object] = (),
+) -> None:
+    facts = [f"session {output.short_id(report.session_id)}", duration(seconds)]
+    output.note(" · ".join([*facts, str(report.spend)] if report.spend.calls else facts))
+    cut_short = report.status in ("aborted", "interrupted") or report.cause is not None
+    for line in items.lines(counts=cut_short):
+        output.note(line)
+    caveats.print()
+    words = status.describe(items.shortened(report), plan, flags)
+    if as_json or report.status in RESUMABLE:
+        output.note(words)
+    else:
+        output.say(words)
+    if as_json:
+        output.print_json(report.to_json() | items.to_json() | {"uncommitted": caveats.uncommitted})

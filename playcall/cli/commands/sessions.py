@@ -13,7 +13,7 @@ from playcall.cli.terminal import output
 
 if TYPE_CHECKING:
     from playcall.cli.terminal.fan_out_summary import FanOutSummary
-    from playcall.host import CallRecord, Explanation, Listing
+    from playcall.host import CallRecord, Explanation, Guidance, Listing
     from playcall.host.report import Status
     from playcall.snapshot.store import SessionStore
 
@@ -48,7 +48,7 @@ def sessions(
         output.note(f"There are no sessions{' here' * here}{which}.")
     else:
         rows = [
-            (output.short_id(it.session_id), _kind(it), it.status, _time(it.updated), it.title)
+            (output.short_id(it.session_id), _kind(it), _status(it), _time(it.updated), it.title)
             for it in found[:limit]
         ]
         output.print_table(("SESSION", "PLAYBOOK", "STATUS", "UPDATED", "TASK"), rows)
@@ -79,7 +79,7 @@ def show(
     from playcall.cli.terminal.fan_out_summary import FanOutSummary
     from playcall.cli.terminal.history import print_steps
     from playcall.cli.trace_file import TraceFile
-    from playcall.host import explain, step_diffs
+    from playcall.host import explain, list_guidance, step_diffs
     from playcall.ports.wire import to_json
 
     async def look(store: "SessionStore") -> "tuple[Explanation, FanOutSummary]":
@@ -95,6 +95,7 @@ def show(
         return found, await FanOutSummary.find(store, found.plan, *found.roots)
 
     found, items = with_user_store(look)
+    guidance = with_user_store(lambda store: list_guidance(store, found.listing.session_id))
     if steps or diff or at is not None:
         root_id, patch = found.listing.session_id, diff or not steps
         taken = with_user_store(lambda store: step_diffs(store, root_id, at=at, patch=patch))
@@ -104,10 +105,11 @@ def show(
             to_json(call) | {"actions": to_json(found.actions.get(call.number, []))}
             for call in found.calls
         ]
-        more = {"calls": calls} | ({"fork": to_json(found.fork)} if found.fork else {})
+        more = {"calls": calls, "guidance": to_json(guidance)}
+        more |= {"fork": to_json(found.fork)} if found.fork else {}
         output.print_json(found.listing.to_json() | found.report.to_json() | items.to_json() | more)
     else:
-        _print_explanation(found, items)
+        _print_explanation(found, items, guidance)
 
 
 def stop(session: SessionId, /, *, json: AsJson = False) -> None:
@@ -123,7 +125,9 @@ def stop(session: SessionId, /, *, json: AsJson = False) -> None:
         output.say(f"Session {report.session_id} stays {report.status}. Nothing of it runs now.")
 
 
-def _print_explanation(found: "Explanation", items: "FanOutSummary") -> None:
+def _print_explanation(
+    found: "Explanation", items: "FanOutSummary", guidance: "list[Guidance]"
+) -> None:
     from playcall.cli.terminal import status
 
     listing, report, plan = found.listing, found.report, found.plan
@@ -163,6 +167,10 @@ def _print_explanation(found: "Explanation", items: "FanOutSummary") -> None:
         output.say("\n".join(["", *status.latest_actions(found)]))
     if lines := list(items.lines(counts=True, running=report.status == "running")):
         output.say("\n".join(["", *lines]))
+    if guidance:
+        output.say()
+        sent = [(_delivery(it), it.item or "any agent", it.text) for it in guidance]
+        output.print_table(("GUIDANCE", "FOR", "TEXT"), sent)
     output.say()
     if listing.playbook_id:
         output.say(status.describe(items.shortened(report), plan))
@@ -177,6 +185,16 @@ def _print_explanation(found: "Explanation", items: "FanOutSummary") -> None:
 def _state_of(call: "CallRecord") -> str:
     state = ".".join(filter(None, (call.playbook_id, call.state_id))) or "chat"
     return f"{call.item} {state}" if call.item else state
+
+
+def _delivery(guidance: "Guidance") -> str:
+    if not guidance.delivered:
+        return "not delivered"
+    return f"{'during' if guidance.mid_turn else 'opened'} call {guidance.call}"
+
+
+def _status(listing: "Listing") -> str:
+    return "needs approval" if listing.approvals else listing.status
 
 
 def _kind(listing: "Listing") -> str:

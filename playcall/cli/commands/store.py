@@ -10,7 +10,15 @@ import trio
 
 from playcall.cli import store_flag
 from playcall.cli.signals import Signals
-from playcall.host import Report, default_store_path, find_session, open_store, reopen_run
+from playcall.host import (
+    Refused,
+    Report,
+    abort_session,
+    default_store_path,
+    find_session,
+    open_store,
+    reopen_run,
+)
 from playcall.snapshot.sqlite import SqliteStore
 from playcall.snapshot.store import SessionStore
 from playcall.supervision import clock
@@ -18,6 +26,7 @@ from playcall.supervision import clock
 T = TypeVar("T")
 
 _OWNER_EXIT_TIMEOUT = 30
+_OWNER_LETS_GO = 5
 
 
 @contextlib.asynccontextmanager
@@ -55,8 +64,25 @@ async def stop_session(store: SessionStore, prefix: str) -> Report:
     session_id = (await find_session(store, await store.complete_id(prefix))).session_id
     if isinstance(store, SqliteStore):
         await _end_owner(store, session_id)
+    if (await find_session(store, session_id)).status == "running":
+        await abort_and_wait(store, session_id)
     async with reopen_run(store, session_id, check_agents=False) as run:
         return await run.stop()
+
+
+async def abort_and_wait(store: SessionStore, session_id: str) -> None:
+    """Abort a running session, and give its owner time to stop and to let go of it."""
+    session_id = (await find_session(store, session_id)).session_id
+    await abort_session(store, session_id)
+    with clock.move_on_after(_OWNER_EXIT_TIMEOUT) as waiting:
+        while (await find_session(store, session_id)).status == "running":  # noqa: ASYNC110
+            await trio.sleep(0.1)
+    if waiting.cancelled_caught:
+        owner = (await store.find(session_id)).owner
+        raise Refused(f"the abort is stored, but {owner} has not stopped; is it suspended?")
+    with clock.move_on_after(_OWNER_LETS_GO):
+        while (await store.find(session_id)).owner:  # noqa: ASYNC110 (a lock has no event)
+            await trio.sleep(0.05)
 
 
 async def _end_owner(store: SqliteStore, session_id: str) -> None:
@@ -65,7 +91,7 @@ async def _end_owner(store: SqliteStore, session_id: str) -> None:
         return
     with contextlib.suppress(psutil.Error), clock.move_on_after(_OWNER_EXIT_TIMEOUT):
         owner = psutil.Process(pid)
-        if "playcall" in (word.rpartition("/")[2] for word in owner.cmdline()[:3]):
+        if "playcall" in (word.rpartition("/")[2] for word in owner.cmdline()[:4]):
             owner.send_signal(signal.SIGTERM)
             owner.resume()  # After Ctrl-Z it would not see the signal.
             while store.owner(session_id) == pid:  # noqa: ASYNC110 (a lock has no event to wait on)

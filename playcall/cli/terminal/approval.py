@@ -1,15 +1,21 @@
-"""Putting an agent's permission request to the person at the terminal."""
+"""Putting an agent's permission request, or a question, to the person at the terminal."""
 
 import os
 import sys
 import termios
+from collections.abc import Iterator, Sequence
 
 import trio
 
 from playcall._wording import visible
 from playcall.agents.contract import ApprovalRequest, Decision
-from playcall.cli.terminal.output import note, one_line
+from playcall.cli.terminal.output import command_line, note, one_line
 from playcall.cli.terminal.screen import Screen
+from playcall.host import PendingApproval
+
+ALLOWED = Decision("accept", "the Boss allowed it")
+ALWAYS = Decision("accept", "the Boss allowed it for this session", always=True)
+DECLINED = Decision("decline", "the Boss declined it")
 
 _VERBS = {"bash": "run", "write": "write", "read": "read", "fetch": "fetch"}
 
@@ -24,12 +30,11 @@ def in_foreground() -> bool:
 
 async def ask_permission(screen: Screen, who: str, request: ApprovalRequest) -> Decision:
     """Show the whole request, with nothing cut or hidden. Only an explicit yes accepts."""
-    verb = _VERBS.get(request.tool) or f"use {one_line(request.tool)}"
     lines = visible(request.subject).splitlines()
     # The start of a long request may have scrolled out of sight.
     what = f"all {len(lines)} lines" if len(lines) > 1 else "it"
     with screen.paused():
-        screen.show(("? ", "bold yellow"), (f"{who} asks to {verb}", "bold"))
+        screen.show(("? ", "bold yellow"), (f"{who} asks to {_verb(request.tool)}", "bold"))
         for line in lines:
             screen.show("    ", (line, "yellow"))
         try:
@@ -37,10 +42,36 @@ async def ask_permission(screen: Screen, who: str, request: ApprovalRequest) -> 
         except (OSError, termios.error):
             return Decision("decline", "the terminal could not be read")
     if answer.strip().lower() in (b"y", b"yes"):
-        return Decision("accept", "the Boss allowed it")
-    if answer.strip().lower() in (b"a", b"always"):
-        return Decision("accept", "the Boss allowed it for this session", always=True)
-    return Decision("decline", "the Boss declined it")
+        return ALLOWED
+    return ALWAYS if answer.strip().lower() in (b"a", b"always") else DECLINED
+
+
+def asker(request: PendingApproval) -> str:
+    return one_line(f"{request.player_id} in {request.item or request.state_id}")
+
+
+def how_to_answer(session_id: str, request: PendingApproval) -> Iterator[str]:
+    """The whole request, and the command that answers it."""
+    yield f"? {asker(request)} asks to {_verb(request.tool)}"
+    yield from (f"  │ {line}" for line in visible(request.subject).splitlines())
+    yield "Allow it with this, or add --deny:"
+    yield f"  {command_line('approve', session_id, request.id)}"
+
+
+async def read_answer(choices: Sequence[str]) -> str | None:
+    """Read a line that is not blank. Ctrl-D gives ``None``."""
+    prompt = f"Answer ({' | '.join(map(one_line, choices))}): " if len(choices) > 1 else "Answer: "
+    try:
+        while line := await _read_line(prompt):
+            if text := line.decode(errors="replace").strip():
+                return text
+    except (OSError, termios.error):
+        pass
+    return None
+
+
+def _verb(tool: str) -> str:
+    return _VERBS.get(tool) or f"use {one_line(tool)}"
 
 
 async def _read_line(prompt: str) -> bytes:

@@ -23,6 +23,7 @@ from playcall.host.planning.config import Notice
 from playcall.ports.current import current_call
 from playcall.ports.ports import TRACE_TOPIC
 from playcall.ports.results import ScriptRequest, ScriptResult
+from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject
 from playcall.supervision.output import OutputTail, watched_output
 from playcall.trace.fan_outs import FanOutStatus
@@ -49,6 +50,8 @@ class Progress(Observer):
         self.screen = _open_screen()
         self.plan: Plan | None = None
         self.has_worked = False
+        self.delay = 0.0
+        """How many seconds ago the thing happened that it is being told of."""
         self._notifications = notifications
         self.trace: TraceFile | None = None
         self._item_lines = ItemLines(self.screen)
@@ -84,6 +87,9 @@ class Progress(Observer):
             fan_outs.read(event)
             if event["type"].startswith("item."):
                 self._item_moved(session, payload)
+            elif event["type"] == "guidance.delivered":
+                step = session._replace(state_id=payload["stateId"], item=payload.get("item"))
+                self._detail(step, (f"» guidance: {one_line(payload['text'], 300)}", "magenta"))
             return
         cause, at = payload["event"], payload["to"]
         left = fan_outs.find(session.session_id, cause.get("stateId", ""))
@@ -138,10 +144,15 @@ class Progress(Observer):
             _notify(self._notifications.player_finished, f"{_who(call)} has finished")
 
     async def script_started(self, request: ScriptRequest) -> None:
-        step, command = _current_step(request), one_line(request.command, 70)
-        self.screen.activities[step] = self._activity(step, "script", command)
-        self._step_began(step, "script", command)
-        self._script_output[step] = watched_output()
+        call = current_call()
+        index = call.item.index if call.item else None
+        self.script_began(call.identity, request.state_id, index, request.command)
+        self._script_output[_current_step(request)] = watched_output()
+
+    def script_began(self, who: Identity, state_id: str, item: int | None, command: str) -> None:
+        step = _Step(who.session_id, who.playbook_id, bool(who.depth), state_id, item)
+        self.screen.activities[step] = self._activity(step, "script", one_line(command, 70))
+        self._step_began(step, "script", one_line(command, 70))
 
     async def script_finished(self, request: ScriptRequest, result: ScriptResult) -> None:
         self.screen.activities.pop(step := _current_step(request), None)
@@ -164,14 +175,17 @@ class Progress(Observer):
         async with self._asking:
             return await ask_permission(self.screen, _who(call), request)
 
+    def _now(self) -> float:
+        return time.monotonic() - self.delay
+
     def _activity(self, step: _Step | None, who: str, doing: str) -> Activity:
         if step is None or (found := self._item_of(step)) is None:
-            return Activity(self._name(step) if step else "chat", who, doing)
+            return Activity(self._name(step) if step else "chat", who, doing, started=self._now())
         fan_out, index = found
         key, item = fan_out.item_key(index), fan_out.items.get(index)
         label = one_line(item.label, ROW_LABEL_LENGTH) if item else ""
         state = f"  {one_line(step.state_id)}" if step.item is None else ""
-        return Activity(f"{one_line(key)} {label}{state}", who, doing, key)
+        return Activity(f"{one_line(key)} {label}{state}", who, doing, key, started=self._now())
 
     def _step_began(self, step: _Step, who: str, otherwise: str = "") -> None:
         self.has_worked = True
@@ -180,7 +194,7 @@ class Progress(Observer):
         about = self._description(step) or otherwise
         if (found := self._item_of(step)) and step.item in found[0].items:
             about = one_line(found[0].items[found[1]].label)
-        self._began[step] = time.monotonic()
+        self._began[step] = self._now()
         self._alone = step if len(self._began) == 1 and not found else None
         heading = (self._name(step), "bold")
         self.screen.line(("● ", "cyan"), heading, "  ", (who, "cyan"), about and f"  {about}")
@@ -197,7 +211,7 @@ class Progress(Observer):
             ending = ("? has a question", "yellow")
         else:
             ending = (f"✗ {one_line(event['error']['message'], 400)}", "red")
-        took = "" if began is None else f"  {duration(time.monotonic() - began)}"
+        took = "" if began is None else f"  {duration(max(0, self._now() - began))}"
         self._detail(step, ending, (took, "dim"))
 
     def _item_moved(self, session: _Step, payload: JsonObject) -> None:

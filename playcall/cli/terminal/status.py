@@ -34,6 +34,11 @@ def asking(question: PendingQuestion) -> str:
     return f"? {asker} asks:\n{_indented(question.question)}"
 
 
+def choices(report: Report, plan: Plan, question: PendingQuestion) -> list[str]:
+    state = plan.entries[report.stack[-1].playbook_id].playbook.working.get(question.question_id)
+    return list(state.outcomes) if isinstance(state, AskState) else []
+
+
 def _lines(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]:
     match report.status:
         case "succeeded" | "ended":
@@ -53,6 +58,9 @@ def _lines(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]
         case "queued":
             yield "The session waits for a worker. Or run it here with:"
             yield f"  {command_line('resume', report.session_id, *flags)}"
+        case "running":
+            yield "The session is running. Follow it with:"
+            yield f"  {command_line('watch', report.session_id)}"
         case status:
             yield f"The session is {status}."
 
@@ -62,10 +70,9 @@ def _how_to_reply(
 ) -> Iterator[str]:
     if len(report.pending_questions) > 1:
         flags = ("--question", question.question_id, *flags)
-    state = plan.entries[report.stack[-1].playbook_id].playbook.working.get(question.question_id)
-    choices = list(state.outcomes) if isinstance(state, AskState) else []
-    yield "Answer with one of:" if len(choices) > 1 else "Answer with:"
-    for answer in choices if len(choices) > 1 else ["YOUR ANSWER"]:
+    answers = choices(report, plan, question)
+    yield "Answer with one of:" if len(answers) > 1 else "Answer with:"
+    for answer in answers if len(answers) > 1 else ["YOUR ANSWER"]:
         yield f"  {command_line('reply', report.session_id, answer, *flags)}"
 
 

@@ -31,6 +31,8 @@ class Notifications:
     player_finished: Notice = "off"
     turn_finished: Notice = "off"
     turn_aborted: Notice = "off"
+    command: str | None = None
+    """A shell command to run when a run needs you or ends."""
 
 
 @attrs.frozen(kw_only=True)

@@ -7,15 +7,16 @@ from playcall.agents.contract import Agent, ApprovalRequest, Decision, Item, Rep
 from playcall.host.errors import SpendCapReached
 from playcall.host.observer import AgentCall
 from playcall.host.running.actions import ActionLog
+from playcall.host.running.asking import ask_approval
 from playcall.host.running.context import RunContext
 from playcall.host.running.conversations import Bookmark
+from playcall.host.running.guidance import CallGuidance
 from playcall.supervision import clock
 from playcall.supervision.timeouts import timeout_paused
 
 _ANSWER_GRACE = 5.0
 """Seconds that a call past the cap still gets, if it may only be handing over its answer."""
 _OBSERVER_GRACE = 5.0
-_SAVE_USAGE_EVERY = 5.0
 _TOOL_KINDS = ("tool_call", "command", "file_change")
 
 
@@ -36,19 +37,23 @@ class CallAttempt:
         self._usage = Usage(model=call.agent.model)
         self._resume_token: str | None = None
         self._limit: SpendCapReached | None = None
-        self._saved_at = 0.0
+        self._guidance: CallGuidance | None = None
+        if call.kind in ("player", "captain") and context.records.store is not None:
+            self._guidance = CallGuidance(context.inbox.guidance, call)
         self._under_way = False
         self._just_spoke = False
 
     async def run(self, agent: Agent) -> tuple[Reply, SpendCapReached | None]:
         """Return the agent's reply, and the limit that cut it short, if one did."""
         context, turn, reply = self._context, self._turn, None
+        can_ask = context.settings.approve or context.stores_approvals
         turn = attrs.evolve(
             turn,
             on_item=self._on_item,
             on_usage=self._on_usage,
             on_resume_token=self._on_resume_token,
-            approve=self._approve if turn.tools and context.settings.approve else None,
+            next_message=self._guidance.next_message if self._guidance else None,
+            approve=self._approve if turn.tools and can_ask else None,
             granted=context.approvals.granted(self._call.player_id, turn.read_only),
             ask_always=turn.tools and context.settings.ask_always,
         )
@@ -57,6 +62,11 @@ class CallAttempt:
                 context.meter.expect(self._call)
                 await self._save()
                 await context.observer.call_started(self._call)
+                if self._guidance:
+                    opening = await self._guidance.opening(
+                        (agent.conversational and turn.resume) or None
+                    )
+                    turn = attrs.evolve(turn, prompt=opening + turn.prompt) if opening else turn
                 with self._scope:
                     await trio.lowlevel.checkpoint_if_cancelled()
                     reply = await agent.run(turn)
@@ -67,15 +77,19 @@ class CallAttempt:
 
     async def _save(self) -> None:
         """Make the call known to the store, so that a crash cannot pass it off as free."""
-        self._saved_at = trio.current_time()
         if self._context.records.store is not None:
             self._context.meter.note(self._call, self._usage, "unfinished")
+            self._context.live.call_changed(self._call)
+            self._context.summarise("running")
             await self._context.records.flush()
 
     async def _finish(self, reply: Reply) -> None:
         context, call = self._context, self._call
         spend = context.meter.note(call, reply.usage, reply.status, reply.cause)
         context.providers.note(call.agent, reply)
+        context.live.call_ended(call)
+        if self._guidance:
+            self._guidance.finish(reply)
         if reply.fork_token and call.kind == "player":
             bookmark = Bookmark(call.agent.adapter, reply.resume_token, reply.fork_token)
             context.records.put(f"bookmark/{call.number}", bookmark)
@@ -87,19 +101,23 @@ class CallAttempt:
                 await context.observer.notice(warning, None)
 
     async def _approve(self, request: ApprovalRequest) -> Decision:
-        assert self._context.settings.approve is not None
         with timeout_paused():
-            decision = await self._context.settings.approve(self._call, request)
+            decision = await ask_approval(self._context, self._call, request)
         if decision.always and decision.decision == "accept":
             self._context.approvals.grant(self._call, request, self._turn.cwd, self._turn.read_only)
         return decision
 
     def _on_resume_token(self, token: str) -> None:
         self._resume_token = token
+        if self._guidance:
+            self._guidance.conversation = token
 
     async def _on_item(self, item: Item) -> None:
         self._context.approvals.note(self._call, item)
-        if self._actions.note(item) and item.lifecycle == "started":
+        if self._guidance and item.kind != "notice":
+            self._guidance.at_work()
+        if self._actions.note(item):
+            self._context.live.call_changed(self._call)
             await self._context.records.flush()  # It may be the last thing that this process sees.
         await self._context.observer.item(self._call, item)
         if item.kind == "message":
@@ -113,8 +131,7 @@ class CallAttempt:
     async def _on_usage(self, usage: Usage) -> None:
         self._usage = usage
         self._limit = self._context.meter.count_running(self._call, usage) or self._limit
-        if trio.current_time() - self._saved_at >= _SAVE_USAGE_EVERY:
-            await self._save()
+        await self._save()
         await self._context.observer.usage(self._call, usage)
         if self._limit:
             grace = _ANSWER_GRACE if self._just_spoke or not self._under_way else 0

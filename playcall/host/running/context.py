@@ -7,7 +7,10 @@ from playcall.host.records import Records
 from playcall.host.report import Status, Summary
 from playcall.host.running.approvals import Approvals
 from playcall.host.running.file_history import FileHistory
+from playcall.host.running.hook import NotificationHook
 from playcall.host.running.limits import Limits, RateLimitWaits
+from playcall.host.running.listener import Listener
+from playcall.host.running.live import LiveRecords
 from playcall.host.running.meter import Meter
 from playcall.host.running.provider_limits import ProviderLimits
 from playcall.host.running.queueing import Queueing
@@ -29,6 +32,10 @@ class RunContext:
         self.limits = Limits(self.meter, visits, self.providers)
         self.waits = RateLimitWaits(records, self.providers)
         self.approvals = Approvals(records)
+        self.stores_approvals = settings.store_approvals and records.store is not None
+        self.inbox = Listener(records)
+        self.live = LiveRecords(records)
+        self.hook = NotificationHook(plan, records, settings.notify)
         self.queueing = Queueing(records)
         self.files = FileHistory(plan, records, settings)
 
@@ -37,5 +44,6 @@ class RunContext:
         if self.records.store is not None:
             if status in ("queued", "running") and self.plan.root is not None:
                 due = time.time() if self.queueing.queued else 0.0  # What has begun goes first.
-            summary = Summary(status, self.records.title or "", self.meter.spend, due)
+            title = self.records.title or ""
+            summary = Summary(status, title, self.meter.spend, due, self.live.approvals)
             self.records.summarise(str(self.plan.cwd), summary)

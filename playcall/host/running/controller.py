@@ -1,6 +1,7 @@
 """The steps that `Run` and the Captain shell both build their turns from."""
 
 import contextlib
+import time
 import uuid
 from collections.abc import AsyncIterator, Sequence
 
@@ -96,13 +97,14 @@ class RunController:
             notices, self._notices = self._notices, ()
             for notice in filter(None, (*notices, caveat)):
                 await context.observer.notice(notice, None)
-            with owned_by(records.process_key):
-                yield
+            async with context.inbox.listening(context.limits.abort):
+                with owned_by(records.process_key):
+                    yield
             if spending and context.meter.account.passed and not context.limits.abort.limit:
                 await context.observer.notice(context.meter.overspend_notice(), None)
         finally:
             self._busy = False
-            self._aborted = abort is not None and abort.aborted
+            self._aborted = context.inbox.aborted or (abort is not None and abort.aborted)
             if records.store is not None:
                 context.summarise(self.report_at_rest().status)
                 with trio.CancelScope(shield=True):
@@ -157,6 +159,7 @@ class RunController:
         assert task is not None
         new = self.root is None or self.context.queueing.queued
         self.context.queueing.begin_work()
+        self.context.hook.has_news |= self.report_at_rest().status not in ("waiting", *OVER)
         if self.root is None:
             self.root = await Frame.open(self.agents, Identity(task.session_id, task.playbook_id))
         if new:
@@ -166,7 +169,30 @@ class RunController:
     async def answer(self, question_id: str, text: str) -> None:
         assert self.root is not None
         asker, question = self.root.questions()[question_id]
+        self.context.hook.has_news = True
+        self.context.inbox.close_question(question_id)
         await self.on_active(lambda frame: frame.tell(text, question.question_id), asker)
+
+    async def take_stored_answers(self) -> None:
+        """Go on for as long as the run waits for something that the inbox has the answer to."""
+        while self.records.store and not self.context.limits.abort.aborted:
+            stored = await self.context.inbox.stored_answer(self.report_at_rest().pending_questions)
+            if stored is None:
+                break
+            await self.answer(stored.question_id, stored.text)
+
+    async def let_go(self) -> None:
+        """Leave the run due if an answer has come since its last turn."""
+        if self.plan.root is None or self.records.store is None:
+            return
+        if await self.context.inbox.stored_answer(self.report.pending_questions):
+            self.context.summarise("waiting", time.time())
+            await self.records.flush()
+
+    async def notify(self) -> None:
+        """Run the hook. It may want to answer or resume, so release the session's lock first."""
+        if self.context.hook.has_news and self.plan.root:
+            await self.context.hook.run_stopped(self.report)
 
     async def on_active(self, work: FrameWork, target: Frame | None = None) -> None:
         """As `Frame.on_active`, and close the root if that finishes it."""

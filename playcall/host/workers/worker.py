@@ -61,12 +61,13 @@ async def run_worker(
     """
     if concurrency < 1:
         raise ValueError("concurrency must be at least 1")
+    settings = attrs.evolve(settings or Settings(), store_approvals=True)
     reopening = {
         "functions": functions,
         "playbooks": tuple(playbooks),
         "check_agents": check_agents,
     }
-    worker = _Worker(store, settings or Settings(), reopening, concurrency, on_report)
+    worker = _Worker(store, settings, reopening, concurrency, on_report)
     async with trio.open_nursery() as runs:
         try:
             await until_aborted(drain or Abort(), lambda: worker.take_work(runs))
@@ -166,6 +167,7 @@ class _Worker:
                 self._pause(run.session_id, longest=_FIRST_PAUSE)
                 return False
             self._paused.pop(run.session_id, None)
+            controller.context.hook.has_news = True
             if crashes != queueing.crashes:
                 queueing.count(crashes)
                 await controller.records.flush()

@@ -1,0 +1,73 @@
+"""What any process may tell a session's owner, and the records in which the owner answers."""
+
+import logging
+from typing import Literal, TypeAlias
+
+import attrs
+import msgspec
+
+from playcall.snapshot.store import SessionStore
+
+logger = logging.getLogger(__name__)
+
+DELIVERIES = "inbox/guidance"
+ROUNDS = "inbox/round"
+"""For each question's id, how many questions of that id are over."""
+
+
+class Steer(msgspec.Struct, frozen=True, tag="guidance"):
+    text: str
+    item: str | None = None
+
+
+class AbortRun(msgspec.Struct, frozen=True, tag="abort"):
+    """It counts only if it comes during a turn."""
+
+
+class ApprovalAnswer(msgspec.Struct, frozen=True, tag="approval"):
+    id: str
+    decision: Literal["accept", "decline"]
+    reason: str
+    always: bool
+
+
+class QuestionAnswer(msgspec.Struct, frozen=True, tag="answer"):
+    """A state may ask many times. ``question`` and ``round`` tie this to one of them."""
+
+    question_id: str
+    question: str
+    round: int
+    text: str
+
+
+Message: TypeAlias = Steer | AbortRun | ApprovalAnswer | QuestionAnswer
+
+_DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
+
+
+@attrs.frozen(kw_only=True)
+class Delivery:
+    """The call that was last given a piece of guidance."""
+
+    call: int
+    step: str
+    mid_turn: bool
+    conversation: str | None = None
+    """The resume token of the conversation that is known to hold it."""
+    answered: bool = False
+    """Whether an agent that had it has answered. If not, the step may have to be told again."""
+
+
+async def send(store: SessionStore, session_id: str, message: Message) -> None:
+    await store.send(session_id, msgspec.json.encode(message))
+
+
+async def read_inbox(store: SessionStore, session_id: str, after: int = 0) -> dict[int, Message]:
+    """The messages by number, oldest first."""
+    messages = {}
+    for number, raw in await store.messages(session_id, after):
+        try:
+            messages[number] = _DECODER.decode(raw)
+        except msgspec.DecodeError as error:
+            logger.warning("session %s has a message that cannot be read: %s", session_id, error)
+    return messages

@@ -1,0 +1,151 @@
+"""Runs in the background, and the commands that reach them from another process."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from playcall.testing import check_trace
+from tests.cli.plays import marked, one_player, payloads, program, suggested
+from tests.support.docs import blocks
+from tests.support.fake_model import Text
+from tests.support.processes import running_in, wait_until
+from tests.support.real_agents import agent_block, repository, shell_call, write_call
+
+PAGE = "docs/steering.md"
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left(cli):
+    yield
+    try:
+        wait_until(lambda: not running_in(cli.work), "the end of the background process")
+    finally:
+        for process in running_in(cli.work):
+            process.kill()
+
+
+def background_process(cli):
+    [owner] = [it for it in running_in(cli.work) if "--in-background" in it.cmdline()]
+    return owner
+
+
+def waits_for(name):
+    return f"touch {name}-begun; until test -e {name}; do sleep 0.1; done"
+
+
+def test_the_manual(cli):
+    playbook, config = blocks(PAGE, "yaml")
+    (cli.work / "release.yaml").write_text(playbook)
+    cli.configure()
+    cli.config.write_text(config)
+    done = cli.shell(f"set -e\n{blocks(PAGE, 'sh')[0]}")
+    assert done.code == 0
+    assert re.search(r"Ship it\?.*exit 3.*Shipped\.", done.out, re.DOTALL)
+    assert "● build  script  echo 1.2.0" in done.err
+    news = Path(cli.env["HOME"], "playcall-news.txt")
+    wait_until(lambda: news.read_text().count("\n") == 2)
+    assert news.read_text() == "question waiting Ship it?\nended succeeded Shipped.\n"
+    assert cli("-c", blocks(PAGE, "python")[0], program=["python"]).out == "succeeded\n"
+
+
+def test_detaching_checks_first_and_an_abort_reaches_the_run(cli):
+    cli.configure(players={"coder": program(f"cat >> prompts; {waits_for('go')}; cat reply")})
+    (cli.work / "reply").write_text(marked("Done."))
+    assert cli("run", one_player(cli), " ", "--detach").code == 1
+    assert cli("sessions", "--json").json["sessions"] == []
+
+    session = cli("run", one_player(cli), "Tidy up", "--detach", "--json").json["sessionId"]
+    assert "in use" in cli("resume", session, "--detach").err
+    wait_until((cli.work / "go-begun").exists)
+    assert cli("steer", session[:8], stdin="Leave `docs` alone.\n").code == 0
+    assert cli("abort", session, "--json").json["status"] == "aborted"
+    assert "not delivered" in cli("show", session).out
+
+    (cli.work / "go").touch()
+    assert cli("resume", session, "--detach").out == f"{session}\n"
+    assert cli("watch", session, "--json").json["status"] == "succeeded"
+    assert (cli.work / "prompts").read_text().count("Leave `docs` alone.") == 1
+
+
+def test_a_watcher_on_a_terminal_approves_and_answers(cli, fake, tmp_path):
+    permissions = {"shellExecute": "ask"}
+    cli.configure(players={"coder": agent_block("claude", fake, tmp_path, permissions=permissions)})
+    fake.script += [shell_call("claude", f"touch {name}") for name in ("first", "second")]
+    fake.script += [Text(marked("", "needsBossReply", question="Which?")), Text(marked("Done."))]
+    session = cli("run", one_player(cli), "Go", "--detach").out.strip()
+
+    with cli.terminal("watch", session) as left:
+        left.wait_for("coder in act asks to run", "touch first", "Allow it?")
+        left.type("\x03")
+        assert left.exit_code() == 130
+    with cli.terminal("watch", session) as terminal:
+        terminal.wait_for("touch first", "Allow it?")
+        [approve] = suggested(cli("approve", session).out)
+        assert cli.shell(f"{approve} --deny").code == 0
+        terminal.wait_for("denied", "touch second")
+        terminal.wait_for_last_line("  Allow it? [y/N, or a: always for this session]")
+        terminal.enter("y")
+        terminal.wait_for("$ touch second", "Which?")
+        terminal.wait_for_last_line("Answer:")
+        terminal.enter("The blue one.")
+        assert terminal.exit_code() == 0
+        assert "All done." in terminal.text
+    assert [(cli.work / name).exists() for name in ("first", "second")] == [False, True]
+    assert "The blue one." in json.dumps(fake.model_requests[-1].body)
+
+
+@pytest.mark.parametrize("adapter", ["claude", "codex"])
+def test_a_real_agent_is_detached_watched_steered_killed_and_forked(adapter, cli, fake, tmp_path):
+    def playbook(second_prompt):
+        states = {
+            "plan": {"role": "coder", "prompt": "Plan: {{ task }}", "next": "build"},
+            "build": {"role": "coder", "prompt": second_prompt, "next": "done"},
+        }
+        return cli.playbook("job", states, roles=["coder"], input="task", adjudicate="marker")
+
+    def heard(text):
+        """How often each request so far has the text."""
+        return [json.dumps(request.body).count(text) for request in fake.model_requests]
+
+    cli.configure(players={"coder": agent_block(adapter, fake, tmp_path / "coder")})
+    job = playbook("Build it in Perl.")
+    repository(cli.work)
+    fake.script += [
+        write_call(adapter, cli.work / "PLAN.md", "A plan.\n"),
+        Text(marked("Planned.")),
+    ]
+    fake.script += [shell_call(adapter, waits_for(name)) for name in ("go", "never")]
+
+    session = cli("run", job, "a parser", "--detach").out.strip()
+    with cli.terminal("watch", session) as watching:
+        watching.wait_for("Planned.", "● build", "touch go-begun", "tokens")
+        wait_until((cli.work / "go-begun").exists)
+        assert cli("steer", session, "Use tabs, please.").code == 0
+        cli("show", session)  # Time for the message to get to the agent.
+        (cli.work / "go").touch()
+        watching.wait_for("Use tabs, please.", "touch never-begun")
+        wait_until((cli.work / "never-begun").exists)
+        assert heard("Use tabs, please.") == [0, 0, 0, 1]
+
+        background_process(cli).kill()
+        assert watching.exit_code() == 2
+        assert "Interrupted in job.build" in watching.text
+    wait_until(lambda: not running_in(cli.work), "the end of the agent")
+
+    playbook("Build it in Rust.")
+    fake.script += [Text(marked("Built in Rust."))]
+    fork = cli("fork", session, "--at", "build", "--reload", "--json")
+    assert (fork.code, len(fake.model_requests)) == (0, 5)
+    texts = "Plan: a parser", "Build it in Rust.", "Build it in Perl.", "Use tabs, please."
+    assert [heard(text)[-1] for text in texts] == [1, 1, 0, 0]
+    folder = Path(cli("show", fork.json["sessionId"], "--json").json["cwd"])
+    assert [(folder / name).exists() for name in ("PLAN.md", "go")] == [True, False]
+
+    fake.script += [Text(marked("Built in Perl."))]
+    assert cli("resume", session, "--retry", "--trace", "../trace.jsonl").code == 0
+    assert [heard(text)[-1] for text in texts] == [1, 0, 2, 1]
+    check_trace(trace := cli.trace("../trace.jsonl"))
+    [delivered] = payloads(trace, "guidance.delivered")
+    assert (delivered["stateId"], delivered["midTurn"]) == ("build", True)
