@@ -28,6 +28,8 @@ _OTHERS = {
     ("inspect", "trials"): "inspect:trials",
     ("playcall", "sandbox"): "sandbox:trials",
     ("bubblewrap", "sandbox"): "sandbox:floor",
+    ("playcall", "fan-out"): "each:fan_out",
+    ("langgraph", "fan-out"): "send:fan_out",
     ("playcall", "calls"): "built_ins:calls",
 }
 _WARM_UP = 100
@@ -51,7 +53,7 @@ def main(side: str, job: Job) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_000)), hard))
     collector = gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()
-    if job.workload in ("steps", "live", "trials", "sandbox"):
+    if job.workload in ("steps", "live", "trials", "sandbox", "fan-out"):
         small = dataclasses.replace(job, count=min(job.count, 2), steps=min(job.steps, _WARM_UP))
         measure(side, small, Path("warm-up").absolute())
     figures = measure(side, job, Path("measured").absolute())

@@ -74,6 +74,7 @@ UNITS = {
     "cpu_us": "µs",
     "per_second": "per second",
     "kb": "KiB",
+    "stored_kb": "KiB",
     "abort_s": "seconds",
     "wall_ms": "ms",
     "wall_s": "seconds",
@@ -82,6 +83,8 @@ UNITS = {
 }
 
 _LIVE = Job("live", 10_000, trace="sink")
+_FAN_OUT = Job("fan-out", 10_000, durable=True)
+_SHORT_FAN_OUT = replace(_FAN_OUT, count=1000)
 _TRIALS = Job("trials", 10_000)
 
 ROWS = (
@@ -125,6 +128,48 @@ ROWS = (
         "per_second",
         _PYTHON,
         (Beat("burr", 2), Beat("langgraph", 20)),
+    ),
+    Row(
+        "fan-out",
+        "Durable items of a fan-out of {count:,}",
+        _FAN_OUT,
+        "per_second",
+        ("playcall", "langgraph"),
+        (Beat("langgraph", 5), Beat("playcall", 0.9, "fan-short")),
+        repeats=3,
+    ),
+    Row(
+        "fan-short",
+        "Durable items of a fan-out of {count:,}",
+        _SHORT_FAN_OUT,
+        "per_second",
+        ("playcall", "langgraph"),
+        repeats=3,
+    ),
+    Row(
+        "fan-stored",
+        "Stored for each item of a fan-out of {count:,}",
+        _FAN_OUT,
+        "stored_kb",
+        ("playcall", "langgraph"),
+        (Beat("playcall", 0.9, "fan-short-stored"),),
+        repeats=3,
+    ),
+    Row(
+        "fan-short-stored",
+        "Stored for each item of a fan-out of {count:,}",
+        _SHORT_FAN_OUT,
+        "stored_kb",
+        ("playcall",),
+        repeats=3,
+    ),
+    Row(
+        "fan-memory",
+        "Peak memory for each item of a fan-out of {count:,}",
+        _FAN_OUT,
+        "kb",
+        ("playcall", "langgraph"),
+        repeats=3,
     ),
     Row(
         "memory",

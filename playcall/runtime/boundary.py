@@ -157,17 +157,18 @@ class Boundary:
 
         A checkpoint comes first if the machine has moved, or if ``save`` asks for one.
         """
+        engine = self.engine
+        checkpointer = engine.emitter.checkpointer
         if (drains := self._drains) is not None:
+            behind = checkpointer is not None and checkpointer.is_behind(engine.position)
             try:
-                if (asked := await drains.enter(save)) is None:
+                if (asked := await drains.enter(save, behind)) is None:
                     return
             except trio.Cancelled as failure:
                 self._sink_failed(failure)
                 return
             save = asked
-        engine = self.engine
         batch, ports = engine.emitter.take_queue(), engine.setup.ports
-        checkpointer = engine.emitter.checkpointer
         if checkpointer is not None and (save or checkpointer.is_behind(engine.position)):
             try:
                 await checkpointer.save(engine.saved)

@@ -39,7 +39,7 @@ class CallEvents:
 
     async def __aenter__(self) -> str:
         # A child's checkpoints name the call that made it, so that call is stored before them.
-        await self._boundary.drain(self._finished == "playbook.call.finished")
+        await self.drain(self._finished == "playbook.call.finished")
         self._refused = bool(self._boundary.errors)
         return self._id
 
@@ -61,7 +61,10 @@ class CallEvents:
             self._finish |= self._ending(failure)
         if "status" in self._finish:
             boundary.engine.emitter.trace(self._finished, self._finish, self._id)
-        return boundary.drain()
+        return self.drain()
+
+    def drain(self, save: bool = False) -> Coroutine[Any, Any, None]:
+        return self._boundary.drain(save)
 
     def _ending(self, failure: BaseException) -> JsonObject:
         boundary = self._boundary

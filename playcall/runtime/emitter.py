@@ -19,7 +19,7 @@ class Emitter:
     The queue stays short, because whoever adds to it then waits for ``Boundary.drain``.
     """
 
-    __slots__ = ("_header", "checkpointer", "heard", "queue", "sequences")
+    __slots__ = ("_header", "checkpointer", "has_sinks", "heard", "queue", "sequences")
 
     def __init__(
         self, identity: Identity, sequences: dict[str, int], checkpointer: Checkpointer | None
@@ -29,7 +29,7 @@ class Emitter:
         self._header |= dict.fromkeys(("sequence", "timestamp", "type", "payload"))
         self.sequences = sequences
         self.checkpointer = checkpointer
-        self.heard = True
+        self.has_sinks = self.heard = True
         """Whether a sink or a store takes the events. If not, they are only numbered."""
         self.queue: list[tuple[str | None, Any]] = []
         """Each is a topic and its payload, or ``None`` or `NOTICE` and a status with its data."""
@@ -46,11 +46,12 @@ class Emitter:
             self._header["turnId"] = turn_id
 
     def connect(self, ports: Ports) -> None:
-        self.heard = self.checkpointer is not None or not (
+        self.has_sinks = not (
             getattr(ports.emit_telemetry, "__func__", None) is Ports.emit_telemetry
             and getattr(ports.emit_status, "__func__", None) is Ports.emit_status
             and getattr(ports.emit_notice, "__func__", None) is Ports.emit_notice
         )
+        self.heard = self.has_sinks or self.checkpointer is not None
 
     def count(self, sequence: str) -> int:
         self.sequences[sequence] = number = self.sequences[sequence] + 1

@@ -122,7 +122,7 @@ class InvocationChain:
             self._boundary.absorb(failure)
             return
         if self._engine.emitter.queue:
-            await self._boundary.drain()
+            await self._call.drain()
         self._start_next(nursery)
 
     def _back_off(self, step: Step) -> None:

@@ -1,10 +1,10 @@
 """The items of an `each` state at work: a sliding window of tasks, and the chain of each."""
 
 import contextlib
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Awaitable, Mapping
 
 import attrs
+import trio
 
 from playcall.actors.context import StepRuntime
 from playcall.machine.events import Admitted, Event, Invoke, Noted
@@ -26,7 +26,11 @@ from playcall.supervision.shield import AbortShield, StartBranch
 
 
 class ItemPool:
-    """Keeps the window of one fan-out full, for the length of one boundary."""
+    """Keeps the window of one fan-out full, for the length of one boundary.
+
+    Each place in the window is a branch, which an item that leaves hands on to the next. A task, a
+    shield and a nursery for each item would add a third to its cost.
+    """
 
     def __init__(self, boundary: Boundary, start: StartBranch) -> None:
         self.boundary = boundary
@@ -38,36 +42,37 @@ class ItemPool:
         engine = self.boundary.engine
         if not is_decided(engine.setup.playbook, engine.position):
             for step in engine.position.steps.values():
-                self._start_item(step)
+                self._open_place(step)
             self.fill()
 
-    def fill(self) -> None:
+    def admit(self) -> Step | None:
         """This never waits, so one item's end and the next one's start share a checkpoint."""
         engine = self.boundary.engine
-        while has_room(engine.setup.playbook, engine.position) and not self.boundary.shield.stopped:
-            effect = engine.send(Admitted())
-            assert type(effect) is Invoke
-            self._start_item(effect.step)
+        if self.boundary.shield.stopped or not has_room(engine.setup.playbook, engine.position):
+            return None
+        effect = engine.send(Admitted())
+        assert type(effect) is Invoke
+        return effect.step
 
-    def _start_item(self, step: Step) -> None:
-        self._start(f"playcall item {step.key}", partial(self._run_item, step))
+    def fill(self) -> None:
+        while step := self.admit():
+            self._open_place(step)
 
-    async def _run_item(self, step: Step, shield: AbortShield) -> None:
-        chain = ItemChain(self, shield, step)
-        with chain.held:
-            await chain.run(Invoke(step))
-            await note_departure(self.boundary.engine, chain.setup)
-            await chain.tidy_up()
+    def _open_place(self, step: Step) -> None:
+        async def run(shield: AbortShield) -> None:
+            await ItemChain(self, shield, step).run()
+
+        self._start(f"playcall items {step.state_id}", run)
 
 
 class ItemChain(InvocationChain):
     """The invocations of one item. It has its own `SessionSetup`, and sees the item in its context.
 
     Attributes:
-        held: What the item holds until its task ends.
+        held: What the item holds until its last invocation has ended.
     """
 
-    __slots__ = ("_index", "_key", "_pool", "_scope", "_worktree", "held")
+    __slots__ = ("_goes_on", "_index", "_key", "_pool", "_scope", "_successor", "_worktree", "held")
 
     def __init__(self, pool: ItemPool, shield: AbortShield, step: Step) -> None:
         super().__init__(pool.boundary, shield)
@@ -76,6 +81,10 @@ class ItemChain(InvocationChain):
         assert step.item is not None
         self._pool, self._key, self._index = pool, step.key, step.item
         self._scope = scope_of(setup.playbook, position, step)
+        self._call: _ItemCalls = _ItemCalls(pool.boundary)
+        self._effect = Invoke(step)
+        self._successor: Step | None = None
+        self._goes_on = False
         self.held = contextlib.ExitStack()
         value = fan.values[step.item]
         self.setup = attrs.evolve(
@@ -103,6 +112,27 @@ class ItemChain(InvocationChain):
             state, fan = each_at(playbook, position)
             if state.join == "any" and fan.succeeded:
                 await self._worktree.discard_if_empty()
+
+    def _start_next(self, nursery: trio.Nursery) -> None:
+        self._goes_on = type(self._effect) is Invoke
+        super()._start_next(nursery)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _invoke(self, nursery: trio.Nursery, key: StepKey, work: Awaitable[None]) -> None:
+        self._goes_on = False
+        await super()._invoke(nursery, key, work)
+        if self._goes_on:
+            return
+        try:
+            with self.held:
+                if self._call.moved:  # The successor may start only once this item's end is stored.
+                    await self._call.drain()
+                await note_departure(self._engine, self.setup)
+                await self.tidy_up()
+        except BaseException as failure:
+            self._boundary.absorb(failure)
+        if self._successor is not None and not self._shield.stopped:
+            ItemChain(self._pool, self._shield, self._successor)._start_next(nursery)
 
     def _actor_for(self, step: Step, state: WorkingState) -> tuple[str, Actor]:
         kind = super()._actor_for(step, state)[0] if step.finished is None else "landing"
@@ -150,6 +180,9 @@ class ItemChain(InvocationChain):
 
     def send(self, event: Event) -> None:
         super().send(event)
+        self._call.moved = True
+        if self._successor is None and self._key not in self._engine.position.steps:
+            self._successor = self._pool.admit()
         self._pool.fill()
 
     async def emit_status(
@@ -160,6 +193,21 @@ class ItemChain(InvocationChain):
 
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:
         await super().emit_telemetry(topic, payload | {"item": self._index})
+
+
+class _ItemCalls(CallEvents):
+    """With no sink to tell, an item waits for its own moves to be stored, and not for others'."""
+
+    __slots__ = ("moved",)
+
+    def __init__(self, boundary: Boundary) -> None:
+        super().__init__(boundary)
+        self.moved = False
+
+    async def drain(self, save: bool = False) -> None:
+        if save or self.moved or self._boundary.engine.emitter.has_sinks:
+            self.moved = False
+            await self._boundary.drain(save)
 
 
 @attrs.frozen

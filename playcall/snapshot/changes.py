@@ -1,6 +1,6 @@
 """The writes that a store commits in groups, and the form in which its log keeps them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import attrs
 import msgspec
@@ -43,10 +43,10 @@ def pack(checkpoint: Checkpoint) -> tuple[bytes, bytes]:
     An entry that repeats an event, as that of an open call does, is kept as the event's index.
     """
     entries: dict[str, bytes | int | None] = dict(checkpoint.entries)
-    events: Sequence[object] = checkpoint.events
+    places = {id(event): index for index, event in enumerate(checkpoint.events)}
     for key, value in checkpoint.entries.items():
-        if value in events:
-            entries[key] = events.index(value)
+        if id(value) in places:
+            entries[key] = places[id(value)]
         elif value is not None and type(value) is not bytes:
             raise TypeError(f"the entry {key!r} is of the type {type(value).__name__}, not bytes")
     return b"\n".join(checkpoint.events), _encode(entries)

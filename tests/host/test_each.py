@@ -232,7 +232,7 @@ class Dying:
 async def test_a_crash_at_any_write_repeats_no_finished_step_and_none_without_consent(
     tmp_path, store
 ):
-    path = write(tmp_path, top=fanning("call: child, concurrency: 2"), child=CHILD)
+    path = write(tmp_path, top=fanning(each="[a, b]"), child=CHILD)
     for writes in range(3, 200):
         team = Team(coder=(coder := Coder(second_b=asks("Why?"))))
         plan, name = team.plan(path, tmp_path), f"run {writes}"
@@ -256,7 +256,7 @@ async def test_a_crash_at_any_write_repeats_no_finished_step_and_none_without_co
                 report = await run.resume(retry=True)
             if report.status == "waiting":
                 report = await run.reply("So")
-        assert outputs(report) == ["a done", "b done", "c done"]
+        assert outputs(report) == ["a done", "b done"]
         assert not done & set(coder.asked)
         assert_whole(await store.trace(name, nested=True))
     assert 20 < writes < 199

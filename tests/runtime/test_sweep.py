@@ -26,6 +26,12 @@ PARENT = book("""
     gate: {ask: Go on, outcomes: {go: {next: say}}}
     say: {captain: true, prompt: Say, next: end}
 """)
+FAN_OUTS = book("""
+    plan: {each: [Ask, Left, Left], role: coder, prompt: "{{ item }}", concurrency: 2, next: race}
+    race: {each: [1, 2, 3], role: reviewer, prompt: Left, join: any, concurrency: 2, next: kids}
+    kids: {each: [Ask, Quick], call: child, concurrency: 1, next: aside}
+    aside: {each: [1, 2], run: "exec sleep 0.005", into: got, next: end}
+""")
 CHILD = book('work: {role: coder, prompt: "{{ task }}", next: end}', id="child")
 
 
@@ -167,13 +173,13 @@ class Injection(trio.abc.Instrument):
             assert all(it["payload"].get("disposition", "rejected") == "rejected" for it in own)
 
 
-async def sweep_once(how, number, cwd):
+async def sweep_once(how, number, cwd, playbook=PARENT):
     """Return the events that came before the fault, or None if the run was too short for it."""
     injection = Injection(how, number)
     injection.host = host = Host(injection.touch, cwd)
     tasks = trio.lowlevel.current_statistics().tasks_living
     trio.lowlevel.add_instrument(injection)
-    async with playcall.open_session(PARENT, host, store=host.store, **host.more) as session:
+    async with playcall.open_session(playbook, host, store=host.store, **host.more) as session:
         for key in map(str, range(12)):
             fired = injection.fired
             outcome = await injection.cross(session, key)
@@ -191,15 +197,19 @@ async def sweep_once(how, number, cwd):
         session.park()
     trio.lowlevel.remove_instrument(injection)
     check_trace(host.trace)
+    ended = [it for it in host.payloads("item.finished") if it["status"] == "succeeded"]
+    assert len(ended) == len({(it["stateId"], it["item"]) for it in ended})
+    assert sum(it["stateId"] != "race" for it in ended) == (7 if playbook is FAN_OUTS else 0)
     stored = host.store.trace
     assert stored == [event for event in host.trace if event["sessionId"] == own][: len(stored)]
     return host.trace[: injection.events] if injection.fired else None
 
 
+@pytest.mark.parametrize("playbook", [PARENT, FAN_OUTS], ids=["steps", "fan-outs"])
 @pytest.mark.parametrize("how", ["abort", "cancel", "raise", "reason"])
-async def test_a_fault_at_any_point_settles_cleanly_and_the_session_goes_on(how):
+async def test_a_fault_at_any_point_settles_cleanly_and_the_session_goes_on(how, playbook):
     for number in itertools.count():
-        if await sweep_once(how, number, None) is None:
+        if await sweep_once(how, number, None, playbook) is None:
             break
     assert number > 100
 

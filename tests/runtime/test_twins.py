@@ -31,6 +31,14 @@ def playbooks(draw):
         branches = {
             f"{name}a": playcall.PlayerState(role="coder", prompt=prompt),
             f"{name}b": playcall.ScriptState(run="x", capture="note"),
+            f"{name}c": playcall.CallState(call="child"),
+        }
+        work = [{"role": "coder", "prompt": prompt + "{{ item }}"}, {"run": "x"}, {"call": "child"}]
+        each = {
+            "each": draw(st.sampled_from([[], [1, 2, 3], [1, 2, 3], "note"])),
+            "join": draw(st.sampled_from(["all", "all_or_cancel", "any", "settled"])),
+            "concurrency": draw(st.integers(1, 3)),
+            **draw(st.sampled_from(work)),
         }
         kinds = [
             playcall.PlayerState(role="coder", prompt=prompt, outcomes=spoken, **common),
@@ -40,13 +48,14 @@ def playbooks(draw):
             playcall.AskState(ask=prompt, outcomes=spoken, **common),
             playcall.ParallelState(parallel=branches, next=onward, **common),
         ]
-        states[name] = draw(st.sampled_from(kinds))
+        fan_out = playcall.EachState(into="results", next=onward, **each, **common)
+        states[name] = draw(st.sampled_from(kinds) | st.just(fan_out))
     return playcall.Playbook(
         id="book",
         roles=["coder"],
         input="task",
-        context={"note": [1, 0.5]},
-        visible=["note", "task"],
+        context={"note": [1, 0.5], "results": []},
+        visible=["note", "task", "results"],
         jumps=draw(st.lists(st.sampled_from(names), unique=True)),
         start="s0",
         states=states,
@@ -85,7 +94,7 @@ class Dice(Recorder):
         return self.pick(request.call_id, playcall.Suspended("kid"), playcall.Settled(result))
 
     async def run_script(self, request):
-        return playcall.ScriptResult(self.pick(request.state_id, 0, 0, 1), "log")
+        return playcall.ScriptResult(self.pick(playcall.current_call().key, 0, 0, 1), "log")
 
 
 class Twin:
