@@ -1,6 +1,7 @@
 """Following a session from any process, while it runs. Nothing here reads its past twice."""
 
 import math
+import time
 from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
 
@@ -9,7 +10,13 @@ import trio
 
 from playcall.host.report import CallRecord, Listing
 from playcall.host.running.actions import Action
-from playcall.host.running.live import APPROVALS, LIVE_CALLS, CallUnderWay, PendingApproval
+from playcall.host.running.live import (
+    APPROVALS,
+    LIVE_CALLS,
+    RATE_LIMITS,
+    CallUnderWay,
+    PendingApproval,
+)
 from playcall.host.sessions import find_session
 from playcall.host.stored_records import read_folder
 from playcall.ports.wire import JsonObject
@@ -23,15 +30,18 @@ _GATHER_SECONDS = 0.05
 class LiveCall:
     """An agent call with what it has done and spent so far.
 
-    One that began and ended unseen has no ``role``, ``item`` or ``started``.
+    One that began and ended unseen has no ``role`` or ``started``.
     """
 
     record: CallRecord
     role: str | None
     agent: str
-    item: str | None
     started: datetime | None
     actions: list[Action]
+
+    @property
+    def item(self) -> str | None:
+        return self.record.item
 
 
 @attrs.frozen(kw_only=True)
@@ -46,6 +56,8 @@ class Update:
     calls: list[LiveCall]
     """Those in flight, whose status is ``unfinished``, and those that have ended since."""
     approvals: list[PendingApproval]
+    rate_limits: dict[str, datetime]
+    """The players that wait for a rate limit to reset, and until when."""
     caught_up: bool
     """False while more events are known to follow. ``listing`` is then ahead of them."""
 
@@ -78,6 +90,7 @@ async def subscribe(
                 listing=listing,
                 calls=calls.in_flight,
                 approvals=approvals,
+                rate_limits=await _rate_limits(store, listing),
                 caught_up=False,
             )
             async for after, events in store.trace_pages(session_id, nested=True, after=after):  # noqa: B020
@@ -85,7 +98,7 @@ async def subscribe(
                     yield update
                 update = attrs.evolve(update, cursor=after, events=events)
             ended = await calls.read(under_way)
-            state = listing, calls.in_flight, approvals
+            state = listing, calls.in_flight, approvals, update.rate_limits
             if update.events or ended or state != shown:
                 shown = state
                 yield attrs.evolve(update, calls=[*ended, *calls.in_flight], caught_up=True)
@@ -116,6 +129,13 @@ async def _approvals(store: SessionStore, listing: Listing) -> list[PendingAppro
         return []
     found = await read_folder(store, listing.session_id, APPROVALS, PendingApproval)
     return sorted(found.values(), key=lambda it: it.call)
+
+
+async def _rate_limits(store: SessionStore, listing: Listing) -> dict[str, datetime]:
+    if listing.status != "running":
+        return {}
+    resets = (await read_folder(store, listing.session_id, RATE_LIMITS, float)).items()
+    return {who: datetime.fromtimestamp(it, UTC) for who, it in resets if it > time.time()}
 
 
 async def _under_way(store: SessionStore, listing: Listing) -> dict[str, CallUnderWay]:
@@ -173,7 +193,6 @@ class _CallReader:
             record=record,
             role=seen.role if seen else None,
             agent=seen.agent if seen else record.model or record.player_id,
-            item=seen.item if seen else None,
             started=datetime.fromtimestamp(seen.started, UTC) if seen else None,
             actions=list(actions.values()),
         )

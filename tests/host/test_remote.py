@@ -22,7 +22,7 @@ from playcall.host import (
     subscribe,
 )
 from playcall.supervision.abort import Abort
-from tests.host.support import Actor, Team, aborts, asks, assert_whole, marked, write
+from tests.host.support import ONE_STEP, Actor, Team, aborts, asks, assert_whole, marked, write
 
 TWO_STEPS = """
     roles: [coder]
@@ -44,6 +44,22 @@ ASKS_AGAIN = """
       done: {final: success}
 """
 ALLOW = Decision("accept", "from afar")
+
+
+on_both_stores = pytest.mark.parametrize("address", ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.fixture
+def address(request, tmp_path):
+    if getattr(request, "param", "sqlite") == "postgres":
+        return request.getfixturevalue("postgres_url")
+    return tmp_path / "sessions.db"
+
+
+@pytest.fixture
+async def store(address):
+    async with open_store(address) as opened:
+        yield opened
 
 
 @pytest.fixture
@@ -149,6 +165,44 @@ async def test_guidance_outlasts_an_agent_that_could_not_start(begin, store, afa
     assert team["coder"].prompts[-1].count("Use tabs.") == 1
 
 
+@pytest.mark.parametrize("work", ["role: coder, prompt: 'Do {{ item }}'", "call: child"])
+async def test_aimed_guidance_waits_for_its_item(work, begin, afar, tmp_path):
+    async def first(turn):
+        await steer(afar, "s", "Use tabs.", item="port[11]")
+        await steer(afar, "s", "No emoji.", item="port[1]")
+        return marked("done")
+
+    write(tmp_path, child=ONE_STEP)
+    fan_out = f"""
+    roles: [coder]
+    adjudicate: marker
+    start: first
+    states:
+      first: {{role: coder, prompt: First., next: port}}
+      port: {{each: {list("abcdefghijkl")}, {work}, next: done}}
+      done: {{final: success}}
+    """
+    await begin(team := Team(coder=Actor(first, marked("done"))), fan_out)
+    guided = [it.split("\n")[:3:2] for it in team["coder"].prompts if it.startswith("Guidance")]
+    assert guided == [
+        ["Guidance from the Boss: No emoji.", "Do b"],
+        ["Guidance from the Boss: Use tabs.", "Do l"],
+    ]
+    assert len(await deliveries(afar)) == 2
+
+
+async def test_a_wait_for_a_rate_limit_is_seen_and_can_be_aborted(begin, afar, nursery):
+    async def boss():
+        assert list((await until(afar, lambda it: it.rate_limits)).rate_limits) == ["coder"]
+        await abort_session(afar, "s")
+
+    async def limited(turn):
+        nursery.start_soon(boss)
+        return Reply("error", error="Slow down.", cause="rate_limit", retry_after=600)
+
+    assert (await begin(Team(coder=Actor(limited)))).status == "aborted"
+
+
 async def test_guidance_that_nobody_could_hear_is_refused(begin, store, afar):
     await begin(team := Team(coder=Actor(asks("Which?"), marked("done"))))
     for text, item, why in [
@@ -166,6 +220,7 @@ async def test_guidance_that_nobody_could_hear_is_refused(begin, store, afar):
     assert await list_guidance(afar, "s") == []
 
 
+@on_both_stores
 async def test_an_abort_stops_only_the_turn_in_which_it_came(begin, store, afar):
     async def work(turn):
         await abort_session(afar, "s")
@@ -178,6 +233,7 @@ async def test_an_abort_stops_only_the_turn_in_which_it_came(begin, store, afar)
     assert (await resume(store, team)).status == "succeeded"
 
 
+@on_both_stores
 async def test_a_request_waits_in_the_store_for_its_first_answer(begin, afar, nursery):
     decisions = []
 
@@ -202,6 +258,7 @@ async def test_a_request_waits_in_the_store_for_its_first_answer(begin, afar, nu
     assert await pending_approvals(afar, "s") == []
 
 
+@on_both_stores
 async def test_a_stored_answer_makes_the_run_due_and_is_taken_once(begin, store, afar):
     await begin(team := Team(), ASKS_AGAIN)
     with pytest.raises(Refused, match="reply one of: again, ship"):
@@ -245,6 +302,7 @@ async def test_a_call_in_flight_shows_its_commands_and_spend(begin, afar):
     assert await calls_in_flight(afar, "s") == []
 
 
+@on_both_stores
 async def test_a_subscriber_that_keeps_reconnecting_gets_each_event_once(begin, afar, nursery):
     laps = """
     roles: [coder]

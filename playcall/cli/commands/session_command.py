@@ -17,8 +17,17 @@ from playcall.cli.terminal.caveats import Caveats
 from playcall.cli.terminal.fan_out_summary import FanOutSummary
 from playcall.cli.terminal.progress import Progress
 from playcall.cli.trace_file import TraceFile
-from playcall.host import Notifications, Plan, Report, RetryNeeded, Run, Settings, find_session
-from playcall.host.report import RESUMABLE
+from playcall.host import (
+    Notifications,
+    Plan,
+    Report,
+    RetryNeeded,
+    Run,
+    Settings,
+    find_session,
+    list_guidance,
+)
+from playcall.host.report import OVER, RESUMABLE
 from playcall.ports.errors import PlaycallError
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import to_json
@@ -61,7 +70,7 @@ class SessionCommand:
                         await progress.trace.catch_up(store, run.session_id)
                     with progress.following(run):
                         report = await act(run, signals.abort)
-                    caveats = await Caveats.find(report.declined, run.plan.cwd)
+                    caveats = await find_caveats(store, report, run.plan)
                     items = await FanOutSummary.find(store, run.plan, run.session_id)
             except RetryNeeded as error:
                 assert run is not None
@@ -103,6 +112,12 @@ class SessionCommand:
         output.print_error(name, str(error), as_json=self.as_json, **facts)
         output.note("Every step that was saved is kept. Once that is mended, continue with:")
         output.note(f"  {output.command_line('resume', run.session_id, *self._flags)}")
+
+
+async def find_caveats(store: SessionStore, report: Report, plan: Plan) -> Caveats:
+    sent = await list_guidance(store, report.session_id) if report.status in OVER else []
+    unheard = [it.text for it in sent if not it.delivered]
+    return attrs.evolve(await Caveats.find(report.declined, plan.cwd), unheard=unheard)
 
 
 def print_ending(

@@ -7,11 +7,10 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from playcall.agents.contract import ApprovalRequest
-from playcall.cli.commands.session_command import print_ending
+from playcall.cli.commands.session_command import find_caveats, print_ending
 from playcall.cli.commands.store import enter_user_store
 from playcall.cli.signals import catch_signals
 from playcall.cli.terminal import approval, output, status
-from playcall.cli.terminal.caveats import Caveats
 from playcall.cli.terminal.fan_out_summary import FanOutSummary
 from playcall.cli.terminal.progress import Progress
 from playcall.cli.terminal.relay import Relay
@@ -50,13 +49,13 @@ async def watch_session(prefix: str, as_json: bool) -> int:
                 with signals.cancelling():
                     session = await _Watcher(store, listing.session_id).follow()
                     items = await FanOutSummary.find(store, session.plan, *session.roots)
+                    caveats = await find_caveats(store, session.report, session.plan)
                     found = session
         if found is None:
             with signals.ignoring_hangup():
                 output.note("You have stopped watching. The session is as it was.")
             return signals.exit_code(output.FAILED)
     report = found.report
-    caveats = await Caveats.find(report.declined, found.plan.cwd)
     took = found.listing.updated - found.listing.created
     print_ending(report, found.plan, caveats, items, as_json, took.total_seconds())
     return status.exit_code(report)

@@ -43,10 +43,11 @@ def submit(
     from playcall.cli.commands.store import with_user_store
 
     # It is the worker's machine that needs the agents installed.
-    plan = agents.plan(playbook, agents.load(), option, cwd, check_agents=False)
+    plan = agents.plan(playbook, config := agents.load(), option, cwd, check_agents=False)
+    hook = config.notifications.command
     task = boss_text(text, "task") if plan.playbook.input else text or ""
     session_id = with_user_store(
-        lambda store: host.submit(store, plan, task, key=key, max_usd=max_usd)
+        lambda store: host.submit(store, plan, task, key=key, max_usd=max_usd, notify=hook)
     )
     if json:
         output.print_json({"sessionId": session_id})

@@ -1,4 +1,4 @@
-"""Declined requests and uncommitted files, which are named however a run ended."""
+"""Declined requests, unheard guidance and uncommitted files: named however a run ended."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +21,7 @@ class Caveats:
     declined: Sequence[DeclinedRequest]
     uncommitted: Sequence[str] | None = ()
     """``None`` if Git could not say."""
+    unheard: Sequence[str] = ()
 
     @classmethod
     async def find(cls, declined: Sequence[DeclinedRequest], cwd: Path) -> "Caveats":
@@ -42,6 +43,8 @@ class Caveats:
             output.note(f"! Declined for {it.player_id}: {output.one_line(it.request)}{why}")
         if len(requests) > MAX_NAMED:
             output.note(f"! {len(requests) - MAX_NAMED:,} earlier requests were declined too.")
+        for text in self.unheard[-MAX_NAMED:]:
+            output.note(f"! No agent heard this guidance: {output.one_line(text)}")
         if self.uncommitted is None:
             output.note("! Git could not say which files are uncommitted; see `git status`.")
         elif self.uncommitted:

@@ -1,9 +1,11 @@
 """Showing what the store says of a session, as the run's own process would show it."""
 
 import time
+from collections.abc import Collection
 
 import attrs
 
+from playcall._wording import duration
 from playcall.agents.contract import Command, Item, Reply
 from playcall.cli.terminal.progress import Progress
 from playcall.host import Action, AgentCall, LiveCall, Plan, Update
@@ -31,6 +33,7 @@ class Relay:
         self._stored: dict[tuple[str | None, str | None], dict[int, LiveCall]] = {}
         """By their session and their id in its trace, which the tries after a rate limit share."""
         self._shown: dict[int, _Shown] = {}
+        self._limited: Collection[str] = ()
 
     async def show(self, update: Update) -> None:
         for stored in update.calls:
@@ -54,6 +57,13 @@ class Relay:
                     unpriced_calls=max(0, spend.unpriced_calls - record.spend.unpriced_calls),
                 )
         screen.spend = spend
+        for player, reset in update.rate_limits.items():
+            if player not in self._limited:
+                wait = duration(max(0, reset.timestamp() - time.time()))
+                await self._progress.notice(
+                    f"{player} waits {wait} for a rate limit to reset.", None
+                )
+        self._limited = update.rate_limits
 
     async def _take(self, event: JsonObject) -> None:
         session_id, payload = event["sessionId"], event["payload"]

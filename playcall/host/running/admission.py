@@ -79,6 +79,7 @@ class Admission:
             await clock.sleep_on_wall_clock(seconds)
 
         await self._context.limits.stop_if_reached()
+        self._context.live.rate_limited(player.id, seconds)
         await self._wait(step, sleep, seconds)
 
     async def stop(self, why: str, seconds: float | None) -> NoReturn:

@@ -6,16 +6,17 @@ import attrs
 
 from playcall.host.observer import AgentCall
 from playcall.host.records import Records
+from playcall.ports.wire import Json
 
 LIVE_CALLS = "live/call"
 APPROVALS = "live/approval"
+RATE_LIMITS = "live/limit"
 
 
 @attrs.frozen(kw_only=True)
 class CallUnderWay:
     role: str | None
     agent: str
-    item: str | None
     started: float
     changes: int = 0
     """Rises with each action and usage, so that a reader knows which calls to read again."""
@@ -35,15 +36,14 @@ class PendingApproval:
 
 
 class LiveRecords:
-    """Stages the calls in flight and the requests that wait."""
+    """Stages the calls in flight, and the requests and rate limits that they wait for."""
 
     def __init__(self, records: Records) -> None:
         self._records = records
         self._calls: dict[int, CallUnderWay] = {}
         self._approvals: set[str] = set()
-        for folder, kind in ((LIVE_CALLS, CallUnderWay), (APPROVALS, PendingApproval)):
-            for key, _ in records.under(folder, kind):  # An owner that died left these.
-                records.delete(f"{folder}/{key}")
+        for key, _ in records.under("live", Json):
+            records.delete(f"live/{key}")  # An earlier owner left it.
 
     @property
     def approvals(self) -> int:
@@ -53,16 +53,16 @@ class LiveRecords:
         if known := self._calls.get(call.number):
             known = attrs.evolve(known, changes=known.changes + 1)
         else:
-            item = "/".join(call.address) or None
-            known = CallUnderWay(
-                role=call.role, agent=str(call.agent), item=item, started=time.time()
-            )
+            known = CallUnderWay(role=call.role, agent=str(call.agent), started=time.time())
         self._calls[call.number] = known
         self._records.put(f"{LIVE_CALLS}/{call.number:09}", known)
 
     def call_ended(self, call: AgentCall) -> None:
         if self._calls.pop(call.number, None):
             self._records.delete(f"{LIVE_CALLS}/{call.number:09}")
+
+    def rate_limited(self, player_id: str, seconds: float) -> None:
+        self._records.put(f"{RATE_LIMITS}/{player_id}", time.time() + seconds)
 
     def asked(self, approval: PendingApproval) -> None:
         self._approvals.add(approval.id)

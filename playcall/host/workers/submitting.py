@@ -25,12 +25,14 @@ async def submit(
     *,
     key: str | None = None,
     max_usd: float | None = None,
+    notify: str | None = None,
 ) -> str:
     """Queue a run, and return its session's id once it is stored.
 
     Args:
         key: Your own name for this run, such as an order's number. While its session is in the
             store, submitting the same again queues nothing and returns the same id.
+        max_usd, notify: As in `Settings`. The session keeps them.
 
     Raises:
         Refused: The task does not suit the playbook, or the key was used for another task.
@@ -41,7 +43,8 @@ async def submit(
     session_id = str(uuid.uuid4() if key is None else uuid.uuid5(_KEYS, key))
     while key is None or not await _is_submitted(store, session_id, plan, text):
         try:
-            opening = open_run(plan, Settings(max_usd=max_usd), store=store, session_id=session_id)
+            settings = Settings(max_usd=max_usd, notify=notify)
+            opening = open_run(plan, settings, store=store, session_id=session_id)
             async with opening as run:
                 await run.enqueue(text)
             break
