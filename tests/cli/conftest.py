@@ -46,8 +46,9 @@ class Cli:
         self.started.append(process)
         return process
 
-    def finish(self, process, stdin=""):
-        out, err = process.communicate(stdin.encode() if isinstance(stdin, str) else stdin, 120)
+    def finish(self, process, stdin="", timeout=120):
+        fed = stdin.encode() if isinstance(stdin, str) else stdin
+        out, err = process.communicate(fed, timeout)
         done = Done(process.returncode, (out or b"").decode(), (err or b"").decode())
         print(done.err, done.out, f"[exit {done.code}]", sep="")
         assert not any(line.startswith("Traceback") for line in done.err.splitlines())

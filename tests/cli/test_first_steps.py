@@ -31,6 +31,12 @@ def test_the_demo_does_real_work_and_leaves_the_users_files_alone(cli):
     assert "sorted(values)" in git(folder / "fixed", "show", "HEAD:stats.py")
     assert "sorted(values)" not in (folder / "yours/stats.py").read_text()
 
+    check_trace(events := cli.trace(folder / "extend.jsonl"))
+    told = [it["landing"]["status"] for it in payloads(events, "status.emitted") if "landing" in it]
+    assert sorted(told) == ["conflict", "landed", "landed", "landed"]
+    assert git(folder / "extended", "rev-list", "--count", "--all") == "6"
+    assert git(folder / "extended", "show", "HEAD:stats.py").count("def ") == 3
+
 
 def test_the_demo_says_when_git_is_missing(cli):
     Path(cli.env["PATH"], "git").unlink()

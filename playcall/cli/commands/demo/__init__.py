@@ -2,7 +2,7 @@
 
 
 def demo() -> int:
-    """Watch a playbook fix a bug. This needs no agent and no key, and leaves your files alone."""
+    """Watch a bug being fixed, and a fan-out landing. This needs no agent and no key."""
     import trio
 
     from playcall.cli.commands.demo.main import run_demo

@@ -1,8 +1,9 @@
 """The demo's two agents, as a program for the ``command`` adapter.
 
-They have no model, and know this one bug. What they do to the repository is real.
+They have no model, and know only this library. What they do to the repository is real.
 """
 
+import re
 import runpy
 import subprocess
 import sys
@@ -20,9 +21,19 @@ values = [3, 1, 2]
 median(values)
 check("the list after median()", values, [3, 1, 2])
 """
+# Each function's file, its body, and its value for [1, 1, 4]. Two share a file, and so conflict.
+FUNCTIONS = {
+    "mean": ("average", "sum(values) / len(values)", 2),
+    "mode": ("stats", "max(values, key=values.count)", 1),
+    "spread": ("stats", "max(values) - min(values)", 3),
+}
 
 
 def coder(prompt: str) -> str:
+    if "it conflicts with" in prompt:
+        return _keep_both()
+    if wanted := re.match(r"Add (\w+)\(\)", prompt):
+        return _add(wanted[1])
     code = CODE.read_text()
     if "caller's list" in prompt:
         CODE.write_text(code.replace("values.sort()", "values = sorted(values)"))
@@ -42,8 +53,26 @@ def reviewer(prompt: str) -> str:
     return _reply("The result is right, and the list is left alone.", "approved")
 
 
+def _add(name: str) -> str:
+    module, body, value = FUNCTIONS[name]
+    with Path(f"{module}.py").open("a") as code:
+        code.write("\n\n" * bool(code.tell()) + f"def {name}(values):\n    return {body}\n")
+    test = f"from {module} import {name}\n\nassert {name}([1, 1, 4]) == {value}\n"
+    Path(f"test_{name}.py").write_text(test)
+    _commit(f"Add {name}()")
+    return _reply(f"{name}() is in {module}.py, with a test.", "done")
+
+
+def _keep_both() -> str:
+    unmarked = re.sub(r"(?m)^[<>]{7} .*\n", "", CODE.read_text())
+    CODE.write_text(unmarked.replace("=======\n", "\n\n"))
+    _commit("Keep both functions")
+    return "Both sides added a function at the end of stats.py. I kept the two."
+
+
 def _commit(message: str) -> None:
-    subprocess.run(["git", "commit", "--quiet", "--all", "--message", message], check=True)
+    subprocess.run(["git", "add", "--all"], check=True)
+    subprocess.run(["git", "commit", "--quiet", "--message", message], check=True)
 
 
 def _reply(text: str, outcome: str) -> str:
