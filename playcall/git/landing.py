@@ -17,7 +17,7 @@ from playcall.git.checkouts import Checkout, Checkouts, lock_for, uncommitted
 from playcall.git.rules import listed, shown
 from playcall.git.runner import failure
 from playcall.git.target import Target
-from playcall.git.worktree import Worktree
+from playcall.git.worktree import RAW_CHANGE, Worktree
 from playcall.ports.errors import GitError
 
 TRAILER = "Playcall-Item"
@@ -193,6 +193,12 @@ async def commit_leftovers(
     elif paths or now.operation:
         await _commit(worktree, subject.encode(), "--allow-empty")
     return None
+
+
+async def moves_submodule(checkouts: Checkouts, commit: str) -> bool:
+    """If so, the submodule's new commit may exist only in the worktree that the work came from."""
+    raw = await checkouts.query("diff-tree", "-r", "-z", "--ignore-submodules=none", commit, "--")
+    return any(new_mode == b"160000" for _, new_mode, *_ in RAW_CHANGE.findall(raw.stdout))
 
 
 async def _commit(worktree: Worktree, message: bytes, *options: str) -> None:

@@ -78,7 +78,7 @@ class Target:
             if ref == self.ref:
                 checkout = await Worktree.find(self.checkouts.runner, folder)
                 if journal := await checkout.runner.read(checkout.git_dir, _JOURNAL):
-                    await _undo(checkout, *journal.decode().split())
+                    await _recover(checkout, *journal.decode().split())
                 return checkout
         return None
 
@@ -104,9 +104,8 @@ class Target:
         plain = "--no-squash", "--no-verify-signatures"  # Whatever the user's config says.
         output = await runner.change(top, "merge", "--quiet", *careful, *plain, new, check=False)
         if output.exit_status:
-            await _undo(checkout, old, new)
-        else:
-            await runner.delete(checkout.git_dir, _JOURNAL)
+            await _undo(checkout, old, new, killed=False)
+        await runner.delete(checkout.git_dir, _JOURNAL)
         return output
 
 
@@ -134,7 +133,16 @@ async def _in_the_way(checkout: Worktree, old: str, changes: list[_Change]) -> l
     return [it.path for it in changes if it.path in edited]
 
 
-async def _undo(checkout: Worktree, old: str, new: str) -> None:
+async def _recover(checkout: Worktree, old: str, new: str) -> None:
+    # After some weeks Git drops a commit that is on no branch. The files are the user's by then.
+    if not (
+        await checkout.runner.git(checkout.top, "cat-file", "-e", new, check=False)
+    ).exit_status:
+        await _undo(checkout, old, new, killed=True)
+    await checkout.runner.delete(checkout.git_dir, _JOURNAL)
+
+
+async def _undo(checkout: Worktree, old: str, new: str, *, killed: bool) -> None:
     """Put back the files of a move that did not reach the branch.
 
     None of them had edits when it began. One that has been edited or committed since is left alone.
@@ -150,7 +158,7 @@ async def _undo(checkout: Worktree, old: str, new: str) -> None:
         untouched = change.path not in not_old and (file.kind == "gone" or not change.adds)
         if untouched or file.kind == "folder":
             return False
-        half_written = file.kind == "gone" or file.stamp.startswith("0 ")
+        half_written = killed and (file.kind == "gone" or file.stamp.startswith("0 "))
         return half_written or change.path not in not_new or file.blob == change.new.decode()
 
     if moved := list(filter(was_moved, changes)):
@@ -160,4 +168,3 @@ async def _undo(checkout: Worktree, old: str, new: str) -> None:
         await runner.shell(top, "xargs -0 rm -f --", stdin=added)
         others = b"".join(it.path + b"\0" for it in moved if not it.adds)
         await runner.change(top, "checkout-index", "-f", "-u", "-z", "--stdin", stdin=others)
-    await runner.delete(checkout.git_dir, _JOURNAL)

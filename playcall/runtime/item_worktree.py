@@ -17,7 +17,7 @@ from playcall._wording import counted, shorten
 from playcall.actors.context import ActiveCall, SessionSetup, StepRuntime
 from playcall.actors.mending import mend
 from playcall.git.checkouts import safe_name
-from playcall.git.landing import CHECK, Landing, Obstacle, commit_leftovers
+from playcall.git.landing import CHECK, Landing, Obstacle, commit_leftovers, moves_submodule
 from playcall.git.origin import Origin
 from playcall.git.target import Target
 from playcall.git.worktree import Worktree
@@ -249,10 +249,13 @@ class ItemWorktree:
         await self._note(mends=notes.mends + 1)
 
     async def _remove(self, origin: Origin) -> None:
+        checkouts, commit = origin.checkouts, self._notes.commit
         try:
-            await origin.checkouts.remove(await origin.checkouts.find(self._name))
+            if commit and await moves_submodule(checkouts, commit):
+                raise GitError("it may hold the only copy of a submodule's commit")
+            await checkouts.remove(await checkouts.find(self._name))
         except GitError as error:  # Its work is safe, so the item has still succeeded.
-            await self._runtime.emit_status(f"A worktree was left behind: {error}", notice=True)
+            await self._runtime.emit_status(f"{self._notes.branch} is kept: {error}", notice=True)
 
     async def _tell(self, status: str, what: str) -> None:
         notes, step = self._notes, self._runtime.step

@@ -157,6 +157,12 @@ async def test_with_no_land_the_work_stays_on_its_branch(repo):
     assert (results[1]["branch"], leftovers(repo), repo.id()) == (None, (2, 2), tip)
 
 
+async def test_a_worktree_with_the_only_copy_of_a_submodules_commit_is_kept(repo):
+    item = "git init -q inner; git -C inner commit -q --allow-empty -m Inner"
+    assert statuses(await run(repo, fan_out(item))) == ["succeeded"]
+    assert (landings(repo), leftovers(repo)) == ([0], (1, 1))
+
+
 async def test_work_whose_branch_was_deleted_is_no_success(repo):
     async with repo.open(fan_out("echo red > a.py", join="all"), mender()) as session:
         await session.handle_boss_input("go")
