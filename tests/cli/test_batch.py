@@ -168,3 +168,21 @@ def test_a_run_that_is_refused_leaves_no_worktree(cli, words, why):
     cli.configure(players={"coder": scripted("No"), "reviewer": scripted("No")})
     done = cli("run", "code", *words)
     assert (done.code, why in done.err, nothing_is_left(cli)) == (1, True, True)
+
+
+def test_fan_outs_nest_and_an_item_that_asks_lands_after_its_answer(cli):
+    repository(cli.work)
+    lands = {"worktree": True, "land": {"check": "true"}, "next": "done"}
+    inner = {"each": ["x", "y"], "run": "touch $NAME", "env": {"NAME": "{{ task }}{{ item }}"}}
+    gate = {"ask": "Go on?", "next": "inner"}
+    cli.playbook("child", {"gate": gate, "inner": inner | lands}, input="task")
+    cli.playbook("parent", {"outer": {"each": ["a", "b"], "call": "child"} | lands})
+    asked = cli("run", "parent.yaml", "--json")
+    git(cli.work, "switch", "-qc", "other")
+    for question, code in ("outer[1]/gate", 3), ("outer[0]/gate", 0):
+        assert cli("reply", asked.json["sessionId"], "Yes", "--question", question).code == code
+
+    git(cli.work, "switch", "-q", "main")
+    git(cli.work, "branch", "-qd", "other")
+    assert git(cli.work, "ls-files").split() == ["ax", "ay", "bx", "by"]
+    assert (git(cli.work, "rev-list", "--count", "main"), nothing_is_left(cli)) == ("3", True)
