@@ -38,3 +38,23 @@ async def test_code_passes_only_if_its_work_is_committed(tmp_path, then, verdict
 async def test_a_missing_repository_is_blamed_on_whoever_lost_it(tmp_path, is_repository, verdict):
     row = await run_code(tmp_path, "rm -rf .git", is_repository=is_repository)
     assert row.verdict == verdict
+
+
+async def test_batch_lands_its_tasks_inside_the_sandbox(tmp_path):
+    repo = repository(tmp_path / "lab/repo")
+    tasks = [{"title": name, "instructions": "Make it."} for name in ("one", "two")]
+    coder = program(f"""
+        task=$(sed -n 's/^Your task: //p')
+        [ "$task" ] || {{ echo '{marked("Split.", "planned", tasks=tasks)}'; exit; }}
+        touch $task; git add $task; git commit -qm $task; echo '{marked("Done.", "directCommit")}'
+    """)
+    players = {"coder": coder, "reviewer": scripted(*[marked("Good.", "noFindings")] * 2)}
+    config = {"players": players, "playbooks": {"batch": {"check": "true"}}}
+    (repo.parent / "team.yaml").write_text(json.dumps(config))
+    row, _ = await run_one(
+        tmp_path,
+        {"type": "playbook", "playbook": "batch", "config": "team.yaml"},
+        subject={"source": "workspace", "path": "repo"},
+        scenario={"check": "test -e one -a -e two"},
+    )
+    assert row.verdict == "pass", row.reason
