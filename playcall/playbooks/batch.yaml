@@ -104,12 +104,23 @@ states:
       role: coder
       timeout: 3600
     into: results
+    next: listLanded
+
+  listLanded:
+    description: Listing the commits that landed
+    run: |
+      for commit in $(grep -Eo '"commit": "[0-9a-f]+"' | cut -d '"' -f 4); do
+        git log -1 --no-show-signature --format='%h %s' "$commit" --
+      done
+    stdin: "{{ results }}"
+    capture: landed
+    idempotent: true
     next: done
 
   done:
     final: success
     description: Every task is reviewed, and has landed with the tests passing.
-    output: {status: complete, check: "{{ check }}", results: "{{ results }}"}
+    output: {status: complete, check: "{{ check }}", landed: "{{ landed }}"}
 
   noCheck:
     final: failure

@@ -42,7 +42,7 @@ def create(folder: Path) -> Path:
     folder.mkdir()
     for name, text in _FILES.items():
         (folder / name).write_text(text)
-    git(folder, "init", "--quiet")
+    git(folder, "init", "--quiet", "--initial-branch=main")
     git(folder, "config", "user.name", "playcall demo")
     git(folder, "config", "user.email", "demo@example.invalid")
     git(folder, "add", "--force", *_FILES)
