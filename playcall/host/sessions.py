@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import get_args
 
 import attrs
-import platformdirs
 
+from playcall._state_folder import state_folder
 from playcall.host.errors import Refused
 from playcall.host.planning.config import StrPath
 from playcall.host.planning.plan import Plan
@@ -47,10 +47,7 @@ class Explanation:
 
 def default_store_path() -> Path:
     """``playcall/sessions.db`` under the user's state folder."""
-    folder = platformdirs.user_state_path("playcall")
-    return (
-        folder if folder.is_absolute() else Path.home() / ".local/state/playcall"
-    ) / "sessions.db"
+    return state_folder() / "sessions.db"
 
 
 async def list_sessions(

@@ -109,7 +109,7 @@ states:
   listLanded:
     description: Listing the commits that landed
     run: |
-      for commit in $(grep -Eo '"commit": "[0-9a-f]+"' | cut -d '"' -f 4); do
+      for commit in $(grep -Eo '"commit": ?"[0-9a-f]+"' | sed 's/.*://' | tr -d '"'); do
         git log -1 --no-show-signature --format='%h %s' "$commit" --
       done
     stdin: "{{ results }}"

@@ -83,7 +83,9 @@ def test_real_agents_land_twelve_tasks_and_the_branch_is_always_green(
     landed = git(cli.work, "rev-list", "main").split()[:-1]
     told = done.json["output"]["landed"].splitlines()
     assert [it.split()[2] for it in told] == [str(n) for n in range(12)]
-    assert sorted(git(cli.work, "rev-parse", *(it.split()[0] for it in told)).split()) == sorted(landed)
+    assert sorted(git(cli.work, "rev-parse", *(it.split()[0] for it in told)).split()) == sorted(
+        landed
+    )
     assert len(landed) == 12
     each_commit = f"git clone -q . ../copy && cd ../copy && for at in {' '.join(landed)}; do"
     assert cli.shell(f"set -e; {each_commit} git checkout -q $at; {CHECK}; done").code == 0

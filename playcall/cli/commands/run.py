@@ -72,6 +72,8 @@ def run(
     agents: AgentFlags = DEFAULT_AGENTS,
     option: Options = None,
     cwd: Cwd = Path(),
+    worktree: bool = False,
+    setup: Annotated[str | None, Parameter(metavar="COMMAND")] = None,
     max_usd: MaxUsd = None,
     trace: TracePath = None,
     detach: Detach = False,
@@ -82,12 +84,15 @@ def run(
 
     Args:
         text: The task. Without it, the task is read from stdin, or asked for on a terminal.
+        worktree: Work on a new branch from HEAD, in a Git worktree of its own.
+        setup: A shell command that makes that worktree ready.
     """
     if dry != NO_DRY_RUN:
         from playcall.cli.commands.dry_run import dry_run
 
         return dry_run(playbook, text, agents, option, cwd, dry, trace=trace, as_json=json)
 
+    from playcall.cli.commands.own_worktree import own_worktree
     from playcall.cli.commands.session_command import SessionCommand
     from playcall.host import open_run
     from playcall.host.planning.task import task_text
@@ -104,12 +109,13 @@ def run(
         as_json=json,
         config_flags=agents.words,
     )
-    return _work(
-        command,
-        lambda store, settings: open_run(plan, settings, store=store),
-        lambda run, abort: run.start(task, abort=abort),
-        (lambda run: run.enqueue(task)) if detach else None,
-    )
+    with own_worktree(plan, worktree, setup) as (plan, session_id):
+        return _work(
+            command,
+            lambda store, settings: open_run(plan, settings, store=store, session_id=session_id),
+            lambda run, abort: run.start(task, abort=abort),
+            (lambda run: run.enqueue(task)) if detach else None,
+        )
 
 
 def reply(
