@@ -84,7 +84,7 @@ class Target:
 
     async def _move(self, new: str) -> Output:
         """Unlike ``update-ref``, this refuses a branch that is being rebased or is checked out."""
-        quiet = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"
+        quiet = "-q", "--no-tags", "--no-prune", "--no-write-fetch-head", "--no-recurse-submodules"
         return await self.checkouts.manage("fetch", *quiet, ".", f"{new}:{self.ref}", check=False)
 
     async def _move_with(self, checkout: Worktree, old: str, new: str) -> Output | None:
