@@ -137,8 +137,13 @@ class EachState(PassingState):
 
     @property
     def settings(self) -> list[str]:
-        """How its items are run, in words."""
-        return [f"{self.concurrency} at a time", *[f"join {self.join}"] * (self.join != "all")]
+        settings = {
+            f"{self.concurrency} at a time": True,
+            f"join {self.join}": self.join != "all",
+            "in worktrees": self.worktree and not self.land,
+            "landed": self.land,
+        }
+        return [words for words, holds in settings.items() if holds]
 
     @functools.cached_property
     def templates(self) -> Sequence[tuple[KeyPath, str]]:

@@ -116,7 +116,8 @@ def mermaid(playbook: Draft) -> str:
 
 
 def _box(state_id: str, state: BaseState) -> str:
-    return state.shape.format(f'"{_escape(state_id)}<br>{_escape(state.summary)}"')
+    lines = (state_id, state.summary, *[", ".join(state.settings)] * bool(state.settings))
+    return state.shape.format(f'"{"<br>".join(map(_escape, lines))}"')
 
 
 def _escape(text: str) -> str:

@@ -115,6 +115,11 @@ class BaseState:
         """The state that its steps are of: itself, unless it repeats some work for many items."""
         return self
 
+    @property
+    def settings(self) -> list[str]:
+        """What else a drawing says of how it runs, in a few words each."""
+        return []
+
     @functools.cached_property
     def branches(self) -> Mapping[str, "WorkingState"]:
         """The states inside it, by id. Entering it starts a step of each."""

@@ -80,7 +80,8 @@ def box_of(state_id: str, state: BaseState | None) -> Box:
         return Box(state_id, state_id, state_id, "", state_id, 66, 26)
     kind = state.final if isinstance(state, FinalState) else state.kind
     title, detail = _short(state_id, 30), _short(state.summary, 26)
-    tip = "\n".join(filter(None, (state_id, state.description, state.summary[:2000])))
+    facts = state_id, state.description, state.summary[:2000], ", ".join(state.settings)
+    tip = "\n".join(filter(None, facts))
     width = max(_width(title, 7.9), _width(detail, 6.6), 60) + 26
     box = Box(state_id, kind, title, detail, _printable(tip), width, _HEIGHT)
     if state.branches:

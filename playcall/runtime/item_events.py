@@ -7,6 +7,7 @@ from playcall.machine.position import Position, Step, item_counts
 from playcall.ports.wire import JsonObject
 from playcall.runtime.payloads import event_json
 
+PUBLIC_NOTES: tuple[str, ...] = ("branch", "commit")
 _ENDINGS = (events.Chose, events.Failed, events.Asked, events.Landed, events.ChildParked)
 
 
@@ -18,6 +19,10 @@ def item_event(
         return item_started(after, effect.step)
     if type(event) is events.Recalled:
         return item_started(after, after.steps[event.key])
+    if type(event) is events.Noted and event.notes.keys() & {*PUBLIC_NOTES}:
+        step = after.find(event.key)
+        notes = {name: it for name in PUBLIC_NOTES if (it := step.notes.get(name))}
+        return "item.noted", _payload(after, step) | notes
     if not isinstance(event, _ENDINGS):
         return None
     payload = _payload(after, before.steps[event.key])

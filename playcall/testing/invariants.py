@@ -142,7 +142,7 @@ class _Session:
             self.live_items.clear()
             if not stays_in_fan_out(payload):
                 self.succeeded_items.clear()
-        if (index := payload.get("item")) is None or kind.endswith(".call.finished"):
+        if (index := payload.get("item")) is None or kind.endswith((".call.finished", ".noted")):
             return None
         if kind == "item.started":
             if index in self.live_items or index in self.succeeded_items:

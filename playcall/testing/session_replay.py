@@ -50,12 +50,12 @@ from playcall.ports.results import (
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import Json, JsonObject, to_json
 from playcall.runtime.control import result_of
+from playcall.runtime.item_events import PUBLIC_NOTES
 from playcall.testing.divergence import Aspect, Divergence
 from playcall.testing.simulation import CallRequest, Request, Simulation
-from playcall.trace.reader import ItemMove, TracedCall, TracedStep, TraceReader, Transition
+from playcall.trace.reader import ItemMove, TracedCall, TracedStep, TraceReader, Transition, key_in
 
 _ANNOUNCED = events.BossEvent | Chose | Asked | Failed | events.Joined | events.Stopped
-_NOTES: tuple[str, ...] = ("branch", "commit")
 _NOBODY = "no further call"
 _ENDINGS = {True: "success", False: "failure", None: "not final"}
 
@@ -95,6 +95,9 @@ class SessionReplay(Simulation):
                     self._replayed.pop(seen.key, None)
                 case TracedCall(step=TracedStep() as step):
                     self._take_call(seen, step)
+        if event["type"] == "item.noted":
+            notes = {name: payload.get(name) for name in PUBLIC_NOTES}
+            self.move(events.Noted(StepKey(key_in(payload)), notes))
         settled = event["type"] in ("boss.input.settled", "apply.finished")
         if settled and (run := payload.get("run", payload)).get("outcome") == "terminal":
             self.check_output(run.get("output"))
@@ -199,8 +202,6 @@ class SessionReplay(Simulation):
             self._start_item(key, payload)
             return
         self._at_work(key)
-        if notes := {name: payload[name] for name in _NOTES if name in payload}:
-            self.move(events.Noted(key, notes))
         if not move.cause:
             self._park(self._reader.open_steps[key])
             return

@@ -18,7 +18,7 @@ from playcall.machine.each import EachState
 from playcall.machine.events import Asked, Chose, Event, Failed
 from playcall.machine.fan_out import has_failed, has_room, is_decided, spread
 from playcall.machine.inputs import read_input
-from playcall.machine.items import results_of
+from playcall.machine.items import each_at, results_of, scope_of
 from playcall.machine.position import FanOut, ItemLog, Step
 from playcall.machine.states import (
     DONE,
@@ -33,7 +33,7 @@ from playcall.machine.states import (
     PassingState,
     ScriptState,
 )
-from playcall.machine.template import StandIn, as_text, look_up
+from playcall.machine.template import StandIn, as_text, look_up, render
 from playcall.machine.transition import staged_fields
 from playcall.ports.errors import WorkflowError
 from playcall.ports.results import (
@@ -47,13 +47,14 @@ from playcall.ports.results import (
 from playcall.ports.values import ErrorInfo, Identity, RunResult
 from playcall.ports.wire import Json, JsonObject
 from playcall.runtime.control import result_of
+from playcall.runtime.item_events import PUBLIC_NOTES
 from playcall.testing.exits import ERROR, Exit, distances, exits_of
 from playcall.testing.made_up_items import made_up_items
 from playcall.testing.simulation import CallRequest, Request, Simulation
 
 MAX_VISITS = 1000
 ITEMS_SHOWN = 3
-LANDED = "landed"
+LANDED, KEPT = "landed", "kept"
 _REPEATS = 10
 """How often the best exit is taken before another is tried, lest a loop never end."""
 
@@ -66,9 +67,6 @@ class Guide(Protocol):
 
     def show(self, walk: "Walk", state_id: str, request: Request | str) -> None:
         """A call, a script, or the text of a question."""
-
-    def land(self, walk: "Walk", state_id: str) -> None:
-        """An item's work is done, and would now be landed."""
 
     def choose(self, walk: "Walk", state_id: str, exits: Sequence[Exit]) -> Exit:
         """Pick one of ``exits``. The first is the best, and mishaps come last."""
@@ -86,7 +84,7 @@ class _Unseen:
     def show(self, *_: object) -> None:
         pass
 
-    spread = land = moved = show
+    spread = moved = show
 
 
 class Stuck(Exception):
@@ -220,6 +218,9 @@ class Walk(Simulation):
         if step.finished is not None:
             self._land(step)
             return
+        if step.item is not None and step.attempt == 1 and step.answer is None:
+            scripts = each_at(self.playbook, self.position)[0].scripts
+            self._show_script(step, scripts.get(("worktree", "setup")), "setup")
         self._count_visit(state_id)
         state = self.playbook.working[step.state_id]
         if isinstance(state, FunctionState):
@@ -251,14 +252,26 @@ class Walk(Simulation):
         if self._visits[state_id] > MAX_VISITS:
             raise Stuck(self, ErrorInfo("Endless", f"still looping after {MAX_VISITS:,} visits"))
 
+    def _show_script(self, step: Step, script: ScriptState | None, purpose: str) -> None:
+        """Show the set-up of an item's worktree, or the check of its landing, if there is one."""
+        if script is not None:
+            scope = scope_of(self.playbook, self.position, step)
+            env = {name: render(it, scope, self.identities) for name, it in script.env.items()}
+            details = {"purpose": purpose, "command": script.run, "env": env}
+            self._guide.show(self, step.key, CallRequest("script", details))
+
     def _land(self, step: Step) -> None:
-        self._guide.land(self, step.key)
-        choice = self._guide.choose(self, step.key, [Exit(LANDED), Exit(ERROR)])
+        state, _ = each_at(self.playbook, self.position)
+        self._show_script(step, state.scripts.get(("land", "check")), "check")
+        choice = self._guide.choose(
+            self, step.key, [Exit(LANDED if state.land else KEPT), Exit(ERROR)]
+        )
         if choice.outcome == ERROR:
             error = ErrorInfo.of(WorkflowError("the error that was chosen"))
             self._take(step.key, choice, Failed(step.key, error))
             return
-        self.move(events.Noted(step.key, {"commit": self._make_up(f"commit of {step.key}")}))
+        notes = {name: self._make_up(f"{name} of {step.key}") for name in PUBLIC_NOTES}
+        self.move(events.Noted(step.key, notes))
         self._take(step.key, choice, events.Landed(step.key))
 
     def _join(self) -> None:

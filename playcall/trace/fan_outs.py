@@ -89,7 +89,7 @@ class FanOuts:
         if (parent := event.get("parentSessionId")) in self._items:
             self._items.setdefault(session_id, self._items[parent])
         match event["type"].split("."):
-            case ["item", _]:
+            case ["item", "started" | "moved" | "finished"]:
                 self._move(self._status(event, payload["stateId"]), payload)
             case ["fsm", "transition"]:
                 self._transition(event, payload)

@@ -116,7 +116,7 @@ class TraceReader:
         match event["type"].split("."):
             case ["fsm", "transition"] if payload["event"]["type"] != "init":
                 yield from self._transition(payload["event"], payload["state"], payload)
-            case ["item", _]:
+            case ["item", "started" | "moved" | "finished"]:
                 yield from self._item_move(payload)
             case [kind, "call", "started"]:
                 if "item" in payload:

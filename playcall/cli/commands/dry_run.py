@@ -31,7 +31,9 @@ from playcall.ports.results import ScriptRequest
 from playcall.ports.wire import Json, JsonObject, to_json
 from playcall.testing.exits import ERROR, Exit
 from playcall.testing.simulation import Request
-from playcall.testing.walk import ITEMS_SHOWN, LANDED, Stuck, Walk
+from playcall.testing.walk import ITEMS_SHOWN, KEPT, LANDED, Stuck, Walk
+
+_SCRIPTS = {"setup": "sets up its worktree", "check": "lands, if this passes on the merged work"}
 
 
 def dry_run(
@@ -110,10 +112,6 @@ class _PrintingGuide:
         about = output.one_line(state.description or "")
         self._say(walk, f"● {_name(walk, state_id)}  {', '.join(facts)}  {about}".rstrip())
 
-    def land(self, walk: Walk, state_id: str) -> None:
-        self._begin(walk, state_id).update(landing=True)
-        self._say(walk, f"● {_name(walk, state_id)}  lands")
-
     def show(self, walk: Walk, state_id: str, request: Request | str) -> None:
         facts: JsonObject
         if isinstance(request, str):
@@ -123,6 +121,9 @@ class _PrintingGuide:
             facts = {"command": request.command, "env": request.env}
             if request.stdin is not None:
                 facts["stdin"] = request.stdin
+        elif request.kind == "script":
+            facts, who = request.details, _SCRIPTS[request.details["purpose"]]
+            text = output.script_text(facts["command"], facts["env"], None)
         elif request.kind == "function":
             who, text, facts = "function", f"{request.details['function']}()", request.details
         else:
@@ -227,7 +228,11 @@ def _words(playbook: Playbook) -> dict[str, list[str]]:
             words[state_id] = list(state.choices)
             words[state_id] += [ERROR] * (not isinstance(state, AskState))
             words[state_id] += [NEEDS_REPLY] * isinstance(state, AgentState)
-            words[state_id] += [LANDED] * (isinstance(whole, EachState) and whole.lands)
+            words[state_id] += (
+                [LANDED if whole.land else KEPT]
+                if isinstance(whole, EachState) and whole.lands
+                else []
+            )
         elif isinstance(state, PassingState):
             words[state_id] = []
     for edge in edges(playbook):

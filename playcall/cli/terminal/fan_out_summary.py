@@ -6,12 +6,14 @@ from typing import Self
 
 import attrs
 
+from playcall._state_folder import state_folder
 from playcall._wording import counted
 from playcall.cli.terminal.items import LABEL_LENGTH
 from playcall.cli.terminal.output import one_line
 from playcall.git.checkouts import Checkout, Checkouts
 from playcall.git.runner import LOCAL_GIT
 from playcall.host import Plan, Report
+from playcall.host.worktrees import RUN
 from playcall.machine.each import EachState
 from playcall.ports.errors import GitError, ItemsFailed
 from playcall.ports.wire import JsonObject, to_json
@@ -33,16 +35,18 @@ class FanOutSummary:
     async def find(cls, store: SessionStore, plan: Plan, *roots: str) -> Self:
         """The trace is read from the store, since an earlier process may have run some items."""
         states = (it for entry in plan.entries.values() for it in entry.playbook.states.values())
-        if not any(isinstance(it, EachState) for it in states):
-            return cls()
+        fans_out = any(isinstance(it, EachState) for it in states)
         fan_outs, worktrees = FanOuts(), dict[Checkout, str | None]()
         for root in roots:
-            async for _, events in store.trace_pages(root, nested=True):
-                for event in events:
-                    fan_outs.read(event)
+            if fans_out:
+                async for _, events in store.trace_pages(root, nested=True):
+                    for event in events:
+                        fan_outs.read(event)
+            elif not plan.cwd.is_relative_to((state_folder() / "worktrees").resolve()):
+                continue
             with contextlib.suppress(GitError), clock.move_on_after(_GIT_TIMEOUT):
                 ours = await Checkouts.of(LOCAL_GIT, str(plan.cwd), root)
-                every = [it for it in await ours.every() if it.branch and it.name != "run"]
+                every = [it for it in await ours.every() if it.branch]
                 worktrees |= dict.fromkeys(every)
                 for checkout in every[:MAX_LISTED]:
                     worktrees[checkout] = await ours.unlanded(checkout)
@@ -61,7 +65,7 @@ class FanOutSummary:
         reasons = [f"✗ {_name(it)}: {one_line(it.error or '', 300)}" for it in failed]
         yield from _first(reasons, "item", "failed")
         kept = [
-            f"! {'Worktree' if running else 'Kept'}: {it.branch}"
+            f"{'Worktree' if running or it.name == RUN else '! Kept'}: {it.branch}"
             + (f", with {work} not landed" if work else "")
             + (f", in {one_line(it.folder, 4096)}" if it.folder else "")
             for it, work in self.worktrees.items()

@@ -85,7 +85,7 @@ class Progress(Observer):
         session = _Step(event["sessionId"], event["playbookId"], bool(event["depth"]), "", None)
         if event["type"] != "fsm.transition":
             fan_outs.read(event)
-            if event["type"].startswith("item."):
+            if event["type"] in ("item.started", "item.moved", "item.finished"):
                 self._item_moved(session, payload)
             elif event["type"] == "guidance.delivered":
                 step = session._replace(state_id=payload["stateId"], item=payload.get("item"))

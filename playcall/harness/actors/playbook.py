@@ -1,10 +1,12 @@
 """A whole playbook as one participant. Its players' items and usage make up the trace."""
 
+import contextlib
 import functools
 from collections.abc import Iterable
 from pathlib import Path
 
 import attrs
+import trio
 
 from playcall import host
 from playcall.agents.contract import ApprovalRequest, Decision, Item, Reply, Turn, Usage
@@ -12,6 +14,8 @@ from playcall.agents.cost import Spend
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
 from playcall.files import Converter, Fault, ValidationError
+from playcall.git.checkouts import Checkouts
+from playcall.git.runner import LOCAL_GIT
 from playcall.harness.actors import agent_setup
 from playcall.harness.actors.contract import ActorInput, ActorResult, Setup
 from playcall.harness.actors.folder import script_item
@@ -19,9 +23,14 @@ from playcall.harness.actors.provider_failures import ending_of, is_provider_fai
 from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.evidence.outcomes import Ending, excluded
 from playcall.harness.evidence.trace import Capabilities
+from playcall.machine.each import EachState
+from playcall.ports.current import current_call
 from playcall.ports.errors import GitError
 from playcall.ports.results import ScriptRequest, ScriptResult
 from playcall.ports.wire import JsonObject
+from playcall.supervision import clock
+
+_CLEAN_UP = 60.0
 
 
 class PlaybookActor(agent_setup.AgentsActor):
@@ -35,7 +44,11 @@ class PlaybookActor(agent_setup.AgentsActor):
         self.specs = [*plan.players.values(), *filter(None, [plan.captain])]
         states = (it for entry in plan.entries.values() for it in entry.playbook.working.values())
         has_scripts = any(state.runs_script for state in states)
-        self.uses_workspace = has_scripts or agent_setup.touches_files(self.specs)
+        wholes = (it for entry in plan.entries.values() for it in entry.playbook.states.values())
+        self._has_worktrees = any(isinstance(it, EachState) and it.worktree for it in wholes)
+        self.uses_workspace = (
+            has_scripts or self._has_worktrees or agent_setup.touches_files(self.specs)
+        )
         self._driver = Driver(
             "playcall", "json-stream", "code", self.capabilities(), ("approvals", "calls")
         )
@@ -83,11 +96,24 @@ class PlaybookActor(agent_setup.AgentsActor):
                 if observer.has_worked:  # An agent may have broken the repository.
                     raise
                 return excluded("setup", str(error))
+            finally:
+                if self._has_worktrees:
+                    await _remove_worktrees(input.cwd, run.session_id)
         recorder.final_message = observer.last_reply
         # Where `on_error` leads, a failure final or a question, was not the agents' doing either.
         if report.status != "succeeded" and observer.unanswered:
             return ending_of(observer.unanswered.popitem()[1])
         return _ending(report)
+
+
+async def _remove_worktrees(cwd: Path, session_id: str) -> None:
+    """With no sandbox they are outside the workspace, and would outlast their repository."""
+    if LOCAL_GIT.local:
+        with contextlib.suppress(GitError, OSError), clock.move_on_after(_CLEAN_UP, shield=True):
+            ours = await Checkouts.of(LOCAL_GIT, str(cwd), session_id)
+            for checkout in await ours.every():
+                await ours.remove(checkout)
+            await trio.Path(ours.folder("any")).parent.rmdir()
 
 
 class _AgentWithHiddenPaths:
@@ -127,7 +153,7 @@ class _RecordingObserver(host.Observer):
 
     async def call_finished(self, call: host.AgentCall, reply: Reply, spend: Spend) -> None:
         self._recorder.use_or_end(reply.usage, call.number, final=reply.status == "ok")
-        step = call.kind, call.identity and call.identity.playbook_id, call.state_id
+        step = call.kind, call.identity and call.identity.playbook_id, call.state_id, call.address
         # An earlier step may have removed or locked the folders that an agent needs to start.
         if is_provider_failure(reply) and not (reply.cause == "agent_missing" and self.has_worked):
             self.unanswered[step] = reply
@@ -139,7 +165,7 @@ class _RecordingObserver(host.Observer):
 
     async def script_finished(self, request: ScriptRequest, result: ScriptResult) -> None:
         self.has_worked = True
-        name, title = self._recorder.next_id("command"), f"{request.state_id}: {request.command}"
+        name, title = self._recorder.next_id("command"), f"{current_call().key}: {request.command}"
         self._recorder.put(script_item(name, title, request, result))
 
     async def approve(self, call: host.AgentCall, request: ApprovalRequest) -> Decision:
