@@ -141,7 +141,7 @@ class EachState(PassingState):
             f"{self.concurrency} at a time": True,
             f"join {self.join}": self.join != "all",
             "in worktrees": self.worktree and not self.land,
-            "landed": self.land,
+            "landed behind a check": self.land,
         }
         return [words for words, holds in settings.items() if holds]
 

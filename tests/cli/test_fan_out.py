@@ -1,8 +1,11 @@
 """A fan-out as a person sees it: progress, the live view, closing lines, `show` and dry runs."""
 
+import json
+
 import pytest
 
 from playcall.cli import main
+from tests.support.real_agents import repository
 
 WORK = 'case $N in 1) [ -e mended ] || { echo "no good: $N"; exit 3; };; esac'
 
@@ -78,3 +81,29 @@ def test_a_dry_run_walks_the_items(tmp_path, capsys, flags, code, texts, shown):
     assert main(["run", str(path), "--dry-run", *flags]) == code
     out = capsys.readouterr().out
     assert ([it for it in texts if it not in out], out.count("● port[")) == ([], shown)
+
+
+def test_a_landing_is_shown_replayed_and_its_kept_worktree_named(cli):
+    repository(cli.work)
+    land = {"check": "test ! -e 1"}
+    playbook = fanning(cli, 2, "touch $N", worktree=True, land=land, join="settled", into="got")
+    ends = json.loads((cli.work / playbook).read_text())
+    ends["states"]["done"]["output"] = "{{ got }}"
+    (cli.work / playbook).write_text(json.dumps(ends))
+    done = cli("run", playbook, "--json", "--trace", "../trace.jsonl")
+    landed, kept = done.json["output"]
+    assert f"✓ port[0] 0  landed as {landed['commit'][:12]}" in done.err
+    assert "● port[1]  check  1" in done.err
+    assert f"! Kept: {kept['branch']}, with 1 commit not landed, in /" in done.err
+    assert [it["branch"] for it in done.json["worktrees"]] == [kept["branch"]]
+    assert cli("replay", playbook, "../trace.jsonl").code == 0
+    walk = cli("run", playbook, "--dry-run", "--choose", "port=landed,error", "--json").json
+    assert [it["status"] for it in walk["output"]] == ["succeeded", "failed"]
+
+
+def test_the_questions_of_items_come_with_their_answers(cli):
+    gate = {"ask": "Go?", "outcomes": {"yes": {"next": "done"}, "no": {"next": "done"}}}
+    cli.playbook("child", {"gate": gate})
+    port = {"each": list(range(12)), "call": "child", "next": "done"}
+    out = cli("run", cli.playbook("job", {"port": port})).out
+    assert " no --question 'port[9]/gate'\n… and 2 more questions" in out

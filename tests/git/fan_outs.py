@@ -5,7 +5,7 @@ import json
 import trio
 
 import playcall
-from playcall.testing import ScriptedPorts, check_trace
+from playcall.testing import ScriptedPorts, check_trace, replay
 from tests.runtime.kit import book
 
 CHECK = "! grep -q red *.py"
@@ -49,6 +49,7 @@ async def run(repo, playbook, ports=None, **more):
     async with repo.open(playbook, ports, **more) as session:
         result = await session.handle_boss_input("go")
     check_trace(ports.trace)
+    replay(playbook, ports.trace)
     assert result.success, result.error
     return result.output
 

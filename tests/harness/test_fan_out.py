@@ -49,6 +49,7 @@ async def run_job(folder, keys, coder, **lab):
 
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "none"])
 async def test_only_what_landed_is_checked_and_no_worktree_outlasts_it(tmp_path, home, sandbox):
+    (home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
     check = {"check": 'test "$(sort list | xargs)" = "one two"'}
     row = await run_job(
         tmp_path, LANDING, program(CODER), scenario=check, execution={"sandbox": sandbox}

@@ -1,7 +1,5 @@
 """What a person is told of the items of a fan-out: fewer lines, the more items there are."""
 
-import time
-
 from playcall._wording import counted, duration
 from playcall.cli.terminal.output import one_line
 from playcall.cli.terminal.screen import Part, Screen
@@ -20,7 +18,8 @@ class ItemLines:
 
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
-        self._began: dict[str, float] = {}
+        self._began: dict[str, int] = {}
+        self._homes: dict[str, str] = {}
 
     def entered(self, fan_out: FanOutStatus, about: str) -> None:
         left = fan_out.total - fan_out.succeeded
@@ -31,17 +30,27 @@ class ItemLines:
     def left(self, fan_out: FanOutStatus) -> None:
         self._screen.line("  ", (f"{one_line(fan_out.key)}: {fan_out}", "bold"))
 
-    def moved(self, fan_out: FanOutStatus, payload: JsonObject) -> None:
+    def placed(self, fan_out: FanOutStatus, landing: JsonObject) -> bool:
+        """Keep where an item's work has gone for its last line, and say if that is the news."""
+        homes = {"landed": "landed as {commit:.12}", "kept": "on {branch}"}
+        if (home := homes.get(landing["status"])) is None:
+            return False
+        said = home.format_map(landing) if "commit" in landing else "had nothing to land"
+        self._homes[fan_out.item_key(landing["item"])] = f"  {one_line(said)}"
+        return True
+
+    def moved(self, fan_out: FanOutStatus, event: JsonObject) -> None:
+        payload = event["payload"]
         key, status = fan_out.item_key(payload["item"]), payload.get("status")
         if status is None:
-            self._began[key] = time.monotonic()
+            self._began[key] = event["timestamp"]
             return
         name = f"{one_line(key)} {one_line(payload['label'], LABEL_LENGTH)}"
         error = one_line(payload.get("event", {}).get("error", {}).get("message", ""), 400)
         if status in ("retrying", "landing"):  # These come with notices of their own.
             return
-        began = self._began.pop(key, None)
-        took = "" if began is None else f"  {duration(time.monotonic() - began)}"
+        began, home = self._began.pop(key, None), self._homes.pop(key, "")
+        took = "" if began is None else f"  {duration((event['timestamp'] - began) / 1000)}"
         ended, total = fan_out.succeeded + fan_out.failed, fan_out.total
         tail: Part = (f"{took}  {ended:,}/{total:,}", "dim")
         if status == "failed":
@@ -49,6 +58,6 @@ class ItemLines:
         elif status == "waiting":
             self._screen.line("  ", (f"? {name}", "yellow"), "  has a question")
         elif total <= ONE_BY_ONE:
-            self._screen.line("  ", ("✓ ", "green"), name, tail)
+            self._screen.line("  ", ("✓ ", "green"), name, home, tail)
         elif ended < total and ended % (total // 20) == 0:
             self._screen.line("  ", (f"{one_line(fan_out.key)}: {fan_out}", "dim"))

@@ -20,6 +20,8 @@ from playcall.cli.terminal.screen import ROW_LABEL_LENGTH, Activity, Part, Scree
 from playcall.cli.trace_file import TraceFile
 from playcall.host import AgentCall, Notifications, Observer, Plan, Report, Run, Settings
 from playcall.host.planning.config import Notice
+from playcall.machine.each import EachState
+from playcall.machine.states import BaseState
 from playcall.ports.current import current_call
 from playcall.ports.ports import TRACE_TOPIC
 from playcall.ports.results import ScriptRequest, ScriptResult
@@ -55,6 +57,8 @@ class Progress(Observer):
         self._notifications = notifications
         self.trace: TraceFile | None = None
         self._item_lines = ItemLines(self.screen)
+        self._said: set[str] = set()
+        """Notices, about to come, whose news an item's own line will give."""
         self._began: dict[_Step, float] = {}
         self._alone: _Step | None = None
         """The step under way, if no other ran beside it. Its lines need no label."""
@@ -74,7 +78,10 @@ class Progress(Observer):
             yield
 
     async def notice(self, message: str, data: JsonObject | None) -> None:
-        self.screen.line((one_line(message, 300), "magenta"))
+        if message in self._said:
+            self._said.remove(message)
+        else:
+            self.screen.line((one_line(message, 300), "magenta"))
 
     async def telemetry(self, topic: str, payload: JsonObject) -> None:
         if topic != TRACE_TOPIC:
@@ -86,7 +93,12 @@ class Progress(Observer):
         if event["type"] != "fsm.transition":
             fan_outs.read(event)
             if event["type"] in ("item.started", "item.moved", "item.finished"):
-                self._item_moved(session, payload)
+                self._item_moved(session, event)
+            elif (landing := payload.get("landing")) and (
+                fan_out := fan_outs.find(session.session_id, payload["stateId"])
+            ):
+                if self._item_lines.placed(fan_out, landing):
+                    self._said.add(payload["message"])
             elif event["type"] == "guidance.delivered":
                 step = session._replace(state_id=payload["stateId"], item=payload.get("item"))
                 self._detail(step, (f"» guidance: {one_line(payload['text'], 300)}", "magenta"))
@@ -110,9 +122,13 @@ class Progress(Observer):
     async def call_started(self, call: AgentCall) -> None:
         step = _step_of(call)
         doing = "judging the reply" if call.kind == "judge" else "working"
-        self.screen.activities[call.number] = self._activity(step, _who(call), doing)
+        who, found = _who(call), self._item_of(step) if step else None
+        item = found[0].items.get(found[1]) if found else None
+        if call.item is not None and item and item.status == "landing":
+            who += " mends it"
+        self.screen.activities[call.number] = self._activity(step, who, doing)
         if step and call.kind != "judge":
-            self._step_began(step, _who(call))
+            self._step_began(step, who)
 
     async def item(self, call: AgentCall, item: Item) -> None:
         title = one_line(item.title if item.kind in _VERBATIM else self._relative(item.title))
@@ -151,8 +167,12 @@ class Progress(Observer):
 
     def script_began(self, who: Identity, state_id: str, item: int | None, command: str) -> None:
         step = _Step(who.session_id, who.playbook_id, bool(who.depth), state_id, item)
-        self.screen.activities[step] = self._activity(step, "script", one_line(command, 70))
-        self._step_began(step, "script", one_line(command, 70))
+        what = "script"
+        if isinstance(state := self._state(step), EachState):
+            own = (path[-1] for path, it in state.scripts.items() if it.run == command)
+            what = str(next(own, what))
+        self.screen.activities[step] = self._activity(step, what, one_line(command, 70))
+        self._step_began(step, what, one_line(command, 70))
 
     async def script_finished(self, request: ScriptRequest, result: ScriptResult) -> None:
         self.screen.activities.pop(step := _current_step(request), None)
@@ -214,13 +234,14 @@ class Progress(Observer):
         took = "" if began is None else f"  {duration(max(0, self._now() - began))}"
         self._detail(step, ending, (took, "dim"))
 
-    def _item_moved(self, session: _Step, payload: JsonObject) -> None:
+    def _item_moved(self, session: _Step, event: JsonObject) -> None:
+        payload = event["payload"]
         step = session._replace(state_id=payload["stateId"], item=payload["item"])
         if "status" in payload:
             self._close(step, payload.get("event", {}))
         fan_out = self.screen.fan_outs.find(step.session_id, step.state_id)
         if fan_out and (not self._is_brief(session) or payload.get("status") == "failed"):
-            self._item_lines.moved(fan_out, payload)
+            self._item_lines.moved(fan_out, event)
 
     def _close(self, step: _Step, event: JsonObject) -> float | None:
         """Forget a step that is over, and return when it began."""
@@ -252,11 +273,15 @@ class Progress(Observer):
         """Agents name files by their whole path, whose end a narrow line would cut off."""
         return title.replace(f" {self.plan.cwd}/", " ") if self.plan else title
 
-    def _description(self, step: _Step) -> str:
+    def _state(self, step: _Step) -> BaseState | None:
         if (entry := self.plan.entries.get(step.playbook_id) if self.plan else None) is None:
-            return ""
-        state = entry.playbook.states.get(step.state_id) or entry.playbook.working[step.state_id]
-        return one_line(state.description or "")
+            return None
+        # A trace that is watched may be older than a reload, and name a state that is gone.
+        return entry.playbook.states.get(step.state_id) or entry.playbook.working.get(step.state_id)
+
+    def _description(self, step: _Step) -> str:
+        state = self._state(step)
+        return one_line((state and state.description) or "")
 
     def _item_of(self, step: _Step) -> tuple[FanOutStatus, int] | None:
         if step.item is None:

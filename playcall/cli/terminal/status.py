@@ -8,10 +8,12 @@ from playcall.cli.terminal import output
 from playcall.cli.terminal.output import command_line
 from playcall.host import Action, CallRecord, Explanation, Plan, Report
 from playcall.machine.states import AskState, PlayerState
+from playcall.ports.errors import ItemsFailed
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import Json
 
 _ACTIONS_SHOWN = 40
+_QUESTIONS_SHOWN = 10
 _CONVERSATION_FAILURES = ("context_too_long", "conversation_lost")
 
 
@@ -31,11 +33,17 @@ def place(report: Report) -> str:
 
 def asking(question: PendingQuestion) -> str:
     asker = question.asker.role_id or question.question_id
+    if question.asker.role_id and "[" in question.question_id:
+        asker += f" in {question.question_id}"
     return f"? {asker} asks:\n{_indented(question.question)}"
 
 
 def choices(report: Report, plan: Plan, question: PendingQuestion) -> list[str]:
-    state = plan.entries[report.stack[-1].playbook_id].playbook.working.get(question.question_id)
+    """An id such as ``port[3]/gate`` names no playbook, so only one may have such a state."""
+    inside, _, state_id = question.question_id.rpartition("/")
+    names = plan.entries if inside else [report.stack[-1].playbook_id]
+    found = [it for name in names if (it := plan.entries[name].playbook.working.get(state_id))]
+    state = found[0] if len(found) == 1 else None
     return list(state.outcomes) if isinstance(state, AskState) else []
 
 
@@ -47,9 +55,11 @@ def _lines(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]
             yield f"{mark} {report.result.state_description or ending}"
             yield from _output(report.result.output)
         case "waiting":
-            for question in report.pending_questions:
+            for question in report.pending_questions[:_QUESTIONS_SHOWN]:
                 yield asking(question)
                 yield from _how_to_reply(report, plan, question, flags)
+            if more := len(report.pending_questions[_QUESTIONS_SHOWN:]):
+                yield f"… and {counted(more, 'more question')}; `show --json` lists them all"
         case "failed" | "aborted" | "interrupted":
             where = f" in {place(report)}" if report.stack else ""
             why = f": {report.error.message}" if report.error else "."
@@ -97,6 +107,8 @@ def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Itera
         advice, more = _leave_conversation(call, plan)
         yield advice
         flags = (*more, *flags)
+    elif report.error and report.error.is_a(ItemsFailed):
+        yield "Run again only the items that did not succeed (add --reload if you edit anything):"
     elif report.status == "failed" and _an_agent_may_have_failed(report, plan):
         yield "Try that step again (add --reload if you have changed the config or the playbook):"
     else:
