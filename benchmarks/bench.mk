@@ -6,7 +6,7 @@ XSTATE := xstate@5.33.4
 
 .PHONY: bench breadth stress
 
-bench: .venv/.dev .tools/.sandbox .tools/peers/.ready
+bench: .venv/.dev .tools/.sandbox .tools/.postgres .tools/peers/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
 
 breadth stress: .venv/.dev

@@ -21,6 +21,7 @@ _ENGINES = {
     "playcall": "playcall:Playcall",
     "burr": "burr:Burr",
     "langgraph": "langgraph:LangGraph",
+    "dbos": "dbos:Dbos",
 }
 _ON_ENGINES = {"steps": workloads.steps, "live": workloads.live, "shell": workloads.shell}
 _OTHERS = {

@@ -11,6 +11,7 @@ SIDES = {
     "bubblewrap": "Bare bubblewrap",
     "burr": "Burr",
     "langgraph": "LangGraph",
+    "dbos": "DBOS",
     "xstate": "XState",
     "inspect": "Inspect AI",
 }
@@ -128,6 +129,14 @@ ROWS = (
         "per_second",
         _PYTHON,
         (Beat("burr", 2), Beat("langgraph", 20)),
+    ),
+    Row(
+        "postgres",
+        "Durable steps on Postgres, {count:,} sessions",
+        Job("steps", 100, 20, durable=True, postgres=True),
+        "per_second",
+        ("playcall", "langgraph", "dbos"),
+        (Beat("dbos", 10), Beat("langgraph", 10)),
     ),
     Row(
         "fan-out",

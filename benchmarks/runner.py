@@ -1,5 +1,6 @@
 """Take each measurement in a process of its own, with the sides in turn."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -13,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.rows import FLOORS, Row
-from benchmarks.work import Job, expect
+from benchmarks.work import POSTGRES_VARIABLE, Job, expect
+from tests.support.postgres import Postgres
 
 ROOT = Path(__file__).parent.parent
 PEERS = ROOT / ".tools/peers"
@@ -67,8 +69,8 @@ def _key(side: str, job: Job) -> tuple[str, Job]:
 
 def run_once(side: str, job: Job, scratch: Path) -> dict[str, float]:
     scratch.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=scratch) as name:
-        folder = Path(name)
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch)))
         if job.workload == "start":
             return _start_up(side, folder)
         argument = json.dumps(dataclasses.asdict(job))
@@ -76,6 +78,9 @@ def run_once(side: str, job: Job, scratch: Path) -> dict[str, float]:
             command = ["node", "--expose-gc", ROOT / "benchmarks/sides/xstate.mjs", argument]
         else:
             command = [_python(side), "-m", "benchmarks.measure", side, argument]
+        if job.postgres:  # A new server, so that no side pays for what another left in its buffers.
+            server = stack.enter_context(Postgres(parent=scratch))
+            command = ["env", f"{POSTGRES_VARIABLE}={server.url()}", *command]
         figures: dict[str, float] = json.loads(output_of(command, folder).splitlines()[-1])
         return figures
 

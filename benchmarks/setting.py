@@ -16,8 +16,16 @@ from typing import Any
 import psutil
 
 from benchmarks.runner import PEERS, ROOT
+from tests.support import postgres
 
-_PEERS = ("apache-burr", "langgraph", "langgraph-checkpoint-sqlite", "inspect-ai")
+_PEERS = (
+    "apache-burr",
+    "langgraph",
+    "langgraph-checkpoint-sqlite",
+    "langgraph-checkpoint-postgres",
+    "dbos",
+    "inspect-ai",
+)
 
 
 def describe(*, confined: bool, peers: bool = True, folder: Path = ROOT) -> dict[str, Any]:
@@ -62,6 +70,8 @@ def _peer_versions() -> dict[str, str]:
     for name in _PEERS:
         for found in importlib.metadata.distributions(name=name, path=folders):
             versions[name] = found.version
+    server = subprocess.check_output([postgres.program("postgres"), "--version"], text=True)
+    versions["Postgres"] = server.split()[2]
     xstate = PEERS / "node_modules/xstate/package.json"
     if xstate.exists() and shutil.which("node"):
         versions["xstate"] = json.loads(xstate.read_text())["version"]

@@ -21,6 +21,8 @@ COMMAND: str = _TEXTS["command"]
 ROUTES = {"ready": "reviewer", "stuck": "gave_up", "changes": "coder", "approved": "done"}
 EMISSIONS_PER_STEP = 10
 TRIALS_AT_ONCE = 32
+POSTGRES_VARIABLE = "BENCH_POSTGRES"
+"""Holds the URL of the server that the runner started."""
 
 _READY = json.dumps({"guard": "ready"})
 _CHANGES = json.dumps({"guard": "changes", "findings": FINDINGS})
@@ -47,6 +49,8 @@ class Job:
     trace: Literal["none", "sink", "file"] = "none"
     durable: bool = False
     workers: int = 1
+    postgres: bool = False
+    """Whether durable steps go to Postgres, not SQLite."""
 
 
 class Agents:

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import os
 import sqlite3
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any
 
 from benchmarks.loops import AsyncioLoop, TrioLoop
-from benchmarks.work import EMISSIONS_PER_STEP, Agents, Job, WrongResult, expect
+from benchmarks.work import EMISSIONS_PER_STEP, POSTGRES_VARIABLE, Agents, Job, WrongResult, expect
 
 DURABLE = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
 
@@ -39,7 +40,24 @@ class Side:
         """Raise WrongResult unless the trace and the store account for ``steps`` in all."""
         raise NotImplementedError
 
+    @contextlib.contextmanager
+    def new_database(self) -> Iterator[str]:
+        """Yield the URL of an empty database on the runner's Postgres."""
+        server = os.environ[POSTGRES_VARIABLE]
+        self._url = f"{server.rpartition('/')[0]}/bench"
+        with _connect(server) as db:
+            for setting in ("fsync", "synchronous_commit"):
+                expect(setting, db.execute(f"SHOW {setting}").fetchone(), ("on",))
+            db.execute("CREATE DATABASE bench")
+            try:
+                yield self._url
+            finally:
+                db.execute("DROP DATABASE bench WITH (FORCE)")
+
     def count_stored(self, query: str) -> int:
+        if self.job.postgres:
+            with _connect(self._url) as server:
+                return int(server.execute(query).fetchall()[0][0])
         with contextlib.closing(sqlite3.connect(self.database)) as db:
             expect("journal mode", db.execute("PRAGMA journal_mode").fetchone(), ("wal",))
             count: int = db.execute(query).fetchone()[0]
@@ -48,6 +66,12 @@ class Side:
     def trace_lines(self) -> Iterator[bytes]:
         for file in self.folder.rglob("*.jsonl"):
             yield from file.read_bytes().splitlines()
+
+
+def _connect(url: str) -> Any:
+    import psycopg  # Only here, so that the other rows' collectors do not have to walk it.
+
+    return psycopg.connect(url, autocommit=True)
 
 
 class Sink:

@@ -5,14 +5,20 @@ import uuid
 from collections.abc import AsyncIterator
 from typing import Any, TypedDict
 
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Command
+from psycopg.rows import dict_row
+from psycopg_pool import AsyncConnectionPool
 
 from benchmarks.loops import AsyncioLoop
 from benchmarks.sides.base import DURABLE, Side, asyncio_shell
 from benchmarks.work import PROMPTS, ROUTES, Agents, expect, first_state, take_step
+
+_CONNECTIONS = 20
+"""Faster than 4, 10 or 50, and than one connection with or without a pipeline."""
 
 
 class State(TypedDict):
@@ -45,11 +51,25 @@ class LangGraph(Side):
             self._graph = builder.compile()
             yield
             return
-        async with AsyncSqliteSaver.from_conn_string(str(self.database)) as saver:
-            await saver.conn.executescript(DURABLE)
+        async with self._postgres() if self.job.postgres else self._sqlite() as saver:
             await saver.setup()
             self._graph = builder.compile(checkpointer=saver)
             yield
+
+    @contextlib.asynccontextmanager
+    async def _sqlite(self) -> AsyncIterator[AsyncSqliteSaver]:
+        async with AsyncSqliteSaver.from_conn_string(str(self.database)) as saver:
+            await saver.conn.executescript(DURABLE)
+            yield saver
+
+    @contextlib.asynccontextmanager
+    async def _postgres(self) -> AsyncIterator[AsyncPostgresSaver]:
+        options = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
+        with self.new_database() as url:
+            pool = AsyncConnectionPool(url, min_size=_CONNECTIONS, kwargs=options, open=False)
+            async with pool:
+                await pool.wait()
+                yield AsyncPostgresSaver(pool)
 
     async def run(self, agents: Agents) -> None:
         config: dict[str, Any] = {"recursion_limit": self.job.steps + 1}

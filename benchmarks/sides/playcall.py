@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import uuid
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,7 +13,8 @@ import playcall
 from benchmarks.loops import TrioLoop
 from benchmarks.sides.base import Side, Sink
 from benchmarks.work import PROMPTS, ROUTES, TASK, Agents, Job, expect
-from playcall.snapshot.sqlite import SqliteStore, open_store
+from playcall.snapshot.opening import open_store
+from playcall.snapshot.store import SessionStore
 from playcall.testing import check_trace
 
 
@@ -57,20 +59,25 @@ class Playcall(Side):
     def __init__(self, job: Job, folder: Path) -> None:
         super().__init__(job, folder)
         self.sink = Sink()
-        self._store: SqliteStore | None = None
+        self._store: SessionStore | None = None
         self._file: BinaryIO | None = None
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
             if self.job.durable:
-                self._store = await stack.enter_async_context(open_store(self.database))
+                url = self.job.postgres and stack.enter_context(self.new_database())
+                self._store = await stack.enter_async_context(open_store(url or self.database))
             if self.job.trace == "file":
                 self._file = stack.enter_context((self.folder / "trace.jsonl").open("wb", 0))
             yield
 
     async def run(self, agents: Agents) -> None:
-        async with playcall.open_session(LOOP, self._ports(agents), store=self._store) as session:
+        # A session that is given its identity takes its lock, so that its writes are fenced.
+        identity = playcall.Identity(str(uuid.uuid4()), LOOP.id) if self.job.postgres else None
+        async with playcall.open_session(
+            LOOP, self._ports(agents), store=self._store, identity=identity
+        ) as session:
             result = await session.handle_boss_input(TASK)
         expect("success", result.success, True)
 
