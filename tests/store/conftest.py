@@ -1,3 +1,4 @@
+import psycopg
 import pytest
 
 from playcall.snapshot.opening import open_store
@@ -18,3 +19,11 @@ def address(request):
 async def store(address):
     async with open_store(address) as store:
         yield store
+
+
+@pytest.fixture
+def sql(postgres, postgres_url):
+    """Run a statement beside the Postgres store, in its schema."""
+    with psycopg.connect(postgres.url(), autocommit=True) as db:
+        db.execute(f"SET search_path = {postgres_url.rpartition('=')[2]}")
+        yield db.execute

@@ -5,7 +5,6 @@ import subprocess
 import traceback
 from pathlib import Path
 
-import psycopg
 import pytest
 import trio
 
@@ -19,14 +18,6 @@ from tests.support.postgres import PASSWORD, program
 @pytest.fixture
 def address(postgres_url):
     return postgres_url
-
-
-@pytest.fixture
-def sql(postgres, address):
-    """Run a statement beside the store, in its schema."""
-    with psycopg.connect(postgres.url(), autocommit=True) as db:
-        db.execute(f"SET search_path = {address.rpartition('=')[2]}")
-        yield db.execute
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,17 @@
 """The Postgres store when its server restarts, its network fails or its owner stops."""
 
+import asyncio
 import signal
 from functools import partial
 
-import psycopg
 import pytest
 import trio
 
+import playcall
+from playcall import aio
 from playcall.snapshot.opening import open_store
 from playcall.snapshot.store import OwnershipLost, SessionLocked, StoreUnreachable
+from tests.runtime.kit import ONE
 from tests.store.relay import Relay
 from tests.store.sessions import checkpoint, child, ids, numbers, start_user
 from tests.support.postgres import Postgres
@@ -116,14 +119,43 @@ async def test_an_owner_that_is_cut_off_stops_first_and_writes_nothing_more(stor
     assert numbers(await store.trace("a", nested=True)) == [0, 1, 2, 3]
 
 
-async def test_the_server_refuses_an_owner_that_has_not_heard_that_it_was_evicted(store, postgres):
-    schema = store.address.rpartition("=")[2]
+async def test_the_server_refuses_an_owner_that_has_not_heard_that_it_was_evicted(store, sql):
     with pytest.raises(OwnershipLost):  # noqa: PT012
         async with store.lock("a"):
-            with psycopg.connect(postgres.url(), autocommit=True) as db:
-                db.execute(f"DELETE FROM {schema}.owners")
+            sql("DELETE FROM owners")
             await store.save(checkpoint("a", {}, 1))
     assert await store.sessions() == []
+
+
+@pytest.mark.parametrize(
+    ("run", "store_of", "session_of", "sleep"),
+    [
+        (trio.run, open_store, playcall.open_session, trio.sleep),
+        (lambda main: asyncio.run(main()), aio.open_store, aio.open_session, asyncio.sleep),
+    ],
+    ids=["trio", "asyncio"],
+)
+def test_a_session_that_is_lost_ends_its_agent(address, sql, run, store_of, session_of, sleep):
+    ended = []
+
+    class Evicted(playcall.Ports):
+        async def call_player(self, role, prompt, *, resume):
+            sql("DELETE FROM owners")
+            try:
+                await sleep(300)
+            finally:
+                ended.append(role)
+
+    async def main():
+        identity = playcall.Identity("a", "book")
+        async with store_of(address) as store:
+            with pytest.raises(OwnershipLost):
+                async with session_of(ONE, Evicted(), store=store, identity=identity) as session:
+                    await session.handle_boss_input("it")
+            assert ended
+            assert (await store.find("a")).status == "running"
+
+    run(main)
 
 
 async def test_a_paused_owner_loses_its_session_after_the_lease(store):

@@ -1,9 +1,10 @@
 """A store's URL: what it says to libpq and to playcall, and a name for it that holds no secret."""
 
 import contextlib
+import itertools
 import re
 from typing import Any, Self
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import attrs
 import psycopg
@@ -54,9 +55,13 @@ class Address:
         )
 
     def __str__(self) -> str:
-        host, port, name = (self.parameters.get(key, "") for key in ("host", "port", "dbname"))
+        hosts, ports, name = (self.parameters.get(key, "") for key in ("host", "port", "dbname"))
+        places = ",".join(
+            f"{f'[{host}]' if ':' in host else quote(host, safe='')}:{port or 5432}"
+            for host, port in zip(hosts.split(","), itertools.cycle(ports.split(",")))
+        )
         schema = "" if self.schema == _SCHEMA else f"?schema={self.schema}"
-        return f"postgresql://{host}:{port or 5432}/{name}{schema}"
+        return f"postgresql://{places}/{quote(name, safe='')}{schema}"
 
 
 def _seconds(name: str, value: str | float) -> float:

@@ -93,7 +93,7 @@ class Database:
         self._unfolded: Counter[str] = Counter()
         self._waited = self._checked = 0.0
         self._limit = self._closing_at = math.inf
-        self._gave_up = False
+        self._gave_up = self._warned = False
 
     def open(self) -> None:
         self._start_waiting(self._address.patience)
@@ -119,7 +119,7 @@ class Database:
         except GaveUp:
             self._gave_up = True
             raise
-        self._gave_up = False
+        self._gave_up = self._warned = False
         return answer
 
     def write(self, changes: Sequence[Change]) -> None:
@@ -281,10 +281,11 @@ class Database:
         self._limit, self._waited, self._checked = limit, 0.0, time.monotonic()
 
     def _is_wanted(self) -> bool:
-        now, before = time.monotonic(), self._waited
+        now = time.monotonic()
         self._waited += min(now - self._checked, _BRIEF / 2)  # Not the time that we were paused.
         self._checked = now
-        if before <= _WARN_AFTER < self._waited and not self._link.is_up:
+        if self._waited > _WARN_AFTER and not self._link.is_up and not self._warned:
+            self._warned = True
             log.warning("cannot reach the session store %s; waiting for it", self.path)
         cut_off = not all(hold.is_over for hold in self._ending)  # They must not be kept waiting.
         hopeless = cut_off or (self._gave_up and not self._link.is_up)

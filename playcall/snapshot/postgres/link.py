@@ -1,6 +1,7 @@
 """A blocking connection that is made again when it breaks, and never waits past being wanted."""
 
 import contextlib
+import math
 import os
 import threading
 import time
@@ -32,7 +33,9 @@ _DEFAULTS = {
 _SETTINGS = """
     SET search_path = "{schema}";
     SET default_transaction_isolation = 'read committed';
-    SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off;
+    SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
+    SET enable_hashjoin = off; SET enable_mergejoin = off;
+    SET tcp_keepalives_idle = {idle};
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off';
     SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'
@@ -127,7 +130,9 @@ class Link:
         db.check = self._check
         _open.add(db)
         try:
-            db.execute(_SETTINGS.format(schema=self._address.schema))
+            # The server drops a client that has vanished, but not while it may think it an owner.
+            idle = math.ceil(2 * self._address.lease)
+            db.execute(_SETTINGS.format(schema=self._address.schema, idle=idle))
             self._on_connect(db)
         except psycopg.Error:
             self._disconnect()

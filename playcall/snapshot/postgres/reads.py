@@ -153,8 +153,10 @@ def numbers(db: Connection, span: Span, newest: int | None) -> list[int]:
 
 
 def rows(db: Connection, span: Span, numbers: Sequence[int]) -> list[LogRow]:
-    columns, wanted = "number, session_id, events, entries", "number = ANY (%(numbers)s::bigint[])"
-    return list(itertools.starmap(LogRow, sorted(_log(db, span, columns, wanted, numbers=numbers))))
+    """The numbers follow one another in the span, so their first and last are enough."""
+    columns, wanted = "number, session_id, events, entries", "number BETWEEN %(first)s AND %(last)s"
+    found = _log(db, span, columns, wanted, first=numbers[0], last=numbers[-1])
+    return list(itertools.starmap(LogRow, sorted(found)))
 
 
 def fetch(db: Connection, query: str, values: Any) -> list[Row]:
