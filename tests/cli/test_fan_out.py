@@ -1,11 +1,13 @@
 """A fan-out as a person sees it: progress, the live view, closing lines, `show` and dry runs."""
 
 import json
+import time
 
 import pytest
 
 from playcall.cli import main
-from tests.support.real_agents import repository
+from tests.support.fake_model import HttpError
+from tests.support.real_agents import agent_block, repository
 
 WORK = 'case $N in 1) [ -e mended ] || { echo "no good: $N"; exit 3; };; esac'
 
@@ -107,3 +109,19 @@ def test_the_questions_of_items_come_with_their_answers(cli):
     port = {"each": list(range(12)), "call": "child", "next": "done"}
     out = cli("run", cli.playbook("job", {"port": port})).out
     assert " no --question 'port[9]/gate'\n… and 2 more questions" in out
+
+
+def test_a_real_agents_usage_limit_stops_the_other_items_and_the_next_command(cli, fake, tmp_path):
+    resets = int(time.time()) + 86400
+    window = {"x-codex-primary-used-percent": "100", "x-codex-primary-reset-at": str(resets)}
+    body = {"error": {"type": "usage_limit_reached", "resets_at": resets}}
+    fake.default = HttpError(429, window, body)
+    cli.configure(players={"coder": agent_block("codex", fake, tmp_path, maxConcurrent=1)})
+    port = {"each": list(range(8)), "role": "coder", "prompt": "{{ item }}", "next": "done"}
+    playbook = cli.playbook("job", {"port": port}, roles=["coder"])
+    first, second = (cli("run", playbook, "--json").json for _ in range(2))
+    assert [(it["error"]["name"], it["spend"]["calls"]) for it in (first, second)] == [
+        ("RateLimited", 1),
+        ("RateLimited", 0),
+    ]
+    assert len(fake.model_requests) == 1

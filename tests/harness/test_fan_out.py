@@ -1,6 +1,7 @@
 """A playbook that fans out, with worktrees and landing, as a lab's actor."""
 
 import json
+import re
 
 import pytest
 
@@ -8,7 +9,8 @@ from playcall.agents.contract import Reply
 from tests.cli.plays import marked, program
 from tests.harness.labs import run_one
 from tests.host.support import Actor, write
-from tests.support.real_agents import repository
+from tests.support.fake_model import Text
+from tests.support.real_agents import agent_block, repository, shell_call
 
 JOB = """
     roles: [coder]
@@ -63,3 +65,21 @@ async def test_one_items_answer_does_not_hide_the_outage_of_another(tmp_path, mo
     monkeypatch.setattr("playcall.harness.actors.playbook.make_agent", lambda spec: actor)
     row = await run_job(tmp_path, "concurrency: 1", program("true"), scenario={"check": "true"})
     assert (row.verdict, len(actor.turns)) == ("excluded", 3)
+
+
+@pytest.mark.parametrize("adapter", ["claude", "codex"])
+async def test_real_agents_commit_in_worktrees_side_by_side_in_one_sandbox(tmp_path, fake, adapter):
+    asked = set()
+
+    def reply(request):
+        word = re.search(r"Write (one|two|red)", json.dumps(request.body))[1]
+        if word in asked:
+            return Text(marked("Done.", "done"))
+        asked.add(word)
+        return shell_call(adapter, f"touch {word} && git add {word} && git commit -m {word}")
+
+    fake.intercept = reply
+    keys = "changes: commit\n        worktree: true\n        land: {check: 'true'}"
+    coder, check = agent_block(adapter, fake, tmp_path), {"check": "cat one two red"}
+    row = await run_job(tmp_path, keys, coder, scenario=check)
+    assert (row.verdict, row.usage.calls) == ("pass", 3), row.reason
