@@ -15,6 +15,7 @@ from .machine.states import PlayerState as PlayerState
 from .machine.states import Restart as Restart
 from .machine.states import Route as Route
 from .machine.states import ScriptState as ScriptState
+from .machine.wait import WaitState as WaitState
 from .machine.worktrees import Land as Land
 from .machine.worktrees import WorktreeSetup as WorktreeSetup
 from .ports.current import CallInfo as CallInfo

@@ -35,25 +35,35 @@ __all__ = [
     "Run",
     "Session",
     "SessionStore",
+    "abort_session",
+    "answer_approval",
+    "answer_question",
+    "calls_in_flight",
     "delete_session",
     "evaluate",
     "explain",
     "find_session",
     "fork_session",
+    "in_worktree",
     "latest_chat",
+    "list_guidance",
     "list_sessions",
     "list_steps",
     "open_chat",
     "open_run",
     "open_session",
     "open_store",
+    "pending_approvals",
     "prune_sessions",
     "reopen_chat",
     "reopen_run",
     "run_worker",
+    "start_detached",
+    "steer",
     "step_diff",
     "step_diffs",
     "submit",
+    "subscribe",
     "timeout_paused",
 ]
 
@@ -117,6 +127,16 @@ list_steps = awaited(host.list_steps)
 prune_sessions = awaited(host.prune_sessions)
 step_diff = awaited(host.step_diff)
 step_diffs = awaited(host.step_diffs)
+abort_session = awaited(host.abort_session)
+answer_approval = awaited(host.answer_approval)
+answer_question = awaited(host.answer_question)
+calls_in_flight = awaited(host.calls_in_flight)
+in_worktree = awaited_alone(host.in_worktree)
+list_guidance = awaited(host.list_guidance)
+pending_approvals = awaited(host.pending_approvals)
+start_detached = awaited(host.start_detached)
+steer = awaited(host.steer)
+subscribe = iterated(host.subscribe)
 
 if TYPE_CHECKING:
     from playcall import harness

@@ -60,27 +60,37 @@ __all__ = [
     "Session",
     "SessionStore",
     "Store",
+    "abort_session",
+    "answer_approval",
+    "answer_question",
+    "calls_in_flight",
     "check_cancelled",
     "delete_session",
     "evaluate",
     "explain",
     "find_session",
     "fork_session",
+    "in_worktree",
     "latest_chat",
+    "list_guidance",
     "list_sessions",
     "list_steps",
     "open_chat",
     "open_run",
     "open_session",
     "open_store",
+    "pending_approvals",
     "prune_sessions",
     "reopen_chat",
     "reopen_run",
     "run_worker",
     "sleep",
+    "start_detached",
+    "steer",
     "step_diff",
     "step_diffs",
     "submit",
+    "subscribe",
     "timeout_paused",
 ]
 
@@ -190,6 +200,16 @@ list_steps = blocking(host.list_steps)
 prune_sessions = blocking(host.prune_sessions)
 step_diff = blocking(host.step_diff)
 step_diffs = blocking(host.step_diffs)
+abort_session = blocking(host.abort_session)
+answer_approval = blocking(host.answer_approval)
+answer_question = blocking(host.answer_question)
+calls_in_flight = blocking(host.calls_in_flight)
+in_worktree = blocking_alone(host.in_worktree)
+list_guidance = blocking(host.list_guidance)
+pending_approvals = blocking(host.pending_approvals)
+start_detached = blocking(host.start_detached)
+steer = blocking(host.steer)
+subscribe = iterated(host.subscribe)
 
 if TYPE_CHECKING:
     from playcall import harness

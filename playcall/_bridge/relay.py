@@ -38,6 +38,7 @@ class SessionOptions(TypedDict, total=False):
     role_bindings: Mapping[str, RoleBinding] | None
     player_sessions: PlayerSessions | None
     git: GitRunner | None
+    park_after: float | None
     functions: Functions | None
 
 

@@ -1,5 +1,6 @@
 """What an invocation may use. The runtime provides it."""
 
+import math
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
@@ -35,6 +36,7 @@ class SessionSetup:
     conversations: Conversations
     git: GitRunner | None = None
     functions: Mapping[str, Callable[..., Any]] | None = None
+    park_after: float = math.inf
     worktree: Worktree | None = None
     """Set while a boundary holds it. Without one, ``changes`` is not checked."""
     item: ItemInfo | None = None

@@ -16,6 +16,8 @@ from playcall.supervision.functions import call_function, describe_failure, find
 
 async def run_function(runtime: StepRuntime, step: Step, state: FunctionState) -> None:
     function = find_function(state.function, runtime.setup.functions or {})
+    traced = {"stateId": step.state_id, "name": state.function}
+    await runtime.emit_status(f"Calling {state.function} for {step.key}.", function=traced)
     with (
         runtime.deferring_abort(),
         runtime.cancellable(state.timeout),

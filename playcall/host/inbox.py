@@ -11,6 +11,8 @@ from playcall.snapshot.store import SessionStore
 logger = logging.getLogger(__name__)
 
 DELIVERIES = "inbox/guidance"
+LAPSES = "inbox/lapsed"
+"""The last round in which each question timed out."""
 ROUNDS = "inbox/round"
 """For each question's id, how many questions of that id are over."""
 

@@ -192,6 +192,9 @@ async def store_answer(
 
 async def _taken(store: SessionStore, session_id: str, answer: QuestionAnswer) -> bool:
     rounds = await read_folder(store, session_id, inbox.ROUNDS, int)
+    lapses = await read_folder(store, session_id, inbox.LAPSES, int)
+    if lapses.get(answer.question_id) == answer.round:
+        raise Refused(f"it is too late to answer {answer.question_id}, which has timed out")
     return rounds.get(answer.question_id, 0) > answer.round
 
 

@@ -23,6 +23,7 @@ Status: TypeAlias = Literal[
     "queued",
     "running",
     "waiting",
+    "sleeping",
     "interrupted",
     "aborted",
     "failed",
@@ -30,7 +31,8 @@ Status: TypeAlias = Literal[
     "ended",
     "stopped",
 ]
-"""``waiting`` takes `Run.reply`. ``interrupted`` (its process died), ``aborted`` and ``failed``
+"""``waiting`` takes `Run.reply`, and ``sleeping`` is parked on a ``wait``.
+``interrupted`` (its process died), ``aborted`` and ``failed``
 take `Run.resume`. ``succeeded``, ``ended`` (in a failure final) and ``stopped`` are over.
 ``idle`` has not been given a task. ``queued`` waits for a worker, or for `Run.resume`."""
 
@@ -105,6 +107,8 @@ class Report:
     stack: tuple[Place, ...] = ()
     """From the root to the playbook that takes the Boss's input."""
     pending_questions: tuple[PendingQuestion, ...] = ()
+    due: float | None = None
+    """The next timer's deadline, in seconds since the epoch. `Run.resume` then fires it."""
     error: ErrorInfo | None = None
     """Why the work stopped, at whatever depth."""
     failed_call: CallRecord | None = None

@@ -1,6 +1,7 @@
 """Opening a session as its one owner, and starting, answering, resuming and stopping it."""
 
 import contextlib
+import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 
@@ -69,7 +70,7 @@ class Run:
         root, text = await self._checked(text)
         async with self._controller.turn(abort, text):
             await self._controller.start(root, text)
-            await self._controller.take_stored_answers()
+            await self._controller.take_answers_and_timers()
         return self.report
 
     async def enqueue(self, text: Task = "") -> Report:
@@ -94,7 +95,7 @@ class Run:
         async with self._controller.turn(abort):
             await self._controller.context.files.require_commits()
             await self._controller.answer(question_id, text)
-            await self._controller.take_stored_answers()
+            await self._controller.take_answers_and_timers()
         return self.report
 
     async def resume(
@@ -105,7 +106,7 @@ class Run:
         abort: Abort | None = None,
         on_start: Callable[[], object] | None = None,
     ) -> Report:
-        """Go on from the step that stopped, or with an answer that `answer_question` has stored.
+        """Go on from the step that stopped, with a stored answer, or from a timer that is due.
 
         A run that still waits, or has finished, only reports. ``on_start`` is called once the
         checks have passed and the store lists the session as running.
@@ -123,7 +124,7 @@ class Run:
                 await self._controller.records.flush()
                 on_start()
             await self._controller.go_on()
-            await self._controller.take_stored_answers()
+            await self._controller.take_answers_and_timers()
         return self.report
 
     async def stop(self) -> Report:
@@ -144,6 +145,11 @@ class Run:
             raise Refused("the reply is blank")
         assert self._controller.root is not None
         asker, question = self._controller.root.questions()[question_id]
+        if question.due is not None and question.due <= time.time():
+            raise Refused(
+                f"it is too late to answer {question_id}, which has timed out; "
+                f"`playcall resume {self.session_id}` goes on with no answer"
+            )
         state = asker.entry.playbook.working.get(question.question_id)
         if self.plan.captain or not isinstance(state, AskState):
             return question_id

@@ -41,6 +41,9 @@ class Settings:
     """The visits to an agent state after which a loop with no ``max_visits`` is stopped."""
     max_wait: float = attrs.field(default=MAX_WAIT, validator=ge(0))
     """The most seconds that one call waits for rate limits to reset."""
+    park_after: float | None = attrs.field(default=None, validator=optional(ge(0)))
+    """A ``wait`` with more seconds than this to go leaves the run ``sleeping``. By default each is
+    waited out, except by a worker."""
     run_script: ScriptRunner = run_script
     git: GitRunner | None = LOCAL_GIT
     """Runs the checks of ``changes``. ``None`` skips them, for a test with canned agents."""

@@ -47,6 +47,14 @@ class Resume(Record, frozen=True, tag="RESUME"):
     state_id: str
 
 
+class TimedOut(StepEvent, frozen=True, tag="TIMEOUT"):
+    """The deadline of a question has passed with no answer."""
+
+
+class Woken(StepEvent, frozen=True):
+    """A ``wait`` that parked is taken up again."""
+
+
 class Replied(StepEvent, frozen=True):
     """An agent finished its work."""
 
@@ -83,6 +91,10 @@ class Postponed(StepEvent, frozen=True):
 
 class Due(StepEvent, frozen=True):
     """The time that a step was postponed to has come."""
+
+
+class Parked(StepEvent, frozen=True):
+    """A ``wait`` has longer to go than its host cares to stay for."""
 
 
 class Observed(StepEvent, frozen=True):
@@ -152,7 +164,7 @@ class Stopped(Record, frozen=True, tag="stop"):
     error: ErrorInfo
 
 
-BossEvent: TypeAlias = Start | Answer | Jump | Resume
+BossEvent: TypeAlias = Start | Answer | Jump | Resume | TimedOut | Woken
 Event: TypeAlias = BossEvent | StepEvent | Admitted | Continued | Joined | Stopped
 
 

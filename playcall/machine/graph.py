@@ -26,7 +26,7 @@ class Edge(NamedTuple):
 
     source: str
     target: str
-    kind: Literal["start", "jump", "next", "on_error", "on_limit"]
+    kind: Literal["start", "jump", "next", "on_error", "on_limit", "on_timeout"]
     path: KeyPath
     """The key that names the target."""
     outcome: str | None = None
@@ -60,10 +60,9 @@ def edges(playbook: Draft) -> list[Edge]:
             for index, rule in enumerate(route or ()):
                 to, otherwise = (*path, index, "to"), index > 0 and rule.when is None
                 found.append(Edge(source, rule.to, "next", to, guard, rule.when, otherwise))
-        if state.on_error is not None:
-            found.append(Edge(source, state.on_error, "on_error", ("states", source, "on_error")))
-        if state.on_limit is not None:
-            found.append(Edge(source, state.on_limit, "on_limit", ("states", source, "on_limit")))
+        for kind in "on_error", "on_limit", "on_timeout":
+            if (target := getattr(state, kind, None)) is not None:
+                found.append(Edge(source, target, kind, ("states", source, kind)))
     return found
 
 
@@ -93,7 +92,7 @@ def post_order(
 
 
 def mermaid(playbook: Draft) -> str:
-    """Return a Mermaid flowchart. Dotted arrows are jumps, errors and visit limits."""
+    """Return a Mermaid flowchart. Dotted arrows are jumps, errors, limits and timeouts."""
     arrows = edges(playbook)
     # Nodes are numbered, since an id may be anything, such as Mermaid's keyword `end`.
     nodes = {state_id: f"s{index}" for index, (_, state_id, _) in enumerate(playbook.walk())}

@@ -14,6 +14,7 @@ from playcall.machine.states import (
     PlayerState,
     ScriptState,
 )
+from playcall.machine.wait import WaitState
 
 State: TypeAlias = (
     PlayerState
@@ -22,6 +23,7 @@ State: TypeAlias = (
     | FunctionState
     | CallState
     | AskState
+    | WaitState
     | ParallelState
     | EachState
     | FinalState

@@ -23,9 +23,10 @@ def runaway_loops(playbook: Draft, options: Mapping[str, Json], limit: int) -> l
         for edge in edges(playbook)
         if isinstance(edge.when, str) and _counts_to_under(limit, edge.when, options)
     }
-    return _loops(
-        playbook, lambda it: it not in counting and not isinstance(playbook.states[it], AskState)
-    )
+    asking = {
+        name for name, it in playbook.states.items() if isinstance(it, AskState) and not it.timer
+    }
+    return _loops(playbook, lambda it: it not in counting and it not in asking)
 
 
 def _counts_to_under(limit: int, condition: str, options: Mapping[str, Json]) -> bool:

@@ -55,6 +55,11 @@ class Playbook(Draft):
         return frozenset(field for _, field in self.declarations()) | {EXIT_STATUS, LAST_ERROR}
 
     @functools.cached_property
+    def timers(self) -> Mapping[str, float]:
+        """The seconds that each state with a deadline allows."""
+        return {name: it.timer for name, it in self.working.items() if it.timer is not None}
+
+    @functools.cached_property
     def changes(self) -> frozenset[Changes]:
         """The rules that its states have. With any, it runs only in a Git working tree."""
         rules = [changes_of(state) for state in self.working.values()]

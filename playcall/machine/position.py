@@ -13,7 +13,9 @@ from playcall.machine.states import AWAIT_REPLY, DONE, FAILED, OPTIONS, READY, P
 from playcall.ports.values import Asker, ErrorInfo, PendingCall, PendingQuestion
 from playcall.ports.wire import Json, JsonObject
 
-Phase: TypeAlias = Literal["ready", "busy", "calling", "suspended", "waiting", "failed", "done"]
+Phase: TypeAlias = Literal[
+    "ready", "busy", "calling", "suspended", "waiting", "sleeping", "failed", "done"
+]
 
 StepKey = NewType("StepKey", str)
 """Tells a step from the other live ones, in events and in the position. See ``Step.key``."""
@@ -71,6 +73,8 @@ class Step(Record, frozen=True):
     """The ``output`` of an item whose work is done, and is still to land."""
     first_number: int | None = None
     """The number that it began with, once a failure has given it another."""
+    deadline: float | None = None
+    """When a ``wait`` ends or a question lapses, in seconds since the epoch."""
 
     @property
     def key(self) -> StepKey:
@@ -239,6 +243,7 @@ _TAGS = {
     "calling": "playbook.suspended",
     "suspended": "playbook.suspended",
     "waiting": "playbook.parked",
+    "sleeping": "playbook.parked",
     "failed": "playbook.parked",
 }
 
@@ -321,7 +326,14 @@ def question_of(playbook: Playbook, step: Step) -> PendingQuestion:
     assert step.question is not None
     state = playbook.working[step.state_id]
     asker = Asker("role", state.role) if type(state) is PlayerState else Asker("captain")
-    return PendingQuestion(step.key, asker, step.question, state.source_item)
+    due = None if state.timer is None else step.deadline
+    return PendingQuestion(step.key, asker, step.question, state.source_item, due)
+
+
+def due_time(playbook: Playbook, position: Position) -> float | None:
+    """The deadline that a position at rest waits for, if any."""
+    timed = position.phase in ("waiting", "sleeping") and position.at in playbook.timers
+    return position.step.deadline if timed else None
 
 
 def parked_calls(position: Position) -> list[tuple[Step, ParkedChild]]:

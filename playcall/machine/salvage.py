@@ -27,6 +27,7 @@ _STAND_INS: JsonObject = {
     "captain": True,
     "final": "success",
     "max_visits": 1,
+    "wait": 0,
 }
 
 

@@ -34,6 +34,7 @@ OPTIONS = "options"
 IDENTITY = "identity"
 VISITS = "visits"
 
+MAX_TIMER = 10 * 366 * 24 * 3600
 FUNCTION_NAME = r"(\w+(\.\w+)*:)?\w+(\.\w+)*"
 
 Adjudication: TypeAlias = Literal["judge", "marker"]
@@ -185,6 +186,11 @@ class WorkingState(PassingState):
     def repeatable(self) -> bool:
         """Whether a step may go on after a crash without the Boss's consent."""
         return self.idempotent or self.nests
+
+    @property
+    def timer(self) -> float | None:
+        """Seconds from entering the state to its deadline, if it has one."""
+        return None
 
     @functools.cached_property
     def choices(self) -> Mapping[str, Outcome]:
@@ -345,13 +351,25 @@ class AskState(WorkingState):
     template_keys = ("ask",)
 
     ask: str
+    on_timeout: str | None = None
+    """Where to go if ``timeout`` seconds pass with no answer."""
+
+    @property
+    def timer(self) -> float | None:
+        return self.timeout
 
     @property
     def repeatable(self) -> bool:
         return True
 
     def faults(self, playbook_id: str) -> Iterator[Fault]:
-        for key in "timeout", "restart", "idempotent":
+        if self.timeout is None and self.on_timeout is not None:
+            yield Fault(("on_timeout",), "has no effect without `timeout`")
+        if self.timeout is not None and self.on_timeout is None:
+            yield Fault(("timeout",), "needs `on_timeout`", "name the state to go to")
+        if (self.timeout or 0) > MAX_TIMER:
+            yield Fault(("timeout",), f"must be at most {MAX_TIMER:,} seconds")
+        for key in "restart", "idempotent":
             if getattr(self, key):
                 yield Fault((key,), f"an ask state takes no `{key}`", "it only waits for the Boss")
         spellings: dict[str, str] = {}

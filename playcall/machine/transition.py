@@ -44,6 +44,14 @@ def transition(playbook: Playbook, position: Position, event: Event) -> Move:
     return _RULES[type(event)](playbook, position, event)
 
 
+def armed(playbook: Playbook, position: Position, effect: Effect | None, now: float) -> Move:
+    """Finish a move into a state that has a timer, by giving its step the deadline."""
+    seconds = playbook.timers.get(position.at)
+    if seconds is None or position.phase == "failed" or position.step.deadline is not None:
+        return position, effect
+    return _proceed(playbook, _change(position, position.step.key, deadline=now + seconds))
+
+
 def _start(playbook: Playbook, position: Position, event: events.Start) -> Move:
     fresh = replace(initial(playbook, position.context[OPTIONS]), serial=position.serial)
     task = {playbook.input: event.text} if isinstance(playbook.input, str) else event.fields
@@ -125,6 +133,20 @@ def _postponed(playbook: Playbook, position: Position, event: events.Postponed) 
 def _due(playbook: Playbook, position: Position, event: events.Due) -> Move:
     step = replace(position.steps[event.key], not_before=None)
     return _put(position, step), Invoke(step)
+
+
+def _parked(playbook: Playbook, position: Position, event: events.Parked) -> Move:
+    return replace(position, phase="sleeping"), None
+
+
+def _woken(playbook: Playbook, position: Position, event: events.Woken) -> Move:
+    return _proceed(playbook, position)
+
+
+def _timed_out(playbook: Playbook, position: Position, event: events.TimedOut) -> Move:
+    state = playbook.states[position.at]
+    assert isinstance(state, AskState)
+    return _follow(playbook, position, state.on_timeout, {})
 
 
 def _observed(playbook: Playbook, position: Position, event: events.Observed) -> Move:
@@ -225,6 +247,9 @@ _RULES: Mapping[type, Callable[[Playbook, Position, Any], Move]] = {
     events.Failed: _failed,
     events.Postponed: _postponed,
     events.Due: _due,
+    events.Parked: _parked,
+    events.Woken: _woken,
+    events.TimedOut: _timed_out,
     events.Observed: _observed,
     events.Disputed: _disputed,
     events.Breached: _breached,

@@ -11,6 +11,7 @@ from playcall.trace.reader import Transition
 _TAKES = {
     "START": ("start",),
     "BOSS_INTERRUPT": ("jump",),
+    "TIMEOUT": ("on_timeout",),
     "outcome": ("next",),
     "join": ("next", "on_error"),
     "failure": ("on_error",),

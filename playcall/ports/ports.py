@@ -21,7 +21,7 @@ SCRIPT_TOPIC = "playbook.script"
 
 ScriptRunner: TypeAlias = Callable[[ScriptRequest], Awaitable[ScriptResult]]
 CheckpointStatus: TypeAlias = Literal[
-    "running", "ready", "waiting", "suspended", "failed", "succeeded", "ended"
+    "running", "ready", "waiting", "sleeping", "suspended", "failed", "succeeded", "ended"
 ]
 
 

@@ -145,6 +145,8 @@ class PendingQuestion:
     asker: Asker
     question: str
     source_item: str | None = None
+    due: float | None = None
+    """When it times out, in seconds since the epoch."""
 
 
 @attrs.frozen
@@ -211,6 +213,8 @@ class View:
     """The ids of the child sessions that resuming would go back to."""
     pending_calls: dict[str, PendingCall] | None = None
     """Each call whose child is parked, by the id of its state, its branch or its item."""
+    due: float | None = None
+    """When the action ``timer:<state>`` should be applied, in seconds since the epoch."""
 
 
 @attrs.frozen

@@ -1,11 +1,14 @@
 """The result, the view and the offered actions of a session between boundaries."""
 
-from playcall.machine.events import BossEvent, Jump, Resume, Start, name_of
+import time
+
+from playcall.machine.events import BossEvent, Jump, Resume, Start, TimedOut, Woken, name_of
 from playcall.machine.inputs import own_task
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import (
     Position,
     descriptor,
+    due_time,
     parked_calls,
     pending_child,
     pending_questions,
@@ -56,6 +59,7 @@ def view_of(engine: Engine) -> View:
         position.error if failed else None,
         stopped_calls or None,
         pending_calls or None,
+        due_time(playbook, position),
     )
 
 
@@ -74,9 +78,17 @@ def offers(engine: Engine) -> dict[Action, BossEvent]:
             target = entry.state_id if isinstance(entry, Jump) else playbook.start
             if about := playbook.states[target].description:
                 found[Action(f"retry:{name_of(entry)}", f"Start over: {about}")] = entry
+    elif position.phase == "sleeping":
+        found[Action(f"timer:{position.at}", "Go on with the wait")] = Woken(position.step.key)
+    elif is_overdue(playbook, position, time.time()):
+        found[Action(f"timer:{position.at}", "Go on with no answer")] = TimedOut(position.step.key)
     for target, about in open_jumps(playbook, position).items():
         found[Action(f"jump:{target}", f"Jump to: {about}")] = Jump(target)
     return found
+
+
+def is_overdue(playbook: Playbook, position: Position, now: float) -> bool:
+    return (due := due_time(playbook, position)) is not None and due <= now
 
 
 def open_jumps(playbook: Playbook, position: Position) -> dict[str, str]:

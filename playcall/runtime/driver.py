@@ -165,7 +165,7 @@ class Driver:
         playbook, position = self._engine.setup.playbook, self._engine.position
         if question_id is not None:
             return Answer(StepKey(question_id), text)
-        if position.phase not in ("waiting", "suspended"):
+        if position.phase not in ("waiting", "sleeping", "suspended"):
             return Start(text)
         state = playbook.states[position.at]
         if isinstance(state, AskState) and named_outcome(state, text):
@@ -185,7 +185,8 @@ class Driver:
         self._chain.check()
         if type(event) is Start:
             event = Start(event.text, read_input(self._engine.setup.playbook, event.text))
-        await self._chain.emit_status(name_of(event))
+        if type(event) is not events.Woken:
+            await self._chain.emit_status(name_of(event))
         self._chain.check()
         self._delivered = True
         if isinstance(event, Start | Jump):

@@ -1,5 +1,7 @@
 """The state machine of one session. Nothing here waits."""
 
+import time
+
 from playcall.actors.context import SessionSetup
 from playcall.machine import events
 from playcall.machine.events import Effect, Event, Fork, Invoke, Retry
@@ -7,7 +9,7 @@ from playcall.machine.fan_out import is_decided
 from playcall.machine.position import Position, descriptor, pending_questions, question_of
 from playcall.machine.states import FinalState, PlayerState
 from playcall.machine.template import render_value
-from playcall.machine.transition import transition
+from playcall.machine.transition import armed, transition
 from playcall.ports.ports import STATE_TOPIC
 from playcall.ports.values import ErrorInfo, PendingQuestion
 from playcall.ports.wire import JsonObject, to_json
@@ -44,6 +46,8 @@ class Engine:
     def send(self, event: Event) -> Effect | None:
         before = self.position
         self.position, effect = transition(self.setup.playbook, before, event)
+        if self.position.at in self.setup.playbook.timers:  # No checkpoint may lack the deadline.
+            self.position, effect = armed(self.setup.playbook, self.position, effect, time.time())
         if before.fan is not None and not isinstance(event, _STATE_EVENTS):
             self._announce_item(before, event, effect)
         elif event.__struct_config__.tag:

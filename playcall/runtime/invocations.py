@@ -15,6 +15,7 @@ from playcall.actors.judging.judge import adjudicate
 from playcall.actors.nested import call_playbook
 from playcall.actors.player import call_player
 from playcall.actors.script import run_script
+from playcall.actors.wait import wait
 from playcall.machine.events import (
     CancelBranches,
     Due,
@@ -35,6 +36,7 @@ from playcall.machine.states import (
     WorkingState,
 )
 from playcall.machine.template import render
+from playcall.machine.wait import WaitState
 from playcall.ports.current import PortKind
 from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import Json, JsonObject
@@ -51,6 +53,7 @@ ACTORS: dict[type, tuple[str, Actor]] = {
     CaptainState: ("captain", call_captain),
     ScriptState: ("script", run_script),
     FunctionState: ("function", run_function),
+    WaitState: ("wait", wait),
     CallState: ("playbook", call_playbook),
 }
 _JUDGE: tuple[str, Actor] = ("judge", adjudicate)

@@ -38,6 +38,7 @@ class SessionArguments:
     run_script: ScriptRunner
     git: GitRunner | None
     functions: Mapping[str, Callable[..., Any]] | None
+    park_after: float
 
     def __attrs_post_init__(self) -> None:
         playbook = self.playbook
@@ -98,5 +99,6 @@ class SessionArguments:
             identities,
             conversations,
             functions=self.functions,
+            park_after=self.park_after,
             git=self.git if self.playbook.changes else None,
         )

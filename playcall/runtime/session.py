@@ -1,7 +1,9 @@
 """One run of a playbook, as its host sees it."""
 
 import copy
+import math
 import os
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, Self, TypeVar, final
 
@@ -19,7 +21,7 @@ from playcall.ports.results import PlaybookResult
 from playcall.ports.values import Identity, PendingCall, Receipt, RoleBinding, RunResult, View
 from playcall.ports.wire import Json, JsonObject, checked_text
 from playcall.runtime.boundary import Boundary
-from playcall.runtime.control import result_of, view_of
+from playcall.runtime.control import is_overdue, result_of, view_of
 from playcall.runtime.driver import Driver
 from playcall.runtime.engine import Engine
 from playcall.runtime.opening import SessionArguments
@@ -45,6 +47,7 @@ def open_session(
     run_script: ScriptRunner = script.run_script,
     git: GitRunner | None = LOCAL_GIT,
     functions: Mapping[str, Callable[..., Any]] | None = None,
+    park_after: float | None = None,
 ) -> "Session":
     """Return a session for ``async with``, which starts or restores it and then disposes of it.
 
@@ -60,6 +63,8 @@ def open_session(
         run_script: Runs the script states, if something other than ``sh`` should.
         git: Runs the checks of ``changes``. ``None`` skips them, for a test with canned agents.
         functions: What the ``function`` states call, by name. A ``module:name`` is imported.
+        park_after: A ``wait`` of more seconds than this ends the boundary, and `View.due` says
+            when to go on. By default each is waited out.
 
     Raises:
         ValueError: An option, the identity or the bindings do not fit the playbook.
@@ -79,6 +84,7 @@ def open_session(
         run_script,
         git,
         functions,
+        math.inf if park_after is None else park_after,
     )
     return Session(arguments)
 
@@ -126,20 +132,27 @@ class Session:
         *,
         abort: Abort | None = None,
         question_id: str | None = None,
+        sent_at: float | None = None,
     ) -> RunResult:
         """Give the playbook the Boss's words, and run it until it ends, fails or has to wait.
 
         With ``question_id`` the text answers that pending question, and no judge classifies it.
+        ``sent_at`` is when the Boss gave it, in seconds since the epoch, if that was not just now.
         A playbook whose ``input`` is a map takes an object, or its JSON, as its task.
 
         Raises:
             InputError: That object does not fit. The session stays where it was.
+            SessionStateError: The pending question has timed out, so its timer must fire first.
         """
         engine = self._idle()
         text = input_text(text, "the Boss's text")
+        playbook, position = engine.setup.playbook, engine.position
+        sent_at = time.time() if sent_at is None else sent_at
+        if position.phase == "waiting" and is_overdue(playbook, position, sent_at):
+            raise SessionStateError(f"it is too late to answer {position.at}, which has timed out")
         if question_id is not None:
             question_id = checked_text(question_id, "the question's id")
-            pending = pending_questions(engine.setup.playbook, engine.position)
+            pending = pending_questions(playbook, position)
             if all(question.question_id != question_id for question in pending):
                 raise SessionStateError(f"no question with the id {question_id!r} is pending")
         return await self._run(abort, Driver.take_input, text, question_id)

@@ -13,6 +13,7 @@ from playcall.machine.states import (
     AskState,
     FinalState,
 )
+from playcall.machine.wait import WaitState
 from playcall.ports.errors import SnapshotError
 from playcall.snapshot.saved import SavedSession
 
@@ -71,6 +72,8 @@ def _expected_steps(playbook: Playbook, position: Position) -> list[str] | None:
         return [] if state is None and position.phase == "ready" else None
     if isinstance(state, FinalState) or position.phase == "done":
         return [] if isinstance(state, FinalState) and position.phase == "done" else None
+    if position.phase == "sleeping" and not isinstance(state, WaitState):
+        return None
     if isinstance(state, EachState):
         return list(position.steps) if _items_fit(position) else None
     return None if position.fan else list(state.branches) or [position.at]

@@ -12,6 +12,7 @@ from playcall.ports.errors import WorkflowError
 from playcall.ports.wire import Json
 
 ERROR = "error"
+TIMEOUT = "timeout"
 
 
 class Exit(NamedTuple):
@@ -59,7 +60,11 @@ def distances(playbook: Playbook) -> dict[str, int]:
     every = edges(playbook)
     finals = {name: it.final for name, it in playbook.states.items() if isinstance(it, FinalState)}
     found: dict[str, int] = {}
-    attempts = [("success", {"next"}), ("success", {"next", "on_limit"}), ("failure", {"next"})]
+    attempts = [
+        ("success", {"next"}),
+        ("success", {"next", "on_limit", "on_timeout"}),
+        ("failure", {"next"}),
+    ]
     for rank, (ending, kinds) in enumerate(attempts):
         sources = defaultdict(list)
         for edge in every:

@@ -55,7 +55,8 @@ from playcall.testing.divergence import Aspect, Divergence
 from playcall.testing.simulation import CallRequest, Request, Simulation
 from playcall.trace.reader import ItemMove, TracedCall, TracedStep, TraceReader, Transition, key_in
 
-_ANNOUNCED = events.BossEvent | Chose | Asked | Failed | events.Joined | events.Stopped
+_FROM_OUTSIDE = events.Start | events.Answer | events.Jump | events.Resume | events.TimedOut
+_ANNOUNCED = _FROM_OUTSIDE | Chose | Asked | Failed | events.Joined | events.Stopped
 _NOBODY = "no further call"
 _ENDINGS = {True: "success", False: "failure", None: "not final"}
 
@@ -309,6 +310,8 @@ class SessionReplay(Simulation):
         at = self.position.at
         if isinstance(event, events.Resume):
             _compare(event.state_id, "route", "the state that stopped", event.state_id, at)
+        elif isinstance(event, events.TimedOut) and at not in self.playbook.timers:
+            raise Divergence(at, "route", "the route", "a timeout", "no timeout")
         elif isinstance(event, events.Jump) and event.state_id not in self.playbook.jumps:
             raise Divergence(at, "route", "the route", f"jump → {event.state_id}", "no such jump")
 

@@ -7,17 +7,19 @@ parallel state move in whatever order the caller takes them.
 import abc
 import contextlib
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 from playcall.actors.context import SessionSetup
 from playcall.actors.conversations import Conversations
 from playcall.actors.judging.judge import adjudicate
-from playcall.machine.events import Event, Failed
+from playcall.machine.events import Chose, Event, Failed
 from playcall.machine.items import scope_of
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Step, initial
+from playcall.machine.states import DONE
 from playcall.machine.template import render
 from playcall.machine.transition import transition
+from playcall.machine.wait import WaitState
 from playcall.ports.current import PortKind
 from playcall.ports.errors import WorkflowError
 from playcall.ports.ports import Ports
@@ -30,7 +32,7 @@ from playcall.runtime.invocations import ACTORS
 class CallRequest(NamedTuple):
     """A call of an agent or a playbook. ``details`` is the payload of its start in a trace."""
 
-    kind: PortKind
+    kind: PortKind | Literal["wait"]
     details: JsonObject
 
 
@@ -62,6 +64,8 @@ class Simulation(abc.ABC):
     def attempt(self, step: Step) -> Event:
         """Do a step's work, or judge its reply, and return the event. The machine stays put."""
         state = self.playbook.working[step.state_id]
+        if isinstance(state, WaitState):
+            return Chose(step.key, DONE)
         actor = ACTORS[type(state)][1] if step.reply is None else adjudicate
         self._scope = scope_of(self.playbook, self.position, step)
         try:

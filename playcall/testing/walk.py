@@ -35,6 +35,7 @@ from playcall.machine.states import (
 )
 from playcall.machine.template import StandIn, as_text, look_up, render
 from playcall.machine.transition import staged_fields
+from playcall.machine.wait import WaitState
 from playcall.ports.errors import WorkflowError
 from playcall.ports.results import (
     CaptainResult,
@@ -48,7 +49,7 @@ from playcall.ports.values import ErrorInfo, Identity, RunResult
 from playcall.ports.wire import Json, JsonObject
 from playcall.runtime.control import result_of
 from playcall.runtime.item_events import PUBLIC_NOTES
-from playcall.testing.exits import ERROR, Exit, distances, exits_of
+from playcall.testing.exits import ERROR, TIMEOUT, Exit, distances, exits_of
 from playcall.testing.made_up_items import made_up_items
 from playcall.testing.simulation import CallRequest, Request, Simulation
 
@@ -225,6 +226,8 @@ class Walk(Simulation):
         state = self.playbook.working[step.state_id]
         if isinstance(state, FunctionState):
             self._guide.show(self, state_id, CallRequest("function", {"function": state.function}))
+        elif isinstance(state, WaitState):
+            self._guide.show(self, state_id, CallRequest("wait", {"wait": state.wait}))
         event = None if isinstance(state, AskState | FunctionState) else self.attempt(step)
         if isinstance(event, Failed):
             self._take(state_id, Exit(ERROR), event)
@@ -238,7 +241,9 @@ class Walk(Simulation):
         mishaps: dict[str, Event] = {}
         if isinstance(state, AgentState):
             mishaps[NEEDS_REPLY] = Asked(step.key, self._make_up(f"question of {state_id}"))
-        if not isinstance(state, AskState) and ERROR not in endings:
+        if isinstance(state, AskState) and state.on_timeout and TIMEOUT not in endings:
+            mishaps[TIMEOUT] = events.TimedOut(step.key)
+        if not isinstance(state, AskState | WaitState) and ERROR not in endings:
             error = ErrorInfo.of(WorkflowError("the error that was chosen"))
             fields = self._script_fields(state, 1) if isinstance(state, ScriptState) else {}
             mishaps[ERROR] = Failed(step.key, error, fields)

@@ -9,7 +9,13 @@ from playcall.machine.states import AWAIT_REPLY
 from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject
 
-BOSS_EVENTS = {"START": "task", "BOSS_REPLY": "reply", "BOSS_INTERRUPT": "jump", "RESUME": "resume"}
+BOSS_EVENTS = {
+    "START": "task",
+    "BOSS_REPLY": "reply",
+    "BOSS_INTERRUPT": "jump",
+    "RESUME": "resume",
+    "TIMEOUT": "timeout",
+}
 
 
 @attrs.define(eq=False)

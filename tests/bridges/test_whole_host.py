@@ -121,3 +121,34 @@ def test_an_asyncio_worker_takes_only_the_runs_whose_functions_it_has(tmp_path):
                 assert listed.session_id == session
 
     asyncio.run(main())
+
+
+def test_asyncio_follows_answers_forks_and_deletes_a_run(tmp_path):
+    plan = host.prepare(STEP, functions={"work": lambda context: None}, cwd=tmp_path)
+
+    async def follow(store, session, status, after):
+        events = []
+        async with contextlib.aclosing(aio.subscribe(store, session, after=after)) as updates:
+            async for update in updates:
+                events += update.events
+                if update.caught_up and update.listing.status == status:
+                    break
+        return events, update.cursor
+
+    async def main():
+        async with aio.open_store(tmp_path / "s.db") as store, asyncio.TaskGroup() as tasks:
+            session, drain = await aio.submit(store, plan), aio.Abort()
+            worker = tasks.create_task(aio.run_worker(store, functions=plan.functions, drain=drain))
+            first, cursor = await follow(store, session, "waiting", 0)
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(follow(store, session, "succeeded", cursor), 0.05)
+            await aio.answer_question(store, session, "Fine.")
+            rest, _ = await follow(store, session, "succeeded", cursor)
+            drain.abort()
+            await worker
+            assert first + rest == await store.trace(session)
+            fork = await aio.fork_session(store, session, at="confirm")
+            await aio.delete_session(store, session)
+            assert [it.session_id for it in await aio.list_sessions(store)] == [fork.session_id]
+
+    asyncio.run(main())

@@ -132,7 +132,7 @@ MISTAKES = [
     ("{when: score > 7, to", "{to", "to: confirm", "are never tried"),
     ("{when: score > 7, to", "{if: score > 7, to", "if:", "unknown key"),
     ("Ship it?", "{{ identity.coder }}?", "ask:", "only for `prompt`, `env`"),
-    ("    ask:", "    timeout: 9\n    ask:", "timeout: 9", "an ask state takes no `timeout`"),
+    ("    ask:", "    timeout: 9\n    ask:", "timeout: 9", "needs `on_timeout`"),
     ("    ask:", "    next: lost\n    ask:", "  next: lost", "cannot stand beside `outcomes`"),
     ("no: {next: lost}", "YES: {next: lost}", "YES", "cannot tell this from 'yes'"),
     ("yes: {next: release}", "yes: {}", "yes:", "has no `next`"),

@@ -41,7 +41,7 @@ async def consult(runtime: StepRuntime, step: Step | None, prompt: str, schema: 
     else:
         state = setup.playbook.working[step.state_id]
         finish = {"purpose": _PURPOSES[type(state)], "stateId": step.state_id, "prompt": prompt}
-        timeout = state.timeout
+        timeout = None if type(state) is AskState else state.timeout  # That one is the Boss's.
     async with runtime.judge_lock, runtime.call("judge", finish.copy(), finish) as call_id:
         with runtime.cancellable(timeout), ActiveCall(setup, "judge", step, call_id, schema):
             answer = await setup.ports.call_judge(prompt)

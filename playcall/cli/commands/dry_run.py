@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from playcall._wording import counted, visible
+from playcall._wording import counted, duration, visible
 from playcall.actors.judging.verdict import field_value
 from playcall.cli.flags import AgentFlags, DryRunFlags, pairs
 from playcall.cli.terminal import output, status
@@ -26,10 +26,11 @@ from playcall.machine.states import (
     PassingState,
     WorkingState,
 )
+from playcall.machine.wait import WaitState
 from playcall.ports.errors import PlaycallError
 from playcall.ports.results import ScriptRequest
 from playcall.ports.wire import Json, JsonObject, to_json
-from playcall.testing.exits import ERROR, Exit
+from playcall.testing.exits import ERROR, TIMEOUT, Exit
 from playcall.testing.simulation import Request
 from playcall.testing.walk import ITEMS_SHOWN, KEPT, LANDED, Stuck, Walk
 
@@ -124,6 +125,8 @@ class _PrintingGuide:
         elif request.kind == "script":
             facts, who = request.details, _SCRIPTS[request.details["purpose"]]
             text = output.script_text(facts["command"], facts["env"], None)
+        elif request.kind == "wait":
+            who, text, facts = "waits", duration(request.details["wait"]), request.details
         elif request.kind == "function":
             who, text, facts = "function", f"{request.details['function']}()", request.details
         else:
@@ -226,7 +229,8 @@ def _words(playbook: Playbook) -> dict[str, list[str]]:
         state = playbook.working.get(state_id, whole)
         if isinstance(state, WorkingState):
             words[state_id] = list(state.choices)
-            words[state_id] += [ERROR] * (not isinstance(state, AskState))
+            words[state_id] += [ERROR] * (not isinstance(state, AskState | WaitState))
+            words[state_id] += [TIMEOUT] * (isinstance(state, AskState) and bool(state.timeout))
             words[state_id] += [NEEDS_REPLY] * isinstance(state, AgentState)
             words[state_id] += (
                 [LANDED if whole.land else KEPT]

@@ -245,13 +245,20 @@ def _continue(
         config_flags=flags.words,
         in_background=in_background,
     )
-    return _work(
+    code = _work(
         command,
         lambda store, settings: reopen_run(store, session, settings, fresh=fresh, **options),
         act,
         stage if flags.detach else None,
         resume_flags,
     )
+    if in_background:
+        import trio
+
+        from playcall.cli.commands.lingering import stay_for_timers
+
+        trio.run(stay_for_timers, command, session)
+    return code
 
 
 def _work(

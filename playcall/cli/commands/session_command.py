@@ -1,6 +1,7 @@
 """Opening a session, making it work, and printing how it ended."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -68,7 +69,9 @@ class SessionCommand:
                     run = await stack.enter_async_context(opener(store, settings))
                     if progress.trace:
                         await progress.trace.catch_up(store, run.session_id)
-                    with progress.following(run):
+                    # What a user's function prints must not get into the JSON.
+                    printed = sys.stderr if self.as_json and not self.in_background else sys.stdout
+                    with progress.following(run), contextlib.redirect_stdout(printed):
                         report = await act(run, signals.abort)
                     caveats = await find_caveats(store, report, run.plan)
                     items = await FanOutSummary.find(store, run.plan, run.session_id)

@@ -99,6 +99,10 @@ class Progress(Observer):
             ):
                 if self._item_lines.placed(fan_out, landing):
                     self._said.add(payload["message"])
+            elif called := payload.get("function"):
+                step = session._replace(state_id=called["stateId"], item=called.get("item"))
+                self.screen.activities[step] = self._activity(step, "function", called["name"])
+                self._step_began(step, "function", called["name"])
             elif event["type"] == "guidance.delivered":
                 step = session._replace(state_id=payload["stateId"], item=payload.get("item"))
                 self._detail(step, (f"» guidance: {one_line(payload['text'], 300)}", "magenta"))
@@ -108,6 +112,8 @@ class Progress(Observer):
         fan_outs.read(event)
         if not fan_outs.item_of(session.session_id):
             self.screen.place = one_line(f"{session.playbook_id}.{at}")
+        if cause["type"] == "TIMEOUT":
+            self._detail(session._replace(state_id=cause["stateId"]), ("→ timed out", "bold"))
         if cause["type"] in ("stop", "join"):
             self._forget_steps(session.session_id)
         self._step_ended(session._replace(state_id=cause.get("stateId", "")), cause)

@@ -1,6 +1,7 @@
 """A session's status and last actions in words, with the commands that take it further."""
 
 import json
+import time
 from collections.abc import Iterator, Sequence
 
 from playcall._wording import counted
@@ -18,7 +19,7 @@ _CONVERSATION_FAILURES = ("context_too_long", "conversation_lost")
 
 
 def exit_code(report: Report) -> int:
-    codes = {"succeeded": output.OK, "waiting": output.WAITING}
+    codes = {"succeeded": output.OK, "waiting": output.WAITING, "sleeping": output.WAITING}
     return codes.get(report.status, output.FAILED)
 
 
@@ -57,7 +58,13 @@ def _lines(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]
         case "waiting":
             for question in report.pending_questions[:_QUESTIONS_SHOWN]:
                 yield asking(question)
+                if question.due is not None:
+                    yield f"It times out at {_local_time(question.due)}."
                 yield from _how_to_reply(report, plan, question, flags)
+        case "sleeping":
+            yield f"It sleeps in {place(report)} until {_local_time(report.due or 0)}."
+            yield "A worker takes it then. Or wait for it here with:"
+            yield f"  {command_line('resume', report.session_id, *flags)}"
             if more := len(report.pending_questions[_QUESTIONS_SHOWN:]):
                 yield f"… and {counted(more, 'more question')}; `show --json` lists them all"
         case "failed" | "aborted" | "interrupted":
@@ -73,6 +80,10 @@ def _lines(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]
             yield f"  {command_line('watch', report.session_id)}"
         case status:
             yield f"The session is {status}."
+
+
+def _local_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
 
 
 def _how_to_reply(

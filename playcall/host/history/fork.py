@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -112,7 +113,9 @@ async def fork_session(
             for checkpoint in checkpoints:
                 await store.save(checkpoint)
             waits = checkpoints[0].status == "waiting"
-            RunContext(plan, records, Settings()).summarise("waiting" if waits else "aborted")
+            timer = plan.playbook.timers.get(step.state_id) if waits else None
+            due = None if timer is None else time.time() + timer
+            RunContext(plan, records, Settings()).summarise("waiting" if waits else "aborted", due)
             await records.flush()
         undo.pop_all()
     return fork

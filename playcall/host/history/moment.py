@@ -1,5 +1,6 @@
 """A run as it stood just before one step, and the checkpoints with which a fork begins there."""
 
+import time
 from collections.abc import Mapping
 from typing import Self
 
@@ -17,7 +18,7 @@ from playcall.machine.events import Jump, Stopped
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Position, pending_questions
 from playcall.machine.states import OPTIONS, READY
-from playcall.machine.transition import transition
+from playcall.machine.transition import armed, transition
 from playcall.ports.errors import Aborted, SnapshotError
 from playcall.ports.ports import Checkpoint
 from playcall.ports.values import ErrorInfo, Identity, PlaybookRequest
@@ -122,6 +123,8 @@ def _entered(playbook: Playbook, saved: SavedSession, position: Position) -> Pos
     position, _ = transition(playbook, replace(ready, steps=steps), Jump(state_id, directive))
     if position.phase == "done":
         raise SnapshotError(f"as {playbook.id} now is, the run would end before {state_id}")
+    if not position.running:
+        position, _ = armed(playbook, position, None, time.time())
     return transition(playbook, position, Stopped(_NOT_RUN))[0] if position.running else position
 
 

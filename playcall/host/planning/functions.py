@@ -100,22 +100,24 @@ def with_functions(plan: Plan, given: Functions | None, *, check: bool) -> Plan:
 class _Need(NamedTuple):
     name: str
     use: str
-    is_agent: bool = True
-    folder: str | None = None
+    is_agent: bool
+    folder: str | None
     """Where its module may be."""
 
 
 def _needs(plan: Plan) -> Iterator[_Need]:
     for name, entry in plan.entries.items():
+        folder = str(entry.path.parent) if entry.path else None
         for role, player in entry.roles.items():
             if player.agent.function:
-                yield _Need(player.agent.function, f"the role {role}")
+                yield _Need(player.agent.function, f"the role {role}", True, folder)
+        if name == plan.root and plan.captain and plan.captain.function:
+            yield _Need(plan.captain.function, "the Captain", True, folder)
         for state_id, state in entry.playbook.working.items():
             if isinstance(state, FunctionState):
-                folder = str(entry.path.parent) if entry.path else None
                 yield _Need(state.function, f"the state {state_id} of {name}", False, folder)
-    if plan.captain and plan.captain.function:
-        yield _Need(plan.captain.function, "the Captain")
+    if plan.root is None and plan.captain and plan.captain.function:
+        yield _Need(plan.captain.function, "the Captain", True, None)
 
 
 def _imported(reference: str, folder: str | None) -> object:

@@ -16,6 +16,7 @@ from playcall.host.running.agent_calls import AgentCaller
 from playcall.host.running.context import RunContext
 from playcall.host.running.conversations import Conversations
 from playcall.host.running.status import report_on
+from playcall.host.running.timers import frame_to_wake
 from playcall.host.running.tree import Frame, FrameWork
 from playcall.host.settings import Settings
 from playcall.ports.errors import Interrupted
@@ -65,7 +66,9 @@ class RunController:
             status: Status = "idle" if self.task is None else "interrupted"
             report = Report(session_id=session_id, status=status, spend=meter.spend)
         if self.task and self.task.stopped:
-            return attrs.evolve(report, status="stopped", pending_questions=(), repeats=())
+            return attrs.evolve(
+                report, status="stopped", pending_questions=(), due=None, repeats=()
+            )
         if error := self.context.queueing.error:
             return attrs.evolve(report, error=error)
         if self.context.queueing.queued or self._handed_over(report):
@@ -106,7 +109,8 @@ class RunController:
             self._busy = False
             self._aborted = context.inbox.aborted or (abort is not None and abort.aborted)
             if records.store is not None:
-                context.summarise(self.report_at_rest().status)
+                report = self.report_at_rest()
+                context.summarise(report.status, report.due)
                 with trio.CancelScope(shield=True):
                     await records.flush()
 
@@ -171,15 +175,20 @@ class RunController:
         asker, question = self.root.questions()[question_id]
         self.context.hook.has_news = True
         self.context.inbox.close_question(question_id)
-        await self.on_active(lambda frame: frame.tell(text, question.question_id), asker)
+        in_time = 0.0  # That was checked as the answer was given, which may be long ago.
+        await self.on_active(lambda it: it.tell(text, question.question_id, in_time), asker)
 
-    async def take_stored_answers(self) -> None:
-        """Go on for as long as the run waits for something that the inbox has the answer to."""
-        while self.records.store and not self.context.limits.abort.aborted:
-            stored = await self.context.inbox.stored_answer(self.report_at_rest().pending_questions)
-            if stored is None:
+    async def take_answers_and_timers(self) -> None:
+        """Go on for as long as the run waits for a stored answer, or else a timer that is due."""
+        while self.root and not self.context.limits.abort.aborted:
+            report = self.report_at_rest()
+            if stored := await self.context.inbox.stored_answer(report.pending_questions):
+                await self.answer(stored.question_id, stored.text)
+            elif report.due is not None and (frame := frame_to_wake(self.root, self.context)):
+                self.context.hook.has_news = True
+                await self.on_active(Frame.fire_timer, frame)
+            else:
                 break
-            await self.answer(stored.question_id, stored.text)
 
     async def let_go(self) -> None:
         """Leave the run due if an answer has come since its last turn."""

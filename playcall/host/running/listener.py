@@ -8,6 +8,7 @@ import trio
 
 from playcall.agents.contract import Decision
 from playcall.host.inbox import (
+    LAPSES,
     ROUNDS,
     AbortRun,
     ApprovalAnswer,
@@ -81,6 +82,11 @@ class Listener:
         """Stage the end of a question, to be saved with the move that its answer makes."""
         self._rounds[question_id] = self._rounds.get(question_id, 0) + 1
         self._records.put(f"{ROUNDS}/{question_id}", self._rounds[question_id])
+
+    def lapse(self, question_id: str) -> None:
+        """Close a question that has timed out. An answer on its way can then be refused."""
+        self._records.put(f"{LAPSES}/{question_id}", self._rounds.get(question_id, 0))
+        self.close_question(question_id)
 
     async def catch_up(self) -> None:
         assert self._records.store is not None

@@ -23,16 +23,20 @@ def report_on(root: Frame, session_id: str, meter: Meter, waits: RateLimitWaits)
         status = "interrupted"
     elif active.view.pending_questions:
         status = "waiting"
+    elif active.view.due is not None:
+        status = "sleeping"
     elif repeats or not errors or errors[-1].is_a(Interrupted):
         status = "interrupted"
     else:
         status = "aborted" if errors[-1].is_a(Aborted, KeyboardInterrupt) else "failed"
+    timed = root.next_timer() if status in ("waiting", "sleeping") else None
     return Report(
         session_id=session_id,
         status=status,
         result=root.result,
         stack=tuple(frame.place for frame in stack),
         pending_questions=_questions(root) if status == "waiting" else (),
+        due=timed.view.due if timed else None,
         error=errors[-1] if errors else None,
         failed_call=_failed_call(stack[-1], meter) if status == "failed" else None,
         repeats=repeats,

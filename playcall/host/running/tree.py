@@ -99,6 +99,7 @@ class Frame:
             store=agents.context.files.store(alone=not agents.address),
             run_script=ports.run_script,
             functions=agents.context.plan.functions,
+            park_after=agents.context.settings.park_after,
             git=agents.context.settings.git,
         )
         frame.session = await frame._exit.enter_async_context(opening)
@@ -157,9 +158,20 @@ class Frame:
         return [self, *child.stack()] if child else [self]
 
     def active(self) -> "Frame":
-        """The frame that takes the Boss's input: one that stopped short, before one that asks."""
-        leaves = list(self._leaves())
-        return next((frame for frame in leaves if not frame.view.pending_questions), leaves[0])
+        """The frame that takes the Boss's input: one that stopped short, asks, or else sleeps."""
+        return min(self._leaves(), key=lambda frame: frame._patience)
+
+    def next_timer(self) -> "Frame | None":
+        """The frame, at any depth, that is parked with the earliest deadline."""
+        timed = (frame for frame in self._leaves() if frame.view.due is not None)
+        return min(timed, key=lambda frame: frame.view.due or 0, default=None)
+
+    async def fire_timer(self) -> None:
+        await self.apply(f"timer:{self.place.state_id}")
+
+    @property
+    def _patience(self) -> int:
+        return 1 if self.view.pending_questions else 0 if self.view.due is None else 2
 
     def questions(self) -> dict[str, tuple["Frame", PendingQuestion]]:
         """Each pending question at any depth, by an id such as ``port[3]/review``."""
@@ -191,10 +203,12 @@ class Frame:
         elif resume := self.resume_action:
             await self.apply(resume.id)
 
-    async def tell(self, text: str, question_id: str | None = None) -> RunResult:
+    async def tell(
+        self, text: str, question_id: str | None = None, sent_at: float | None = None
+    ) -> RunResult:
         with self._keeping_failures():
             return await self._advancing().handle_boss_input(
-                text, abort=self._context.limits.abort, question_id=question_id
+                text, abort=self._context.limits.abort, question_id=question_id, sent_at=sent_at
             )
         return self.result
 

@@ -126,5 +126,7 @@ def _where_now(run: RunController) -> list[str]:
     command = f"/{run.root.stack()[-1].entry.command}"
     if report.status == "waiting":
         return [f"{command} asks: {pending.question}" for pending in report.pending_questions]
+    if report.status == "sleeping":
+        return [f"{command} waits for a timer.", "Type /resume to wait for it here."]
     cause = f": {report.error.message}" if report.error else ""
     return [f"{command} stopped short{cause}.", "Type /resume to go on, or /stop to give up."]

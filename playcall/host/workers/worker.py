@@ -26,6 +26,8 @@ from playcall.supervision.functions import call_function
 CONCURRENCY = 8
 GRACE = 25.0
 """Seconds that a drain allows. Kubernetes kills a pod 30 seconds after its SIGTERM."""
+PARK_AFTER = 10.0
+"""Seconds of a ``wait`` for which a run keeps its place in a worker."""
 
 _LOOK_EVERY = 1.0
 """Nothing tells of a timer that falls due, or of an owner that dies."""
@@ -67,6 +69,9 @@ async def run_worker(
         "playbooks": tuple(playbooks),
         "check_agents": check_agents,
     }
+    settings = settings or Settings()
+    if settings.park_after is None:
+        settings = attrs.evolve(settings, park_after=PARK_AFTER)
     worker = _Worker(store, settings, reopening, concurrency, on_report)
     async with trio.open_nursery() as runs:
         try:
