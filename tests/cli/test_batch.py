@@ -152,7 +152,7 @@ def test_a_backlog_in_a_worktree_lands_on_the_runs_branch_and_keeps_what_failed(
     assert (done.code, good["status"], bad["status"]) == (2, "succeeded", "failed")
     run = bad["branch"].rpartition("/")[0] + "/run"
     assert git(cli.work, "rev-parse", run, "main").split() == [good["commit"], start]
-    assert (run in done.err, bad["branch"] in done.err) == (True, True)
+    assert (f"Worktree: {run}" in done.err, bad["branch"] in done.err) == (True, True)
     assert git(cli.work, "status", "--short") == "M BACKLOG.md"
     assert cli("delete", done.json["sessionId"]).code == 1
     assert cli("delete", done.json["sessionId"], "--force").code == 0
