@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks.stress.counters import Counts
 from benchmarks.stress.crowd import crowd
 from benchmarks.stress.evaluation import kill_evaluation
+from benchmarks.stress.fan_out import kill_fan_out
 from benchmarks.stress.host import kill_host
 from benchmarks.stress.soak import soak
 from benchmarks.stress.trees import trees
@@ -27,6 +28,9 @@ class Scenario:
 
 # The longest come first, so that the cores finish together.
 SCENARIOS = {
+    "fan-out": Scenario(
+        "{:,} SIGKILLs of a fan-out that lands twice as many items", kill_fan_out, 100, 2
+    ),
     "soak": Scenario("A soak of {:,} steps", soak, 1_000_000, 10_000),
     "evaluation": Scenario("{:,} SIGKILLs of an evaluation", kill_evaluation, 200, 2),
     "host": Scenario("{:,} SIGKILLs of a durable host", kill_host, 200, 3),

@@ -4,7 +4,7 @@ import contextlib
 import random
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
@@ -21,6 +21,14 @@ _AT_START_UP = 0.2
 _LATEST_KILL = 0.15
 
 
+def _wait(process: subprocess.Popen[bytes], until: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _TIMEOUT
+    while process.poll() is None and not until():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"{process.args!r} does nothing")
+        time.sleep(0.005)
+
+
 class Victim:
     """Its agents and scripts append a line to ``effects`` for all that they do."""
 
@@ -33,20 +41,23 @@ class Victim:
         self._start_up = 0.0
         self._descendants: list[psutil.Process] = []
 
-    def kill(self, *words: str) -> bool:
-        """Run a command, and kill it. Return false if it ended first."""
+    def kill(
+        self, *words: str, due: Callable[[], bool] = lambda: True, within: float | None = None
+    ) -> bool:
+        """Run a command, and kill it ``within`` some seconds of its first effect and of ``due``.
+
+        Return false if it ended first.
+        """
         size, started = self.effects.stat().st_size, time.monotonic()
         with self._started(words) as process:
             if early := self._start_up and self._chance.random() < _AT_START_UP:
                 # The later half of start-up, where it takes the lock and recovers.
                 time.sleep(self._start_up * self._chance.uniform(0.5, 1))
             else:
-                while process.poll() is None and self.effects.stat().st_size == size:
-                    if time.monotonic() > started + _TIMEOUT:
-                        raise TimeoutError(f"playcall {words[0]} does nothing")
-                    time.sleep(0.005)
+                _wait(process, lambda: self.effects.stat().st_size > size)
                 self._start_up = time.monotonic() - started
-                time.sleep(self._chance.uniform(0, _LATEST_KILL))
+                _wait(process, due)
+                time.sleep(self._chance.uniform(0, within or _LATEST_KILL))
             with contextlib.suppress(psutil.NoSuchProcess):
                 self._descendants += psutil.Process(process.pid).children(recursive=True)
         if process.returncode >= 0:

@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import trio
@@ -14,7 +15,7 @@ import trio
 import playcall
 from benchmarks.runner import ROOT
 from benchmarks.stress import __main__ as command
-from benchmarks.stress import crowd, evaluation, host, soak, trees, victim
+from benchmarks.stress import crowd, evaluation, fan_out, host, soak, trees, victim
 from benchmarks.stress.counters import VIOLATIONS, Counts, Effects
 from benchmarks.stress.scenarios import SCENARIOS
 from benchmarks.stress.team import Team
@@ -175,6 +176,32 @@ def test_a_host_that_skips_a_step_tears_its_trace_and_leaks_is_counted(monkeypat
     monkeypatch.setattr(victim.Victim, "finish", finish)
     counts = host.kill_host(1, 1, tmp_path)
     assert (found(counts), counts.leaked) == ({"lost", "unpaired", "leaked"}, 1)
+
+
+def test_each_counter_of_the_fan_out_catches_its_fault(monkeypatch, tmp_path):
+    def finish(self, *words, real=victim.Victim.finish):
+        subprocess.run("sleep 60 &", shell=True, cwd=self.folder)
+        real(self, *words)
+        git, repo = partial(fan_out.git, self.folder), self.folder / "repo"
+        landed = git("log", "-1", "--format=%B")
+        (repo / "item-0").write_text("<<<<<<< ours\n")
+        git("rm", "-q", "item-1")
+        git("commit", "-qam", landed)
+        git("worktree", "add", "-q", "-b", "left", "../left")
+        (repo / "stray").touch()
+        done = self.effects.read_text().replace("port[0]/task.review 1\n", "")
+        self.effects.write_text(done + "port[1]/task.review 1\n" * 3)
+        lines = (self.folder / "trace").read_text().splitlines(keepends=True)
+        (self.folder / "trace").write_text("".join(x for x in lines if "call.finished" not in x))
+
+    monkeypatch.setattr(victim, "PATIENCE", 3)
+    monkeypatch.setattr(victim.Victim, "finish", finish)
+    counts = fan_out.kill_fan_out(1, 1, tmp_path)
+    assert (found(counts), counts.lost) == (set(VIOLATIONS), 2)
+    assert counts.problems.keys() >= {
+        *("double landings", "leaked worktrees", "leaked branches", "commits with a marker"),
+        "uncommitted files in the checkout",
+    }
 
 
 def test_an_evaluation_that_forgets_its_rows_is_counted(monkeypatch, tmp_path):
