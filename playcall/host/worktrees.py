@@ -1,17 +1,24 @@
-"""A worktree for a whole run."""
+"""A worktree for a whole run, and those that its items have left."""
 
+import contextlib
 from pathlib import Path
 
 import attrs
 import trio
 
+from playcall._state_folder import state_folder
+from playcall.git.checkouts import Checkout, Checkouts
 from playcall.git.origin import Origin
 from playcall.git.runner import LOCAL_GIT, GitRunner
 from playcall.host.planning.plan import Plan
+from playcall.machine.each import EachState
+from playcall.ports.errors import GitError
+from playcall.supervision import clock
 from playcall.supervision.script import run_script
 
 RUN = "run"
 """The name of a whole run's worktree."""
+_GIT_TIMEOUT = 10.0
 
 
 async def in_worktree(
@@ -36,3 +43,21 @@ async def in_worktree(
         with trio.CancelScope(shield=True):
             await origin.checkouts.remove_unless_unlanded(RUN)
         raise
+
+
+async def kept_worktrees(plan: Plan, root_id: str, described: int) -> dict[Checkout, str | None]:
+    """The branches that a run and its items have, the first ``described`` with their unlanded work.
+
+    There are fewer or none if Git fails, or is slow.
+    """
+    kept: dict[Checkout, str | None] = {}
+    states = (it for entry in plan.entries.values() for it in entry.playbook.states.values())
+    has_its_own = plan.cwd.is_relative_to((state_folder() / "worktrees").resolve())
+    if not (has_its_own or any(isinstance(it, EachState) and it.worktree for it in states)):
+        return kept
+    with contextlib.suppress(GitError), clock.move_on_after(_GIT_TIMEOUT):
+        ours = await Checkouts.of(LOCAL_GIT, str(plan.cwd), root_id)
+        kept = dict.fromkeys(it for it in await ours.every() if it.branch)
+        for checkout in list(kept)[:described]:
+            kept[checkout] = await ours.unlanded(checkout)
+    return kept

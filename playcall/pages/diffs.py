@@ -1,10 +1,12 @@
-"""What the steps on a page did to the files."""
+"""What the steps on a page did to the files, and the worktrees that they left."""
 
 import contextlib
 import re
 from collections.abc import Iterable
 
-from playcall.host import StepDiff, step_diff
+from playcall.git.checkouts import Checkout
+from playcall.host import Explanation, StepDiff, step_diff
+from playcall.host.worktrees import kept_worktrees
 from playcall.pages.rows import TimelineRow
 from playcall.ports.errors import GitError
 from playcall.snapshot.store import SessionStore
@@ -12,6 +14,7 @@ from playcall.snapshot.store import SessionStore
 MOST_DIFFS = 200
 MOST_LINES = 2000
 """Of one file's patch."""
+_WORKTREES_DESCRIBED = 10
 
 
 async def diffs_of(
@@ -26,6 +29,14 @@ async def diffs_of(
             diff = await step_diff(store, root_id, (row.session_id, row.entered_by))
             if diff and diff.files:
                 found[row.id] = diff
+    return found
+
+
+async def worktrees_of(session: Explanation) -> dict[Checkout, str | None]:
+    """While a run is at work its worktrees are simply in use, so none is listed."""
+    found: dict[Checkout, str | None] = {}
+    for root in session.roots if session.report.status != "running" else ():
+        found |= await kept_worktrees(session.plan, root, _WORKTREES_DESCRIBED)
     return found
 
 

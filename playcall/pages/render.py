@@ -16,7 +16,7 @@ from playcall.agents.cost import Spend
 from playcall.host import Explanation
 from playcall.machine.playbook import Playbook
 from playcall.pages.boxes import rounded
-from playcall.pages.diffs import diffs_of, file_patches
+from playcall.pages.diffs import diffs_of, file_patches, worktrees_of
 from playcall.pages.layout import lay_out
 from playcall.pages.timeline import Timeline
 from playcall.ports.errors import PlaycallError
@@ -49,7 +49,10 @@ async def write_session_page(
         raise PlaycallError(f"{file} is not a web page; name another file, or remove it")
     timeline = Timeline(events, session)
     diffs = await diffs_of(store, session.listing.session_id, reversed(timeline.rows.values()))
-    values = page_values(session, timeline) | {"diffs": diffs}
+    values = page_values(session, timeline) | {
+        "diffs": diffs,
+        "worktrees": await worktrees_of(session),
+    }
     pieces = environment().get_template("session.html").generate(values)
     file = file.resolve()
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -47,8 +47,8 @@ class TimelineRow:
     """The ``sequence`` of the transition into its state, which all its attempts share."""
     retried: bool = False
     """Whether a later row is another attempt at the same visit."""
-    alone: bool = True
-    """False for a branch or an item, and for all that is under one."""
+    address: tuple[str, ...] = ()
+    """The keys of the branches and items that it is, or is under."""
     depth: int = 0
     children: list["TimelineRow"] = attrs.Factory(list)
     """Branches, items, or the steps of the playbook that it called."""

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from playcall.host import CallRecord, Explanation
+from playcall.machine.each import EachState
 from playcall.machine.states import FinalState
 from playcall.pages.path import PathTaken
 from playcall.pages.rows import CallBar, TimelineRow
@@ -53,7 +54,8 @@ class Timeline:
         self._latest = events[0]["timestamp"] if events else 0
         for event, late in zip(events, _closes_crashed_work(events), strict=True):
             self._advance(event["timestamp"], counted=not late)
-            self._take(event)
+            if event["playbookId"] in session.plan.entries:  # A reload may have dropped it.
+                self._take(event)
         self._show_open_work()
 
     def _advance(self, timestamp: int, *, counted: bool) -> None:
@@ -123,6 +125,9 @@ class Timeline:
         row.counts = step.counts
         if step.counts and outcome == "joined":
             outcome, tone = _joined(step.counts)
+        fan_out = self._path(row.playbook_id).playbook.states.get(row.state_id)
+        if outcome == "landed" and isinstance(fan_out, EachState) and not fan_out.land:
+            outcome = "done"  # Its work is only committed, on its own branch.
         for it in (row, self._latest_rows[row.session_id, row.key]) if step.landing else (row,):
             it.end, it.outcome, it.tone = self.now, outcome, tone
             it.ending = {**it.ending, **step.ending}
@@ -157,7 +162,9 @@ class Timeline:
                 self._path(row.playbook_id).active.add(row.state_id)
         for records in self._records.values():
             last = records[-1]
-            caller = open_rows.get((last.session_id or "", last.state_id or ""))
+            item, state_id = (last.item or "").rpartition("/")[2], last.state_id or ""
+            key = item if item.startswith(f"{state_id}[") else state_id
+            caller = open_rows.get((last.session_id or "", key))
             if caller and last.status == "unfinished":
                 call = TracedCall(last.kind, {"roleId": last.player_id}, None)
                 start = max((bar.end or bar.start for bar in caller.calls), default=caller.start)
@@ -186,7 +193,7 @@ class Timeline:
         parent = group or self._caller(event)
         row = TimelineRow(
             id=f"r{hashlib.blake2b(name.encode(), digest_size=8).hexdigest()}",
-            kind=kind or (state.kind if state else "judge"),
+            kind=kind or (state.kind if state else "removed" if state_id else "judge"),
             session_id=event["sessionId"],
             playbook_id=event["playbookId"],
             state_id=state_id,
@@ -194,9 +201,10 @@ class Timeline:
             item=item,
             start=self.now,
             timestamp=event["timestamp"],
-            alone=group is None and (parent is None or parent.alone),
             depth=parent.depth + 1 if parent else event["depth"],
         )
+        if parent:
+            row.address = parent.address + (row.key,) * (group is not None and not kind)
         (parent.children if parent else self.tree).append(row)
         self.rows[row.id] = row
         return row

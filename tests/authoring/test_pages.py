@@ -18,6 +18,7 @@ from playcall.host import find_playbook, prepare
 from playcall.machine.load import from_data
 from playcall.pages import picture
 from tests.authoring.release import SCRIPT, TASK, StandIns, agent, marked, record
+from tests.support.real_agents import repository
 
 HOSTILE = '</template></script><script>document.title=1</script><img src=x onerror="alert(1)">&amp;'
 
@@ -205,6 +206,33 @@ def test_a_picture_is_well_formed_whatever_the_playbook_says():
     routes = [{"when": "'<&\x01' == 1", "to": "<日本語>"}, {"to": "done"}]
     svg = picture(playbook({"<日本語>": {"run": f"\x1b{HOSTILE}", "next": routes}}))
     assert "<日本語>" in "".join(ElementTree.fromstring(svg).itertext())
+
+
+def test_a_fan_out_shows_its_landings_and_what_it_kept(cli, visit):
+    each = {"each": ["good", "bad"], "run": 'touch "$NAME"', "env": {"NAME": "{{ item }}"}}
+    each |= {"worktree": True, "land": {"check": "test ! -e bad"}, "next": "done"}
+    name = cli.playbook(
+        "p",
+        {"note": {"run": "echo '<i>' > log", "next": "save"}}
+        | {"save": {"run": "git add log && git commit -qm Log", "next": "port"}, "port": each},
+    )
+    repository(cli.work)
+    cli("show", cli("run", name, "--json").json["sessionId"], "--html", "../p.html")
+    page = visit(cli.work.parent / "p.html")
+    expect(page.locator(".kept tr")).to_contain_text(["1 commit not landed"])
+    page.click(".row[data-state=note]")
+    expect(page.locator(".patch .good")).to_have_text("+<i>")
+
+    page.click(".row.each")
+    expect(page.locator(".counts")).to_have_text("2 items 1 succeeded 1 failed")
+    expect(page.locator(".row.item .outcome")).to_have_text(["landed", "failure"])
+    page.click(".squares .good")
+    expect(page.locator("#detail")).to_contain_text("landed on main as")
+    expect(page.locator(".row.landing:visible")).to_have_count(0)
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".row.landing:visible")).to_have_count(1)
+    page.click(".row.item.notable")
+    expect(page.locator("#detail")).to_contain_text("check failed")
 
 
 def test_the_commands_keep_a_file_of_another_kind(cli):

@@ -1,28 +1,23 @@
 """The counts, failed items and kept worktrees of a session, for its closing lines and ``show``."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Self
 
 import attrs
 
-from playcall._state_folder import state_folder
 from playcall._wording import counted
 from playcall.cli.terminal.items import LABEL_LENGTH
 from playcall.cli.terminal.output import one_line
-from playcall.git.checkouts import Checkout, Checkouts
-from playcall.git.runner import LOCAL_GIT
+from playcall.git.checkouts import Checkout
 from playcall.host import Plan, Report
-from playcall.host.worktrees import RUN
+from playcall.host.worktrees import RUN, kept_worktrees
 from playcall.machine.each import EachState
-from playcall.ports.errors import GitError, ItemsFailed
+from playcall.ports.errors import ItemsFailed
 from playcall.ports.wire import JsonObject, to_json
 from playcall.snapshot.store import SessionStore
-from playcall.supervision import clock
 from playcall.trace.fan_outs import AT_WORK, FanOuts, FanOutStatus, ItemStatus
 
 MAX_LISTED = 10
-_GIT_TIMEOUT = 10.0
 
 
 @attrs.frozen
@@ -42,14 +37,7 @@ class FanOutSummary:
                 async for _, events in store.trace_pages(root, nested=True):
                     for event in events:
                         fan_outs.read(event)
-            elif not plan.cwd.is_relative_to((state_folder() / "worktrees").resolve()):
-                continue
-            with contextlib.suppress(GitError), clock.move_on_after(_GIT_TIMEOUT):
-                ours = await Checkouts.of(LOCAL_GIT, str(plan.cwd), root)
-                every = [it for it in await ours.every() if it.branch]
-                worktrees |= dict.fromkeys(every)
-                for checkout in every[:MAX_LISTED]:
-                    worktrees[checkout] = await ours.unlanded(checkout)
+            worktrees |= await kept_worktrees(plan, root, MAX_LISTED)
         return cls(list(fan_outs), worktrees)
 
     def lines(self, *, counts: bool, running: bool = False) -> Iterator[str]:
