@@ -31,6 +31,7 @@ _COMMANDS = {
         ("steer", "remote:steer", "Give an agent a word of guidance."),
         ("approve", "remote:approve", "Answer an agent's request for permission."),
         ("abort", "remote:abort", "Stop a running session, so that it can be resumed."),
+        ("serve", "serve:serve", "Show and direct the sessions in a browser."),
     ),
     "Running as a service": (
         ("submit", "workers:submit", "Queue a run for a worker."),

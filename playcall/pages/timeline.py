@@ -12,6 +12,7 @@ from playcall.pages.path import PathTaken
 from playcall.pages.rows import CallBar, TimelineRow
 from playcall.ports.errors import Interrupted
 from playcall.ports.wire import JsonObject
+from playcall.snapshot.history import FORKED_FROM
 from playcall.trace.reader import (
     BOSS_EVENTS,
     TracedCall,
@@ -49,6 +50,7 @@ class Timeline:
         self._readers = defaultdict[str, TraceReader](TraceReader)
         self._open_rows: dict[TracedStep | TracedCall, TimelineRow] = {}
         self._bars: dict[tuple[str, str], CallBar] = {}
+        self._forked_at: dict[str, int] = {}
         self._calling_keys: dict[tuple[str, str], str] = {}
         self._latest_rows: dict[tuple[str, str], TimelineRow] = {}
         self._latest = events[0]["timestamp"] if events else 0
@@ -87,6 +89,8 @@ class Timeline:
             case "status.emitted", {"landing": {"item": item} as landing, "stateId": state_id}:
                 if work := self._latest_rows.get((session_id, step_key(state_id, item))):
                     work.landing.append(landing | {"message": payload["message"]})
+            case "fsm.transition", {"event": cause} if FORKED_FROM in cause:
+                self._forked_at[session_id] = event["sequence"]
             case "guidance.delivered", _ if bar := self._bars.get((session_id, event["callId"])):
                 bar.guidance.append(payload)
 
@@ -111,6 +115,8 @@ class Timeline:
                 self._note_entry(event, row)
             self._latest_rows[row.session_id, row.key] = row
         row.label, self._open_rows[step] = step.label or "", row
+        # A fork, or the end of a trace, begins in a state that no arrow was seen to lead to.
+        self._path(row.playbook_id).visits.setdefault(row.state_id, 1)
 
     def _note_entry(self, event: JsonObject, row: TimelineRow) -> None:
         cause, earlier = event["payload"]["event"], self._latest_rows.get((row.session_id, row.key))
@@ -118,7 +124,7 @@ class Timeline:
         if earlier and earlier.entered_by and (restarts or cause["type"] in _GOING_ON):
             row.entered_by, earlier.retried = earlier.entered_by, True
         else:
-            row.entered_by = event["sequence"]
+            row.entered_by = self._forked_at.pop(row.session_id, event["sequence"])
 
     def _step_ended(self, step: TracedStep, outcome: str) -> None:
         row, tone = self._open_rows.pop(step), _TONES.get(step.ending.get("type", ""), "warn")
