@@ -68,6 +68,7 @@ def test_an_installed_copy_runs_the_demo_and_a_built_in_and_explains_extras(
         "ray": [playcall, "eval", ROOT / "examples/lab/lab.yaml", "--out", "a", "--ray", "local"],
         "browser": [playcall, "eval", ROOT / "examples/signup/scripted.yaml", "--out", "b"],
         "postgres": [playcall, "sessions", "--store", "postgresql:///none?host=/nowhere"],
+        "web": [playcall, "serve"],
         "otel": [python, "-c", "import playcall.otel"],
     }.items():
         refused = subprocess.run(command, capture_output=True, text=True, **here)

@@ -15,6 +15,7 @@ from playcall.ports.wire import JsonObject
 from playcall.snapshot.history import FORKED_FROM
 from playcall.trace.reader import (
     BOSS_EVENTS,
+    ItemMove,
     TracedCall,
     TracedStep,
     TraceReader,
@@ -23,6 +24,7 @@ from playcall.trace.reader import (
 )
 
 _TONES = {"outcome": "", "join": "", "landed": "", "failure": "bad"}
+_STEP_ENDINGS = ("outcome", "question", "failure")
 _GOING_ON = ("RESUME", "BOSS_REPLY")
 _STILL_OPEN = {"running": ("running", "busy"), "waiting": ("waiting", "warn")}
 
@@ -71,6 +73,8 @@ class Timeline:
             match seen:
                 case Transition():
                     self._transition(event, seen)
+                case ItemMove(cause=cause):
+                    self.steps += cause.get("type") in _STEP_ENDINGS
                 case TracedStep(outcome=None):
                     self._step_began(event, seen)
                 case TracedStep(outcome=str(outcome)):
@@ -97,7 +101,7 @@ class Timeline:
     def _transition(self, event: JsonObject, transition: Transition) -> None:
         cause, at, path = transition.cause, transition.at, self._path(event["playbookId"])
         path.follow(transition)
-        self.steps += cause["type"] in ("outcome", "question", "failure")
+        self.steps += cause["type"] in _STEP_ENDINGS
         if (words := BOSS_EVENTS.get(cause["type"])) and not (words == "task" and event["depth"]):
             self._mark(event, "boss", cause.get("stateId", ""), words, cause.get("text"))
         if isinstance(final := path.playbook.states.get(at), FinalState):

@@ -15,6 +15,7 @@ from starlette.types import Send
 
 from playcall import host
 from playcall.agents.contract import Decision
+from playcall.ports.errors import PlaycallError
 from playcall.ports.wire import JsonObject, to_json
 from playcall.snapshot.store import SessionStore, UnknownSession
 from playcall.web.listing import LISTED, grouped_sessions
@@ -216,7 +217,12 @@ async def _fork(request: Request) -> Response:
     how, session_id = await body_of(request, _Fork), (await session_of(request)).session_id
     at = how.at if isinstance(how.at, str) else (how.at.session_id, how.at.sequence)
     fork = await host.fork_session(store_of(request), session_id, at=at, reload=how.reload)
-    await host.start_detached(store_of(request), fork.session_id)
+    try:
+        await host.start_detached(store_of(request), fork.session_id)
+    except PlaycallError as error:
+        raise host.Refused(
+            f"the fork {fork.session_id} is made, but cannot run: {error}"
+        ) from error
     return _Json(to_json(fork), 201)
 
 

@@ -44,18 +44,20 @@ const live = (() => {
   function mergeChildren(parent, fresh) {
     let next = parent.firstChild;
     for (const child of [...fresh.childNodes]) {
-      while (next?.id && !fresh.ownerDocument.getElementById(next.id) && next.id !== child.id) {
-        if (fresh.querySelector(`#${next.id}`)) break;
-        next = next.nextSibling;
-        (next ? next.previousSibling : parent.lastChild).remove();
-      }
+      while (next?.id && !fresh.ownerDocument.getElementById(next.id)) next = drop(next);
       const alike = next && !next.id && next.nodeName === child.nodeName ? next : null;
       const old = child.id ? document.getElementById(child.id) : alike;
       if (old && old === next) next = next.nextSibling;
       else parent.insertBefore(old ?? child.cloneNode(true), next);
       if (old) merge(old, child);
     }
-    while (next) [next] = [next.nextSibling, next.remove()];
+    while (next) next = drop(next);
+  }
+
+  function drop(node) {
+    const next = node.nextSibling;
+    node.remove();
+    return next;
   }
 
   async function refresh() {
@@ -69,7 +71,9 @@ const live = (() => {
         const page = await html(location.href);
         const before = hooks.before();
         document.title = page.title;
+        const asked = cards();
         merge(document.getElementById("page"), page.getElementById("page"));
+        if (asked !== cards()) pauseButtons();
         await hooks.after(before);
         if (notice.className === "warn") tell("");
       } catch (error) {
@@ -80,6 +84,14 @@ const live = (() => {
       await new Promise((wake) => setTimeout(wake, 200 + 2 * (performance.now() - began)));
     }
     refreshing = false;
+  }
+
+  const cards = () => [...document.querySelectorAll(".need")].map((it) => it.id).join();
+
+  // A click that was meant for one request must not allow the one that has taken its place.
+  function pauseButtons() {
+    const paused = { pointerEvents: "none", opacity: 0.5 };
+    for (const it of document.querySelectorAll(".need button")) it.animate([paused, paused], 700);
   }
 
   function reason(error) {
@@ -135,7 +147,7 @@ const live = (() => {
   notice.addEventListener("click", () => tell(""));
   document.addEventListener("visibilitychange", listen);
   // No event tells of time passing, or the list of a process that has died.
-  setInterval(() => !document.hidden && document.querySelector(".badge.busy") && refresh(), 3000);
+  setInterval(() => !document.hidden && document.querySelector(".busy, .list") && refresh(), 5000);
   listen();
   return { address, request, html, mergeChildren, tell, reason, hooks };
 })();
@@ -145,14 +157,15 @@ const live = (() => {
 if (document.getElementById("rows")) {
   const [detail, rows] = [byId("detail"), byId("rows")];
   const ask = (path, query) => {
-    const shown = Object.fromEntries(new URLSearchParams(location.search));
-    return live.address(`${location.pathname}/${path}`, { ...shown, ...query });
+    const own = Object.fromEntries(new URLSearchParams(location.search));
+    return live.address(`${location.pathname}/${path}`, { ...own, ...query });
   };
   let shown = { id: null, text: null };
 
   source.find = async (text) => (await live.request(ask("find", { text }))).json();
   source.show = async ({ id }) => {
-    const page = await live.html(ask(`rows/${id}`)).catch((it) => live.tell(live.reason(it), "warn"));
+    const fail = (error) => live.tell(live.reason(error), "warn");
+    const page = await live.html(ask(`rows/${id}`)).catch(fail);
     if (!page || id !== view.row) return;
     const text = page.body.innerHTML;
     if (id !== shown.id) {
@@ -167,7 +180,8 @@ if (document.getElementById("rows")) {
   live.hooks.before = () => rows.scrollHeight - rows.scrollTop - rows.clientHeight < 30;
   live.hooks.after = async (atEnd) => {
     if (atEnd && !location.hash) rows.scrollTop = rows.scrollHeight;
-    const row = byId(location.hash || detail.contains(document.activeElement) ? view.row : rows.dataset.first);
+    const stays = location.hash || detail.contains(document.activeElement);
+    const row = byId(stays ? view.row : rows.dataset.first);
     if (row && row.id !== view.row) return choose(row);
     paint();
     await Promise.all([row && source.show(row), view.found && search()]);
