@@ -206,7 +206,7 @@ def fork(
 
     (config, options), session = flags.reopening(), complete_id(session)
     made = with_user_store(lambda store: fork_session(store, session, at=at, **options))
-    output.note("\n".join(fork_lines(made)))
+    output.note("\n".join(fork_lines(made, detached=flags.detach)))
     if with_user_store(lambda store: find_session(store, made.session_id)).status == "waiting":
         flags = attrs.evolve(flags, detach=False)  # There is only its question to show.
     return _continue(

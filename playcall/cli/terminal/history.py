@@ -5,17 +5,19 @@ from collections.abc import Iterator, Sequence
 from playcall._wording import counted
 from playcall.cli.terminal import output
 from playcall.host import Fork, StepDiff, StoredStep
+from playcall.host.planning.reload import NOT_RELOADED
 from playcall.ports.wire import to_json
 
 Steps = Sequence[tuple[StoredStep, StepDiff | None]]
 
 
-def fork_lines(fork: Fork) -> Iterator[str]:
+def fork_lines(fork: Fork, *, detached: bool) -> Iterator[str]:
+    """A fork that runs in this terminal will point out an edited playbook by itself."""
     origin, own = output.short_id(fork.origin), output.short_id(fork.session_id)
     yield f"Session {own} is forked from {origin}, just before {fork.at}."
     if fork.branch:
         yield f"It works in {fork.cwd}, on the branch {fork.branch}."
-    yield from (f"! {note}" for note in fork.notes)
+    yield from (f"! {note}" for note in fork.notes if detached or NOT_RELOADED not in note)
 
 
 def print_steps(steps: Steps, *, patch: bool, as_json: bool) -> None:

@@ -199,6 +199,8 @@ def _put_records(
     records.put("cap", source.get("cap", float | None))  # type: ignore[arg-type]
     if source.get("ownAgents", bool):
         records.put("ownAgents", True)
+    if command := source.get("notify", str):
+        records.put("notify", command)
     records.entitle(source.title or "")
     for name, it in talks.items():
         records.put(f"player/{name}", it)

@@ -18,6 +18,8 @@ from playcall.machine.playbook import Playbook
 from playcall.machine.states import CallState
 from playcall.ports.errors import SnapshotError
 
+NOT_RELOADED = "This session keeps the playbook as it was; pass --reload to take the changes."
+
 
 def revised(
     plan: Plan,
@@ -55,10 +57,7 @@ def _edit_notices(plan: Plan) -> Iterator[str]:
             with contextlib.suppress(ValidationError):
                 if _same(library.find_playbook(entry.path).playbook, entry.playbook):
                     continue
-            yield (
-                f"{entry.path}, or a prompt file of it, has changed. This session keeps the "
-                "playbook as it was; pass --reload to take the changes."
-            )
+            yield f"{entry.path}, or a prompt file of it, has changed. {NOT_RELOADED}"
 
 
 def _reloaded(plan: Plan, config: Config, playbook: StrPath | None) -> tuple[Plan, list[str]]:
