@@ -406,7 +406,7 @@ class ParallelState(PassingState):
                 if writers.setdefault(field, name) != name:
                     message = f"the branch {writers[field]!r} writes {field!r} too"
                     yield Fault(("parallel", name, *path), message, "give each its own field")
-        agents = sum(isinstance(it, AgentState) for it in self.parallel.values())
+        agents = sum(isinstance(it, AgentState) or it.nests for it in self.parallel.values())
         for name, branch in self.parallel.items():
             if changes_of(branch) == "commit" and agents > 1:
                 message = "Git cannot tell this branch's commits from another player's"

@@ -14,13 +14,14 @@ from playcall.machine.position import Step, StepKey
 from playcall.machine.states import WorkingState
 from playcall.machine.template import render
 from playcall.ports.current import ItemInfo, PortKind
-from playcall.ports.errors import AdjudicationError, GitError
+from playcall.ports.errors import AdjudicationError, GitError, PortError
 from playcall.ports.wire import Json, JsonObject
 from playcall.runtime.boundary import Boundary
 from playcall.runtime.call_events import CallEvents
 from playcall.runtime.engine import Engine
 from playcall.runtime.invocations import Actor, InvocationChain
 from playcall.runtime.item_worktree import ItemWorktree, SharedOrigin
+from playcall.runtime.payloads import error_ending
 from playcall.runtime.worktree import hold_worktree, note_departure
 from playcall.supervision.shield import AbortShield, StartBranch
 
@@ -161,6 +162,8 @@ class ItemChain(InvocationChain):
 
     def _fails_step(self, failure: Exception) -> bool:
         # What would stop a lone step's whole run must not cost the other items their work.
+        if isinstance(failure, PortError):
+            return self._key in self._engine.position.steps and self.step.reply is not None
         return isinstance(failure, AdjudicationError | GitError) or super()._fails_step(failure)
 
     # What follows is the StepRuntime.
@@ -196,7 +199,7 @@ class ItemChain(InvocationChain):
 
 
 class _ItemCalls(CallEvents):
-    """With no sink to tell, an item waits for its own moves to be stored, and not for others'."""
+    """An item's calls, which depend on other items as little as they can."""
 
     __slots__ = ("moved",)
 
@@ -204,7 +207,13 @@ class _ItemCalls(CallEvents):
         super().__init__(boundary)
         self.moved = False
 
+    def _ending(self, failure: BaseException) -> JsonObject:
+        if isinstance(failure, PortError) and self._finished == "judge.call.finished":
+            return error_ending(failure)  # It fails this item, which keeps its reply.
+        return super()._ending(failure)
+
     async def drain(self, save: bool = False) -> None:
+        """With no sink to tell, wait for the item's own moves to be stored, and for no others."""
         if save or self.moved or self._boundary.engine.emitter.has_sinks:
             self.moved = False
             await self._boundary.drain(save)

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 import trio
 
-from playcall import Abort
+from playcall import Abort, ValidationError
 from playcall.agents.contract import Reply
 from playcall.host import Refused, RetryNeeded, open_run, reopen_run
 from tests.host.support import FREE, Actor, Team, asks, assert_whole, marked, write
@@ -208,6 +208,27 @@ async def test_a_long_list_in_a_loop_counts_as_one_visit(tmp_path):
     async with open_run(plan, team.settings(max_visits=2)) as run:
         assert (await run.start()).status == "succeeded"
     assert (coder.asked.total(), set(coder.resumed.values())) == (8, {None})
+
+
+COMMITS = CHILD.replace("next: second}", "changes: commit, next: second}")
+
+
+@pytest.mark.parametrize("top", [fanning(), BRANCHES], ids=["items", "branches"])
+def test_playbooks_that_commit_may_not_share_a_directory(top, tmp_path):
+    with pytest.raises(ValidationError, match=r"top.yaml:\d+: .*call: child commits, and Git"):
+        Team(coder=Coder()).plan(write(tmp_path, top=top, child=COMMITS), tmp_path)
+
+
+@pytest.mark.parametrize(("concurrency", "calls"), [(2, 0), (1, 6)])
+async def test_nor_may_they_further_down(concurrency, calls, tmp_path):
+    middle = "input: task\nstart: a\nstates: {a: {call: child, next: z}, z: {final: success}}"
+    top = fanning(f"call: middle, concurrency: {concurrency}")
+    team = Team(coder=(coder := Coder()))
+    plan = team.plan(write(tmp_path, top=top, middle=middle, child=COMMITS), tmp_path)
+    async with open_run(plan, team.settings(git=None)) as run:
+        report = await run.start("go")
+    assert coder.asked.total() == calls
+    assert calls or "child commits, and Git cannot tell" in report.error.message
 
 
 class Dying:

@@ -151,9 +151,10 @@ async def test_restart_and_timeout_count_for_each_item(autojump_clock):
     assert [it["status"] for it in ports.payloads("item.moved")] == ["retrying"] * 3
 
 
-async def test_a_verdict_that_cannot_be_had_fails_one_item_and_keeps_its_reply(autojump_clock):
+@pytest.mark.parametrize("bad", ["Hm.", playcall.PortError("the judge is down")])
+async def test_a_verdict_that_cannot_be_had_fails_one_item_and_keeps_its_reply(bad, autojump_clock):
     async def judge(call):
-        return "Hm." if call.text.endswith("did b") and not mended else {"guard": "done"}
+        return bad if call.text.endswith("did b") and not mended else {"guard": "done"}
 
     ports, mended = Workers(), False
     ports.call_judge = ScriptedPorts(judge=[judge]).call_judge

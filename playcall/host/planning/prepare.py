@@ -21,6 +21,7 @@ from playcall.host.planning.library import Source
 from playcall.host.planning.options import apply_options, block_options
 from playcall.host.planning.plan import Entry, Plan, Player
 from playcall.host.planning.roles import RoleBinder, default_captain
+from playcall.host.planning.sharing import shares_directory, sharing_fault
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import CallState
 from playcall.machine.template import parse
@@ -187,6 +188,7 @@ class _PlaybookSearch:
         for state_id, target in calls.items():
             if not parse(target).names:
                 self._add_called(target, source, stack, ("states", state_id, "call"))
+                self._check_sharing(source, state_id, target)
         # A target that is a template may turn out to be anything that is enabled.
         if any(parse(target).names for target in calls.values()):
             for target in [*library.playbook_ids(self._config), *library.likely_beside(source)]:
@@ -226,6 +228,12 @@ class _PlaybookSearch:
         elif known.path != source.path:
             message = f"{target!r} is the id of both {known.path} and {source.path}"
             self._faults.append(fault(message, f"choose one with playbooks.{target}.from"))
+
+    def _check_sharing(self, caller: Source, state_id: str, target: str) -> None:
+        called = self._sources.get(target) if shares_directory(caller.playbook, state_id) else None
+        if called and (fault := sharing_fault(called.playbook)):
+            path = next(path for path, name, _ in caller.playbook.walk() if name == state_id)
+            self._faults.append(library.locate(fault.under(*path, "call"), caller))
 
     def _offer(self, target: str, caller: Source | None, stack: tuple[str, ...]) -> None:
         """Add a playbook if it can run, and otherwise keep the reason for whoever asks for it."""

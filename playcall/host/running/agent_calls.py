@@ -55,6 +55,8 @@ class AgentCaller:
     conversations: Conversations
     address: tuple[str, ...] = ()
     """The items and the branches that its calls are inside, outermost first."""
+    shared: bool = False
+    """Whether other items or branches work in its directory meanwhile."""
     _agents: dict[tuple[str, str | None, str | None], Agent] = attrs.Factory(dict)
     _captain_lock: trio.StrictFIFOLock = attrs.Factory(trio.StrictFIFOLock)
     _admission: Admission = attrs.Factory(lambda self: Admission(self.context), takes_self=True)

@@ -22,10 +22,12 @@ from typing import Self, TypeAlias
 import attrs
 import trio
 
+from playcall.host.planning.sharing import sharing_fault
 from playcall.host.report import Place
 from playcall.host.running.agent_calls import AgentCaller
 from playcall.host.running.agent_ports import AgentPorts
 from playcall.host.running.conversations import RoleTokens
+from playcall.host.running.forks import Fork, fork_of
 from playcall.machine.states import READY
 from playcall.ports.current import current_call
 from playcall.ports.errors import PlaycallError, StoreError, WorkflowError
@@ -44,16 +46,6 @@ from playcall.runtime.session import Session, open_session
 FrameWork: TypeAlias = Callable[["Frame"], Awaitable[object]]
 
 
-@attrs.frozen
-class _Fork:
-    """The item or the branch that a child works for. It is stored, to restore the child with."""
-
-    key: str
-    visit: int | None = None
-    cwd: str | None = None
-    """Set if it is not the caller's."""
-
-
 class Frame:
     """One node of a run's tree: a playbook's session, and the frames of the playbooks it called."""
 
@@ -64,7 +56,7 @@ class Frame:
         self.entry = agents.context.plan.entries[identity.playbook_id]
         self.address = agents.address
         self.dismissed = False
-        self._fork: _Fork | None = None
+        self._fork: Fork | None = None
         self._visit: int | None = None
         self._agents, self._context = agents, agents.context
         self._children: dict[str, Frame] = {}
@@ -107,7 +99,7 @@ class Frame:
         parked = {call.child_session_id for call in (frame.view.pending_calls or {}).values()}
         for child_id in frame._open_calls() if records.store else ():
             if child := await records.identity_of(child_id):
-                await frame._open_child(child, records.get(f"child/{child_id}", _Fork))
+                await frame._open_child(child, records.get(f"child/{child_id}", Fork))
             elif child_id in parked:
                 waits = f"session {identity.session_id} waits for {child_id}"
                 raise StoreError(f"{waits}, which is gone")
@@ -242,10 +234,11 @@ class Frame:
                 self._exit.push_async_callback(child.close, park=park and child in live)
 
     async def _call(self, request: PlaybookRequest) -> Settled | Suspended:
-        self._admit(request.playbook_id)
+        fork = fork_of(current_call(), self.entry.playbook, self._agents.cwd)
+        self._admit(request.playbook_id, fork)
         identity = self.identity.child(request)
         if (child := self._children.get(identity.session_id)) is None:
-            if fork := self._fork_of_call():
+            if fork is not None:
                 self._context.records.put(f"child/{identity.session_id}", fork)
             await self._close_earlier_children(fork)
             child = await self._open_child(identity, fork)
@@ -259,14 +252,7 @@ class Frame:
             del self._children[identity.session_id]
         return Settled(result)
 
-    def _fork_of_call(self) -> _Fork | None:
-        call = current_call()
-        if call.key is None or call.key in self.entry.playbook.states:
-            return None
-        cwd = None if Path(call.cwd) == self._agents.cwd else call.cwd
-        return _Fork(call.key, call.item.visit if call.item else None, cwd)
-
-    async def _close_earlier_children(self, fork: _Fork | None) -> None:
+    async def _close_earlier_children(self, fork: Fork | None) -> None:
         """Close those of earlier states, whose calls are over. Branches leave that to others."""
         if fork and fork.visit in (None, self._visit):
             return
@@ -275,21 +261,25 @@ class Frame:
             if not (fork and child._fork and child._fork.visit == fork.visit):
                 await self._children.pop(child_id).close(park=False)
 
-    async def _open_child(self, identity: Identity, fork: _Fork | None) -> "Frame":
+    async def _open_child(self, identity: Identity, fork: Fork | None) -> "Frame":
         agents = self._agents
         if fork is not None:
-            agents = agents.apart(fork.key, identity.session_id, Path(fork.cwd or agents.cwd))
+            cwd, shared = Path(fork.cwd or agents.cwd), fork.shared_under(agents)
+            agents = attrs.evolve(agents.apart(fork.key, identity.session_id, cwd), shared=shared)
         child = self._children[identity.session_id] = await Frame.open(agents, identity, self._path)
         child._fork = fork
         return child
 
-    def _admit(self, target: str) -> None:
+    def _admit(self, target: str, fork: Fork | None) -> None:
         plan = self._context.plan
         if target in self._path:
             raise WorkflowError(f"{target} is already running: {' -> '.join(self._path)}")
         if target not in plan.entries:
             reason = plan.unavailable.get(target, f"choose from {', '.join(plan.entries)}")
             raise WorkflowError(f"the playbook {target!r} is not enabled: {reason}")
+        shared = fork.shared_under(self._agents) if fork else self._agents.shared
+        if shared and (fault := sharing_fault(plan.entries[target].playbook)):
+            raise WorkflowError(str(fault))
 
     async def _collect(self, child: "Frame") -> PlaybookResult | None:
         """Return a child's result and close it, or ``None`` if its caller is to wait for it."""

@@ -1,0 +1,39 @@
+"""What a child frame knows of the item or the parallel branch that it works for."""
+
+from pathlib import Path
+
+import attrs
+
+from playcall.host.planning.sharing import shares_directory
+from playcall.host.running.agent_calls import AgentCaller
+from playcall.machine.playbook import Playbook
+from playcall.ports.current import CallInfo
+
+
+@attrs.frozen
+class Fork:
+    """It is stored, to restore the child with."""
+
+    key: str
+    visit: int | None = None
+    """Set for an item."""
+    cwd: str | None = None
+    """Set if it is not the caller's."""
+    shared: bool = False
+    """Whether its siblings work in the same directory."""
+
+    def shared_under(self, caller: AgentCaller) -> bool:
+        """Whether others work in its directory: its own siblings, or those of its caller."""
+        return self.shared or (self.cwd is None and caller.shared)
+
+
+def fork_of(call: CallInfo, playbook: Playbook, cwd: Path) -> Fork | None:
+    """Describe a call that a playbook in ``cwd`` makes, unless it is on the main line."""
+    if call.key is None or call.state_id is None or call.key in playbook.states:
+        return None
+    return Fork(
+        call.key,
+        call.item.visit if call.item else None,
+        None if Path(call.cwd) == cwd else call.cwd,
+        shares_directory(playbook, call.state_id),
+    )
