@@ -67,5 +67,6 @@ class FunctionAgent:
             on_item=usable(progress.emit),
             on_usage=usable(progress.used),
             on_resume_token=progress.resumable_as,
+            next_message=None,  # Guidance then opens its next prompt.
             approve=turn.approve and usable(turn.approve),
         )

@@ -6,12 +6,12 @@ import inspect
 
 import attrs
 import pytest
-import trio
 
 import playcall
 from playcall import aio, harness, host, sync
 from playcall.snapshot.store import OwnershipLost
 from tests.harness.labs import UNCONFINED, endings, scripted, write_lab
+from tests.store.relay import Relay
 
 STEP = playcall.loads("""
 schema: 1
@@ -40,36 +40,27 @@ def test_all_of_the_host_that_waits_is_bridged(bridge):
     assert inspect.signature(bridge.evaluate) == inspect.signature(harness.evaluate)
 
 
-def test_a_lock_that_is_lost_ends_the_work_and_is_raised(tmp_path, monkeypatch):
-    scopes, ended = [], []
-
-    @contextlib.asynccontextmanager
-    async def lock(session_id):
-        with trio.CancelScope() as scope:
-            scopes.append((trio.lowlevel.current_trio_token(), scope))
-            yield
-        if scope.cancel_called:
-            raise OwnershipLost(session_id)
+def test_an_owner_that_is_cut_off_ends_its_work_and_is_told(postgres, postgres_url, tmp_path):
+    ended = []
 
     async def work(context):
-        [(token, scope)] = scopes
-        token.run_sync_soon(scope.cancel)
+        relay.flowing.clear()
         try:
             await asyncio.sleep(600)
         finally:
             ended.append("work")
+            relay.flowing.set()
 
     async def main():
-        async with aio.open_store(tmp_path / "s.db") as store:
-            monkeypatch.setattr(store._inner, "lock", lock)
-            plan = host.prepare(STEP, functions={"work": work}, cwd=tmp_path)
-            async with aio.open_run(plan, store=store) as run:
-                for call in run.start, run.resume:
-                    with pytest.raises(OwnershipLost):
-                        await call()
-                    ended.append(call.__name__)
+        plan = host.prepare(STEP, functions={"work": work}, cwd=tmp_path)
+        url = relay.before(postgres_url) + "&lease=4"
+        async with aio.open_store(url) as store, aio.open_run(plan, store=store) as run:
+            for call in run.start, run.resume:
+                with pytest.raises(OwnershipLost):
+                    await call()
+                ended.append(call.__name__)
 
-    with pytest.raises(OwnershipLost):
+    with Relay(postgres) as relay, pytest.raises(OwnershipLost):
         asyncio.run(main())
     assert ended == ["work", "start", "resume"]
 

@@ -154,6 +154,15 @@ async def test_a_session_names_the_functions_that_it_cannot_reopen_without(tmp_p
             assert (await run.reply("yes")).status == "succeeded"
 
 
+def test_a_playbook_that_is_only_on_offer_does_not_need_its_functions_yet(tmp_path):
+    (tmp_path / "order.yaml").write_text(ORDER)
+    config = host.parse_config({"playbooks": {"order": {"from": str(tmp_path / "order.yaml")}}})
+    agents = {"players": {"writer": print}, "captain": print}
+    assert "order" in host.prepare(None, config, **agents).entries
+    with pytest.raises(host.FunctionsMissing, match="charge"):
+        host.prepare("order", config, **agents)
+
+
 async def test_a_placeholder_never_stands_in_for_an_agent_of_the_hosts_own(tmp_path):
     real = AgentSpec("scripted", replies=(THANKS,))
     settings = host.Settings(make_agent=lambda spec: make_agent(real))

@@ -23,6 +23,7 @@ from playcall.harness.actors.provider_failures import ending_of, is_provider_fai
 from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.evidence.outcomes import Ending, excluded
 from playcall.harness.evidence.trace import Capabilities
+from playcall.host.planning.functions import with_functions
 from playcall.machine.each import EachState
 from playcall.ports.current import current_call
 from playcall.ports.errors import GitError
@@ -209,4 +210,4 @@ def _prepare(setup: Setup) -> host.Plan:
     if not plan.playbook.input:
         fault = Fault(("playbook",), "has no `input`, so it would never see its goal")
         raise ValidationError([fault])
-    return plan
+    return with_functions(plan, None, check=True)

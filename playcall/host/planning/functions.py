@@ -20,7 +20,8 @@ from playcall.files import Fault, ValidationError
 from playcall.host.errors import FunctionsMissing
 from playcall.host.planning.config import CAPTAIN
 from playcall.host.planning.plan import Plan, Player
-from playcall.machine.states import FunctionState
+from playcall.machine.graph import post_order
+from playcall.machine.states import CallState, FunctionState
 
 AgentChoice: TypeAlias = str | AgentSpec | AgentFunction
 Functions: TypeAlias = Mapping[str, Any]
@@ -66,7 +67,7 @@ def with_functions(plan: Plan, given: Functions | None, *, check: bool) -> Plan:
     missing: dict[str, str] = {}
     needs = list(_needs(plan))
     of_agents = {need.name: need.use for need in needs if need.is_agent}
-    for name, use, is_agent, folder in needs:
+    for name, use, is_agent, folder, certain in needs:
         if not is_agent and name in of_agents:
             message = f"{use} and {of_agents[name]} each need a function called {name}"
             faults.append(Fault((), message, "rename one"))
@@ -76,8 +77,10 @@ def with_functions(plan: Plan, given: Functions | None, *, check: bool) -> Plan:
                 function = _imported(name, folder)
             except Exception as error:
                 message = f"{use}: cannot import {name}: {type(error).__name__}: {error}"
-                faults.append(Fault((), message, "install it, or set PYTHONPATH"))
+                faults += [Fault((), message, "install it, or set PYTHONPATH")] * certain
                 continue
+        if function is None and not certain:
+            continue
         if function is None:
             missing.setdefault(name, use)
         elif not (as_function(function) if is_agent else callable(function)):
@@ -103,9 +106,16 @@ class _Need(NamedTuple):
     is_agent: bool
     folder: str | None
     """Where its module may be."""
+    certain: bool = True
+    """False for a step of a playbook that is only on offer. It is missed if it is reached."""
 
 
 def _needs(plan: Plan) -> Iterator[_Need]:
+    calls = {
+        name: [it.call for it in entry.playbook.working.values() if isinstance(it, CallState)]
+        for name, entry in plan.entries.items()
+    }
+    called = set(post_order([plan.root] if plan.root else [], calls, set()))
     for name, entry in plan.entries.items():
         folder = str(entry.path.parent) if entry.path else None
         for role, player in entry.roles.items():
@@ -115,7 +125,8 @@ def _needs(plan: Plan) -> Iterator[_Need]:
             yield _Need(plan.captain.function, "the Captain", True, folder)
         for state_id, state in entry.playbook.working.items():
             if isinstance(state, FunctionState):
-                yield _Need(state.function, f"the state {state_id} of {name}", False, folder)
+                use = f"the state {state_id} of {name}"
+                yield _Need(state.function, use, False, folder, name in called)
     if plan.root is None and plan.captain and plan.captain.function:
         yield _Need(plan.captain.function, "the Captain", True, None)
 
