@@ -14,6 +14,7 @@ from playcall.agents.contract import Reply, Usage
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
 from playcall.testing import Divergence, replay
+from tests.harness.labs import UNCONFINED, run_one
 from tests.host.support import marked
 from tests.support.docs import blocks
 
@@ -181,6 +182,18 @@ async def test_a_replay_takes_what_a_function_returned_from_the_trace(tmp_path):
     for old, new in ("  paid:", "  settled:"), ("minimum: 1", "minimum: 900"):
         with pytest.raises(Divergence):
             replay(playcall.loads(ORDER.replace(old, new)), trace)
+
+
+async def test_a_lab_finds_the_functions_beside_its_playbook(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (lab := tmp_path / "lab").mkdir()
+    (lab / "lab_steps.py").write_text("def work(context): assert context['task']")
+    states = {"work": {"function": "lab_steps:work", "next": "done"}, "done": {"final": "success"}}
+    playbook = {"schema": 1, "id": "p", "input": "task", "start": "work", "states": states}
+    (lab / "p.yaml").write_text(json.dumps(playbook))
+    actor = {"type": "playbook", "playbook": "p.yaml"}
+    row, _ = await run_one(tmp_path, actor, execution=UNCONFINED)
+    assert row.completion_reason == "turn_completed"
 
 
 KEYS = """

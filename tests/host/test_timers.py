@@ -119,6 +119,18 @@ async def test_an_answer_counts_only_before_the_deadline(store, plan, clock, aft
     assert (await resume(store)).result.output == output
 
 
+async def test_an_answer_that_its_timer_overtakes_is_refused(store, plan, clock, monkeypatch):
+    async def send_slowly(*message, send=store.send):
+        clock.jump(DAY)
+        assert (await resume(store)).result.output == "no answer"
+        await send(*message)
+
+    await ask(store, plan, clock)
+    monkeypatch.setattr(store, "send", send_slowly)
+    with pytest.raises(host.Refused, match="too late"):
+        await host.answer_question(store, "s", "yes")
+
+
 async def test_a_fork_gets_the_whole_time_again(store, plan, clock):
     await ask(store, plan, clock)
     clock.jump(2 * DAY)
@@ -153,9 +165,8 @@ async def test_a_bare_session_offers_its_timer_as_an_action(clock):
         assert (await session.apply("timer:confirm", "3")).run.output == "no answer"
 
 
-async def test_a_worker_takes_each_timer_when_it_is_due(store, tmp_path):
+async def test_a_worker_takes_each_timer_when_it_is_due(postgres_url, tmp_path):
     text = RELEASE.replace("wait: 3600", "wait: 0.1").replace("timeout: 86400", "timeout: 0.3")
-    await host.submit(store, host.prepare(playcall.loads(text), cwd=tmp_path))
     drain, outputs = playcall.Abort(), []
 
     async def note(report):
@@ -163,7 +174,9 @@ async def test_a_worker_takes_each_timer_when_it_is_due(store, tmp_path):
             outputs.append(report.result.output)
             drain.abort()
 
-    await host.run_worker(store, host.Settings(park_after=0), drain=drain, on_report=note)
+    async with host.open_store(postgres_url) as store:
+        await host.submit(store, host.prepare(playcall.loads(text), cwd=tmp_path))
+        await host.run_worker(store, host.Settings(park_after=0), drain=drain, on_report=note)
     assert outputs == ["no answer"]
 
 
