@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -204,7 +205,7 @@ class Walk(Simulation):
 
     def _input(self, text: str | None) -> JsonObject:
         """The fields of a task that is an object. What is missing or made up cannot be checked."""
-        if text is None or any(it in text for it in self._made_up):
+        if text is None or not self._made_up.isdisjoint(re.findall(r"<[^<>]*>", text)):
             return {name: self._make_up(name) for name in self.playbook.input_fields}
         return read_input(self.playbook, text)
 
