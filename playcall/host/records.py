@@ -11,7 +11,7 @@ from playcall.host.recent import recent_records
 from playcall.ports.errors import StoreError
 from playcall.ports.ports import Checkpoint
 from playcall.ports.values import Identity
-from playcall.ports.wire import Json, JsonObject
+from playcall.ports.wire import Json
 from playcall.snapshot.store import SessionStore, UnknownSession
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class Records:
         self._loaded: Mapping[str, bytes] = {}
         self._keys: list[str] = []
         self._unsaved: dict[str, bytes | None] = {}
-        self._summary: tuple[str, JsonObject] | None = None
+        self._summary: tuple[str, object] | None = None
 
     @property
     def process_key(self) -> str:
@@ -88,7 +88,7 @@ class Records:
 
     def summarise(self, cwd: str, summary: object) -> None:
         if self._writable:
-            self._summary = cwd, CONVERTER.unstructure(summary)
+            self._summary = cwd, summary  # Of many, only the last before a commit is encoded.
 
     async def flush(self) -> None:
         if self._unsaved or self._summary:
@@ -119,7 +119,8 @@ class Records:
         records, self._unsaved = self._unsaved, {}
         summary, self._summary = self._summary, None
         try:
-            await self.store.put(self.session_id, records, summary=summary, checkpoint=checkpoint)
+            listed = summary and (summary[0], CONVERTER.unstructure(summary[1]))
+            await self.store.put(self.session_id, records, summary=listed, checkpoint=checkpoint)
         except BaseException:
             self._unsaved = records | self._unsaved
             self._summary = self._summary or summary
