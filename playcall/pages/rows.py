@@ -46,10 +46,11 @@ class TimelineRow:
     entered_by: int | None = None
     """The ``sequence`` of the transition into its state, which all its attempts share."""
     retried: bool = False
-    """Whether a later row is another attempt at the same visit."""
+    """Whether a later row is another attempt at the same visit or item."""
     address: tuple[str, ...] = ()
     """The keys of the branches and items that it is, or is under."""
     depth: int = 0
+    parent: "TimelineRow | None" = attrs.field(default=None, repr=False)
     children: list["TimelineRow"] = attrs.Factory(list)
     """Branches, items, or the steps of the playbook that it called."""
     end: int | None = None
@@ -90,7 +91,11 @@ class TimelineRow:
     @property
     def notable(self) -> bool:
         """Whether it stays in view when its fan-out is folded."""
-        return self.end is None or self.tone == "bad" or self.outcome in ("waiting", "question")
+        return not self.retried and (self.end is None or self.tone == "bad" or self.waits)
+
+    @property
+    def waits(self) -> bool:
+        return self.outcome in ("waiting", "question")
 
     @property
     def folded(self) -> bool:
@@ -98,6 +103,11 @@ class TimelineRow:
         if self.counts:
             return len(self.children) > _MOST_UNFOLDED
         return self.item is not None
+
+    def reopen(self, outcome: str, tone: str) -> None:
+        self.end, self.outcome, self.tone = None, outcome, tone
+        if self.counts:
+            self.ending = {}
 
     def mentions(self, words: str) -> bool:
         """Whether lower-case ``words`` are in any text that the row shows."""

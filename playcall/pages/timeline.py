@@ -20,13 +20,18 @@ from playcall.trace.reader import (
     TracedStep,
     TraceReader,
     Transition,
+    stays_in_fan_out,
     step_key,
 )
 
 _TONES = {"outcome": "", "join": "", "landed": "", "failure": "bad"}
 _STEP_ENDINGS = ("outcome", "question", "failure")
 _GOING_ON = ("RESUME", "BOSS_REPLY")
-_STILL_OPEN = {"running": ("running", "busy"), "waiting": ("waiting", "warn")}
+_STILL_OPEN = {
+    "running": ("running", "busy"),
+    "waiting": ("waiting", "warn"),
+    "sleeping": ("sleeping", "warn"),
+}
 
 
 class Timeline:
@@ -110,13 +115,18 @@ class Timeline:
 
     def _step_began(self, event: JsonObject, step: TracedStep) -> None:
         group = self._open_rows.get(step.group) if step.group else None
-        if step.landing and (work := self._latest_rows.get((event["sessionId"], step.key))):
-            row = self._add(event, step.state_id, work, "landing", step.item)
-            work.end, work.outcome, work.tone = None, "landing", "busy"
+        earlier = self._latest_rows.get((event["sessionId"], step.key))
+        if earlier and step.landing:
+            row = self._add(event, step.state_id, earlier, "landing", step.item)
+            earlier.reopen("landing", "busy")
+        elif earlier and _goes_on(earlier, event, group):
+            (row := earlier).reopen("", "")
         else:
             row = self._add(event, step.state_id, group, item=step.item)
             if event["type"] == "fsm.transition" and group is None:
                 self._note_entry(event, row)
+            elif earlier and earlier.parent is group:
+                earlier.retried = True
             self._latest_rows[row.session_id, row.key] = row
         row.label, self._open_rows[step] = step.label or "", row
         # A fork, or the end of a trace, begins in a state that no arrow was seen to lead to.
@@ -170,6 +180,11 @@ class Timeline:
                 work.outcome, work.tone = row.outcome, row.tone
             if status == "running":
                 self._path(row.playbook_id).active.add(row.state_id)
+            above = row.parent
+            while above:  # A child that was answered works before its caller hears of it.
+                if above.waits:
+                    above.reopen(row.outcome, row.tone)
+                above = above.parent
         for records in self._records.values():
             last = records[-1]
             item, state_id = (last.item or "").rpartition("/")[2], last.state_id or ""
@@ -199,7 +214,10 @@ class Timeline:
         playbook = self._path(event["playbookId"]).playbook
         whole = playbook.states.get(state_id) if item is None else None
         state = whole or playbook.working.get(state_id)
-        name = repr((event["sessionId"], event["sequence"], state_id, item, kind))
+        # A fan-out that began before the events at hand must keep its id as they move on.
+        joined_late = isinstance(state, EachState) and event["type"] != "fsm.transition"
+        place = None if joined_late and not kind else event["sequence"]
+        name = repr((event["sessionId"], place, state_id, item, kind))
         parent = group or self._caller(event)
         row = TimelineRow(
             id=f"r{hashlib.blake2b(name.encode(), digest_size=8).hexdigest()}",
@@ -209,6 +227,7 @@ class Timeline:
             state_id=state_id,
             state=state,
             item=item,
+            parent=parent,
             start=self.now,
             timestamp=event["timestamp"],
             depth=parent.depth + 1 if parent else event["depth"],
@@ -229,6 +248,13 @@ class Timeline:
         if playbook_id not in self.paths:
             self.paths[playbook_id] = PathTaken(self._session.plan.entries[playbook_id].playbook)
         return self.paths[playbook_id]
+
+
+def _goes_on(row: TimelineRow, event: JsonObject, group: TimelineRow | None) -> bool:
+    """A fan-out keeps its one row over answers and resumes, and so does an item that waited."""
+    if row.kind == "each":
+        return event["type"] != "fsm.transition" or stays_in_fan_out(event["payload"])
+    return row.item is not None and row.parent is group and row.waits
 
 
 def _joined(counts: JsonObject) -> tuple[str, str]:

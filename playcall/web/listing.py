@@ -4,7 +4,7 @@ from playcall.host import Listing, Status, list_sessions
 from playcall.snapshot.store import SessionStore
 
 LISTED = 50
-_UNDER_WAY: tuple[Status, ...] = ("running", "queued")
+_UNDER_WAY: tuple[Status, ...] = ("running", "queued", "sleeping")
 _WANTED: tuple[tuple[Status, ...] | None, ...] = (("waiting",), _UNDER_WAY, None)
 
 

@@ -119,9 +119,10 @@ def _first_row(window: Window) -> str:
     status, rows = window.session.report.status, window.timeline.tree
     if not rows or status not in ("running", *RESUMABLE):
         return "summary"
-    row = rows[-1]
+    row = next((it for it in reversed(rows) if it.state and it.kind != "boss"), rows[-1])
+    row = next((it for it in reversed(rows) if it.end is None), row)
     while row.children and not row.counts:
-        row = next((it for it in row.children if it.end is None), row.children[-1])
+        row = next((it for it in row.children[::-1] if it.end is None), row.children[-1])
     return row.id
 
 

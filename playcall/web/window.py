@@ -9,6 +9,7 @@ from playcall.host import Explanation, Listing, explain
 from playcall.pages.timeline import Timeline
 from playcall.ports.wire import JsonObject
 from playcall.snapshot.store import SessionStore
+from playcall.trace.reader import stays_in_fan_out
 
 _WHOLE_FAN_OUT = 1000
 """A fan-out of up to so many items is read from its start, so that all of them are shown..."""
@@ -77,8 +78,9 @@ class _TraceEnd:
         match event["type"].split("."):
             case ["fsm", "transition"]:
                 self._steps_left -= 1
-                self._fan_outs.discard((session_id, payload["state"].get("stateId")))
-            case ["item", moment]:
+                if not stays_in_fan_out(payload):
+                    self._fan_outs.discard((session_id, payload["state"].get("stateId")))
+            case ["item", "started" | "moved" | "finished" as moment]:
                 self._steps_left -= moment == "finished"
                 if payload["counts"]["total"] <= _WHOLE_FAN_OUT:
                     self._fan_outs.add((session_id, payload["stateId"]))

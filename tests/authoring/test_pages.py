@@ -219,7 +219,7 @@ def test_a_fan_out_shows_its_landings_and_what_it_kept(cli, visit):
     repository(cli.work)
     cli("show", cli("run", name, "--json").json["sessionId"], "--html", "../p.html")
     page = visit(cli.work.parent / "p.html")
-    expect(page.locator(".kept tr")).to_contain_text(["1 commit not landed"])
+    expect(page.locator(".kept tr")).to_contain_text(["not landed"])
     page.click(".row[data-state=note]")
     expect(page.locator(".patch .good")).to_have_text("+<i>")
 

@@ -8,7 +8,7 @@ import signal
 from playwright.sync_api import expect
 
 from tests.authoring.test_pages import HOSTILE
-from tests.cli.plays import marked, one_player
+from tests.cli.plays import marked, one_player, program
 from tests.support.fake_model import Text
 from tests.support.processes import wait_until
 from tests.support.real_agents import agent_block, repository, shell_call
@@ -75,6 +75,31 @@ def test_a_real_agent_is_steered_allowed_and_denied(cli, server, page, fake, tmp
     assert json.dumps(fake.model_requests[-1].body).count("Use tabs") == 1
     page.click(".row[data-state=act]")
     expect(page.locator("#detail .guidance")).to_contain_text("Use tabs")
+
+
+def test_items_are_answered_and_steered_one_by_one(cli, server, page):
+    cli.configure(players={"coder": program(f"cat >> prompts; echo '{marked('Ok.')}'")})
+    choices = {"keep": {"next": "work"}, "drop": {"next": "done"}}
+    child = {"gate": {"ask": "Keep {{ task }}?", "outcomes": choices}}
+    child["work"] = {"role": "coder", "prompt": "Do {{ task }}", "next": "done"}
+    cli.playbook("child", child, input="task", roles=["coder"], adjudicate="marker")
+    name = cli.playbook("p", {"port": {"each": ["a", "b"], "call": "child", "next": "done"}})
+    page.goto(server.url(f"/sessions/{cli('run', name, '--json').json['sessionId']}"))
+    items = page.locator(".row.item .outcome")
+
+    items.last.click()
+    page.get_by_label("Guidance for port[1]").fill("Only for b")
+    page.keyboard.press("Enter")
+    expect(page.locator("#waiting")).to_contain_text("port[1]: Only for b")
+    page.locator(".need", has_text="Keep a?").get_by_role("button", name="keep").click()
+    expect(items).to_have_text(["done", "waiting"])
+    expect(page.locator("#status")).to_have_text("waiting")
+    assert "Only for b" not in (cli.work / "prompts").read_text()
+    page.get_by_role("button", name="keep").click()
+    expect(items).to_have_text(["done", "done"])
+    expect(page.locator(".row.each")).to_contain_text("2 of 2")
+    page.fill("#search", "ONLY for b")
+    expect(page.locator(".batch .row:visible")).to_contain_text(["work"])
 
 
 def test_a_run_is_aborted_and_resumed_and_outlives_the_server(cli, server, page):
