@@ -55,6 +55,10 @@ def steer(
         output.warn(f"{at_work} agents are at work and one will hear this; --item chooses which")
     if json:
         output.print_json({"sessionId": listing.session_id, "guidance": to_json(guidance)})
+    elif item is not None:
+        output.say(
+            f"Stored. It waits for an agent of {guidance.item}; `show` says if one heard it."
+        )
     elif listing.status == "running":
         output.say("Stored. An agent hears it at its next pause, or else in its next prompt.")
     else:

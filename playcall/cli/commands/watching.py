@@ -11,7 +11,7 @@ from playcall.cli.commands.session_command import find_caveats, print_ending
 from playcall.cli.commands.store import enter_user_store
 from playcall.cli.signals import catch_signals
 from playcall.cli.terminal import approval, output, status
-from playcall.cli.terminal.fan_out_summary import FanOutSummary
+from playcall.cli.terminal.fan_out_summary import FanOutSummary, fans_out
 from playcall.cli.terminal.progress import Progress
 from playcall.cli.terminal.relay import Relay
 from playcall.host import (
@@ -78,7 +78,9 @@ class _Watcher:
         store, session_id = self._store, self._session_id
         plan = self._progress.plan = await stored_plan(store, session_id)
         relay = Relay(self._progress, plan)
-        updates = subscribe(store, session_id, after=await self._tail(), recent_calls=_RECENT_CALLS)
+        if (tail := await self._tail()) and fans_out(plan):  # An item may have begun long ago.
+            tail = await relay.skim(store.trace_pages(session_id, nested=True))
+        updates = subscribe(store, session_id, after=tail, recent_calls=_RECENT_CALLS)
         with self._screen.working():
             async with contextlib.aclosing(updates), trio.open_nursery() as self._nursery:
                 async for update in updates:
@@ -86,17 +88,18 @@ class _Watcher:
                     if update.caught_up and not self._attend_to(update):
                         break
                 self._nursery.cancel_scope.cancel()
-        return await explain(store, session_id)
+        return await explain(store, session_id, last_calls=_RECENT_CALLS)
 
     async def _tail(self) -> int:
-        """The cursor before the last page of the trace."""
+        """The cursor before the last page of the trace, or 0 if that is all there is."""
         store, session_id = self._store, self._session_id
         end = await store.cursor(session_id) + 1
         pages = store.trace_pages(session_id, nested=True, before=end)
         async with contextlib.aclosing(pages):  # type: ignore[type-var]
             cursor, _ = await anext(pages, (1, []))
-            if await anext(pages, None):
-                output.note("… `show` has the earlier steps")
+            if await anext(pages, None) is None:
+                return 0
+        output.note("… `show` has the earlier steps")
         return cursor - 1
 
     def _attend_to(self, update: Update) -> bool:
@@ -143,7 +146,7 @@ class _Watcher:
 
     async def _answer(self) -> None:
         store, session_id = self._store, self._session_id
-        while (session := await explain(store, session_id)).report.pending_questions:
+        while (session := await explain(store, session_id, last_calls=0)).report.pending_questions:
             question = session.report.pending_questions[0]
             choices = status.choices(session.report, session.plan, question)
             with self._screen.paused():

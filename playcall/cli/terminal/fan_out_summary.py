@@ -29,11 +29,9 @@ class FanOutSummary:
     @classmethod
     async def find(cls, store: SessionStore, plan: Plan, *roots: str) -> Self:
         """The trace is read from the store, since an earlier process may have run some items."""
-        states = (it for entry in plan.entries.values() for it in entry.playbook.states.values())
-        fans_out = any(isinstance(it, EachState) for it in states)
         fan_outs, worktrees = FanOuts(), dict[Checkout, str | None]()
         for root in roots:
-            if fans_out:
+            if fans_out(plan):
                 async for _, events in store.trace_pages(root, nested=True):
                     for event in events:
                         fan_outs.read(event)
@@ -75,6 +73,11 @@ class FanOutSummary:
 
         worktrees = [{"branch": it.branch, "folder": it.folder} for it in self.worktrees]
         return {"fanOuts": list(map(entry, self.fan_outs)), "worktrees": worktrees}
+
+
+def fans_out(plan: Plan) -> bool:
+    states = (it for entry in plan.entries.values() for it in entry.playbook.states.values())
+    return any(isinstance(it, EachState) for it in states)
 
 
 def _name(item: ItemStatus) -> str:

@@ -1,7 +1,7 @@
 """Showing what the store says of a session, as the run's own process would show it."""
 
 import time
-from collections.abc import Collection
+from collections.abc import AsyncIterable, Collection, Iterable
 
 import attrs
 
@@ -9,6 +9,7 @@ from playcall._wording import duration
 from playcall.agents.contract import Command, Item, Reply
 from playcall.cli.terminal.progress import Progress
 from playcall.host import Action, AgentCall, LiveCall, Plan, Update
+from playcall.machine.each import EachState
 from playcall.machine.states import ScriptState
 from playcall.ports.ports import TRACE_TOPIC
 from playcall.ports.values import Identity
@@ -34,6 +35,18 @@ class Relay:
         """By their session and their id in its trace, which the tries after a rate limit share."""
         self._shown: dict[int, _Shown] = {}
         self._limited: Collection[str] = ()
+
+    async def skim(self, pages: AsyncIterable[tuple[int, list[JsonObject]]]) -> int:
+        """Learn what is at work from all but the last page, and return the cursor before that."""
+        cursor, last = 0, (0, list[JsonObject]())
+        async for page in pages:
+            (cursor, events), last = last, page
+            for event in events:
+                self._progress.screen.fan_outs.read(event)
+                self._read(event)
+        for identity, reader in self._sessions.values():
+            self._show_scripts(identity, reader.open_steps.values())
+        return cursor
 
     async def show(self, update: Update) -> None:
         for stored in update.calls:
@@ -67,9 +80,7 @@ class Relay:
 
     async def _take(self, event: JsonObject) -> None:
         session_id, payload = event["sessionId"], event["payload"]
-        if session_id not in self._sessions:
-            self._sessions[session_id] = _identity(event), TraceReader()
-        identity, reader = self._sessions[session_id]
+        identity, steps = self._read(event)
         kind, _, edge = event["type"].rpartition(".")
         if kind in _AGENT_CALLS or kind == "guidance":
             tries = self._stored.get(key := (session_id, event["callId"]), {})
@@ -85,19 +96,32 @@ class Relay:
             if edge == "finished":
                 self._stored.pop(key, None)
         await self._progress.telemetry(TRACE_TOPIC, event)
-        for step in reader.read(event):
-            if isinstance(step, TracedStep) and (command := self._script_of(identity, step)):
-                self._progress.script_began(identity, step.state_id, step.item, command)
+        self._show_scripts(identity, steps)
+
+    def _read(self, event: JsonObject) -> tuple[Identity, list[TracedStep]]:
+        """Return the event's session, and the steps that it begins or ends."""
+        if (session_id := event["sessionId"]) not in self._sessions:
+            self._sessions[session_id] = _identity(event), TraceReader()
+        identity, reader = self._sessions[session_id]
         if event["type"] == "session.disposed":
             del self._sessions[session_id]
+        return identity, [it for it in reader.read(event) if isinstance(it, TracedStep)]
+
+    def _show_scripts(self, identity: Identity, steps: Iterable[TracedStep]) -> None:
+        for step in steps:
+            if command := self._script_of(identity, step):
+                self._progress.script_began(identity, step.state_id, step.item, command)
 
     def _script_of(self, identity: Identity, step: TracedStep) -> str | None:
         """The command, if this is the start of a script. The trace has no call for one."""
-        entry = self._plan.entries.get(identity.playbook_id)
-        state = entry.playbook.working.get(step.state_id) if entry else None
-        if step.outcome or step.landing or step.counts or not isinstance(state, ScriptState):
+        if step.outcome or step.landing or identity.playbook_id not in self._plan.entries:
             return None
-        return state.run
+        playbook = self._plan.entries[identity.playbook_id].playbook
+        state = playbook.working.get(step.state_id)
+        whole_fan_out = step.item is None and isinstance(
+            playbook.states.get(step.state_id), EachState
+        )
+        return state.run if isinstance(state, ScriptState) and not whole_fan_out else None
 
     async def _begin(self, stored: LiveCall, role: str | None, item: int | None) -> _Shown:
         if (number := stored.record.number) not in self._shown:
