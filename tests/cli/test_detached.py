@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from playcall.testing import check_trace
-from tests.cli.plays import marked, one_player, payloads, program, suggested
+from tests.cli.plays import marked, one_player, payloads, program, scripted, suggested
 from tests.support.docs import blocks
 from tests.support.fake_model import Text
 from tests.support.processes import running_in, wait_until
@@ -71,7 +71,9 @@ def test_detaching_checks_first_and_an_abort_reaches_the_run(cli):
 
 def test_a_watcher_on_a_terminal_approves_and_answers(cli, fake, tmp_path):
     permissions = {"shellExecute": "ask"}
-    cli.configure(players={"coder": agent_block("claude", fake, tmp_path, permissions=permissions)})
+    coder = agent_block("claude", fake, tmp_path, permissions=permissions)
+    hook = 'echo "$PLAYCALL_EVENT: $PLAYCALL_MESSAGE" >> "$PLAYCALL_CWD/../news"'
+    cli.configure(players={"coder": coder}, notifications={"command": hook})
     fake.script += [shell_call("claude", f"touch {name}") for name in ("first", "second")]
     fake.script += [Text(marked("", "needsBossReply", question="Which?")), Text(marked("Done."))]
     session = cli("run", one_player(cli), "Go", "--detach").out.strip()
@@ -93,7 +95,26 @@ def test_a_watcher_on_a_terminal_approves_and_answers(cli, fake, tmp_path):
         assert terminal.exit_code() == 0
         assert "All done." in terminal.text
     assert [(cli.work / name).exists() for name in ("first", "second")] == [False, True]
+    assert cli.lines("../news")[0] == "approval: coder asks for bash: touch first"
     assert "The blue one." in json.dumps(fake.model_requests[-1].body)
+
+
+def test_a_late_watcher_sees_which_item_is_stuck(cli):
+    cli.configure(players={"coder": scripted(marked("Done."))})
+    test = {"run": f'test "$N" != 1 || {{ {waits_for("go")}; }}', "env": {"N": "{{ task }}"}}
+    states = {"code": {"role": "coder", "prompt": "Code.", "next": "test"}}
+    states["test"] = test | {"next": "done"}
+    cli.playbook("child", states, roles=["coder"], input="task", adjudicate="marker")
+    port = {"each": list(range(30)), "call": "child", "next": "done"}
+    session = cli("run", cli.playbook("port", {"port": port}), "--detach").out.strip()
+    wait_until(lambda: "29 of 30 succeeded" in cli("show", session).out)
+    cli("steer", session, "Too late.", "--item", "port[0]")
+
+    with cli.terminal("watch", session) as terminal:
+        terminal.wait_for("earlier steps", "port[1] 1  test  script", "29 of 30")
+        (cli.work / "go").touch()
+        assert terminal.exit_code() == 0
+        assert "No agent heard this guidance: Too late." in terminal.text
 
 
 @pytest.mark.parametrize("adapter", ["claude", "codex"])

@@ -233,9 +233,14 @@ async def test_an_abort_stops_only_the_turn_in_which_it_came(begin, store, afar)
     assert (await resume(store, team)).status == "succeeded"
 
 
-@on_both_stores
-async def test_a_request_waits_in_the_store_for_its_first_answer(begin, afar, nursery):
+@pytest.mark.parametrize(
+    ("address", "asked_here"), [("sqlite", False), ("postgres", True)], indirect=["address"]
+)
+async def test_a_request_waits_in_the_store_for_its_first_answer(asked_here, begin, afar, nursery):
     decisions = []
+
+    async def nobody_answers(call, request):
+        await trio.sleep_forever()
 
     async def work(turn):
         decisions.append(await turn.approve(ApprovalRequest("1", "bash", "make\ndeploy")))
@@ -253,7 +258,8 @@ async def test_a_request_waits_in_the_store_for_its_first_answer(begin, afar, nu
         nursery.start_soon(boss)
         return marked("done")
 
-    assert (await begin(Team(coder=Actor(first, work)), store_approvals=True)).status == "succeeded"
+    settings = {"store_approvals": True, "approve": nobody_answers if asked_here else None}
+    assert (await begin(Team(coder=Actor(first, work)), **settings)).status == "succeeded"
     assert decisions == [ALLOW]
     assert await pending_approvals(afar, "s") == []
 

@@ -49,9 +49,8 @@ async def stage_resume(run: Run, *, retry: bool = False) -> None:
     controller, report = run.controller, run.report
     if report.status in OVER:
         raise Refused(f"session {run.session_id} is over: it has {report.status}")
-    if report.pending_questions and not await controller.context.inbox.stored_answer(
-        report.pending_questions
-    ):
+    untimed = report.pending_questions if report.due is None else ()
+    if untimed and not await controller.context.inbox.stored_answer(untimed):
         reply = output.command_line("reply", run.session_id, "--detach")
         raise Refused(f"session {run.session_id} waits for an answer; give it with `{reply}`")
     async with controller.turn(None):

@@ -61,12 +61,12 @@ def _lines(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]
                 if question.due is not None:
                     yield f"It times out at {_local_time(question.due)}."
                 yield from _how_to_reply(report, plan, question, flags)
+            if more := len(report.pending_questions[_QUESTIONS_SHOWN:]):
+                yield f"… and {counted(more, 'more question')}; `show --json` lists them all"
         case "sleeping":
             yield f"It sleeps in {place(report)} until {_local_time(report.due or 0)}."
             yield "A worker takes it then. Or wait for it here with:"
             yield f"  {command_line('resume', report.session_id, *flags)}"
-            if more := len(report.pending_questions[_QUESTIONS_SHOWN:]):
-                yield f"… and {counted(more, 'more question')}; `show --json` lists them all"
         case "failed" | "aborted" | "interrupted":
             where = f" in {place(report)}" if report.stack else ""
             why = f": {report.error.message}" if report.error else "."
