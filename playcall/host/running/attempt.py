@@ -63,6 +63,7 @@ class CallAttempt:
                 await self._save()
                 await context.observer.call_started(self._call)
                 if self._guidance:
+                    await context.inbox.catch_up()  # A watch may be late with what is stored.
                     opening = await self._guidance.opening(
                         (agent.conversational and turn.resume) or None
                     )
