@@ -90,6 +90,8 @@ class Salvage:
         keys: list[str] = [key for key in data if key in KINDS]
         if not keys:
             keys = [match for key in data.keys() - _STATE_KEYS if (match := near_match(key, KINDS))]
+        elif any(near_match(key, [EachState.kind]) for key in data.keys() - _STATE_KEYS):
+            keys = list(dict.fromkeys([*keys, EachState.kind]))
         if EachState.kind in keys:  # The key of its items' work stands beside its own.
             keys = [key for key in keys if key not in WORK_KINDS]
         allowed = _BRANCH_KINDS if len(path) > 2 else KINDS

@@ -28,6 +28,8 @@ def to_json(value: object) -> Json:
     """
     if value is None or isinstance(value, (str, int, float)):
         return value
+    if type(value) is dict:  # Most of a large value, whose leaves are not worth a call each.
+        return {k: it if it is None or type(it) is str else to_json(it) for k, it in value.items()}
     if isinstance(value, (list, tuple)):
         return [to_json(item) for item in value]
     kind: type = type(value)

@@ -19,7 +19,7 @@ def item_event(
         return item_started(after, effect.step)
     if type(event) is events.Recalled:
         return item_started(after, after.steps[event.key])
-    if type(event) is events.Noted and event.notes.keys() & {*PUBLIC_NOTES}:
+    if type(event) is events.Noted and not event.notes.keys().isdisjoint(PUBLIC_NOTES):
         step = after.find(event.key)
         notes = {name: it for name in PUBLIC_NOTES if (it := step.notes.get(name))}
         return "item.noted", _payload(after, step) | notes

@@ -1,5 +1,6 @@
 """Fan-out in a bare session: the window, the joins, questions, restarts and resumes."""
 
+import gc
 import json
 from collections import Counter
 
@@ -289,6 +290,19 @@ async def test_stored_bytes_are_linear_and_items_that_end_together_share_a_commi
     assert commits < 1000 / 2
 
 
+async def test_only_the_items_at_work_hold_tasks_and_steps():
+    async def weigh(call):
+        if playcall.current_call().item.index in (50, 450):
+            gc.collect()
+            kinds = Counter(type(it).__name__ for it in gc.get_objects())
+            held.append(kinds["Task"] + kinds["Step"] + kinds["ItemChain"] + kinds["CancelScope"])
+        return 0
+
+    held, ports = [], ScriptedPorts(scripts={"port": [weigh]})
+    await run(fan(SCRIPT, "concurrency: 5", list(range(500))), ports)
+    assert held[1] < held[0] + 20
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -307,6 +321,7 @@ async def test_stored_bytes_are_linear_and_items_that_end_together_share_a_commi
         ("each: task, run: x, outcomes: {a: {}}", "an item succeeds if its script exits with 0"),
         (f"each: task, {PLAYER}, outcomes: {{a: {{next: end}}}}", "takes no `next`"),
         (f"each: task, {PLAYER}, changes: commit", "one item's commits from another's"),
+        ('Each: task, call: y, text: "{{ item }}", join: any', "did you mean 'each'?"),
         ("run: x, concurrency: 2", "a script takes no `concurrency`"),
     ],
 )

@@ -125,7 +125,8 @@ def _where_now(run: RunController) -> list[str]:
         return [f"{command} {verb}.", *filter(None, [run.root.result.state_description])]
     command = f"/{run.root.stack()[-1].entry.command}"
     if report.status == "waiting":
-        return [f"{command} asks: {pending.question}" for pending in report.pending_questions]
+        asked = run.root.active().view.pending_questions  # The next words go to this one alone.
+        return [f"{command} asks: {pending.question}" for pending in asked]
     if report.status == "sleeping":
         return [f"{command} waits for a timer.", "Type /resume to wait for it here."]
     cause = f": {report.error.message}" if report.error else ""
