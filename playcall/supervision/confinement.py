@@ -89,8 +89,26 @@ _GIT_REDIRECTIONS = frozenset(
 )
 
 
+_added: ContextVar[Mapping[str, str] | None] = ContextVar("variables", default=None)
+
+
+def added_environment() -> dict[str, str]:
+    return dict(_added.get() or {})
+
+
+@contextlib.contextmanager
+def with_environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Add these to what each program of the block, and of its tasks, inherits."""
+    token = _added.set(added_environment() | dict(variables))
+    try:
+        yield
+    finally:
+        _added.reset(token)
+
+
 def inherited_environment() -> dict[str, str]:
-    """The current sandbox's variables, or else ours, less those that redirect Git."""
+    """The sandbox's variables, or else ours less those that redirect Git; and those added."""
     if sandbox := current_sandbox():
-        return dict(sandbox.env)
-    return {name: value for name, value in os.environ.items() if name not in _GIT_REDIRECTIONS}
+        return dict(sandbox.env) | added_environment()
+    ours = {name: value for name, value in os.environ.items() if name not in _GIT_REDIRECTIONS}
+    return ours | added_environment()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from playcall.agents.secrets.redaction import secrets_in
 from playcall.agents.spec import AgentSpec
-from playcall.supervision.confinement import inherited_environment
+from playcall.supervision.confinement import added_environment, inherited_environment
 
 _INSTALLERS = {
     "claude": "npm install -g @anthropic-ai/claude-code",
@@ -36,7 +36,7 @@ def environment(spec: AgentSpec) -> dict[str, str]:
     if spec.clear_env:
         names = *_KEPT_WHEN_CLEARED, *spec.pass_env
         kept = {name: os.environ[name] for name in names if name in os.environ}
-        return {**kept, **spec.env}
+        return {**kept, **added_environment(), **spec.env}
     return {**inherited_environment(), **spec.env}
 
 

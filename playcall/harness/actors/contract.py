@@ -38,6 +38,15 @@ class Scenario:
 
 
 @attrs.frozen
+class Solution:
+    """A case's reference solution: a shell command, and what it is given."""
+
+    command: str
+    stdin: str | None = None
+    env: Mapping[str, str] = attrs.field(factory=dict)
+
+
+@attrs.frozen
 class LaneFocus:
     id: str
     label: str
@@ -54,6 +63,8 @@ class ActorInput:
     folder: str = "."
     """Where this participant's evidence goes, below ``run_root``."""
     scenario: Scenario
+    solution: Solution | None = None
+    """Only for an actor that ``sees_answers``."""
     timeout_ms: int = 1_800_000
     persona: Persona | None = None
     lane_focus: LaneFocus | None = None
@@ -161,6 +172,8 @@ class Actor(abc.ABC):
     """If not, it gets no sandbox, and may be given a folder that others have too."""
     works_through_programs: ClassVar[bool] = False
     """Whether only its programs touch the workspace, so that an overlay will do for a copy."""
+    sees_answers: ClassVar[bool] = False
+    """Whether it is given the reference solution, and may read the lab's folder."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

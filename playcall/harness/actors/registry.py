@@ -17,6 +17,8 @@ _BUILT_IN = {
     "agent": "playcall.harness.actors.agent:AgentActor",
     "codex-app-server": "playcall.harness.actors.agent:CodexAppServer",
     "playbook": "playcall.harness.actors.playbook:PlaybookActor",
+    "oracle": "playcall.harness.actors.reference:Oracle",
+    "nop": "playcall.harness.actors.reference:Nop",
     "codex-exec": "playcall.harness.actors.codex_exec:CodexExec",
     "scripted-browser": "playcall.harness.browser.scripted:ScriptedBrowser",
     "openai-computer-use": "playcall.harness.computer_use.actors:OpenAiComputerUse",

@@ -102,6 +102,11 @@ class Row(Spending, kw_only=True, omit_defaults=True):
     trace_path: str
     """Relative to the run directory. The participant's other files lie beside it."""
     score: float | None = None
+    """The scorer's or, without one, the main one of the ``rewards``."""
+    rewards: dict[str, float] = msgspec.field(default_factory=dict)
+    """The named numbers that a suite's check gave."""
+    data: dict[str, Any] = msgspec.field(default_factory=dict)
+    """The case's own columns, redacted, and shortened where they are long."""
     feedback: tuple[Feedback, ...] = ()
     check: CheckResult | None = None
     """How the check ended, if it ran. It makes no pass of a timeout or an agent's error."""

@@ -198,6 +198,8 @@ class Trace(Record, kw_only=True):
     """Nor is this: how the check ended, if it ran. It runs after a timeout or an error too."""
     withheld: tuple[str, ...] = ()
     """Nor this: the first few changed files that did not carry over to the check."""
+    rewards: dict[str, float] = msgspec.field(default_factory=dict)
+    """Nor this: the named numbers that a suite's check gave."""
     reason: str
     ids: Ids
     counts: dict[str, int | float]
@@ -263,6 +265,18 @@ def verdict_of(trace: Trace) -> Verdict:
         return "excluded"
     verdict, score = VERDICT[judged_status(trace)], trace.adapter_score
     return "fail" if verdict == "pass" and score and score.status != "pass" else verdict
+
+
+def main_reward(rewards: dict[str, float]) -> float | None:
+    """The one that is named ``reward`` or, if none is, their mean."""
+    return rewards.get(
+        "reward", sum(it / len(rewards) for it in rewards.values()) if rewards else None
+    )
+
+
+def score_of(trace: Trace) -> float | None:
+    """The scorer's number, or else the check's."""
+    return trace.adapter_score.score if trace.adapter_score else main_reward(trace.rewards)
 
 
 def now() -> str:

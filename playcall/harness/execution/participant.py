@@ -4,24 +4,27 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import attrs
+import msgspec
 import trio
 
 from playcall._wording import shorten
 from playcall.agents.secrets.redaction import Redaction
-from playcall.harness.actors.contract import ActorInput, ActorResult, Scenario
+from playcall.harness.actors.contract import ActorInput, ActorResult, Scenario, Solution
 from playcall.harness.actors.folder import Evidence
 from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.evidence.outcomes import ABORTED, Ending, HarnessError, shortage_behind
 from playcall.harness.evidence.rows import Feedback, Row
 from playcall.harness.evidence.rundir import TRACE_FILE
-from playcall.harness.evidence.trace import Trace, exclusion_of, judged_status, verdict_of
+from playcall.harness.evidence.trace import Trace, exclusion_of, judged_status, score_of, verdict_of
 from playcall.harness.execution.review import Review
+from playcall.harness.lab.cases import Case
 from playcall.harness.planning.plan import Participant, Plan, folder_of
 from playcall.harness.resources.budget import Budget
 from playcall.harness.resources.disk import DiskMonitor
 from playcall.harness.resources.shared import Shared
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError, Workspaces
 from playcall.ports.errors import PlaycallError
+from playcall.ports.wire import Json
 from playcall.supervision.abort import Abort, until_aborted
 from playcall.supervision.timeouts import time_limit
 
@@ -87,7 +90,8 @@ def input_for(
         run_root=context.run_root,
         folder=folder,
         scenario=Scenario(case.id, context.plan.title or case.id, goal, case.success_text),
-        timeout_ms=seat.timeout_ms,
+        solution=_solution(case) if seat.actor.sees_answers else None,
+        timeout_ms=participant.timeout_ms,
         persona=seat.persona,
         lane_focus=seat.focus,
         approval=lab.policies.approval,
@@ -99,6 +103,13 @@ def input_for(
         budget=context.budget,
         shared=context.shared,
     )
+
+
+def _solution(case: Case) -> Solution | None:
+    if case.solution is None or (task := case.task) is None:
+        return Solution(case.solution) if case.solution else None
+    env = task.harbor.solution_env if task.harbor else {}
+    return Solution(case.solution, task.solution_input, env)
 
 
 async def _act(participant: Participant, input: ActorInput) -> ActorResult:
@@ -186,10 +197,14 @@ def _row(
         reason=shorten(reason, MAX_ROW_TEXT),
         duration_ms=trace.duration_ms,
         trace_path=trace_path,
-        score=score.score if score else None,
+        score=score_of(trace),
+        rewards=trace.rewards,
         check=trace.check,
         withheld=trace.withheld,
     )
+    if who.case.data:
+        columns = Evidence(input).clean_all(who.case.data)
+        row.data = {name: _brief(value) for name, value in columns.items()}
     if trace.counts.get("approvals"):
         asked = (item for item in trace.items if item.kind == "approval")
         row.declined = _first_few(item.title for item in asked if item.status == "decline")
@@ -199,6 +214,11 @@ def _row(
             candidate.evidence = (trace_path,)
         row.feedback = tuple(candidates)
     return row
+
+
+def _brief(value: Json) -> Json:
+    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return value if len(text) <= MAX_ROW_TEXT else shorten(text, MAX_ROW_TEXT)
 
 
 def _first_few(texts: Iterable[str]) -> tuple[str, ...]:

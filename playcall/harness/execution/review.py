@@ -25,6 +25,7 @@ from playcall.harness.evidence.trace import (
 )
 from playcall.harness.planning.folders import CACHES
 from playcall.harness.planning.scoring import ScoringContext, findings
+from playcall.harness.suites.grading import Grade, by_exit_status
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError
 from playcall.harness.workspaces.commands import last_line, run_command
 from playcall.harness.workspaces.patch import TooLargeError, patched
@@ -146,24 +147,28 @@ class Review:
                 self._scorer_broke(problem)
 
     async def _check(self, command: str, workspace: Workspace, seconds: float) -> Ending:
-        attempt, result = self._attempt, None
+        attempt, task, result = self._attempt, self._attempt.task, None
+        seconds = task.check_timeout_ms / 1000 if task.check_timeout_ms else seconds
         await attempt.add_check_files(workspace)
         async with attempt.confine(workspace):
             await self._patched.wait()
             with time_limit(seconds, trio.CancelScope()):
-                request, result = await run_command(command, workspace.path, attempt.case.id)
+                request, result = await run_command(
+                    command, workspace.path, attempt.env, task.check_input
+                )
         if result is None:
             self.trace.check = "timed_out"
             return Ending("timed_out", "The check ran out of time.")
         self._add(item := script_item(CHECK_ID, f"Check: {command}", request, result))
         if fault := await attempt.fault_of_check(command, result):
             return excluded("check", f"The check cannot run: {fault}.")
-        self.trace.check = "failed" if result.exit_status else "passed"
-        if result.exit_status:
-            said = last_line((item.command and item.command.output_tail) or "")
-            reason = f"The check exited with status {result.exit_status}. {shorten(said, 120)}"
-            return Ending("step_failed", reason.strip())
-        return Ending("goal_satisfied", "The check passed.")
+        said = last_line((item.command and item.command.output_tail) or "")
+        return self._graded(by_exit_status(result.exit_status, said))
+
+    def _graded(self, grade: Grade) -> Ending:
+        self.trace.check = "passed" if grade.passed else "failed"
+        self.trace.rewards = {self._evidence.clean(name): it for name, it in grade.rewards.items()}
+        return Ending("goal_satisfied" if grade.passed else "step_failed", grade.reason)
 
     async def _score(self, folder: Path) -> str | None:
         """Keep the scorer's findings, or return what is wrong with it."""

@@ -150,7 +150,7 @@ async def run_with_relaunch(
 
 def redaction_for(plan: Plan, *more: str) -> Redaction:
     provisioned = (secret for seat in plan.seats for secret in seat.actor.secrets())
-    return Redaction([*secrets_in(os.environ), *provisioned, *more], blur)
+    return Redaction([*secrets_in(os.environ), *provisioned, *plan.secrets, *more], blur)
 
 
 def clear_scratch(run_root: Path) -> None:

@@ -4,12 +4,13 @@ import csv
 import hashlib
 import itertools
 import os
+import re
 import tempfile
 import weakref
 from array import array
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
 import msgspec
 
@@ -20,12 +21,16 @@ from playcall.files import (
     near_match,
     read_lines,
 )
+from playcall.harness.lab.tasks import Task
 from playcall.ports.wire import Json, JsonObject
 
 MAX_FAULTS = 20
 MAX_ID = 200
 
-_KEYS = ("id", "goal", "setup", "check", "checkFiles", "workspace", "successText")
+_GUARDED = ("id", "goal", "setup", "check", "checkFiles", "workspace", "successText", "timeoutMs")
+"""The keys that no other column may look like."""
+_KEYS = (*_GUARDED, "env", "image", "solution")
+_VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 
@@ -42,7 +47,14 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defau
     workspace: str | None = None
     success_text: tuple[str, ...] = ()
     data: dict[str, Json] = msgspec.field(default_factory=dict)
-    """The other columns, for a scorer."""
+    """The other columns, for its rows and a scorer."""
+    env: dict[str, str] = msgspec.field(default_factory=dict)
+    timeout_ms: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    image: str | None = None
+    """The name of a container image, or the folder that it is built from."""
+    solution: str | None = None
+    """A shell command that does the work, for the actor ``oracle``."""
+    task: Task | None = None
 
 
 _decode = msgspec.json.Decoder(Case).decode
@@ -82,13 +94,13 @@ def read_cases(path: Path, warnings: list[str]) -> Iterator[Case]:
     def spelling(line: int, key: str, beside: Iterable[str]) -> str:
         if key not in spellings:
             spellings[key] = known = _known(key) or key
-            lacking = {*_KEYS} - {*map(_known, beside)}
+            lacking = {*_GUARDED} - {*map(_known, beside)}
             if known not in _KEYS and (near := near_match(key, lacking)):
                 # A misspelt `check` would let every participant pass unchecked.
                 hint = f"did you mean {near!r}? If not, rename it"
                 faults.append(fault(line, f"{key!r} is not a key of a case", hint))
             elif known not in _KEYS:
-                warnings.append(str(fault(line, f"only a scorer will see {key!r}")))
+                warnings.append(str(fault(line, f"only the rows and a scorer will see {key!r}")))
         return spellings[key]
 
     for line, record in _records(path):
@@ -120,6 +132,10 @@ def _case(record: JsonObject) -> Case:
             given.setdefault("data", {})[key] = value
         elif key == "successText" and isinstance(value, str):
             given[key] = list(filter(None, map(str.strip, value.splitlines())))
+        elif key == "env" and isinstance(value, str | dict):
+            given[key] = _variables(value)
+        elif key == "timeoutMs" and isinstance(value, str) and value.strip().isdecimal():
+            given[key] = int(value)
         elif isinstance(value, str) or (key == "id" and type(value) is int):
             if text := str(value).strip():
                 given[key] = text
@@ -131,6 +147,22 @@ def _case(record: JsonObject) -> Case:
     if len(case.id) > MAX_ID or not case.id.isprintable():
         raise ValueError(f"an id must be one line of up to {MAX_ID} characters")
     return case
+
+
+def _variables(given: str | JsonObject) -> JsonObject:
+    """From an object, or from a cell with an object or with one ``NAME=value`` on each line."""
+    if isinstance(given, str) and given.lstrip().startswith("{"):
+        given = msgspec.json.decode(given, type=dict)
+    elif isinstance(given, str):
+        pairs = [line.strip().partition("=") for line in given.splitlines() if line.strip()]
+        if not all(sign for _, sign, _ in pairs):
+            raise ValueError("`env` must have one NAME=value on each line")
+        given = {name.strip(): value.strip() for name, _, value in pairs}
+    assert isinstance(given, dict)
+    for name, value in given.items():
+        if not _VARIABLE.fullmatch(name) or "\0" in str(value):
+            raise ValueError(f"`env` cannot set {name!r} so")
+    return {name: str(it) if type(it) in (int, float) else it for name, it in given.items()}
 
 
 def _records(path: Path) -> _Records:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import trio
@@ -44,6 +44,15 @@ def lay_over(source: Path, workspace: Workspace, at: str = "") -> None:
         workspace.put(at + path.name, path.resolve())
         if path.is_dir():
             lay_over(path, workspace, f"{at}{path.name}/")
+
+
+def write_over(files: Mapping[str, bytes], workspace: Workspace) -> None:
+    """Write files over whatever the workspace has by those names. A script is made runnable."""
+    for name, data in files.items():
+        workspace.put(name, None)
+        (path := workspace.folder / name).unlink(missing_ok=True)  # An overlay marks a removal.
+        path.write_bytes(data)
+        path.chmod(0o755 if data.startswith(b"#!") else 0o644)
 
 
 def tree_digest(path: Path, hidden: Collection[Path] = ()) -> str:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import attrs
 
 from playcall.agents.programs.confined import model_hosts
-from playcall.agents.secrets.redaction import digest
+from playcall.agents.secrets.redaction import digest, secrets_in
 from playcall.files import Converter, Fault, KeyPath, ValidationError, read_yaml
 from playcall.harness.actors.contract import Actor, LaneFocus, Setup
 from playcall.harness.actors.registry import actor_class
@@ -44,6 +44,14 @@ class Participant(NamedTuple):
     case: Case
     repeat: int
 
+    @property
+    def timeout_ms(self) -> int:
+        """The case's time, or else the lab's. The cap ``maxMinutes`` holds over both."""
+        own, minutes = self.case.timeout_ms, self.seat.actor.setup.lab.caps.max_minutes
+        if own is None:
+            return self.seat.timeout_ms
+        return min(own, max(1, round(minutes * 60_000))) if minutes else own
+
 
 @attrs.frozen(kw_only=True)
 class Plan:
@@ -66,6 +74,8 @@ class Plan:
     sandbox: Literal["bubblewrap", "none"] | None
     """What confines the programs that the lab starts, or ``None`` if it starts none."""
     warnings: tuple[str, ...]
+    secrets: frozenset[str]
+    """Those in the cases' ``env``."""
 
     def __len__(self) -> int:
         return len(self.seats) * len(self.cases) * self.lab.execution.repeats
@@ -155,6 +165,7 @@ def make_plan(
         stamps={path: stamp(path, hidden) for path in planner.workspaces | planner.check_files},
         sandbox=planner.sandbox(seats),
         warnings=tuple(dict.fromkeys([*lab.warnings, *planner.warnings])),
+        secrets=frozenset(planner.secrets),
     )
 
 
@@ -175,6 +186,7 @@ class _Planner:
         self.warnings: list[str] = []
         self.workspaces: set[Path] = set()
         self.check_files: set[Path] = set()
+        self.secrets: set[str] = set()
         self._has_scripts = False
 
     @contextlib.contextmanager
@@ -224,6 +236,10 @@ class _Planner:
         for case in self._read_cases(scenario):
             checked = case.check or shared.check
             self._has_scripts |= bool(checked or case.setup or shared.setup)
+            if case.env:
+                self.secrets.update(secrets_in(case.env))
+            if case.image and not self.faults:
+                self.faults.append(Fault(("scenario",), f"the case {case.id!r} needs a container"))
             if not checked and (case.check_files or shared.check_files):
                 unchecked = unchecked or case.id
             if checked or case.success_text or scored:

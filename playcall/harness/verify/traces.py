@@ -22,6 +22,7 @@ from playcall.harness.evidence.trace import (
     contradictions,
     exclusion_of,
     is_hollow,
+    score_of,
     verdict_of,
 )
 
@@ -112,10 +113,9 @@ def verdict_faults(row: Row, trace: Trace, schema: str) -> Iterator[str]:
     if row.exclusion != (exclusion := exclusion_of(trace)):
         yield f"the row's exclusion is {row.exclusion}, and the trace's is {exclusion}"
     due = first_verdict(trace) if schema == FIRST_SCHEMA else verdict_of(trace)
-    score = trace.adapter_score
     if row.verdict != due:
         yield f"the verdict is {row.verdict}, and the trace calls for {due}"
-    if row.score != (score.score if score else None):
+    if (row.score, row.rewards) != (score_of(trace), trace.rewards):
         yield "the row's score is not the trace's"
 
 

@@ -5,7 +5,7 @@ import functools
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,7 +14,8 @@ import trio
 
 from playcall.agents.programs.scratch import remove
 from playcall.harness.evidence.outcomes import HarnessError
-from playcall.harness.planning.folders import copy_tree, lay_over
+from playcall.harness.lab.tasks import Task
+from playcall.harness.planning.folders import copy_tree, lay_over, write_over
 from playcall.harness.planning.plan import Participant, Plan
 from playcall.harness.workspaces import commands
 from playcall.harness.workspaces.bases import Bases, discard
@@ -22,6 +23,7 @@ from playcall.harness.workspaces.patch import Patches
 from playcall.harness.workspaces.sandboxes import Sandboxes
 from playcall.harness.workspaces.submission import Submission
 from playcall.ports.results import ScriptResult
+from playcall.supervision.confinement import with_environment
 from playcall.supervision.sandboxes.workspace import Change, Workspace
 from playcall.supervision.timeouts import time_limit
 
@@ -33,6 +35,7 @@ _NEW_HISTORY = (
     "commit --quiet --allow-empty --no-verify --no-gpg-sign --message=Start"
 )
 _MAX_REMOVALS = 4
+_NO_TASK = Task()
 
 _Copy: TypeAlias = Callable[[str, str], None]
 
@@ -99,7 +102,12 @@ class Attempt:
         self.shared, self.case, self.folder = shared, case, folder
         self.check = case.check or lab.scenario.check
         self.refused_hosts: list[str] = []
-        self._seat, self._held = who.seat, held
+        self.task = case.task or _NO_TASK
+        self.env = {**case.env, commands.CASE_VARIABLE: case.id}
+        """For the actor's programs and the check."""
+        is_own = self.task.submit and not lab.scenario.submit
+        self._submission = Submission(self.task.submit) if is_own else shared.submission
+        self._seat, self._held, self._timeout_ms = who.seat, held, who.timeout_ms
         self._origin, self._check_files = (
             lab.path(name) if name else None
             for name in (
@@ -115,8 +123,8 @@ class Attempt:
     async def prepare(self) -> None:
         """Make the actor's workspace, or raise `HarnessError` or OSError."""
         setup = self.case.setup or self.shared.plan.lab.scenario.setup
-        name = self.case.id if commands.CASE_VARIABLE in (setup or "") else None
-        fill = functools.partial(self._fill, setup, name)
+        env = self.env if commands.CASE_VARIABLE in (setup or "") else self.case.env
+        fill = functools.partial(self._fill, setup, env)
         if setup and not self._is_mounted:
             # What a set-up makes, such as a virtual environment, holds only at its own path.
             self.path.mkdir()
@@ -124,7 +132,8 @@ class Attempt:
             self.work = self._workspace(self.folder / "base", self.path)
             await self._new(self.path, self.work.base)
         else:
-            using = self.shared.bases.use((self._origin, setup, name), fill)
+            given = frozenset(env.items() if setup else ()), frozenset(self.task.files.items())
+            using = self.shared.bases.use((self._origin, setup, *given), fill)
             base = await self._held.enter_async_context(using)
             self.work = await self._new(base, self._place("work"))
 
@@ -132,8 +141,11 @@ class Attempt:
         """Run the block's programs as those of a set-up or a check."""
         return self.shared.sandboxes.for_script(workspace, self.refused_hosts)
 
-    def confine_actor(self) -> contextlib.AbstractAsyncContextManager[object]:
-        return self.shared.sandboxes.for_actor(self._seat, self.work, self.refused_hosts)
+    @contextlib.asynccontextmanager
+    async def confine_actor(self) -> AsyncIterator[None]:
+        async with self.shared.sandboxes.for_actor(self._seat, self.work, self.refused_hosts):
+            with with_environment(self.env):
+                yield
 
     async def changes(self) -> list[Change]:
         """What the actor did. Call it once its programs have ended."""
@@ -149,7 +161,7 @@ class Attempt:
         fresh = await self._new(
             self.work.base, self._place("check"), copy, may_overlay=not is_scored
         )
-        carry_over, task = self.shared.submission.carry_over, f"{goal}\n{self.check or ''}"
+        carry_over, task = self._submission.carry_over, f"{goal}\n{self.check or ''}"
         return fresh, await trio.to_thread.run_sync(carry_over, changes, self.work, fresh, task)
 
     async def add_check_files(self, workspace: Workspace) -> None:
@@ -161,6 +173,8 @@ class Attempt:
 
         if self._check_files:
             await trio.to_thread.run_sync(add, self._check_files)
+        if self.task.check_files:
+            await trio.to_thread.run_sync(write_over, self.task.check_files, workspace)
 
     async def fault_of_check(self, check: str, result: ScriptResult) -> str | None:
         """Say which file or program of its own the check lacks, if any."""
@@ -170,16 +184,14 @@ class Attempt:
                 return fault
         if not commands.may_lack_a_program(result):
             return None
-        scripts = commands.scripts_of(
-            check, self._check_files, self.work.base, self.shared.submission
-        )
+        scripts = commands.scripts_of(check, self._check_files, self.work.base, self._submission)
         probes = await trio.to_thread.run_sync(commands.suspects, check, scripts, result)
         if probes:
             # Without the actor's changes, so that it cannot have a failure taken for ours.
             control = await self._new(self.work.base, self.folder / "control")
             async with self.confine(control):
                 with time_limit(_PROBE_SECONDS, trio.CancelScope()):
-                    return await commands.first_confirmed(probes, control.path)
+                    return await commands.first_confirmed(probes, control.path, self.env)
         return None
 
     async def for_scorer(self, workspace: Workspace) -> Path:
@@ -217,7 +229,7 @@ class Attempt:
         path = self.path if self._is_mounted else folder
         return Workspace(base=base, folder=folder, path=path, alias=self._origin)
 
-    async def _fill(self, setup: str | None, case_id: str | None, folder: Path) -> None:
+    async def _fill(self, setup: str | None, env: Mapping[str, str], folder: Path) -> None:
         def copy(origin: Path) -> None:
             try:
                 copy_tree(origin, folder, self.shared.plan.hidden, origin)
@@ -231,11 +243,13 @@ class Attempt:
             await trio.to_thread.run_sync(copy, self._origin)
             if _lost_history(self._origin, folder):
                 steps.insert(0, _NEW_HISTORY)
-        seconds = max(MIN_SETUP_SECONDS, self._seat.timeout_ms / 1000)
+        seconds = max(MIN_SETUP_SECONDS, self._timeout_ms / 1000)
         workspace = self._workspace(folder, folder)
+        if self.task.files:
+            await trio.to_thread.run_sync(write_over, self.task.files, workspace)
         for command in steps:
             async with self.confine(workspace):
-                await commands.set_up(command, workspace.path, case_id, seconds)
+                await commands.set_up(command, workspace.path, env, seconds)
 
     def _confirm_unchanged(self, path: Path) -> None:
         if not self.shared.plan.is_unchanged(path):

@@ -46,16 +46,22 @@ _MAX_SCRIPT = 2**20
 
 
 async def run_command(
-    command: str, cwd: Path, case_id: str | None
+    command: str,
+    cwd: Path,
+    env: Mapping[str, str],
+    stdin: str | None = None,
+    *,
+    whole: bool = False,
 ) -> tuple[ScriptRequest, ScriptResult]:
-    request = ScriptRequest("", command, str(cwd), {CASE_VARIABLE: case_id} if case_id else {})
+    """With ``whole``, the result has all of stdout."""
+    request = ScriptRequest("", command, str(cwd), dict(env), stdin, whole)
     return request, await run_script(request, whole_tree=True)
 
 
-async def set_up(command: str, cwd: Path, case_id: str | None, seconds: float) -> None:
+async def set_up(command: str, cwd: Path, env: Mapping[str, str], seconds: float) -> None:
     """Run a set-up, and raise HarnessError unless it exits with 0 in time."""
     with time_limit(seconds, trio.CancelScope()):
-        _, result = await run_command(command, cwd, case_id)
+        _, result = await run_command(command, cwd, env)
         if not result.exit_status:
             return
         said = f"The set-up exited with status {result.exit_status}. {last_line(result.output)}"
@@ -136,9 +142,11 @@ def _found_another_way(script: str, result: ScriptResult) -> bool:
     return not result.exit_status and bool(re.search(r"\|\||\bif\b", script))
 
 
-async def first_confirmed(probes: Mapping[str, str], cwd: Path) -> str | None:
+async def first_confirmed(
+    probes: Mapping[str, str], cwd: Path, env: Mapping[str, str]
+) -> str | None:
     for fault, probe in probes.items():
-        if (await run_command(probe, cwd, None))[1].exit_status == 3:
+        if (await run_command(probe, cwd, env))[1].exit_status == 3:
             return fault
     return None
 

@@ -105,6 +105,12 @@ def _actor_access(access: Access, seat: Seat) -> Access:
     agents = [spec for spec in seat.actor.agents() if spec.takes("command")]
     hosts = None if access.hosts is None else access.hosts.union(*map(model_hosts, agents))
     readable = access.readable.union(*map(program_paths, agents))
+    if seat.actor.sees_answers:
+        folder = seat.actor.setup.lab.folder.resolve()
+        access, readable = (
+            attrs.evolve(access, hidden=access.hidden - {folder}),
+            readable | {folder},
+        )
     nests = any(spec.adapter == "codex" for spec in agents)
     return attrs.evolve(access, readable=readable, hosts=hosts, nests=nests)
 
