@@ -11,6 +11,7 @@ from playcall.host import explain, open_run, open_store, prepare
 from playcall.web.window import Window
 from tests.authoring.release import StandIns, agent, marked
 from tests.authoring.test_pages import playbook
+from tests.support.processes import wait_until
 
 
 @pytest.fixture
@@ -93,6 +94,9 @@ def test_a_script_reads_pages_backwards_and_then_follows(cli, server):
     path = f"/sessions/{cli('run', name, '--json').json['sessionId'][:8]}"
     session, events, query = server.api.get(path).json(), [], {}
     assert (session["status"], session["spend"]["calls"]) == ("waiting", 70)
+    shown = {steps: httpx.get(f"{server.url(path)}&steps={steps}").text for steps in (5, 100)}
+    assert shown[5].count('class="row role"') < shown[100].count('class="row role"') == 70
+    assert ["Show earlier steps" in it for it in shown.values()] == [True, False]
     while (page := server.api.get(f"{path}/trace", params=query).json())["before"]:
         events[:0], query = page["events"], {"before": page["before"]}
         assert len(page["events"]) < 500
@@ -106,6 +110,18 @@ def test_a_script_reads_pages_backwards_and_then_follows(cli, server):
                     break
     assert [event["sequence"] for event in events] == list(range(1, len(events) + 1))
     assert events[-1]["type"] == "session.disposed"
+
+
+def test_a_resume_takes_a_cap_and_an_edit(cli, server):
+    name = cli.playbook("p", {"a": {"run": "false", "next": "done"}})
+    session_id = cli("run", name, "--json").json["sessionId"]
+    cli.playbook("p", {"a": {"run": "touch mended", "next": "done"}})
+    path = f"/sessions/{session_id}"
+    assert server.api.post(f"{path}/resume", json={"reload": True, "maxUsd": 5}).status_code == 200
+    wait_until(lambda: server.status(session_id) == "succeeded")
+    assert (server.api.get(path).json()["maxUsd"], (cli.work / "mended").exists()) == (5, True)
+    [step] = server.api.get(f"{path}/steps").json()["steps"]
+    assert server.api.get(f"{path}/diff?at={step['at']}").json() == {"step": step, "diff": None}
 
 
 def test_a_port_that_is_taken_is_named(cli, server):

@@ -180,7 +180,7 @@ if (document.getElementById("rows")) {
   live.hooks.before = () => rows.scrollHeight - rows.scrollTop - rows.clientHeight < 30;
   live.hooks.after = async (atEnd) => {
     if (atEnd && !location.hash) rows.scrollTop = rows.scrollHeight;
-    const stays = location.hash || detail.contains(document.activeElement);
+    const stays = location.hash || detail.querySelector("form:hover, form:focus-within");
     const row = byId(stays ? view.row : rows.dataset.first);
     if (row && row.id !== view.row) return choose(row);
     paint();
