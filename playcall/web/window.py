@@ -59,12 +59,15 @@ class _TraceEnd:
 
     async def read(self, store: SessionStore, roots: list[str]) -> bool:
         """Return whether it came to the start."""
+        just_read_a_fan_out = False
         for root in reversed(roots):
             pages = store.trace_pages(root, nested=True, before=await store.cursor(root) + 1)
             async with contextlib.aclosing(pages):  # type: ignore[type-var]
                 async for _, events in pages:
-                    if self._has_enough():
+                    if self._has_enough() and not just_read_a_fan_out:
                         return False
+                    # One more page then shows what led to it.
+                    just_read_a_fan_out = bool(self._fan_outs) and not self._has_enough()
                     for event in reversed(events):
                         self._take(event)
         return True
@@ -81,8 +84,8 @@ class _TraceEnd:
                 if not stays_in_fan_out(payload):
                     self._fan_outs.discard((session_id, payload["state"].get("stateId")))
             case ["item", "started" | "moved" | "finished" as moment]:
-                self._steps_left -= moment == "finished"
-                if payload["counts"]["total"] <= _WHOLE_FAN_OUT:
+                if self._steps_left > 0 and payload["counts"]["total"] <= _WHOLE_FAN_OUT:
                     self._fan_outs.add((session_id, payload["stateId"]))
+                self._steps_left -= moment == "finished"
             case ["player" | "captain" | "judge", "call", "finished"] if payload["status"] == "ok":
                 self.calls.add((session_id, event["callId"]))
