@@ -14,6 +14,7 @@ from benchmarks.stress.crowd import crowd
 from benchmarks.stress.evaluation import kill_evaluation
 from benchmarks.stress.fan_out import kill_fan_out
 from benchmarks.stress.host import kill_host
+from benchmarks.stress.service import service
 from benchmarks.stress.soak import soak
 from benchmarks.stress.trees import trees
 
@@ -32,6 +33,7 @@ SCENARIOS = {
         "{:,} SIGKILLs of a fan-out that lands twice as many items", kill_fan_out, 100, 2
     ),
     "soak": Scenario("A soak of {:,} steps", soak, 1_000_000, 10_000),
+    "service": Scenario("{:,} sessions on three workers", service, 1_000, 24),
     "evaluation": Scenario("{:,} SIGKILLs of an evaluation", kill_evaluation, 200, 2),
     "host": Scenario("{:,} SIGKILLs of a durable host", kill_host, 200, 3),
     "crowd": Scenario("{:,} live sessions, all aborted", crowd, 100_000, 1_000),

@@ -1,9 +1,9 @@
-"""Durable sessions over HTTP. There is no authentication, so keep it on loopback.
+"""Durable runs over HTTP. There is no authentication, so keep it on loopback.
 
     uvicorn app:app --timeout-graceful-shutdown 5     # An open stream would hold up a restart.
 
-A session is open only while it works. Between turns it is in the store alone, so a restart of the
-service loses nothing. The agents are canned: give `host.prepare` a config for real ones.
+Requests only write to the store, and a worker in the same process does the work. Set STORE to a
+postgresql:// URL, and any number of copies on any number of machines share it.
 """
 
 import asyncio
@@ -12,72 +12,39 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import Body, Depends, FastAPI, HTTPException
+from fastapi import Body, Depends, FastAPI, Header
 from fastapi.responses import JSONResponse
-from fastapi.sse import EventSourceResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from playcall import aio, host
-from playcall.agents.spec import AgentSpec
-from playcall.snapshot.sqlite import AmbiguousSession, SessionLocked, UnknownSession
+from playcall.snapshot.store import UnknownSession
+
+
+async def writer(turn):
+    await asyncio.sleep(float(os.environ.get("DELAY", "0")))  # Await a model here, on turn.prompt.
+    return "Empty input no longer crashes."
+
+
+async def judge(turn):
+    return '{"guard": "drafted"}'
+
 
 PLAN = host.prepare(
-    os.environ.get("PLAYBOOK") or Path(__file__).with_name("notes.yaml"),
-    players={"writer": AgentSpec("scripted", replies=("Empty input no longer crashes.",))},
-    captain=AgentSpec("scripted", replies=('{"guard": "drafted"}',)),
+    Path(__file__).with_name("notes.yaml"), players={"writer": writer}, captain=judge
 )
-Text = Annotated[str, Body(embed=True, pattern=r"\S")]
-
-
-class Turn(host.Observer):
-    """A session's work from one request until it ends or waits. It outlives the request."""
-
-    def __init__(self):
-        self.events = []
-        self.changed = asyncio.Event()
-        self.task = None
-
-    async def telemetry(self, topic, payload):
-        if topic == "playbook.trace":
-            self.events.append(payload)
-            self.wake()
-
-    def wake(self, *_):
-        self.changed.set()
-        self.changed = asyncio.Event()
-
-    async def begin(self, opening, act):
-        """Return once the work has begun, or raise what refused it."""
-
-        async def work():
-            async with opening as run:
-                self.session_id = run.session_id
-                turns[run.session_id] = self
-                try:
-                    await act(run)
-                finally:
-                    del turns[run.session_id]
-
-        self.task = asyncio.create_task(work())
-        self.task.add_done_callback(self.wake)
-        tasks.add(self.task)
-        self.task.add_done_callback(tasks.discard)
-        await self.changed.wait()
-        if self.task.done():
-            self.task.result()
-        return {"sessionId": self.session_id}
-
-
-turns: dict[str, Turn] = {}
-tasks: set[asyncio.Task] = set()
+Text = Annotated[str, Body(embed=True)]
 
 
 @contextlib.asynccontextmanager
 async def lifespan(app):
-    async with aio.open_store(os.environ.get("SESSIONS", "sessions.db")) as app.state.store:
+    drain = aio.Abort()
+    async with (
+        aio.open_store(os.environ.get("STORE", "sessions.db")) as app.state.store,
+        asyncio.TaskGroup() as tasks,
+    ):
+        tasks.create_task(aio.run_worker(app.state.store, functions=PLAN.functions, drain=drain))
         yield
-        for task in tasks:
-            task.cancel()  # A clean abort: `resume` goes on from the step that stopped.
-        await asyncio.gather(*tasks, return_exceptions=True)
+        drain.abort()
 
 
 def answer_with(status):
@@ -86,41 +53,25 @@ def answer_with(status):
 
 app = FastAPI(
     lifespan=lifespan,
-    exception_handlers=dict.fromkeys([host.Refused, SessionLocked], answer_with(409)),
+    exception_handlers={host.Refused: answer_with(409), UnknownSession: answer_with(404)},
 )
 
 
 async def stored_id(session_id: str):
-    try:
-        return (await app.state.store.find(session_id)).session_id
-    except (UnknownSession, AmbiguousSession):
-        raise HTTPException(404, "no such session") from None
+    return (await aio.find_session(app.state.store, session_id)).session_id
 
 
 SessionId = Annotated[str, Depends(stored_id)]
 
 
-async def go_on(session_id, act):
-    turn = Turn()
-    opening = aio.reopen_run(app.state.store, session_id, host.Settings(observer=turn))
-    return await turn.begin(opening, act)
-
-
 @app.post("/sessions", status_code=202)
-async def start(text: Text):
-    turn = Turn()
-    opening = aio.open_run(PLAN, host.Settings(observer=turn), store=app.state.store)
-    return await turn.begin(opening, lambda run: run.start(text))
+async def start(text: Text, idempotency_key: Annotated[str | None, Header()] = None):
+    return {"sessionId": await aio.submit(app.state.store, PLAN, text, key=idempotency_key)}
 
 
 @app.post("/sessions/{session_id}/reply", status_code=202)
 async def reply(session: SessionId, text: Text, question: str | None = None):
-    return await go_on(session, lambda run: run.reply(text, question_id=question))
-
-
-@app.post("/sessions/{session_id}/resume", status_code=202)
-async def resume(session: SessionId, retry: bool = False):
-    return await go_on(session, lambda run: run.resume(retry=retry))
+    await aio.answer_question(app.state.store, session, text, question_id=question)
 
 
 @app.get("/sessions/{session_id}")
@@ -129,17 +80,13 @@ async def show(session: SessionId):
 
 
 @app.get("/sessions/{session_id}/events", response_class=EventSourceResponse)
-async def events(session: SessionId):
-    """The trace so far, and then each new event until the session ends or waits."""
-    turn, sent = turns.get(session), {}
-    for event in await app.state.store.trace(session, nested=True):
-        sent[event["sessionId"]] = event["sequence"]
-        yield event
-    taken = 0
-    while turn and (taken < len(turn.events) or not turn.task.done()):
-        if taken == len(turn.events):
-            await turn.changed.wait()
-            continue
-        event, taken = turn.events[taken], taken + 1
-        if event["sequence"] > sent.get(event["sessionId"], 0):
-            yield event
+async def events(session: SessionId, last_event_id: Annotated[int, Header()] = 0):
+    """The run's status and new trace events, from where the client left off until the run ends."""
+    following = aio.subscribe(app.state.store, session, after=last_event_id)
+    async with contextlib.aclosing(following) as updates:
+        async for update in updates:
+            status = update.listing.status if update.caught_up else "running"
+            news = {"status": status, "events": update.events}
+            yield ServerSentEvent(data=news, id=str(update.cursor))
+            if status in ("succeeded", "ended", "stopped"):
+                return

@@ -8,6 +8,7 @@ states:
   draft:
     role: writer
     description: Drafting the notes
+    idempotent: true
     prompt: "Write release notes about: {{ topic }}"
     outcomes:
       drafted: {description: The notes are written., verbatim: [notes], next: confirm}

@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -33,50 +34,50 @@ def test_the_trio_host_runs_a_playbook(tmp_path):
 
 
 @contextlib.contextmanager
-def service(folder):
+def service(folder, **env):
+    """Yield a client of the example, and its process."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         fd, port = listener.fileno(), listener.getsockname()[1]
         argv = [sys.executable, "-m", "uvicorn", "app:app", "--app-dir", SERVICE, "--fd", str(fd)]
-        server = subprocess.Popen(argv, cwd=folder, pass_fds=[fd])
+        server = subprocess.Popen(argv, cwd=folder, pass_fds=[fd], env=os.environ | env)
     with server, httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client:
         try:
-            yield client
+            yield client, server
         finally:
             server.terminate()
 
 
-def events(client, session):
-    lines = client.get(f"{session}/events").text.splitlines()
-    return [json.loads(line[5:]) for line in lines if line.startswith("data:")]
+def follow(client, session, trace, cursor, until):
+    """Add events to ``trace`` up to a status or a type of event, and return the cursor."""
+    with client.stream("GET", f"{session}/events", headers={"Last-Event-ID": cursor}) as stream:
+        for line in stream.iter_lines():
+            if line.startswith("data:"):
+                news = json.loads(line[5:])
+                trace += news["events"]
+            elif line.startswith("id:") and until in (
+                news["status"],
+                *(it["type"] for it in trace),
+            ):
+                return line[3:].strip()
+    raise AssertionError(f"the stream ended before {until}")
 
 
-def test_the_services_sessions_survive_a_restart(tmp_path):
-    with service(tmp_path) as client:
-        session = "/sessions/" + client.post("/sessions", json={"text": "v2"}).json()["sessionId"]
-        assert events(client, session)[-1]["type"] == "boss.input.settled"
-    with service(tmp_path) as client:
-        assert client.get(session).json()["status"] == "waiting"
+@pytest.mark.parametrize("on_postgres", [False, True], ids=["sqlite", "postgres"])
+def test_the_service_recovers_from_a_kill_and_loses_no_event(tmp_path, request, on_postgres):
+    store = request.getfixturevalue("postgres_url") if on_postgres else "sessions.db"
+    order = {"json": {"text": "v2"}, "headers": {"Idempotency-Key": "release 2"}}
+    trace = []
+    with service(tmp_path, STORE=store, DELAY="600") as (client, server):
+        session = "/sessions/" + client.post("/sessions", **order).json()["sessionId"]
+        cursor = follow(client, session, trace, "0", "boss.input.received")
+        server.kill()
+    with service(tmp_path, STORE=store) as (client, _):
+        assert session.endswith(client.post("/sessions", **order).json()["sessionId"])
+        cursor = follow(client, session, trace, cursor, "waiting")
+        assert "Publish them?" in client.get(session).json()["pendingQuestions"][0]["question"]
         assert client.post(f"{session}/reply", json={"text": "yes"}).status_code == 202
-        trace = events(client, session)
+        follow(client, session, trace, cursor, "succeeded")
         check_trace(trace)
         assert trace[-1]["type"] == "session.disposed"
-        assert client.get(session).json()["status"] == "succeeded"
         assert client.post(f"{session}/reply", json={"text": "yes"}).status_code == 409
-        assert client.get("/sessions/nothing").status_code == 404
-
-
-def test_the_service_streams_live_events_and_resumes_what_a_restart_stopped(tmp_path, monkeypatch):
-    waiting = "start: wait\nstates:\n  wait: {run: 'test -e go || sleep 600', next: draft}"
-    notes = (SERVICE / "notes.yaml").read_text().replace("start: draft\nstates:", waiting)
-    (tmp_path / "slow.yaml").write_text(notes)
-    monkeypatch.setenv("PLAYBOOK", "slow.yaml")
-    with service(tmp_path) as client:
-        session = "/sessions/" + client.post("/sessions", json={"text": "v2"}).json()["sessionId"]
-        with client.stream("GET", f"{session}/events") as stream:
-            assert any('"wait"' in line for line in stream.iter_lines())
-        assert client.post(f"{session}/resume").status_code == 409
-    (tmp_path / "go").touch()
-    with service(tmp_path) as client:
-        assert client.post(f"{session}/resume").status_code == 202
-        check_trace(events(client, session))
-        assert client.get(session).json()["status"] == "waiting"
+        assert client.get("/sessions/nothing/events").status_code == 404

@@ -22,7 +22,7 @@ def confine():
     # Some kernels grant the namespace and then refuse to bring loopback up, with no way back.
     if subprocess.run([sys.executable, "-I", __file__], capture_output=True).returncode:
         return False
-    _enter()
+    enter_namespace()
     return True
 
 
@@ -35,7 +35,8 @@ def _loopback_works():
     return True
 
 
-def _enter():
+def enter_namespace():
+    """Move to a new network namespace that has only loopback, or raise OSError."""
     libc = ctypes.CDLL(None, use_errno=True)
     if libc.unshare(CLONE_NEWNET):
         user, group = os.getuid(), os.getgid()
@@ -49,4 +50,4 @@ def _enter():
 
 
 if __name__ == "__main__":
-    _enter()
+    enter_namespace()
