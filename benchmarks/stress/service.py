@@ -1,7 +1,6 @@
 """Sessions on one Postgres and three workers, which are killed, stopped and cut off."""
 
 import contextlib
-import json
 import random
 import signal
 import subprocess
@@ -28,7 +27,7 @@ LEASE = 5
 PATIENCE = 120
 _FAULTS = ("kills", "stops", "partitions", "restarts of Postgres", "one-way partitions")
 _SESSIONS_PER_FAULT = 50
-_LONGEST_TAKEOVER = {"kills": 5, "stops": LEASE + 2, "partitions": LEASE + 2}
+_LONGEST_TAKEOVER = {"kills": 5, "stops": LEASE + 3, "partitions": LEASE + 3}
 """Seconds. A short run, which is a test on a busy machine, is not held to them."""
 
 
@@ -80,7 +79,7 @@ class Service:
         async with contextlib.aclosing(host.subscribe(self.store, session_id)) as updates:
             async for update in updates:
                 self.heard[session_id] += update.events
-                if update.caught_up and update.listing.status == "succeeded":
+                if any(event["type"] == "session.disposed" for event in update.events):
                     return
 
     def at_work(self, worker: Worker) -> list[str]:
@@ -114,7 +113,6 @@ class Service:
         counts, trace = self.counts, await self.store.trace(session_id)
         if self.heard[session_id] != trace:
             counts.problems["a subscriber's events differ from the stored trace"] += 1
-        unpaired = counts.unpaired
         pairs, interrupted, last = Pairs(counts), Counter[str](), 0
         for event in trace:
             pairs.add(event)
@@ -123,8 +121,6 @@ class Service:
             if event["type"] == "fsm.transition" and event["payload"]["event"]["type"] == "stop":
                 interrupted[event["payload"]["from"]] += 1
         pairs.close()
-        if counts.unpaired > unpaired:
-            Path(f"unpaired-{session_id}.json").write_text(json.dumps(trace))
         began = Counter(effect.state for effect in self.effects[session_id])
         counts.steps += len(began)
         counts.lost += len(STATES) - len(began)

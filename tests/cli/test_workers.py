@@ -4,6 +4,7 @@ import json
 import signal
 
 from tests.cli.plays import suggested
+from tests.support.docs import blocks
 from tests.support.processes import wait_until
 
 
@@ -61,3 +62,9 @@ def test_another_store_is_named_by_a_flag_or_a_variable(cli):
     assert "waiting" in cli.shell("PLAYCALL_STORE=other.db playcall sessions").out
     assert cli.shell(f"cd / && {suggested(asked.out + asked.err)[0]}").code == 0
     assert "--store takes" in cli("sessions", "--store").err
+
+
+def test_the_manuals_example_runs(cli):
+    (cli.work / "greet.yaml").write_text(blocks("docs/service.md", "yaml")[0])
+    assert cli("-ec", blocks("docs/service.md", "sh")[0], program=["bash"]).code == 0
+    assert sorted(cli.lines("greetings.txt")) == ["Hello, Ada", "Hello, Bob"]

@@ -14,6 +14,7 @@ from playcall.host import (
     explain,
     list_sessions,
     prepare,
+    reopen_run,
     run_worker,
     submit,
 )
@@ -172,3 +173,29 @@ async def test_another_machine_goes_on_only_with_the_same_files(
             await trio.sleep(0.02)
     status = (await explain(store, session_id)).report.status
     assert status == ("succeeded" if shared_disk else "queued")
+
+
+async def test_a_worker_ends_the_trace_of_a_run_that_died_as_it_finished(tmp_path, store):
+    team = Team(coder=Actor())
+    session_id = await submit(store, team.plan(write(tmp_path, job=ONE_STEP), tmp_path), "it")
+
+    class Dying:
+        """A store that takes no write after that of the last transition."""
+
+        def __getattr__(self, name):
+            return getattr(store, name)
+
+        async def put(self, *arguments, **keys):
+            if (await store.find(session_id)).status != "succeeded":
+                await store.put(*arguments, **keys)
+
+        async def save(self, checkpoint):
+            await self.put(session_id, {}, checkpoint=checkpoint)
+
+    async with reopen_run(Dying(), session_id, team.settings(), check_agents=False) as run:
+        await run.resume()
+    assert (await store.last_event(session_id))["type"] != "session.disposed"
+    async with working(store, team.settings(), check_agents=False) as reports:
+        assert (await reports.receive()).status == "succeeded"
+    assert (await store.last_event(session_id))["type"] == "session.disposed"
+    assert_whole(await store.trace(session_id))

@@ -177,7 +177,7 @@ class _Worker:
                 queueing.count(crashes)
                 await controller.records.flush()
             # A failure or an abort that its owner died too soon to list is still a person's.
-            if crashes.set_aside or run.report.status in ("failed", "aborted", *OVER):
+            if crashes.set_aside or run.report.status in ("failed", "aborted", "stopped"):
                 await controller.settle()
             else:
                 mark_directory(controller, in_use=True)
