@@ -92,7 +92,7 @@ class Service:
         """Strike the busiest worker, and heal it only once the others have its sessions."""
         worker = max(self.workers, key=lambda it: len(self.at_work(it)))
         if not self.at_work(worker):
-            return
+            return None
         self.counts.faults[fault] += 1
         if fault == "restarts of Postgres":
             crash = bool(self.counts.faults[fault] % 2)

@@ -15,10 +15,13 @@ import trio
 import playcall
 from benchmarks.runner import ROOT
 from benchmarks.stress import __main__ as command
-from benchmarks.stress import crowd, evaluation, fan_out, host, soak, trees, victim
+from benchmarks.stress import crowd, evaluation, fan_out, host, service_worker, soak, trees, victim
 from benchmarks.stress.counters import VIOLATIONS, Counts, Effects
 from benchmarks.stress.scenarios import SCENARIOS
+from benchmarks.stress.service import Service
 from benchmarks.stress.team import Team
+from playcall.host import open_run
+from playcall.ports.ports import Checkpoint
 
 
 def found(counts):
@@ -223,3 +226,29 @@ def test_an_evaluation_that_forgets_its_rows_is_counted(monkeypatch, tmp_path):
     counts = evaluation.kill_evaluation(1, 1, tmp_path)
     assert (counts.repeated, counts.lost, counts.unpaired) == (counts.steps + 1, 1, 1)
     assert any(problem.startswith("verify fails") for problem in counts.problems)
+
+
+async def test_what_a_broken_service_would_leave_is_counted(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    async with playcall.open_store("sessions.db") as store:
+        async with open_run(service_worker.plan(), store=store) as run:
+            await run.start()
+        trace = await store.trace(run.session_id)
+
+        async def counts():
+            service = Service(None, [], store, heard={run.session_id: trace})
+            await service.count(run.session_id)
+            return found(service.counts) | set(+service.counts.problems)
+
+        assert await counts() == set()
+        _, *effects = (tmp_path / "effects").read_text().splitlines(keepends=True)
+        (tmp_path / "effects").write_text("".join([*effects, effects[0]]))
+        assert await counts() == {"lost", "repeated"}
+        stale = next(json.dumps(it).encode() for it in trace if it["type"].endswith("call.started"))
+        identity = (await store.find(run.session_id)).identity
+        await store.save(Checkpoint(identity, "running", {}, [stale]))
+        assert await counts() > {
+            "unpaired",
+            "writes by a stale owner",
+            "a subscriber's events differ from the stored trace",
+        }
