@@ -4,14 +4,15 @@ import abc
 import contextlib
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from playcall.ports.errors import StoreError
 from playcall.ports.ports import Checkpoint
 from playcall.ports.wire import JsonObject, detach
-from playcall.snapshot.changes import Change, HostChange, unpack_entries, unpack_events
+from playcall.snapshot.batches import Batches
+from playcall.snapshot.changes import HostChange, unpack_entries, unpack_events
 from playcall.snapshot.store import (
     AmbiguousSession,
     StoredCheckpoint,
@@ -45,12 +46,11 @@ class LogRow(NamedTuple):
 class BaseStore(abc.ABC):
     """Finds sessions and reads their logs. ``SessionStore`` says what each method does."""
 
+    _batches: Batches[Any]
+
     @property
     @abc.abstractmethod
     def path(self) -> object: ...
-
-    @abc.abstractmethod
-    async def _write(self, changes: Sequence[Change]) -> None: ...
 
     @abc.abstractmethod
     async def _starting_with(self, prefix: str, limit: int, *, whole: bool) -> list[StoredSession]:
@@ -65,7 +65,7 @@ class BaseStore(abc.ABC):
         """Return these rows of the span, in order."""
 
     async def save(self, checkpoint: Checkpoint, /) -> None:
-        await self._write((checkpoint,))
+        await self._batches.write((checkpoint,))
 
     async def put(
         self,
@@ -79,7 +79,7 @@ class BaseStore(abc.ABC):
         if summary:
             cwd, shown = summary
             change.cwd_and_summary = os.fsencode(cwd), msgspec.json.encode(detach(shown, "summary"))
-        await self._write((checkpoint, change) if checkpoint else (change,))
+        await self._batches.write((checkpoint, change) if checkpoint else (change,))
 
     async def find(self, session_id: str) -> StoredSession:
         text = session_id.encode(errors="replace").decode()

@@ -1,7 +1,11 @@
 """Group commit: all that is asked for while a database is busy goes to it together."""
 
-from collections.abc import Sequence
-from typing import Any, Generic, Protocol, TypeVar
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Awaitable, Sequence
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 import attrs
 import trio
@@ -12,6 +16,9 @@ from playcall.snapshot.watches import Watches
 
 Query = TypeVar("Query")
 _Query_contra = TypeVar("_Query_contra", contravariant=True)
+
+_CROWD = 32
+"""Fewer requests than this are not worth a second commit."""
 
 
 class Database(Protocol[_Query_contra]):
@@ -34,98 +41,133 @@ class Database(Protocol[_Query_contra]):
     def close(self) -> None: ...
 
 
-@attrs.define
-class _Batch(Generic[Query]):
-    """Writes, each whole or absent, and then reads. Results are kept by position."""
+@attrs.define(eq=False, weakref_slot=False)
+class _Request(Generic[Query]):
+    """A write, which is whole or absent; or a query; or, with neither, only a place in line."""
 
-    writes: list[Sequence[Change]] = attrs.Factory(list)
-    reads: list[Query] = attrs.Factory(list)
-    write_errors: dict[int, Exception] = attrs.Factory(dict)
-    answers: list[Any] = attrs.Factory(list)
-    done: trio.Event = attrs.Factory(trio.Event)
+    changes: Sequence[Change] = ()
+    query: Query | None = None
+    answer: Any = None
+    waiter: trio.lowlevel.Task | None = None
 
-    def run(self, database: Database[Query]) -> None:
-        if self.writes:
-            self._commit(database, range(len(self.writes)))
-        if self.reads:
-            self.answers = database.read(self.reads)
-
-    def _commit(self, database: Database[Query], positions: range) -> None:
-        try:
-            database.write([change for position in positions for change in self.writes[position]])
-        except Exception as error:
-            if len(positions) == 1 or database.fails_all(error):
-                self.write_errors |= dict.fromkeys(positions, error)
-            else:  # One write's bad value must not fail the others.
-                half = len(positions) // 2
-                self._commit(database, positions[:half])
-                self._commit(database, positions[half:])
+    def abandon(self, raise_cancel: trio.lowlevel.RaiseCancelT) -> trio.lowlevel.Abort:
+        self.waiter = None
+        return trio.lowlevel.Abort.SUCCEEDED
 
 
 class Batches(Generic[Query]):
-    """Owns a connection. What was asked for is done even if its caller is then cancelled."""
+    """Owns a connection and a thread. What was asked for is done even if its caller is cancelled.
+
+    The thread takes each batch for itself. If Trio had to hand it over, the database would be idle
+    for as long as the tasks that the last batch woke keep Trio busy.
+    """
 
     def __init__(self, database: Database[Query], watches: Watches) -> None:
         self._database = database
         self._watches = watches
-        self._next: _Batch[Query] | None = None
-        self._latest: _Batch[Query] | None = None
-        self._closed = False
-        # Our own limiter: a host's other threads must not be able to starve its checkpoints.
-        self._limiter = trio.CapacityLimiter(1)
+        self._requests: queue.SimpleQueue[_Request[Query]] = queue.SimpleQueue()
+        self._unanswered = 0
+        self._last_took = 0.0
+        self._thread: threading.Thread | None = None
+        self._closed = self._stopping = False
 
-    async def write(self, changes: Sequence[Change]) -> None:
-        batch = self._next or self._open_batch()
-        position = len(batch.writes)
-        batch.writes.append(changes)
-        await batch.done.wait()
-        if position in batch.write_errors:
-            raise self._database.explain(batch.write_errors[position])
+    def write(self, changes: Sequence[Change]) -> Awaitable[None]:
+        return self._ask(_Request(changes))
 
-    async def read(self, query: Query) -> Any:
+    def read(self, query: Query) -> Awaitable[Any]:
         """Answer ``query`` after every write that was asked for so far."""
-        batch = self._next or self._open_batch()
-        position = len(batch.reads)
-        batch.reads.append(query)
-        await batch.done.wait()
-        if isinstance(answer := batch.answers[position], Exception):
-            raise self._database.explain(answer)
-        return answer
+        return self._ask(_Request(query=query))
 
     async def settle(self) -> None:
         """Wait, deaf to cancellation, for all that was asked for so far."""
-        if self._latest:
+        if self._unanswered:
             with trio.CancelScope(shield=True):
-                await self._latest.done.wait()
+                await self._ask(_Request())
 
     async def close(self) -> None:
         self._closed = True
-        self._next = None
-        await self.settle()
+        while self._unanswered:
+            await self.settle()
         with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(self._database.close, limiter=self._limiter)
+            # Our own limiter: a host's other threads must not be able to hold this up.
+            await trio.to_thread.run_sync(self._stop, limiter=trio.CapacityLimiter(1))
 
-    def _open_batch(self) -> _Batch[Query]:
-        if self._closed:
+    @trio.lowlevel.enable_ki_protection
+    async def _ask(self, request: _Request[Query]) -> Any:
+        if self._closed and (request.changes or request.query is not None):
             raise StoreError(f"the session store {self._database.path} is closed")
-        batch: _Batch[Query] = _Batch()
-        # A system task, because a nursery would wrap the exceptions of the store's user in groups.
-        trio.lowlevel.spawn_system_task(self._run, batch, self._latest, name="playcall store")
-        self._next = self._latest = batch
-        return batch
+        if self._thread is None:
+            self._start()
+        request.waiter = trio.lowlevel.current_task()
+        self._unanswered += 1
+        self._requests.put(request)
+        await trio.lowlevel.wait_task_rescheduled(request.abandon)
+        if isinstance(request.answer, Exception):
+            raise self._database.explain(request.answer)
+        return request.answer
 
-    async def _run(self, batch: _Batch[Query], previous: _Batch[Query] | None) -> None:
-        with trio.CancelScope(shield=True):
-            if previous:
-                await previous.done.wait()
-            self._next = None
-            try:
-                await trio.to_thread.run_sync(batch.run, self._database, limiter=self._limiter)
-            except RuntimeError as error:  # No thread can be started.
-                batch.write_errors = dict.fromkeys(range(len(batch.writes)), error)
-                batch.answers = [error] * len(batch.reads)
-        if self._latest is batch:
-            self._latest = None
-        batch.done.set()
+    def _answer(self, batch: list[_Request[Query]]) -> None:
+        self._unanswered -= len(batch)
+        for request in batch:
+            if request.waiter:
+                trio.lowlevel.reschedule(request.waiter)
         if self._watches:
-            self._watches.wake(topics(change for write in batch.writes for change in write))
+            self._watches.wake(topics(change for it in batch for change in it.changes))
+
+    def _start(self) -> None:
+        token = trio.lowlevel.current_trio_token()
+        thread = threading.Thread(None, self._serve, "playcall store", [token], daemon=True)
+        try:
+            thread.start()
+        except RuntimeError as error:
+            raise self._database.explain(error) from error
+        self._thread = thread
+
+    # What follows runs outside Trio's thread.
+
+    def _stop(self) -> None:
+        if self._thread:
+            self._stopping = True
+            self._requests.put(_Request())
+            self._thread.join()
+        self._database.close()
+
+    def _serve(self, token: trio.lowlevel.TrioToken) -> None:
+        with contextlib.suppress(trio.RunFinishedError):
+            while not self._stopping:
+                self._serve_batch(token)
+
+    def _serve_batch(self, token: trio.lowlevel.TrioToken) -> None:
+        idle_since = time.monotonic()
+        batch = [self._requests.get()]
+        if self._stopping:
+            return
+        began, count = time.monotonic(), 1 + self._requests.qsize()
+        # Sessions that share every commit leave Trio and the database to take turns. If Trio is
+        # the slower, it is better for half of them to run while the other half is committed.
+        if count >= _CROWD and began - idle_since > self._last_took:
+            count //= 2
+        batch += [self._requests.get() for _ in range(count - 1)]
+        if writes := [it for it in batch if it.changes]:
+            self._commit(writes)
+        if reads := [it for it in batch if it.query is not None]:
+            self._look_up(reads)
+        self._last_took = time.monotonic() - began
+        token.run_sync_soon(self._answer, batch)
+
+    def _commit(self, writes: list[_Request[Query]]) -> None:
+        try:
+            self._database.write([change for it in writes for change in it.changes])
+        except Exception as error:
+            if len(writes) == 1 or self._database.fails_all(error):
+                for request in writes:
+                    request.answer = error
+            else:  # One write's bad value must not fail the others.
+                half = len(writes) // 2
+                self._commit(writes[:half])
+                self._commit(writes[half:])
+
+    def _look_up(self, reads: list[_Request[Any]]) -> None:
+        answers = self._database.read([cast(Query, it.query) for it in reads])
+        for request, answer in zip(reads, answers, strict=True):
+            request.answer = answer

@@ -57,13 +57,13 @@ def test_saves_apply_whole_and_in_order_even_when_cancelled(address, steps):
     trio.run(main)
 
 
-async def test_sessions_that_save_at_once_share_one_commit(store):
+async def test_sessions_that_save_at_once_share_a_few_commits(store):
     async with trio.open_nursery() as nursery:
         for number in range(1234):
             nursery.start_soon(store.save, checkpoint(f"s{number}", {"n": b"%d" % number}, number))
     sessions = await store.sessions(limit=None)
     assert len(sessions) == 1234
-    assert len({session.created for session in sessions}) == 1
+    assert len({session.created for session in sessions}) < 50
     for number in (0, 511, 512, 1233):
         assert await store.load(f"s{number}") == {"n": b"%d" % number}
         assert numbers(await store.trace(f"s{number}")) == [number]

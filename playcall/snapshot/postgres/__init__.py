@@ -12,7 +12,6 @@ import trio
 from playcall.ports.errors import StoreError
 from playcall.snapshot.base import BaseStore, LogRow, Span
 from playcall.snapshot.batches import Batches
-from playcall.snapshot.changes import Change
 from playcall.snapshot.postgres import reads
 from playcall.snapshot.postgres.address import Address
 from playcall.snapshot.postgres.batch import Batch
@@ -197,9 +196,6 @@ class PostgresStore(BaseStore):
         # If it fails the lease ends, which frees the session too.
         with trio.move_on_after(parting, shield=True), contextlib.suppress(StoreError):
             await self._batches.read(Release(hold))
-
-    async def _write(self, changes: Sequence[Change]) -> None:
-        await self._batches.write(changes)
 
     async def _commit(self, batch: Batch, topics: list[Topic], *fenced: str) -> None:
         batch.touches(topics)

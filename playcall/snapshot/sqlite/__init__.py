@@ -14,7 +14,7 @@ import trio
 from playcall.ports.errors import StoreError
 from playcall.snapshot.base import BaseStore, LogRow, Span
 from playcall.snapshot.batches import Batches
-from playcall.snapshot.changes import Change, HostChange
+from playcall.snapshot.changes import HostChange
 from playcall.snapshot.sqlite import lock, reads, writes
 from playcall.snapshot.sqlite.busy import when_free
 from playcall.snapshot.sqlite.database import Database, Query
@@ -151,7 +151,7 @@ class SqliteStore(BaseStore):
         return self._watches.open(Topic(root_id, inbox))
 
     async def share(self, key: str, value: bytes | None) -> None:
-        await self._write([HostChange(_SHARED, {key: value})])
+        await self._batches.write([HostChange(_SHARED, {key: value})])
 
     async def shared(self, key: str) -> bytes | None:
         found = await self._ask(lambda db: reads.values(db, "records", _SHARED, key), "")
@@ -163,9 +163,6 @@ class SqliteStore(BaseStore):
 
     async def reclaim(self) -> None:
         await self._ask(lambda db: compact(db, self.path))
-
-    async def _write(self, changes: Sequence[Change]) -> None:
-        await self._batches.write(changes)
 
     async def _starting_with(self, prefix: str, limit: int, *, whole: bool) -> list[StoredSession]:
         query = partial(reads.starting_with, prefix=prefix, limit=limit)
