@@ -40,11 +40,9 @@ class Conversations:
     def update(self, role: str, token: str | None) -> None:
         self._tokens.update(role, token)
 
-    def snapshot(self) -> dict[str, str]:
-        return {
-            role: checked_text(token, "a resume token")
-            for role, token in self._tokens.snapshot().items()
-        }
+    def snapshot(self) -> Mapping[str, str]:
+        tokens = self._tokens.snapshot()
+        return tokens if type(self._tokens) is _PrivateTokens else _checked(tokens)
 
     def restore(self, tokens: Mapping[str, str]) -> None:
         """Replace every token, or none."""
@@ -65,19 +63,30 @@ class _PrivateTokens:
 
     def __init__(self, keys: Mapping[str, str]) -> None:
         self._keys = keys
-        self._tokens: dict[str, str | None] = {}
+        self._tokens: Mapping[str, str] = {}
+        """By role. It is replaced and never changed, so that a checkpoint need not copy it."""
 
     def select(self, role: str) -> str | None:
-        return self._tokens.get(self._keys[role])
+        return self._tokens.get(role)
 
     def update(self, role: str, token: str | None) -> None:
-        self._tokens[self._keys[role]] = token
+        if token != self._tokens.get(role):
+            by_key = {self._keys[each]: kept for each, kept in self._tokens.items()}
+            self._spread({**by_key, self._keys[role]: token})
 
     def snapshot(self) -> Mapping[str, str]:
-        return {role: token for role, key in self._keys.items() if (token := self._tokens.get(key))}
+        return self._tokens
 
     def restore(self, tokens: Mapping[str, str]) -> None:
-        self._tokens = {}
-        for role, token in tokens.items():
-            if self._tokens.setdefault(key := self._keys[role], token) != token:
+        by_key: dict[str, str] = {}
+        for role, token in _checked(tokens).items():
+            if by_key.setdefault(key := self._keys[role], token) != token:
                 raise SnapshotError(f"the roles now bound to {key} had different conversations")
+        self._spread(by_key)
+
+    def _spread(self, by_key: Mapping[str, str | None]) -> None:
+        self._tokens = {role: it for role, key in self._keys.items() if (it := by_key.get(key))}
+
+
+def _checked(tokens: Mapping[str, str]) -> dict[str, str]:
+    return {role: checked_text(token, "a resume token") for role, token in tokens.items()}

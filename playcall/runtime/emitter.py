@@ -19,7 +19,15 @@ class Emitter:
     The queue stays short, because whoever adds to it then waits for ``Boundary.drain``.
     """
 
-    __slots__ = ("_header", "checkpointer", "has_sinks", "heard", "queue", "sequences")
+    __slots__ = (
+        "_header",
+        "_queue",
+        "checkpointer",
+        "has_sinks",
+        "heard",
+        "is_drained",
+        "sequences",
+    )
 
     def __init__(
         self, identity: Identity, sequences: dict[str, int], checkpointer: Checkpointer | None
@@ -31,7 +39,8 @@ class Emitter:
         self.checkpointer = checkpointer
         self.has_sinks = self.heard = True
         """Whether a sink or a store takes the events. If not, they are only numbered."""
-        self.queue: list[tuple[str | None, Any]] = []
+        self.is_drained = True
+        self._queue: list[tuple[str | None, Any]] = []
         """Each is a topic and its payload, or ``None`` or `NOTICE` and a status with its data."""
 
     @property
@@ -58,10 +67,12 @@ class Emitter:
         return number
 
     def put(self, topic: str | None, payload: object) -> None:
-        self.queue.append((topic, payload))
+        if self.has_sinks:
+            self._queue.append((topic, payload))
+            self.is_drained = False
 
     def take_queue(self) -> list[tuple[str | None, Any]]:
-        queue, self.queue = self.queue, []
+        queue, self._queue, self.is_drained = self._queue, [], True
         return queue
 
     def trace(self, kind: str, payload: JsonObject, call_id: str | None = None) -> None:
@@ -77,7 +88,9 @@ class Emitter:
         event["payload"] = payload
         if self.checkpointer is not None:
             self.checkpointer.record(event)
-        self.queue.append((TRACE_TOPIC, event))
+        if self.has_sinks:
+            self._queue.append((TRACE_TOPIC, event))
+        self.is_drained = False
 
     def trace_in_turn(
         self, turn_id: int | None, kind: str, payload: JsonObject, call_id: str | None

@@ -89,19 +89,24 @@ class Engine:
         if not self.emitter.heard:
             self.emitter.count("trace")
             return
+        self.emitter.trace("fsm.transition", self._transition(before, event, questions))
+        if self.emitter.has_sinks:
+            self.emitter.put(STATE_TOPIC, self._transition(before, event, questions))
+
+    def _transition(
+        self, before: Position | None, event: Event | None, questions: list[PendingQuestion]
+    ) -> JsonObject:
         after = self.position
-        traced = transition_payload(before, event, after, questions)
-        told = transition_payload(before, event, after, questions)
+        payload = transition_payload(before, event, after, questions)
         # A boundary that a child's result began has no other event that says how it ended.
         if (
             after.phase == "done"
             and type(final := self.setup.playbook.states[after.at]) is FinalState
         ):
-            traced["success"] = told["success"] = final.final == "success"
+            payload["success"] = final.final == "success"
             if (output := render_value(final.output, after.context)) is not None:
-                traced["output"], told["output"] = to_json(output), to_json(output)
-        self.emitter.trace("fsm.transition", traced)
-        self.emitter.put(STATE_TOPIC, told)
+                payload["output"] = to_json(output)
+        return payload
 
     def _announce(self, before: Position, event: Event, effect: Effect | None) -> None:
         playbook, after = self.setup.playbook, self.position

@@ -124,7 +124,7 @@ class InvocationChain:
         except BaseException as failure:
             self._boundary.absorb(failure)
             return
-        if self._engine.emitter.queue:
+        if not self._engine.emitter.is_drained:
             await self._call.drain()
         self._start_next(nursery)
 

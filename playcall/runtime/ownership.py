@@ -1,10 +1,9 @@
 """Keeps a stored session to one owner, even when its host has not taken the store's lock."""
 
 import contextlib
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeGuard
 
 
-@runtime_checkable
 class LockingStore(Protocol):
     @property
     def path(self) -> object: ...
@@ -12,6 +11,11 @@ class LockingStore(Protocol):
     def lock(self, session_id: str, /) -> contextlib.AbstractAsyncContextManager[None]: ...
 
     def holds(self, session_id: str, /) -> bool: ...
+
+
+def has_locks(store: object) -> TypeGuard[LockingStore]:
+    # `isinstance` with a protocol would cost as much as a step.
+    return all(hasattr(store, name) for name in ("path", "lock", "holds"))
 
 
 # A lock of this process is the host's, to share as it likes, unless a session has taken it.

@@ -25,7 +25,7 @@ from playcall.runtime.control import is_overdue, result_of, view_of
 from playcall.runtime.driver import Driver
 from playcall.runtime.engine import Engine
 from playcall.runtime.opening import SessionArguments
-from playcall.runtime.ownership import LockingStore, Ownership
+from playcall.runtime.ownership import Ownership, has_locks
 from playcall.snapshot.codec import decode_snapshot, encode_snapshot
 from playcall.supervision import script
 from playcall.supervision.abort import Abort
@@ -232,7 +232,7 @@ class Session:
         self._life = "starting"
         store, identity = self._arguments.store, self._arguments.identity
         try:
-            if store is not None and identity and isinstance(store, LockingStore):
+            if identity and has_locks(store):
                 self._ownership = Ownership(store, identity.session_id)
                 await self._ownership.acquire()
             self._engine, is_new = await self._arguments.build()

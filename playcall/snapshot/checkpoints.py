@@ -7,10 +7,11 @@ During a fan-out, ``values`` is its list, and ``items/<index>`` each item that h
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import attrs
 import msgspec
+from msgspec.structs import replace
 
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import FanOut, ItemLog, Position
@@ -28,9 +29,8 @@ from playcall.snapshot.saved import (
     require_format,
 )
 
-_TABLES = ("context", "visits", "steps")
-_ALL_TABLES = (*_TABLES, "open", "items")
-_Tables: TypeAlias = tuple[Mapping[str, Any], ...]
+_TABLES = ("context", "visits", "steps", "open", "items")
+_UNSTORED = Position("", "ready", {}, {}, {}, 0)
 _NOTHING: Mapping[str, Any] = {}
 _encode = msgspec.json.encode
 
@@ -63,8 +63,9 @@ class Checkpointer:
     """The changes to the ``open`` table that no checkpoint has taken yet."""
     _turn_id: int | None = None
     _position: Position | None = None
-    _tables: _Tables | None = None
-    _unconfirmed: tuple[Checkpoint, Position, _Tables] | None = None
+    _stored: Position = _UNSTORED
+    """That position as the store has it, which differs if a load fitted it to a new playbook."""
+    _unconfirmed: tuple[Checkpoint, Position] | None = None
 
     async def load(self, session_id: str) -> LoadedSession | None:
         if not (entries := await self._store.load(session_id)):
@@ -72,7 +73,7 @@ class Checkpointer:
         stored = _decode(entries, f"the stored session {session_id}")
         saved = reconcile(self._playbook, stored.saved(stored.tokens, stored.sequences))
         self._position = saved.position
-        self._tables = (stored.context, stored.visits, _branches(saved.position))
+        self._stored = replace(saved.position, context=stored.context, visits=stored.visits)
         unfinished = sorted(stored.open.values(), key=lambda event: event["sequence"])
         return LoadedSession(saved, unfinished, stored.turn_id)
 
@@ -100,46 +101,47 @@ class Checkpointer:
         """Store a checkpoint. If that fails, the next one will hold these changes too."""
         if self._unconfirmed:
             await self._recheck(*self._unconfirmed)
-        saved = current()
-        position = saved.position
+        if unconfirmed := self._take(current()):
+            self._unconfirmed = checkpoint, position = unconfirmed
+            await self._store.save(checkpoint)
+            self._position = self._stored = position
+            self._unconfirmed = None
+
+    def _take(self, saved: SavedSession) -> tuple[Checkpoint, Position] | None:
+        """Make a checkpoint of all that is new, if anything is."""
+        position, old = saved.position, self._stored
         if not self._events and not self.is_behind(position):
-            return
-        branches = _branches(position)
+            return None
         head = head_json(position)
         head["sequences"] = saved.sequences
         head["turnId"] = self._turn_id
         head["tokens"] = saved.tokens
-        if not branches:
+        if not (forked := position.forked):
             head["steps"] = position.steps
         entries: dict[str, bytes | None] = {"head": _encode(head), **self._opened}
-        self._opened = {}
-        if self._tables is None:
+        if old is _UNSTORED:
             entries["identity"] = _encode(to_json(saved.identity))
-        tables = (position.context, position.visits, branches)
-        for name, old, new in zip(_TABLES, self._tables or [_NOTHING] * 3, tables, strict=True):
-            if old is not new:
-                _add_changes(entries, name, old, new)
-        if (fan := self._position.fan if self._position else None) is not position.fan:
-            _add_fan_out(entries, fan, position.fan)
+        if old.context is not position.context:
+            _add_changes(entries, "context", old.context, position.context)
+        if old.visits is not position.visits:
+            _add_changes(entries, "visits", old.visits, position.visits)
+        if forked or old.forked:
+            _add_changes(entries, "steps", _branches(old), _branches(position))
+        if old.fan is not position.fan:
+            _add_fan_out(entries, old.fan, position.fan)
+        events, self._events, self._opened = self._events, [], {}
+        return Checkpoint(saved.identity, self._status(position), entries, events), position
 
-        checkpoint = Checkpoint(saved.identity, self._status(position), entries, self._events[:])
-        self._unconfirmed = checkpoint, position, tables
-        await self._store.save(checkpoint)
-        self._confirm(checkpoint, position, tables)
-
-    async def _recheck(self, checkpoint: Checkpoint, position: Position, tables: _Tables) -> None:
+    async def _recheck(self, checkpoint: Checkpoint, position: Position) -> None:
         """A save that raised or was cancelled may still have landed, and must not land twice."""
         stored = await self._store.load(checkpoint.identity.session_id)
         if all(stored.get(key) == entry for key, entry in checkpoint.entries.items()):
-            self._confirm(checkpoint, position, tables)
+            self._position = self._stored = position
         else:
             lost = {k: it for k, it in checkpoint.entries.items() if k.startswith("open/")}
             self._opened = lost | self._opened
+            self._events[:0] = checkpoint.events
         self._unconfirmed = None
-
-    def _confirm(self, checkpoint: Checkpoint, position: Position, tables: _Tables) -> None:
-        del self._events[: len(checkpoint.events)]
-        self._position, self._tables, self._unconfirmed = position, tables, None
 
     def _status(self, position: Position) -> CheckpointStatus:
         match position.phase:
@@ -193,14 +195,14 @@ def _add_fan_out(entries: dict[str, bytes | None], old: FanOut | None, new: FanO
 
 
 def _assemble(entries: Mapping[str, bytes], what: str) -> JsonObject:
-    data: JsonObject = {table: {} for table in _ALL_TABLES}
+    data: JsonObject = {table: {} for table in _TABLES}
     head: JsonObject = {}
     for key, entry in entries.items():
         table, _, row = key.partition("/")
         try:
             if key == "head":
                 head = msgspec.json.decode(entry, type=dict)
-            elif table in _ALL_TABLES:
+            elif table in _TABLES:
                 data[table][row] = msgspec.json.decode(entry)
             else:
                 data[key] = msgspec.json.decode(entry)
