@@ -92,11 +92,12 @@ class Service:
         """Strike the busiest worker, and heal it only once the others have its sessions."""
         worker = max(self.workers, key=lambda it: len(self.at_work(it)))
         if not self.at_work(worker):
-            return None
+            return
         self.counts.faults[fault] += 1
         if fault == "restarts of Postgres":
             crash = bool(self.counts.faults[fault] % 2)
-            return await trio.to_thread.run_sync(lambda: self.server.restart(crash=crash))
+            await trio.to_thread.run_sync(lambda: self.server.restart(crash=crash))
+            return
         with _struck(worker, fault):
             began, pid, held = time.time(), worker.process.pid, self.at_work(worker)
             while any(self.effects[name][-1].pid == pid for name in held):  # noqa: ASYNC110
