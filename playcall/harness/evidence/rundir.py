@@ -72,6 +72,8 @@ class Run(Record, kw_only=True):
     updated_at: str
     arms: tuple[Arm, ...]
     cases: int
+    set_aside: dict[str, str] | None = None
+    """The tasks of its suite that could not be run, each with the reason. They are not cases."""
     repeats: int
     planned: int
     totals: Totals

@@ -25,11 +25,12 @@ from playcall.harness.evidence.trace import (
 )
 from playcall.harness.planning.folders import CACHES
 from playcall.harness.planning.scoring import ScoringContext, findings
+from playcall.harness.suites.formats import grade_output
 from playcall.harness.suites.grading import Grade, by_exit_status
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError
 from playcall.harness.workspaces.commands import last_line, run_command
 from playcall.harness.workspaces.patch import TooLargeError, patched
-from playcall.ports.errors import GitError, PlaycallError
+from playcall.ports.errors import GitError, PlaycallError, WorkflowError
 from playcall.supervision.sandboxes.workspace import Change, Workspace
 from playcall.supervision.timeouts import time_limit
 
@@ -134,6 +135,8 @@ class Review:
                 self._conclude(await self._check(check, workspace, seconds))
             except LabChangedError:
                 raise
+            except WorkflowError as error:  # The code under test printed without end.
+                self._conclude(self._graded(Grade(False, f"The check failed: {error}.")))
             except (OSError, PlaycallError) as error:
                 cause = shortage_behind(error) or "check"
                 self._conclude(excluded(cause, f"The check cannot run: {error}"))
@@ -154,7 +157,7 @@ class Review:
             await self._patched.wait()
             with time_limit(seconds, trio.CancelScope()):
                 request, result = await run_command(
-                    command, workspace.path, attempt.env, task.check_input
+                    command, workspace.path, attempt.env, task.check_input, whole=bool(task.grader)
                 )
         if result is None:
             self.trace.check = "timed_out"
@@ -163,7 +166,7 @@ class Review:
         if fault := await attempt.fault_of_check(command, result):
             return excluded("check", f"The check cannot run: {fault}.")
         said = last_line((item.command and item.command.output_tail) or "")
-        return self._graded(by_exit_status(result.exit_status, said))
+        return self._graded(grade_output(task, result) or by_exit_status(result.exit_status, said))
 
     def _graded(self, grade: Grade) -> Ending:
         self.trace.check = "passed" if grade.passed else "failed"

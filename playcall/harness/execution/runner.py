@@ -140,6 +140,7 @@ def _new_run(plan: Plan) -> Run:
     )
     redact = redaction_for(plan).redact_text
     run.title = run.title and redact(run.title)
+    run.set_aside = {redact(name): redact(why) for name, why in plan.set_aside.items()} or None
     for arm in run.arms:
         arm.persona, arm.traits = arm.persona and redact(arm.persona), (*map(redact, arm.traits),)
     return run

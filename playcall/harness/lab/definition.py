@@ -149,12 +149,31 @@ class Execution:
 
 
 @attrs.frozen(kw_only=True)
+class Suite:
+    """A public benchmark's files, as they are published."""
+
+    format: Literal["humaneval", "polyglot", "swebench", "harbor"]
+    path: Path
+    checkouts: Path | None = None
+    """For SWE-bench without its images: a folder with each instance's files under its id."""
+    pass_env: tuple[str, ...] = ()
+    """The variables of this machine that a Harbor task may ask for."""
+
+    def __attrs_post_init__(self) -> None:
+        if self.checkouts and self.format != "swebench":
+            raise ValueError("`checkouts` is only for the format 'swebench'")
+        if self.pass_env and self.format != "harbor":
+            raise ValueError("`passEnv` is only for the format 'harbor'")
+
+
+@attrs.frozen(kw_only=True)
 class ScenarioEntry:
     mode: Literal["dry-run", "live"] = "dry-run"
     """Nothing is started or spent unless this is ``live``."""
     ref: str | None = None
     """The id of a file in ``scenarios/``, or a path."""
     cases: Path | None = None
+    suite: Suite | None = None
     setup: str | None = None
     """A shell command that prepares the workspace. What it makes is not the actor's work."""
     submit: tuple[str, ...] = ()
@@ -166,6 +185,10 @@ class ScenarioEntry:
     caps: Caps = Caps()
 
     def __attrs_post_init__(self) -> None:
+        if self.suite and (self.cases or self.ref or self.check):
+            raise ValueError(
+                "a `suite` has its own cases and checks: remove `cases`, `ref` and `check`"
+            )
         if self.check is not None and not self.check.strip():
             raise ValueError("`check` is blank, so it would pass anything")
         for pattern in self.submit:

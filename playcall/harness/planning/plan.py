@@ -20,6 +20,7 @@ from playcall.harness.lab.personas import Persona, load_persona
 from playcall.harness.planning.folders import stamp, tree_digest
 from playcall.harness.planning.routing import lane_kind_of, routing_faults
 from playcall.harness.planning.scoring import load_scorer
+from playcall.harness.suites.formats import read_suite
 from playcall.ports.errors import PlaycallError, SpawnError
 
 _UNSAFE = re.compile(r"[^\w.-]+", re.ASCII)
@@ -76,6 +77,8 @@ class Plan:
     warnings: tuple[str, ...]
     secrets: frozenset[str]
     """Those in the cases' ``env``."""
+    set_aside: Mapping[str, str]
+    """Why each of a suite's tasks that cannot be run is not among the cases, by its id."""
 
     def __len__(self) -> int:
         return len(self.seats) * len(self.cases) * self.lab.execution.repeats
@@ -148,7 +151,8 @@ def make_plan(
     if len(seats) * len(cases) * lab.execution.repeats > MAX_PARTICIPANTS:
         planner.faults.append(Fault((), f"has over {MAX_PARTICIPANTS:,} participants"))
     lab.document.refuse(planner.faults)
-    named = lab.scenario.cases, lab.review.scorer.ref if lab.review.scorer else None
+    cases_file = lab.scenario.suite.path if lab.scenario.suite else lab.scenario.cases
+    named = cases_file, lab.review.scorer.ref if lab.review.scorer else None
     own = [*(lab.path(it) for it in named if it), lab.document.place(()).file]
     own_files = tuple(Path(it).resolve() for it in own if it)
     hidden = frozenset({*planner.check_files, *own_files})
@@ -166,6 +170,7 @@ def make_plan(
         sandbox=planner.sandbox(seats),
         warnings=tuple(dict.fromkeys([*lab.warnings, *planner.warnings])),
         secrets=frozenset(planner.secrets),
+        set_aside=planner.set_aside,
     )
 
 
@@ -187,6 +192,7 @@ class _Planner:
         self.workspaces: set[Path] = set()
         self.check_files: set[Path] = set()
         self.secrets: set[str] = set()
+        self.set_aside: dict[str, str] = {}
         self._has_scripts = False
 
     @contextlib.contextmanager
@@ -214,7 +220,7 @@ class _Planner:
             if any(other.name == entry.name for other in lab.actors[:index]):
                 self.faults.append(Fault(at, f"{entry.name!r} is taken", "give it its own `id`"))
                 continue
-            has_goal = entry.mission or lab.scenario.cases or lab.scenario.ref
+            has_goal = entry.mission or lab.scenario.cases or lab.scenario.suite or lab.scenario.ref
             if kind.uses_model and not has_goal:
                 self.faults.append(Fault(at, "has no goal", "give `mission` or `scenario.cases`"))
             with self.at(*at):
@@ -272,6 +278,13 @@ class _Planner:
         lab = self.lab
         self._need(lab.subject.path, self.workspaces, ("subject", "path"))
         self._need(lab.scenario.check_files, self.check_files, ("scenario", "checkFiles"))
+        if suite := lab.scenario.suite:
+            with self.at("scenario", "suite"):
+                for case in read_suite(lab, suite, tree_digest, self.set_aside):
+                    self._need(case.workspace, self.workspaces, ("scenario", "suite"))
+                    yield case
+            self.warnings += (f"{it} is set aside, as {why}" for it, why in self.set_aside.items())
+            return
         if lab.scenario.cases is None:
             yield Case(id=scenario.id or "mission", goal=scenario.goal or "")
             return

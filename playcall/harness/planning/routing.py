@@ -50,6 +50,7 @@ def _subject_faults(lab: Lab) -> Iterator[Fault]:
         (("subject", "appUrl"), subject.app_url, ("app-url", "local-app"), "app-url"),
         (("subject", "product"), subject.product, ("terminal-product",), "terminal-product"),
         (("subject", "path"), subject.path, ("workspace",), None),
+        (("scenario", "suite"), scenario.suite, ("workspace",), None),
         (("scenario", "checkFiles"), scenario.check_files, ("workspace",), None),
     ):
         if value is None and subject.source == needed:

@@ -194,6 +194,9 @@ def _only_finished(outcome: Outcome) -> bool:
 def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
     if cut := run.totals.excluded.get("stopped"):
         yield f"Cut short by the stop, and in no rate: {counted(cut, 'participant')}."
+    if aside := run.set_aside:
+        names = "; ".join(f"{name} ({why})" for name, why in list(aside.items())[:3])
+        yield f"Set aside, and in no rate: {counted(len(aside), 'task')}, such as {names}."
     for it in actors:
         if it.pass_rate and it.pass_rate_bounds:
             least, most = map(wording.percent, it.pass_rate_bounds)

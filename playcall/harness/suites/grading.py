@@ -18,3 +18,7 @@ def by_exit_status(status: int, last_line: str) -> Grade:
         reason = f"The check exited with status {status}. {shorten(last_line, 120)}"
         return Grade(False, reason.strip())
     return Grade(True, "The check passed.")
+
+
+def unfinished() -> Grade:
+    return Grade(False, "The tests did not run to their end.")
