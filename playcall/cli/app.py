@@ -48,6 +48,7 @@ _COMMANDS = {
         ("eval", "evaluation:evaluate", "Run a lab's trials and keep the evidence."),
         ("report", "evaluation:report", "Summarise an evaluation."),
         ("verify", "evaluation:verify", "Check an evaluation's evidence."),
+        ("export", "export:export", "Write SWE-bench predictions or ATIF trajectories."),
     ),
 }
 

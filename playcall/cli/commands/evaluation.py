@@ -22,6 +22,7 @@ def evaluate(
     workers: int | None = None,
     ray: str | None = None,
     dry_run: bool = False,
+    validate: bool = False,
     json: bool = False,
 ) -> int:
     """Run a lab's actors over its cases, and keep the evidence. Run it again to continue.
@@ -32,6 +33,7 @@ def evaluate(
         workers: How many processes share the lab's concurrency (with --ray: one for each CPU).
         ray: Run the workers on the Ray cluster at this address; `local` starts a node.
         dry_run: Check the lab and print its plan, even if it says `mode: live`.
+        validate: Name each case that fails its solution or passes with no work. Calls no model.
         json: Print run.json, with the path of the run directory.
     """
     import attrs
@@ -41,10 +43,14 @@ def evaluate(
     from playcall import harness
     from playcall.cli.signals import catch_signals
     from playcall.cli.terminal.evaluate_view import EvaluationView
+    from playcall.cli.terminal.validation_view import print_validation
     from playcall.harness.evidence.rundir import REPORT_FILE
+    from playcall.harness.execution import validation
     from playcall.harness.report import summarize
 
     loaded = harness.load_lab(lab)
+    if validate:
+        loaded, out = validation.for_validation(loaded), out or validation.new_directory(loaded)
     if dry_run:
         loaded = attrs.evolve(loaded, scenario=attrs.evolve(loaded.scenario, mode="dry-run"))
 
@@ -53,6 +59,11 @@ def evaluate(
             directory = await harness.evaluate(
                 loaded, out, workers=workers, ray=ray, abort=signals.abort, watcher=view
             )
+        if validate and loaded.live:
+            print_validation(
+                found := validation.validation_of(directory), directory.path, as_json=json
+            )
+            return signals.exit_code(output.OK if found.ok else output.FAILED)
         run = directory.run()
         if json:
             output.print_json({**msgspec.to_builtins(run), "path": str(directory.path)})

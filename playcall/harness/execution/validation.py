@@ -1,0 +1,66 @@
+"""Tests a lab itself, with no model: its checks must pass the solutions, and fail idleness."""
+
+import time
+from pathlib import Path
+
+import attrs
+
+from playcall.harness.actors.reference import NO_SOLUTION, Nop, Oracle
+from playcall.harness.evidence.rows import Row
+from playcall.harness.evidence.rundir import RunDirectory
+from playcall.harness.evidence.trace import Record
+from playcall.harness.lab.definition import ActorEntry, Lab, Review
+
+
+class Flaw(Record):
+    case: str
+    problem: str
+    reason: str
+    """That of the participant's row."""
+
+
+class Validation(Record, omit_defaults=False):
+    """What a run of `for_validation`'s lab showed."""
+
+    ok: bool
+    """The run finished, and found no flaw."""
+    cases: int
+    flaws: list[Flaw]
+    unsolved: list[str]
+    """The cases with no ``solution``. Nothing shows that their checks can be passed."""
+
+
+def for_validation(lab: Lab) -> Lab:
+    """The same lab, live, with one try each by ``oracle`` and ``nop`` in place of its actors."""
+    return attrs.evolve(
+        lab,
+        actors=(ActorEntry(type=Oracle.id), ActorEntry(type=Nop.id)),
+        scenario=attrs.evolve(lab.scenario, mode="live"),
+        execution=attrs.evolve(lab.execution, repeats=1),
+        review=Review(lab.review.scorer),
+    )
+
+
+def new_directory(lab: Lab) -> Path:
+    """A check may have failed for the state of the machine, so no earlier result is used."""
+    return Path(f".playcall/runs/{lab.id}-validate-{time.time_ns() // 10**6}")
+
+
+def validation_of(directory: RunDirectory) -> Validation:
+    """Name each case whose check fails its solution, passes no work, or could not be run."""
+    run, flaws, unsolved = directory.run(), [], []
+    for row in sorted(directory.rows(), key=lambda row: row.index):
+        if row.actor == Oracle.id and row.reason == NO_SOLUTION:
+            unsolved.append(row.case)
+        elif problem := _problem(row):
+            flaws.append(Flaw(row.case, problem, row.reason))
+    is_whole = run.totals.participants == run.planned and "stopped" not in run.totals.excluded
+    return Validation(is_whole and not flaws, run.cases, flaws, unsolved)
+
+
+def _problem(row: Row) -> str | None:
+    if row.exclusion:
+        return None if row.exclusion == "stopped" else f"cannot be run by {row.actor}"
+    if row.actor == Oracle.id:
+        return None if row.verdict == "pass" else "fails its solution"
+    return "passes with no work" if row.verdict == "pass" else None
