@@ -3,7 +3,6 @@
 import contextlib
 import queue
 import threading
-import time
 from collections.abc import Awaitable, Sequence
 from typing import Any, Generic, Protocol, TypeVar, cast
 
@@ -17,8 +16,8 @@ from playcall.snapshot.watches import Watches
 Query = TypeVar("Query")
 _Query_contra = TypeVar("_Query_contra", contravariant=True)
 
-_CROWD = 32
-"""Fewer requests than this are not worth a second commit."""
+_FEW = 16
+"""A batch is not cut down to fewer requests than this: they would not be worth a commit."""
 
 
 class Database(Protocol[_Query_contra]):
@@ -67,7 +66,6 @@ class Batches(Generic[Query]):
         self._watches = watches
         self._requests: queue.SimpleQueue[_Request[Query]] = queue.SimpleQueue()
         self._unanswered = 0
-        self._last_took = 0.0
         self._thread: threading.Thread | None = None
         self._closed = self._stopping = False
 
@@ -134,26 +132,25 @@ class Batches(Generic[Query]):
 
     def _serve(self, token: trio.lowlevel.TrioToken) -> None:
         with contextlib.suppress(trio.RunFinishedError):
+            answered = 0
             while not self._stopping:
-                self._serve_batch(token)
+                answered = self._serve_batch(token, 0 if self._requests.empty() else answered)
 
-    def _serve_batch(self, token: trio.lowlevel.TrioToken) -> None:
-        idle_since = time.monotonic()
+    def _serve_batch(self, token: trio.lowlevel.TrioToken, just_answered: int) -> int:
         batch = [self._requests.get()]
         if self._stopping:
-            return
-        began, count = time.monotonic(), 1 + self._requests.qsize()
-        # Sessions that share every commit leave Trio and the database to take turns. If Trio is
-        # the slower, it is better for half of them to run while the other half is committed.
-        if count >= _CROWD and began - idle_since > self._last_took:
-            count //= 2
-        batch += [self._requests.get() for _ in range(count - 1)]
+            return 0
+        # If all sessions shared each commit, Trio and the database would take turns. So a batch
+        # takes only half of those that are busy, and the other half runs while it is committed.
+        waiting = 1 + self._requests.qsize()
+        share = max((waiting + just_answered + 1) // 2, _FEW)
+        batch += [self._requests.get() for _ in range(min(waiting, share) - 1)]
         if writes := [it for it in batch if it.changes]:
             self._commit(writes)
         if reads := [it for it in batch if it.query is not None]:
             self._look_up(reads)
-        self._last_took = time.monotonic() - began
         token.run_sync_soon(self._answer, batch)
+        return len(batch)
 
     def _commit(self, writes: list[_Request[Query]]) -> None:
         try:
