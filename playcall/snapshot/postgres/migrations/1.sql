@@ -21,7 +21,6 @@ CREATE INDEX kinds ON sessions (playbook_id, number) WHERE depth = 0;
 CREATE INDEX families ON sessions (root_id);
 
 -- A family has one writer at a time, so its numbers rise in the order of their commits.
--- Rows of a few kB stay uncompressed: compressing one costs more than all the rest of its commit.
 CREATE TABLE log (
     number bigint GENERATED ALWAYS AS IDENTITY,
     saved timestamptz NOT NULL DEFAULT now(),
@@ -32,6 +31,16 @@ CREATE TABLE log (
     PRIMARY KEY (session_id, number)
 ) WITH (toast_tuple_target = 8160);
 CREATE INDEX descendants ON log (root_id, number) WHERE session_id <> root_id;
+
+-- lz4 halves a row, and so what a commit flushes. A server that lacks it keeps rows of a few kB
+-- as they are, since pglz would cost more than all the rest of the commit.
+DO $$ BEGIN
+    ALTER TABLE log RESET (toast_tuple_target),
+        ALTER events SET COMPRESSION lz4, ALTER events SET STORAGE MAIN,
+        ALTER entries SET COMPRESSION lz4, ALTER entries SET STORAGE MAIN;
+EXCEPTION WHEN feature_not_supported THEN
+    NULL;
+END $$;
 
 CREATE TABLE entries (
     session_id text COLLATE "C",
