@@ -3,7 +3,7 @@
 import contextlib
 import queue
 import threading
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 import attrs
@@ -26,8 +26,8 @@ class Database(Protocol[_Query_contra]):
     @property
     def path(self) -> object: ...
 
-    def write(self, changes: Sequence[Change]) -> None:
-        """Commit all of them or none."""
+    def write(self, changes: Sequence[Change], before_waiting: Callable[[], None]) -> None:
+        """Commit all of them or none. Call ``before_waiting`` when Python's part is done."""
 
     def fails_all(self, error: Exception) -> bool:
         """Whether any write would have met this error, and not only one with a bad value."""
@@ -67,6 +67,8 @@ class Batches(Generic[Query]):
         self._requests: queue.SimpleQueue[_Request[Query]] = queue.SimpleQueue()
         self._unanswered = 0
         self._thread: threading.Thread | None = None
+        self._token = trio.lowlevel.current_trio_token()
+        self._done: list[_Request[Query]] = []
         self._closed = self._stopping = False
 
     def write(self, changes: Sequence[Change]) -> Awaitable[None]:
@@ -113,8 +115,7 @@ class Batches(Generic[Query]):
             self._watches.wake(topics(change for it in batch for change in it.changes))
 
     def _start(self) -> None:
-        token = trio.lowlevel.current_trio_token()
-        thread = threading.Thread(None, self._serve, "playcall store", [token], daemon=True)
+        thread = threading.Thread(target=self._serve, name="playcall store", daemon=True)
         try:
             thread.start()
         except RuntimeError as error:
@@ -130,31 +131,39 @@ class Batches(Generic[Query]):
             self._thread.join()
         self._database.close()
 
-    def _serve(self, token: trio.lowlevel.TrioToken) -> None:
-        with contextlib.suppress(trio.RunFinishedError):
-            answered = 0
-            while not self._stopping:
-                answered = self._serve_batch(token, 0 if self._requests.empty() else answered)
+    def _serve(self) -> None:
+        while not self._stopping:
+            self._serve_batch()
 
-    def _serve_batch(self, token: trio.lowlevel.TrioToken, just_answered: int) -> int:
+    def _serve_batch(self) -> None:
+        if self._requests.empty():
+            self._report()
         batch = [self._requests.get()]
-        if self._stopping:
-            return 0
         # If all sessions shared each commit, Trio and the database would take turns. So a batch
         # takes only half of those that are busy, and the other half runs while it is committed.
         waiting = 1 + self._requests.qsize()
-        share = max((waiting + just_answered + 1) // 2, _FEW)
+        share = max((waiting + len(self._done) + 1) // 2, _FEW)
         batch += [self._requests.get() for _ in range(min(waiting, share) - 1)]
         if writes := [it for it in batch if it.changes]:
             self._commit(writes)
+        self._report()
         if reads := [it for it in batch if it.query is not None]:
             self._look_up(reads)
-        token.run_sync_soon(self._answer, batch)
-        return len(batch)
+        self._done = batch
+
+    def _report(self) -> None:
+        """Wake the callers of the last batch.
+
+        This waits until the next one is on its way, because they will keep the GIL from us.
+        """
+        if done := self._done:
+            self._done = []
+            with contextlib.suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(self._answer, done)
 
     def _commit(self, writes: list[_Request[Query]]) -> None:
         try:
-            self._database.write([change for it in writes for change in it.changes])
+            self._database.write([change for it in writes for change in it.changes], self._report)
         except Exception as error:
             if len(writes) == 1 or self._database.fails_all(error):
                 for request in writes:

@@ -122,11 +122,13 @@ class Database:
         self._gave_up = self._warned = False
         return answer
 
-    def write(self, changes: Sequence[Change]) -> None:
+    def write(self, changes: Sequence[Change], before_waiting: Callable[[], None]) -> None:
         batch = Batch()
         batch.add(changes)
         batch.touches(topics(changes))
-        self.commit(batch, {self._lock_for(change) for change in changes})
+        fenced = {self._lock_for(change) for change in changes}
+        before_waiting()
+        self.commit(batch, fenced)
         self._fold(it for it in changes if isinstance(it, Checkpoint))
 
     def commit(self, batch: Batch, fenced: set[str] | frozenset[str] = frozenset()) -> None:

@@ -30,7 +30,7 @@ class Database:
         self.path = path
         self._pending = PendingWrites(path)
 
-    def write(self, changes: Sequence[Change]) -> None:
+    def write(self, changes: Sequence[Change], before_waiting: Callable[[], None]) -> None:
         """Commit, or else make the changes durable as pending writes."""
         deadline = time.monotonic() + PATIENCE
         while True:
@@ -40,8 +40,10 @@ class Database:
                         self._pending.replay(self.db)
                     with transaction(self.db):
                         apply(self.db, changes)
+                        before_waiting()
                 return trim_log(self.db, self.path)
             except Busy as busy:
+                before_waiting()
                 if not self._pending.has_own:
                     if time.monotonic() < deadline:
                         continue
