@@ -63,7 +63,7 @@ async def test_sessions_that_save_at_once_share_a_few_commits(store):
             nursery.start_soon(store.save, checkpoint(f"s{number}", {"n": b"%d" % number}, number))
     sessions = await store.sessions(limit=None)
     assert len(sessions) == 1234
-    assert len({session.created for session in sessions}) < 50
+    assert 1 < len({session.created for session in sessions}) < 50
     for number in (0, 511, 512, 1233):
         assert await store.load(f"s{number}") == {"n": b"%d" % number}
         assert numbers(await store.trace(f"s{number}")) == [number]
