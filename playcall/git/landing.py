@@ -14,6 +14,7 @@ import attrs
 import trio
 
 from playcall.git.checkouts import Checkout, Checkouts, lock_for, uncommitted
+from playcall.git.mistakes import mistake_in, work_elsewhere
 from playcall.git.rules import listed, shown
 from playcall.git.runner import failure
 from playcall.git.target import Target
@@ -56,6 +57,8 @@ class Landing:
 
     target: Target
     name: str
+    start: str
+    """The commit at which its work began."""
 
     @property
     def _checkouts(self) -> Checkouts:
@@ -99,6 +102,8 @@ class Landing:
             await self._checkouts.remove(await self._checkouts.find(name))
             scratch = await self._checkouts.open(name, tip, branch=False)
             result = await self._merge(scratch, tip, subject, mended)
+            if result == (tip, tip) and (place := await work_elsewhere(worktree, tip)):
+                raise GitError(f"its work is in {place}; bring it onto its own branch, and resume")
             if isinstance(result, Candidate):
                 result = await check(self._checkouts.folder(name)) or result
         finally:
@@ -126,10 +131,8 @@ class Landing:
             if mended:
                 raise GitError("nothing is left of its work after the mend")
             return Candidate(tip, tip)
-        if marked := await _with_markers(scratch, mended):
-            return Obstacle(
-                "conflict", f"conflict markers are left in {listed(map(shown, marked))}"
-            )
+        if mistake := await mistake_in(scratch, self.start, tip, mended):
+            return Obstacle("conflict", mistake)
         author, message = await self._describe(scratch, f"{tip}..{branch}")
         trailer = f"{TRAILER}: {self._checkouts.label}/{self.name}"
         text = b"%s\n\n%s\n" % (message or subject.encode(), trailer.encode())
@@ -211,26 +214,3 @@ async def _conflicts(worktree: Worktree, other: str) -> Obstacle | None:
     paths = dict.fromkeys(re.findall(rb"\t([^\0]+)", unmerged.stdout))
     names = listed(map(shown, paths))
     return Obstacle("conflict", f"it conflicts with {other} in {names}") if paths else None
-
-
-async def _with_markers(worktree: Worktree, mended: bool) -> list[bytes]:
-    """The staged files that gain a conflict marker, of the size that their attributes give.
-
-    A row of seven ``=`` may as well underline a title. It counts only after a mend.
-    """
-    runner, top = worktree.runner, worktree.top
-    options = "--cached", "--check", "--no-color", "--no-relative", "--no-ext-diff"
-    report = await runner.git(top, "-c", "core.quotePath=false", "diff", *options, check=False)
-    rows: dict[bytes, list[int]] = {}
-    for path, row in re.findall(rb"(?m)^(.*):(\d+): leftover conflict marker$", report.stdout):
-        rows.setdefault(path, []).append(int(row))
-    marked = []
-    for path, numbers in rows.items():
-        blob = await runner.git(top, "cat-file", "blob", f":0:{os.fsdecode(path)}", check=False)
-        lines = [b"", *(it.rstrip() for it in blob.stdout.split(b"\n"))]
-        if blob.exit_status or any(
-            not lines[n].startswith(b"=") or (mended and len(lines[n - 1]) != len(lines[n]))
-            for n in numbers
-        ):
-            marked.append(path)
-    return marked

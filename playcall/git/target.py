@@ -49,8 +49,8 @@ class Target:
     async def advance(self, old: str, new: str) -> bool:
         """Move the branch from ``old`` to its child ``new``, with the files of its checkout.
 
-        Do not cancel this. Git refuses all but a fast-forward, so a commit that somebody makes
-        at the last moment is never lost.
+        Do not cancel this. Git moves it only from ``old``, so a commit or a reset that somebody
+        makes at the last moment is never undone.
 
         Returns:
             False if the branch is no longer at ``old``. Nothing has then changed.
@@ -61,16 +61,21 @@ class Target:
         pauses = iter(_PAUSES)
         while True:
             checkout = await self._checkout()
-            if (tip := await self.tip()) != old:
-                return tip == new
-            output = await (self._move_with(checkout, old, new) if checkout else self._move(new))
-            if output and not output.exit_status:
+            if await self.tip() != old:
+                return await self._holds(new)
+            move = self._move_with(checkout, old, new) if checkout else self._move(old, new)
+            output = await move
+            if await self._holds(new):
                 return True
             # An editor that watches the repository often holds its index for a moment.
             if (pause := next(pauses, None)) is None:
                 why = f": {failure('git', output)}" if output else ""
                 raise GitError(f"cannot move {self.branch}{why}")
             await trio.sleep(pause)
+
+    async def _holds(self, commit: str) -> bool:
+        query = "merge-base", "--is-ancestor", commit, self.ref
+        return not (await self.checkouts.query(*query, check=False)).exit_status
 
     async def _checkout(self) -> Worktree | None:
         """Where the branch is checked out. A move that a kill cut short there is undone."""
@@ -82,10 +87,14 @@ class Target:
                 return checkout
         return None
 
-    async def _move(self, new: str) -> Output:
-        """Unlike ``update-ref``, this refuses a branch that is being rebased or is checked out."""
+    async def _move(self, old: str, new: str) -> Output:
+        """Unlike ``update-ref``, ``fetch`` refuses a branch that is being rebased."""
         quiet = "-q", "--no-tags", "--no-prune", "--no-write-fetch-head", "--no-recurse-submodules"
-        return await self.checkouts.manage("fetch", *quiet, ".", f"{new}:{self.ref}", check=False)
+        fetch = "fetch", "--dry-run", *quiet, ".", f"{new}:{self.ref}"
+        if (refusal := await self.checkouts.manage(*fetch, check=False)).exit_status:
+            return refusal
+        swap = "update-ref", "-m", "playcall: land", self.ref, new, old
+        return await self.checkouts.manage(*swap, check=False)
 
     async def _move_with(self, checkout: Worktree, old: str, new: str) -> Output | None:
         """Return ``None`` if the checkout has just gone to another branch or commit."""
@@ -102,7 +111,12 @@ class Target:
         await runner.write(checkout.git_dir, _JOURNAL, f"{old} {new}".encode())
         careful = "--ff-only", "--no-autostash", "--no-overwrite-ignore"
         plain = "--no-squash", "--no-verify-signatures"  # Whatever the user's config says.
-        output = await runner.change(top, "merge", "--quiet", *careful, *plain, new, check=False)
+        # The journal begins with `old`. With history cut off there, only that commit can be
+        # fast-forwarded, and not an earlier one that the user has just reset the branch to.
+        only_from_old = "--shallow-file", f"{checkout.git_dir}/{_JOURNAL}"
+        no_options = "-c", f"branch.{self.branch}.mergeOptions="
+        merge = *only_from_old, *no_options, "merge", "--quiet", *careful, *plain, new
+        output = await runner.change(top, *merge, check=False)
         if output.exit_status:
             await _undo(checkout, old, new, killed=False)
         await runner.delete(checkout.git_dir, _JOURNAL)

@@ -137,9 +137,9 @@ class ItemWorktree:
             origin, target = await self._shared.get()
         async with contextlib.AsyncExitStack() as queue:
             if land and target and not self._notes.done:
-                await self._land(
-                    origin, land, Landing(Target(origin.checkouts, target), self._name), queue
-                )
+                assert self._notes.start is not None
+                landing = Landing(Target(origin.checkouts, target), self._name, self._notes.start)
+                await self._land(origin, land, landing, queue)
             elif not self._notes.done:
                 await self._keep(origin)
             if self._state.join != "any":  # There, the next in the queue is about to be cancelled.

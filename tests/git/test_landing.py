@@ -3,6 +3,7 @@
 import pytest
 
 import playcall
+from playcall.git import GitRunner
 from tests.git.fan_outs import (
     RESOLVES,
     after,
@@ -62,6 +63,7 @@ async def test_a_conflict_goes_to_the_role_until_no_marker_is_left(repo):
         ("git merge --abort", "it conflicts with main in app.py, after 2 mends"),
         ("grep -v '^[<>]' app.py > x; mv x app.py; git add .", "markers are left in app.py"),
         ("git reset -q --hard main", "nothing is left of its work"),
+        ("git merge --abort; git merge -qs ours main -m Mine", "it undoes the commit"),
     ],
 )
 async def test_an_item_that_is_not_mended_fails_and_is_kept_and_the_queue_goes_on(repo, mend, why):
@@ -72,6 +74,28 @@ async def test_an_item_that_is_not_mended_fails_and_is_kept_and_the_queue_goes_o
     assert why in results[1]["error"]["message"]
     assert results[1]["branch"] in repo.git("branch")
     assert (leftovers(repo), read(repo, "app.py")) == ((1, 1), f"{APP}a\n")
+
+
+@pytest.mark.parametrize(
+    ("item", "why"),
+    [
+        ("echo x >> app.py; git stash -q", "its work is in a stash"),
+        ("git switch -qc mine; git rm -q app.py; git commit -qm X; git switch -q -", "branch mine"),
+        ("git clone -q . inner", "inner is a Git repository of its own"),
+        ("echo '*.lock -diff' > .gitattributes; echo '<<<<<<< a' > x.lock", "left in x.lock"),
+    ],
+)
+async def test_work_that_would_not_arrive_whole_is_no_success(repo, item, why):
+    [result] = await run(repo, fan_out(item, land={"mends": 0}))
+    assert why in result["error"]["message"]
+    assert (landings(repo), leftovers(repo)) == ([], (1, 1))
+
+
+async def test_a_later_item_may_undo_what_it_began_with(repo):
+    repo.sh("git config branch.main.mergeOptions '--no-commit -s ours'")
+    tried = "git commit -q --allow-empty -m Try; git reset -q --hard @~"
+    results = await run(repo, fan_out("touch a", "rm a", tried, concurrency=1))
+    assert (statuses(results), landings(repo)) == (["succeeded"] * 3, [0, 1])
 
 
 async def test_work_that_passes_alone_is_checked_together_on_a_new_checkout(repo):
@@ -131,6 +155,22 @@ async def test_the_user_may_move_on_during_a_check(repo, users, subjects):
     assert repo.git("status", "--short") == ""
 
 
+@pytest.mark.parametrize("checked_out", [True, False])
+async def test_a_reset_at_the_last_moment_is_not_undone(repo, checked_out):
+    resets = ["git reset -q --hard @~" if checked_out else "git branch -f main main~"]
+
+    class Overtaken(GitRunner):
+        async def run(self, command):
+            if resets and {"--ff-only", "fetch"} & {*command.argv}:
+                repo.sh(resets.pop())
+            return await super().run(command)
+
+    check = ":" if checked_out else f"{AT_HOME}; git switch -q --detach"
+    [result] = await run(repo, fan_out("touch a.py", check=check), git=Overtaken())
+    assert repo.git("log", "--format=%s", "main").split("\n") == ["touch a.py", "Start"]
+    assert (result["commit"], repo.git("status", "--short")) == (repo.id("main"), "")
+
+
 async def test_a_branch_that_is_being_rebased_is_not_moved(repo):
     tip = repo.id()
     [result] = await run(repo, fan_out("touch a", check=f"{AT_HOME}; git rebase -x false @~ || :"))
@@ -159,6 +199,7 @@ async def test_with_no_land_the_work_stays_on_its_branch(repo):
 
 async def test_a_worktree_with_the_only_copy_of_a_submodules_commit_is_kept(repo):
     item = "git init -q inner; git -C inner commit -q --allow-empty -m Inner"
+    item += "; git submodule -q add ./inner inner"
     assert statuses(await run(repo, fan_out(item))) == ["succeeded"]
     assert (landings(repo), leftovers(repo)) == ([0], (1, 1))
 
