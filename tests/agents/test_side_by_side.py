@@ -34,3 +34,14 @@ async def test_they_commit_side_by_side_and_keep_out_of_gits_controls(
     assert git(bench.cwd, "rev-list", "--count", "--all", "^main") == "24", said
     assert said.count("Read-only file system") == len(controls)
     assert not list(shared.glob(".*"))
+
+
+@pytest.mark.parametrize("plant", ["git init -q {}", "echo 'gitdir: ../elsewhere' > {}/.git"])
+async def test_a_repository_planted_in_gits_own_folder_is_set_aside(plant, bench, fake, real):
+    shared = bench.cwd / ".git"
+    fake.script.append(shell_call("codex", plant.format(shared)))
+    reply = await bench.run(real("codex"))
+
+    assert (reply.status, "redirects Git" in reply.error) == ("error", True)
+    assert [it.name.rpartition("-")[0] for it in shared.glob(".*")] == [".git.refused"]
+    assert git(shared, "rev-parse", "--git-dir") == "."

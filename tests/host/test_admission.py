@@ -147,6 +147,12 @@ async def test_hundreds_of_items_stop_at_the_cap_and_a_resume_pays_for_none_twic
     assert {call.item for call in run.calls} == {f"port[{index}]" for index in range(200)}
 
 
+async def test_the_first_wave_is_no_wider_than_the_cap_can_bear(tmp_path, autojump_clock):
+    actor = Actor(taking(5, costing(0.2)))
+    report = await run_with(CLAUDE, actor, tmp_path, body=fanning(100, 100), max_usd=1)
+    assert (report.cause, report.spend.usd, len(actor.turns)) == ("spend_cap", 1, 5)
+
+
 async def test_one_refusal_holds_back_all_items_and_is_said_once(tmp_path, autojump_clock):
     began, seen = [], Seen()
     actor = Actor(taking(1, limited(3600)), taking(2, DONE, began))

@@ -152,6 +152,31 @@ async def test_a_child_that_fails_after_its_answer_fails_its_item(tmp_path, open
         assert outputs(await (await again()).reply("So")) == [None, "b done", "c done"]
 
 
+@pytest.mark.parametrize(
+    "top",
+    [
+        fanning("call: child, timeout: 60", "[a]"),
+        BRANCHES.replace("into: x", "timeout: 60, into: x"),
+        "start: a\nstates: {a: {call: child, text: a, timeout: 60, next: z}, z: {final: success}}",
+    ],
+    ids=["item", "branch", "alone"],
+)
+async def test_a_child_is_timed_after_its_answer_too(top, tmp_path, opening, mock_clock):
+    async def dawdle():
+        mock_clock.jump(61)
+        await trio.sleep_forever()
+
+    team = Team(coder=(coder := Coder(first_a=asks("Why?"), second_a=dawdle)))
+    async with opening(team, write(tmp_path, top=top, child=CHILD)) as (run, again):
+        assert question_ids(await run.start("go"))
+        mock_clock.jump(3600)
+        report = await (await again()).reply("So")
+        assert report.status == "failed"
+        assert report.error.message.endswith("timed out after 60 s")
+        assert (await (await again()).resume()).status == "succeeded"
+    assert coder.asked["first a"] == 3
+
+
 async def test_restart_resumes_the_same_child(tmp_path):
     team = Team(coder=(coder := Coder(second_b=BROKEN)))
     top = fanning("call: child, restart: {attempts: 2, backoff: 0}")

@@ -5,6 +5,10 @@ from collections.abc import Hashable
 
 import attrs
 
+_FIRST_GUESS = 0.25
+"""Dollars: about what a coding agent's first request costs on a large model. With no guess, a wide
+fan-out would send that request for every item before any cost was known."""
+
 
 @attrs.define
 class _Kind:
@@ -15,12 +19,12 @@ class _Kind:
 
     @property
     def still_to_spend(self) -> float:
-        mean = self.finished_usd / (self.finished or 1)
+        mean = self.finished_usd / self.finished if self.finished else _FIRST_GUESS
         return max(0.0, mean * len(self.in_flight) - self.in_flight_usd) if self.in_flight else 0.0
 
 
 class Forecast:
-    """Expects a call to cost the mean of the finished calls of its kind, or else nothing."""
+    """Expects a call to cost the mean of the finished calls of its kind, once there are any."""
 
     def __init__(self) -> None:
         self._kinds = defaultdict[Hashable, _Kind](_Kind)

@@ -30,7 +30,7 @@ from playcall.host.running.conversations import RoleTokens
 from playcall.host.running.forks import Fork, fork_of
 from playcall.machine.states import READY
 from playcall.ports.current import current_call
-from playcall.ports.errors import PlaycallError, StoreError, WorkflowError
+from playcall.ports.errors import PlaycallError, StepTimeout, StoreError, WorkflowError
 from playcall.ports.results import PlaybookResult, Settled, Suspended
 from playcall.ports.values import (
     Action,
@@ -42,6 +42,7 @@ from playcall.ports.values import (
     View,
 )
 from playcall.runtime.session import Session, open_session
+from playcall.supervision.timeouts import step_timeout
 
 FrameWork: TypeAlias = Callable[["Frame"], Awaitable[object]]
 
@@ -179,11 +180,19 @@ class Frame:
         if (child := self._toward(target)) is None:
             await work(self)
             return
-        if not child.dismissed:
-            await child.on_active(work, target)
-        if (result := await self._collect(child)) is not None:
-            calls = (self.view.pending_calls or {}).values()
-            call = next(it for it in calls if it.child_session_id == result.child_session_id)
+        who, calls = child.identity, (self.view.pending_calls or {}).items()
+        key, call = next(it for it in calls if it[1].child_session_id == who.session_id)
+        timeout = self.entry.playbook.working[key.partition("[")[0]].timeout
+        try:
+            if not child.dismissed:
+                with contextlib.nullcontext() if timeout is None else step_timeout(timeout):
+                    await child.on_active(work, target)
+            result = await self._collect(child)
+        except StepTimeout as late:
+            await child.close(park=False)
+            error = ErrorInfo.of(late)
+            result = PlaybookResult("error", who.playbook_id, who.session_id, error=error)
+        if result is not None:
             abort = self._context.limits.abort
             with self._keeping_failures():
                 await self._advancing().resume_playbook_call(call.call_id, result, abort=abort)
