@@ -57,6 +57,7 @@ __all__ = [
     "prune_sessions",
     "reopen_chat",
     "reopen_run",
+    "rescore",
     "run_worker",
     "start_detached",
     "steer",
@@ -142,14 +143,15 @@ if TYPE_CHECKING:
     from playcall import harness
 
     evaluate = awaited_alone(harness.evaluate)
+    rescore = awaited_alone(harness.rescore)
 else:
 
     def __getattr__(name):
-        if name != "evaluate":
+        if name not in ("evaluate", "rescore"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from playcall import harness  # It is slow to import, and few hosts need it.
 
-        return awaited_alone(harness.evaluate)
+        return awaited_alone(getattr(harness, name))
 
 
 def open_session(

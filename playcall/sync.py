@@ -83,6 +83,7 @@ __all__ = [
     "prune_sessions",
     "reopen_chat",
     "reopen_run",
+    "rescore",
     "run_worker",
     "sleep",
     "start_detached",
@@ -215,14 +216,15 @@ if TYPE_CHECKING:
     from playcall import harness
 
     evaluate = blocking_alone(harness.evaluate)
+    rescore = blocking_alone(harness.rescore)
 else:
 
     def __getattr__(name):
-        if name != "evaluate":
+        if name not in ("evaluate", "rescore"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from playcall import harness  # It is slow to import, and few hosts need it.
 
-        return blocking_alone(harness.evaluate)
+        return blocking_alone(getattr(harness, name))
 
 
 def open_session(

@@ -46,7 +46,8 @@ _COMMANDS = {
     ),
     "Evaluating": (
         ("eval", "evaluation:evaluate", "Run a lab's trials and keep the evidence."),
-        ("report", "evaluation:report", "Summarise an evaluation."),
+        ("rescore", "evaluation:rescore", "Check and score a run's work again, with no agent."),
+        ("report", "evaluation:report", "Summarise an evaluation, or compare several."),
         ("verify", "evaluation:verify", "Check an evaluation's evidence."),
         ("export", "export:export", "Write SWE-bench predictions or ATIF trajectories."),
     ),

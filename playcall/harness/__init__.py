@@ -15,11 +15,19 @@ from playcall.harness.evidence.rows import Feedback, Row
 from playcall.harness.evidence.rundir import Run, RunDirectory
 from playcall.harness.evidence.trace import Capabilities, Score, Trace
 from playcall.harness.execution.conformance import check_conformance
-from playcall.harness.execution.runner import Watcher, evaluate
+from playcall.harness.execution.runner import Watcher, evaluate, rescore
 from playcall.harness.lab.definition import Lab, load_lab
 from playcall.harness.lab.personas import Persona, load_persona
+from playcall.harness.planning.model_scorer import ModelScorer
 from playcall.harness.planning.scoring import ScoringContext
-from playcall.harness.report import Summary, summarize, write_report
+from playcall.harness.report import (
+    RunComparison,
+    Summary,
+    compare_runs,
+    summarize,
+    write_comparison,
+    write_report,
+)
 from playcall.harness.verify import Verification, verify_run
 
 __all__ = [
@@ -33,10 +41,12 @@ __all__ = [
     "HarnessError",
     "Lab",
     "LaneFocus",
+    "ModelScorer",
     "Persona",
     "Recorder",
     "Row",
     "Run",
+    "RunComparison",
     "RunDirectory",
     "Scenario",
     "Score",
@@ -47,12 +57,15 @@ __all__ = [
     "Verification",
     "Watcher",
     "check_conformance",
+    "compare_runs",
     "evaluate",
     "load_lab",
     "load_persona",
     "record",
     "register_actor",
+    "rescore",
     "summarize",
     "verify_run",
+    "write_comparison",
     "write_report",
 ]

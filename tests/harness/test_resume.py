@@ -83,13 +83,13 @@ async def test_a_stopped_run_keeps_count_of_the_money(tmp_path, how):
 @pytest.mark.parametrize(
     ("file", "old", "new", "part"),
     [
-        ("lab.yaml", '"repeats": 1', '"repeats": 2', "settings"),
+        ("lab.yaml", '"repeats": 1', '"repeats": 1, "timeoutMs": 99000', "settings"),
         ("cases.jsonl", "task-1", "task-9", "cases"),
-        ("personas/p.yaml", "low", "high", "personas"),
-        ("play.yaml", "Do", "Redo", "playbooks"),
-        ("team.yaml", "Fine", "Good", "playbooks"),
+        ("personas/p.yaml", "low", "high", "actor"),
+        ("play.yaml", "Do", "Redo", "actor"),
+        ("team.yaml", "Fine", "Good", "actor"),
         ("repo/a", "a", "b", "workspace"),
-        ("checks/a", "a", "b", "check files"),
+        ("checks/a", "a", "b", "check"),
         ("lab.yaml", '"concurrency": 3', '"concurrency": 1, "caps": {"maxUsd": 1}', None),
         ("play.yaml", "schema", "# A comment.\nschema", None),
     ],
@@ -131,7 +131,7 @@ async def test_a_changed_lab_is_refused(tmp_path, file, old, new, part):
     [
         ("results.jsonl", '"index":0', '"index":"0"', r"results\.jsonl:\d is damaged"),
         ("results.jsonl", '"index":0', '"index":1', "stray row"),
-        ("run.json", "playcall.run.v2", "playcall.run.v9", "has the format 'playcall.run.v9'"),
+        ("run.json", "playcall.run.v3", "playcall.run.v9", "has the format 'playcall.run.v9'"),
     ],
 )
 async def test_a_damaged_run_is_refused_and_kept(tmp_path, file, old, new, message):

@@ -182,9 +182,9 @@ async def test_rows_with_and_without_a_scorer_are_not_mixed(tmp_path):
 async def test_cases_stay_apart_when_their_ids_look_like_secrets(tmp_path):
     cases = [{"id": f"sk-learn-linear-regression-{it}", "goal": "g"} for it in "ab"]
     directory = await run_lab(tmp_path, scripted("Hi."), cases=cases, execution={"repeats": 2})
-    assert sorted(row.id for row in directory.rows()) == [
-        f"agent/[REDACTED_SECRET]#{case}/{repeat}" for case in (1, 2) for repeat in (1, 2)
-    ]
+    labels = sorted(row.case for row in directory.rows())
+    assert labels[0] == labels[1] != labels[2] == labels[3]
+    assert all(label.startswith("[REDACTED_SECRET]#") for label in labels)
 
 
 async def record(tmp_path, work, lane="code", **fields):

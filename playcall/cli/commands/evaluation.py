@@ -1,5 +1,6 @@
 """``eval``, ``report`` and ``verify``: running a lab, and reading its run directory."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,8 +9,8 @@ from playcall.cli.flags import AsJson
 from playcall.cli.terminal import output
 
 if TYPE_CHECKING:
-    from playcall.harness import RunDirectory
-    from playcall.harness.report import Summary
+    from playcall.harness import Lab, Run, RunDirectory
+    from playcall.harness.report import RunComparison, Summary
 
 _FINDINGS_SHOWN = 3
 
@@ -19,6 +20,11 @@ def evaluate(
     /,
     *,
     out: Path | None = None,
+    filter: tuple[str, ...] = (),
+    sample: int | None = None,
+    seed: int = 0,
+    limit: int | None = None,
+    retry_errors: bool = False,
     workers: int | None = None,
     ray: str | None = None,
     dry_run: bool = False,
@@ -30,6 +36,11 @@ def evaluate(
     Args:
         lab: The lab file. Nothing is started or spent unless it says `mode: live`.
         out: The run directory. The default is under .playcall/runs, and follows from the lab.
+        filter: Only the cases whose ids match this pattern, such as 'api-*'. It may be repeated.
+        sample: Only so many cases, drawn at random. The same number draws the same ones.
+        seed: Draws another sample.
+        limit: Only the first so many cases.
+        retry_errors: Also run again the participants whose agent crashed.
         workers: How many processes share the lab's concurrency (with --ray: one for each CPU).
         ray: Run the workers on the Ray cluster at this address; `local` starts a node.
         dry_run: Check the lab and print its plan, even if it says `mode: live`.
@@ -57,7 +68,17 @@ def evaluate(
     async def main() -> int:
         with catch_signals() as signals, EvaluationView(quiet=json) as view:
             directory = await harness.evaluate(
-                loaded, out, workers=workers, ray=ray, abort=signals.abort, watcher=view
+                loaded,
+                out,
+                filter=filter,
+                sample=sample,
+                seed=seed,
+                limit=limit,
+                retry_errors=retry_errors,
+                workers=workers,
+                ray=ray,
+                abort=signals.abort,
+                watcher=view,
             )
         if validate and loaded.live:
             print_validation(
@@ -72,6 +93,8 @@ def evaluate(
         if not loaded.live:
             switch = "leave out --dry-run" if dry_run else "set `mode: live` under `scenario`"
             output.note(f"This was a dry run: nothing was started. To run it, {switch}.")
+        elif run.state == "stopped" and not (signals.received or _is_capped(loaded, run)):
+            output.note("Cases that were not chosen have participants left to run.")
         elif run.state == "stopped":
             cause = "Stopped" if signals.received else _why_capped(directory)
             output.note(f"{cause}. The same command runs the participants that are left.")
@@ -80,27 +103,79 @@ def evaluate(
     return trio.run(main)
 
 
-def report(directory: Path, /, *, baseline: str | None = None, json: AsJson = False) -> int:
+def rescore(
+    directory: Path, /, *, lab: Path | None = None, out: Path | None = None, json: bool = False
+) -> int:
+    """Check and score a run's kept patches again, as its lab now says. No actor runs.
+
+    Args:
+        directory: The run directory that `eval` wrote.
+        lab: The lab file. The default is the one that the run came from.
+        out: A new directory for the result, so that the run keeps its own verdicts.
+        json: Print run.json, with the path of the run directory.
+    """
+    import trio
+
+    from playcall import harness
+    from playcall.cli.signals import catch_signals
+    from playcall.cli.terminal.evaluate_view import EvaluationView
+    from playcall.harness.evidence.rundir import REPORT_FILE
+
+    async def main() -> int:
+        with catch_signals() as signals, EvaluationView(quiet=json) as view:
+            try:
+                done = await harness.rescore(
+                    directory, lab, out=out, abort=signals.abort, watcher=view
+                )
+            except harness.HarnessError as error:
+                if not signals.received:
+                    raise
+                output.note(str(error))
+                return signals.exit_code(output.FAILED)
+        run = done.run()
+        if json:
+            output.print_json({**run.to_json(), "path": str(done.path)})
+        else:
+            _print(harness.summarize(done.path), done.path / REPORT_FILE)
+        return output.OK if run.ok else output.FAILED
+
+    return trio.run(main)
+
+
+def report(
+    directory: Path, /, *later: Path, baseline: str | None = None, json: AsJson = False
+) -> int:
     """Print a run's pass rates, comparisons and cost, and write its report.html afresh.
 
     Args:
         directory: The run directory that `eval` wrote. The run may still be going.
-        baseline: The actor that the others are compared with. The default is the lab's first.
+        later: Runs to compare with it, case by case. The last one gets a comparison.html.
+        baseline: The actor that the others are compared with. The default is the lab's first or,
+            between runs, the first run's actor of the same name.
     """
+    from playcall.cli.terminal.comparison_view import print_runs
     from playcall.harness.evidence.rundir import RunDirectory
+    from playcall.harness.report import compare_runs, write_comparison
     from playcall.harness.report.page import write_page
     from playcall.harness.report.summary import survey
 
-    summary, tally = survey(source := RunDirectory(directory), baseline)
+    found: RunComparison | Summary
+    if later:
+        found = compare_runs(directory, *later, baseline=baseline)
+        write = partial(write_comparison, found, directory := later[-1])
+        show = partial(print_runs, found)
+    else:
+        found, tally = survey(source := RunDirectory(directory), baseline)
+        write, show = partial(write_page, source, found, tally), partial(_print, found)
     page = None
     try:
-        page = write_page(source, summary, tally).absolute()
+        page = write().absolute()
     except OSError as error:  # The figures of a read-only run are still worth having.
         output.warn(f"the page cannot be written in {directory}: {error.strerror}")
     if json:
-        output.print_json({**summary.to_json(), "page": page and str(page)})
+        output.print_json({**found.to_json(), "page": page and str(page)})
     else:
-        _print(summary, page)
+        show(page)
     return output.OK
 
 
@@ -128,6 +203,11 @@ def verify(directory: Path, /, *, json: AsJson = False) -> int:
     return output.OK if found.ok else output.FAILED
 
 
+def _is_capped(lab: "Lab", run: "Run") -> bool:
+    cap = lab.caps.max_total_usd
+    return cap is not None and (run.spent_usd >= cap or "unpriced" in run.totals.excluded)
+
+
 def _why_capped(directory: "RunDirectory") -> str:
     if "unpriced" in directory.run().totals.excluded:
         return "Stopped, as the total spend cap cannot see what a call cost; check the `rates`"
@@ -136,6 +216,8 @@ def _why_capped(directory: "RunDirectory") -> str:
 
 def _print(summary: "Summary", page: Path | None) -> None:
     from rich.text import Text
+
+    from playcall.cli.terminal.comparison_view import print_comparison
 
     run = summary.run
     output.say(Text(output.one_line(run.title or run.lab_id), "bold"))
@@ -146,10 +228,7 @@ def _print(summary: "Summary", page: Path | None) -> None:
             output.say()
             print_part(summary)
     for comparison in summary.comparisons:
-        output.say(Text(output.one_line(comparison.sentence, 1000), "bold"))
-        if comparison.cost_sentence:
-            output.say(output.one_line(comparison.cost_sentence, 1000))
-        output.say()
+        print_comparison(comparison)
     for finding in summary.feedback[:_FINDINGS_SHOWN]:
         said = output.one_line(f"{finding.feedback.summary} {finding.feedback.actual}")
         output.say(f"Feedback ({finding.count:,} of {summary.feedback_count:,}): {said}")
@@ -157,11 +236,14 @@ def _print(summary: "Summary", page: Path | None) -> None:
         output.say(output.one_line(note, 1000))
     if run.totals.participants:
         output.say(f"Spent: {run.totals.spend}")
+    if run.totals.grading:
+        output.say(f"Grading: {run.totals.grading.spend}")
     if page:
         output.say(f"Page: {page}")
 
 
 def _print_rates(summary: "Summary") -> None:
+    from playcall.cli.terminal.comparison_view import print_means
     from playcall.harness.report.wording import percent, rate_range
 
     k = max((k for actor in summary.actors for k in actor.pass_at), default=1)
@@ -182,6 +264,7 @@ def _print_rates(summary: "Summary") -> None:
         line += [percent(rate.value), rate_range(rate)] if rate else ["-", "-"]
         lines.append([*line, percent(best.value) if best else "-"][: len(header)])
     output.print_table(header, lines)
+    print_means(summary)
 
 
 def _print_costs(summary: "Summary") -> None:

@@ -24,7 +24,7 @@ class EvaluationView(Watcher, contextlib.AbstractContextManager["EvaluationView"
 
     def __init__(self, *, quiet: bool) -> None:
         self._quiet = quiet
-        self._started = False
+        self._started = self._rescoring = False
         self._live: Live | None = None
         self._earlier = 0
         self._began = self._printed = time.monotonic()
@@ -56,6 +56,15 @@ class EvaluationView(Watcher, contextlib.AbstractContextManager["EvaluationView"
         elif self._live is None and time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
             self._printed = time.monotonic()
             output.note(self._status(run))
+
+    def rescored(self, done: int, total: int) -> None:
+        if not self._rescoring:
+            self._rescoring = True
+            work = f"the kept work of {counted(total, 'participant')}"
+            output.note(f"Judging {work} again" + (f"; {done:,} are done." if done else "."))
+        elif time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
+            self._printed = time.monotonic()
+            output.note(f"{done:,}/{total:,}")
 
     def _start(self, run: Run) -> None:
         self._started, self._earlier, self._began = True, run.totals.participants, time.monotonic()

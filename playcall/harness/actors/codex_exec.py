@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 import attrs
 
@@ -80,6 +81,9 @@ class CodexExec(agent_setup.AgentsActor):
         if not self._key():
             yield f"codex-exec needs a key in {' or '.join(_KEYS)}"
         yield from agent_setup.obstacles_of(self.specs, lab, lab.rates)
+
+    def sources(self) -> Iterable[Path]:
+        return agent_setup.programs_of(self.specs, self.setup.lab.folder)
 
     async def run(self, input: ActorInput) -> ActorResult:
         nonce, product = secrets.token_hex(8), self.setup.lab.subject.product

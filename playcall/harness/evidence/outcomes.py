@@ -48,6 +48,7 @@ Exclusion: TypeAlias = Literal[
     "resources",
     "check",
     "scorer",
+    "patch",
     "harness",
 ]
 """Why a participant says nothing about its actor. It is then in no rate, and is run again."""
@@ -102,6 +103,7 @@ EXCLUSIONS: Mapping[Exclusion, str] = {
     "resources": "the machine ran out of files, processes or memory",
     "check": "the check could not run",
     "scorer": "the scorer broke",
+    "patch": "the patch does not hold the work",
     "harness": "the harness failed",
 }
 _BY_STOP_CAUSE: Mapping[StopCause | None, Exclusion] = {

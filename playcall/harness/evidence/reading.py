@@ -14,6 +14,7 @@ from playcall.harness.evidence.rundir import (
     RunDirectory,
     RunDirectoryError,
 )
+from playcall.harness.evidence.staging import is_half_moved
 
 MAX_FILE_BYTES = 256 * 2**20
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -25,6 +26,10 @@ _MAX_BLURRED_WIDTH = 128
 def read_run(directory: RunDirectory) -> Run:
     if not (directory.path / RUN_FILE).is_file():
         raise RunDirectoryError(f"{directory.path} is not a run directory: it has no {RUN_FILE}")
+    if is_half_moved(directory.path):
+        raise RunDirectoryError(
+            "a rescoring is storing its results, or died at it; `playcall rescore` finishes that"
+        )
     size_of(directory, RUN_FILE)
     run = directory.run()
     if not (run.arms and 0 <= run.planned <= MAX_PARTICIPANTS):

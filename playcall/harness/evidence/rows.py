@@ -14,6 +14,9 @@ from playcall.harness.evidence.outcomes import (
 )
 from playcall.harness.evidence.trace import CheckResult, Record
 
+GRADER_CALL = 10**9
+"""The number under which a receipt has all that a participant's grader spent."""
+
 
 class Tokens(Record, omit_defaults=False):
     """With any ``uncounted_calls``, the figures are lower bounds."""
@@ -79,6 +82,22 @@ class Feedback(Record, kw_only=True):
     adapter: AdapterData | None = None
 
 
+class RowDigests(Record, array_like=True):
+    """Of what a row depends on. The first four decide the work, and the last two judge it."""
+
+    settings: str
+    workspace: str
+    case: str
+    actor: str
+    check: str
+    scorer: str
+
+    @property
+    def mark(self) -> str:
+        """Tells apart the cases whose ids are redacted to the same words."""
+        return f"#{self.case[:6]}"
+
+
 class Row(Spending, kw_only=True, omit_defaults=True):
     """One finished participant. Rows are in the order of finishing; ``index`` is the plan's."""
 
@@ -116,6 +135,9 @@ class Row(Spending, kw_only=True, omit_defaults=True):
     """The first few different requests that it made in vain, such as ``bash: pytest``."""
     refused_hosts: tuple[str, ...] = ()
     """The first few hosts that its sandboxes kept it or its check from."""
+    grading: Spending | None = None
+    """What a model-graded scorer spent on it. It is no part of ``usage`` and ``cost``."""
+    digests: RowDigests | None = None
 
 
 class Totals(Spending, kw_only=True):
@@ -128,6 +150,7 @@ class Totals(Spending, kw_only=True):
     excluded: dict[str, int] = msgspec.field(default_factory=dict)
     """By exclusion."""
     duration_ms: int = 0
+    grading: Spending | None = None
 
     @property
     def passed(self) -> int:
@@ -146,4 +169,7 @@ class Totals(Spending, kw_only=True):
         self.participants += 1
         self.duration_ms += row.duration_ms
         self.add_spend(row.usage, row.cost)
+        if row.grading:
+            self.grading = self.grading or Spending()
+            self.grading.add_spend(row.grading.usage, row.grading.cost)
         return self

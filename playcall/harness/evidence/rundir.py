@@ -23,7 +23,8 @@ from playcall.harness.evidence.rows import Row, Spending, Totals
 from playcall.harness.evidence.trace import LaneKind, Record, Trace, decode_trace
 from playcall.ports.errors import PlaycallError
 
-RUN_SCHEMA = "playcall.run.v2"
+RUN_SCHEMA = "playcall.run.v3"
+SCHEMAS = (FIRST_SCHEMA, "playcall.run.v2", RUN_SCHEMA)
 RUN_FILE, RESULTS_FILE, REPORT_FILE = "run.json", "results.jsonl", "report.html"
 PARTICIPANTS, DIFF_FILE, LOCK_FILE = "participants", "changes.diff", ".lock"
 TRACE_FILE, EVENTS_FILE, TRANSCRIPT_FILE = "summary.json", "events.ndjson", "transcript.txt"
@@ -61,7 +62,11 @@ class Run(Record, kw_only=True):
     title: str | None = None
     lab_digest: str
     digests: dict[str, str] | None = None
-    """Of each part of the lab, so that a refusal can say which one has changed."""
+    """Of each part of the lab, in the formats before rows had digests of their own."""
+    lab_file: str | None = None
+    """The way to it from the run directory, if the two lie close together."""
+    given_scorer: bool = False
+    """Whether a Python caller gave a scorer, which the lab file knows nothing of."""
     mode: Literal["dry-run", "live"]
     sandbox: str | None = None
     """What confined its programs: ``bubblewrap`` or ``none``. It is absent if there were none."""
@@ -70,6 +75,7 @@ class Run(Record, kw_only=True):
     verdict: Verdict
     started_at: str
     updated_at: str
+    rescored_at: str | None = None
     arms: tuple[Arm, ...]
     cases: int
     set_aside: dict[str, str] | None = None
@@ -78,13 +84,24 @@ class Run(Record, kw_only=True):
     planned: int
     totals: Totals
     discarded: Spending | None = None
-    """What was spent on attempts that were run again. It is not in ``totals``."""
+    """What was spent on attempts that were run or graded again. It is not in ``totals``."""
     repeated: dict[str, dict[str, int]] | None = None
-    """By actor and exclusion, the attempts that were run again for another cause than a stop."""
+    """By actor and exclusion (or ``actor_error``), the attempts run again, but for a stop."""
 
     @property
     def ok(self) -> bool:
         return self.verdict in ("pass", "contract_proof_only")
+
+    @property
+    def spent_usd(self) -> float:
+        """All that counts against the total cap."""
+        return sum(it.spend.usd for it in (self.totals, self.totals.grading, self.discarded) if it)
+
+    def discard(self, spent: Spending | None) -> None:
+        """Keep count of what was spent for a result that is gone."""
+        if spent and spent.usage.calls:
+            self.discarded = self.discarded or Spending()
+            self.discarded.add_spend(spent.usage, spent.cost)
 
     def judge(self) -> Verdict:
         """The verdict that the totals call for. With any missing or excluded it is no pass."""
@@ -111,10 +128,10 @@ class RunDirectory:
     def run(self) -> Run:
         try:
             data = msgspec.json.decode(self.read(RUN_FILE), type=dict)
-            if (schema := data.get("schema")) not in (RUN_SCHEMA, FIRST_SCHEMA):
+            if (schema := data.get("schema")) not in SCHEMAS:
                 raise RunDirectoryError(
                     f"{self.path / RUN_FILE} has the format {schema!r}, "
-                    f"and this playcall reads {FIRST_SCHEMA!r} and {RUN_SCHEMA!r}"
+                    f"and this playcall reads {FIRST_SCHEMA!r} to {RUN_SCHEMA!r}"
                 )
             run = msgspec.convert(data, Run)
             failures = msgspec.convert(data["totals"].get("harnessFailures", {}), dict[str, int])

@@ -176,6 +176,20 @@ class Score(Record, kw_only=True, tag_field="schema", tag="humanish.adapter-scor
     data: dict[str, Any] | None = None
 
 
+class Work(Record):
+    """How an actor ended before any review, and how much of its work the patch holds."""
+
+    completion_reason: CompletionReason
+    reason: str
+    stop_cause: StopCause | None = None
+    has_no_patch: bool = False
+    """Whether it may have changed files, and no patch was made."""
+    left_out: tuple[str, ...] = ()
+    """What it changed that no patch holds, such as ``.git``."""
+    passed_check: str | None = None
+    """The digest of a check that it passed before it was rescored."""
+
+
 class Trace(Record, kw_only=True):
     """All that one participant did, as it is stored."""
 
@@ -200,6 +214,8 @@ class Trace(Record, kw_only=True):
     """Nor this: the first few changed files that did not carry over to the check."""
     rewards: dict[str, float] = msgspec.field(default_factory=dict)
     """Nor this: the named numbers that a suite's check gave."""
+    work: Work | None = None
+    """Nor this: what a review starts from, so that it can be done again."""
     reason: str
     ids: Ids
     counts: dict[str, int | float]

@@ -12,9 +12,8 @@ import trio
 from playcall._atomic_write import replacing
 from playcall.agents.programs.scratch import remove
 from playcall.harness.evidence.migration import FIRST_SCHEMA, judge_again
-from playcall.harness.evidence.rows import Receipt, Row, Spending
+from playcall.harness.evidence.rows import Row
 from playcall.harness.evidence.rundir import (
-    EVENTS_FILE,
     LOCK_FILE,
     PARTICIPANTS,
     REPORT_FILE,
@@ -25,6 +24,7 @@ from playcall.harness.evidence.rundir import (
     RunDirectoryError,
     write_file,
 )
+from playcall.harness.evidence.staging import finish_move, receipts
 from playcall.harness.evidence.trace import encode, now
 from playcall.supervision import clock
 
@@ -33,20 +33,22 @@ _WORKERS_SECONDS = 60
 
 
 class RunWriter:
-    """Appends a run's rows, and keeps ``run.json``. `open_run_writer` makes one."""
+    """Appends a run's rows, and keeps ``run.json``. Use it inside `locked_run`."""
 
     def __init__(self, path: Path, run: Run, progress: Callable[[Run], object]) -> None:
         self.path = path
         self.run = run
         self.unfinished = bytearray(b"\1") * run.planned
         """For each participant, by its number, whether it has no row."""
+        self.first_folder = 0
+        """What a participant's number is raised by in its folder's name, once a run has grown."""
         self._progress = progress
         self._cut_short = False
         self._results = str(path / RESULTS_FILE)
 
     @property
     def spent_usd(self) -> float:
-        return sum(it.spend.usd for it in (self.run.totals, self.run.discarded) if it)
+        return self.run.spent_usd
 
     def add(self, row: Row) -> None:
         """Record a participant whose evidence is all there."""
@@ -57,68 +59,69 @@ class RunWriter:
 
     def sweep(self, wanted: bytes | bytearray) -> None:
         """Clear away what these participants left, but not the record of what they spent."""
-        spent = Spending()
+        self._clear(lambda number: _has(wanted, number - self.first_folder))
+
+    def save(self) -> None:
+        write_run(self.path / RUN_FILE, self.run)
+
+    def _clear(self, is_stale: Callable[[int], bool]) -> None:
         with os.scandir(self.path / PARTICIPANTS) as entries:
-            numbered = ((entry.name.partition("-")[0], entry.path) for entry in entries)
-            stale = [Path(path) for n, path in numbered if n.isdecimal() and _has(wanted, int(n))]
+            numbered = ((_folder_number(entry.name), entry.path) for entry in entries)
+            stale = [Path(path) for number, path in numbered if number >= 0 and is_stale(number)]
         for folder in stale:
-            for receipt in _receipts(folder):
-                spent.add_spend(receipt.usage, receipt.cost)
-        if spent.usage.calls:
-            self.run.discarded = self.run.discarded or Spending()
-            self.run.discarded.add_spend(spent.usage, spent.cost)
+            for receipt in receipts(folder).values():
+                self.run.discard(receipt)
+        if stale:
             self.save()
         for folder in stale:
             remove(folder)
-
-    def save(self) -> None:
-        self.run.verdict, self.run.updated_at = self.run.judge(), now()
-        with _rewriting(self.path / RUN_FILE) as write:
-            write(msgspec.json.format(encode(self.run)) + b"\n")
 
     def _count(self, row: Row) -> None:
         self.unfinished[row.index] = 0
         self.run.totals.add(row)
 
-    def _resume(self, earlier: Run) -> None:
-        run = self.run
+    def _resume(self, earlier: Run, keeps: Callable[[Row], bool]) -> set[int]:
+        """Return the numbers of the folders that stay."""
+        run, folders, has_moved = self.run, set[int](), False
         if run.mode != "live":
             raise RunDirectoryError(f"{self.path} holds a live run, which a dry run cannot replace")
-        if earlier.lab_digest != run.lab_digest:
-            was = earlier.digests or {}
-            parts = [part for part, it in (run.digests or {}).items() if was.get(part) != it]
-            raise RunDirectoryError(
-                f"{self.path} holds a run of another lab, or the lab has changed (in its "
-                f"{'; '.join(parts)}); undo the change, or choose another --out"
-            )
-        run.started_at, run.discarded = earlier.started_at, earlier.discarded
-        if FIRST_SCHEMA in (earlier.schema, earlier.begun_as):
-            run.begun_as = FIRST_SCHEMA
-        if run.sandbox:  # A run that names none was begun before there were sandboxes.
-            run.sandbox = earlier.sandbox or "none"
+        run.run_id, run.started_at = earlier.run_id, earlier.started_at
+        run.discarded, run.rescored_at = earlier.discarded, earlier.rescored_at
         directory, repeated = RunDirectory(self.path), earlier.repeated or {}
-        with _rewriting(self.path / RESULTS_FILE) as write:
+        with rewriting(self.path / RESULTS_FILE) as write:
             for row, line in directory.lines():
-                if not _has(self.unfinished, row.index):
-                    raise RunDirectoryError(f"{self._results} has a stray row for {row.id}")
                 if _is_lost(self.path / row.trace_path, crashed=earlier.state == "running"):
                     continue
-                outdated = earlier.schema == FIRST_SCHEMA and row.score is not None
-                if outdated:
+                was = row.index, row.digests
+                if earlier.schema == FIRST_SCHEMA and row.score is not None and not row.digests:
                     judge_again(row, directory.trace(row))
-                if not row.exclusion:
-                    write(encode(row) + b"\n" if outdated else line)
+                if keeps(row):
+                    if not _has(self.unfinished, row.index):
+                        raise RunDirectoryError(f"{self._results} has a stray row for {row.id}")
+                    write(line if was == (row.index, row.digests) else encode(row) + b"\n")
                     self._count(row)
-                elif row.exclusion != "stopped":
+                    self._cut_short |= row.exclusion == "stopped"
+                    folders.add(folder := _folder_number(row.trace_path.split("/", 1)[-1]))
+                    has_moved |= folder != row.index
+                elif (cause := row.exclusion or row.completion_reason) != "stopped":
                     counts = repeated.setdefault(row.actor, {})
-                    counts[row.exclusion] = counts.get(row.exclusion, 0) + 1
+                    counts[cause] = counts.get(cause, 0) + 1
         run.repeated = repeated or None
+        if folders:
+            carry_origin(earlier, run)
+        self.first_folder = max(folders) + 1 if has_moved else 0
+        return folders
 
-    def _begin(self) -> None:
-        path = self.path
+    def begin(self, keeps: Callable[[Row], bool]) -> None:
+        """Start the run in a new or empty directory, or go on with the one that is there.
+
+        Args:
+            keeps: Says whether an earlier row stays, and gives it its index in this run.
+        """
+        path, kept = self.path, set[int]()
         earlier = RunDirectory(path).run() if (path / RUN_FILE).exists() else None
         if earlier and earlier.mode == "live":
-            self._resume(earlier)
+            kept = self._resume(earlier, keeps)
         else:
             write_file(path / ".gitignore", b"*\n")
             write_file(self._results, b"", os.O_APPEND)
@@ -126,7 +129,7 @@ class RunWriter:
                 raise RunDirectoryError(f"{path} has results, but no live run's {RUN_FILE}")
         (path / PARTICIPANTS).mkdir(exist_ok=True)
         (path / REPORT_FILE).unlink(missing_ok=True)
-        self.sweep(self.unfinished)
+        self._clear(lambda number: number not in kept)
         self.save()
         self._progress(self.run)
 
@@ -137,18 +140,29 @@ class RunWriter:
 
 
 @contextlib.asynccontextmanager
-async def open_run_writer(
-    path: Path, run: Run, progress: Callable[[Run], object]
-) -> AsyncIterator[RunWriter]:
-    """Start ``run`` in a new or empty directory, or go on with the one that is there."""
+async def locked_run(path: Path) -> AsyncIterator[None]:
+    """Be the one process that may change a run directory, which is made if there is none."""
     _claim(path)
     with _locked(path / LOCK_FILE, fcntl.LOCK_EX | fcntl.LOCK_NB, os.O_CREAT) as held:
         if not held:
-            raise RunDirectoryError(f"{path} is in use by another `playcall eval`")
+            raise RunDirectoryError(f"{path} is in use by another `playcall eval` or `rescore`")
         await _wait_for_workers(path)
-        writer = RunWriter(path, run, progress)
-        writer._begin()
-        yield writer
+        finish_move(path)
+        yield
+
+
+def write_run(path: Path, run: Run) -> None:
+    run.verdict, run.updated_at = run.judge(), now()
+    with rewriting(path) as write:
+        write(msgspec.json.format(encode(run)) + b"\n")
+
+
+def carry_origin(earlier: Run, run: Run) -> None:
+    """Keep what must be known of how the earlier rows came about."""
+    if FIRST_SCHEMA in (earlier.schema, earlier.begun_as):
+        run.begun_as = FIRST_SCHEMA
+    had_no_sandbox = earlier.sandbox == "none" or earlier.schema == FIRST_SCHEMA
+    run.sandbox = "none" if run.sandbox and had_no_sandbox else run.sandbox or earlier.sandbox
 
 
 def working_in(path: Path) -> contextlib.AbstractContextManager[bool]:
@@ -191,7 +205,7 @@ def _locked(path: Path, operation: int, flags: int = 0) -> Iterator[bool]:
 
 
 @contextlib.contextmanager
-def _rewriting(path: Path) -> Iterator[Callable[[bytes], object]]:
+def rewriting(path: Path) -> Iterator[Callable[[bytes], object]]:
     with replacing(path, sole_writer=True) as draft, draft.open("wb") as file:
         yield file.write
         file.flush()
@@ -210,11 +224,6 @@ def _has(mask: bytes | bytearray, index: int) -> bool:
     return 0 <= index < len(mask) and bool(mask[index])
 
 
-def _receipts(folder: Path) -> list[Receipt]:
-    latest = {}
-    with contextlib.suppress(OSError), (folder / EVENTS_FILE).open("rb") as events:
-        for line in events:
-            with contextlib.suppress(ValueError):
-                receipt = msgspec.json.decode(line, type=Receipt)
-                latest[receipt.call] = receipt
-    return list(latest.values())
+def _folder_number(name: str) -> int:
+    number = name.partition("-")[0]
+    return int(number) if number.isdecimal() else -1

@@ -23,6 +23,7 @@ from playcall.harness.execution.participant import WorkerContext, input_for
 from playcall.harness.execution.shard import redaction_for
 from playcall.harness.lab.definition import Lab, load_lab
 from playcall.harness.lab.personas import Persona, Traits
+from playcall.harness.planning.digests import Digests
 from playcall.harness.planning.plan import Participant, make_plan
 from playcall.harness.resources.budget import Budget, TotalSpend
 from playcall.harness.resources.disk import DiskMonitor
@@ -77,6 +78,7 @@ async def check_conformance(
         async with open_sandboxes(plan, root, root / "run") as sandboxes:
             context = WorkerContext(
                 plan=plan,
+                digests=Digests(plan),
                 run_root=root / "run",
                 scratch=root,
                 redaction=redaction_for(plan, _PLANTED),

@@ -18,6 +18,7 @@ from playcall.harness.evidence.rundir import TRACE_FILE
 from playcall.harness.evidence.trace import Trace, exclusion_of, judged_status, score_of, verdict_of
 from playcall.harness.execution.review import Review
 from playcall.harness.lab.cases import Case
+from playcall.harness.planning.digests import Digests
 from playcall.harness.planning.plan import Participant, Plan, folder_of
 from playcall.harness.resources.budget import Budget
 from playcall.harness.resources.disk import DiskMonitor
@@ -39,6 +40,8 @@ class WorkerContext:
     """What the participants of one worker have in common."""
 
     plan: Plan
+    digests: Digests
+    first_folder: int = 0
     run_root: Path
     scratch: Path
     redaction: Redaction
@@ -51,11 +54,18 @@ class WorkerContext:
 
 async def run_participant(context: WorkerContext, participant: Participant) -> Row:
     """Run a participant. What goes wrong is in its row, unless it is the run that cannot go on."""
-    plan, case = context.plan, participant.case
+    case, digests = participant.case, context.digests.of(participant.seat, participant.case)
     if (label := context.redaction.redact_text(case.id)) != case.id:
         # Reports go by the label, and two ids may be redacted to the same words.
-        label += f"#{participant.number // len(plan.seats) % len(plan.cases) + 1}"
-    folder = folder_of(participant.number, participant.seat.arm.actor, label)
+        label += digests.mark
+    row = await _run(context, participant, label)
+    row.digests = digests
+    return row
+
+
+async def _run(context: WorkerContext, participant: Participant, label: str) -> Row:
+    plan, case, number = context.plan, participant.case, context.first_folder + participant.number
+    folder = folder_of(number, participant.seat.arm.actor, label)
     scenario = plan.lab.scenario
     scripted = case.check or scenario.check or case.setup or scenario.setup
     if not (scripted or plan.scorer is not None or participant.seat.actor.uses_workspace):
@@ -67,11 +77,12 @@ async def run_participant(context: WorkerContext, participant: Participant) -> R
         input = input_for(context, participant, attempt.path, folder, hidden)
         async with context.disk.watching(attempt.folder) as disk:
             watched = attrs.evolve(input, disk=disk)
-            result, findings = await _in_workspace(participant, attempt, watched)
+            result, review = await _in_workspace(participant, attempt, watched)
     if disk.ending:
         await until_aborted(context.signal, context.disk.wait_for_room)
         _store_with_ending(input, result.trace, disk.ending)
-    row = _row(participant, label, input, result, findings)
+    row = _row(participant, label, input, result, review.feedback if review else [])
+    row.grading = review.grading if review else None
     row.refused_hosts = _first_few(map(context.redaction.redact_text, attempt.refused_hosts))
     return row
 
@@ -139,11 +150,11 @@ async def _failure(
 
 async def _in_workspace(
     participant: Participant, attempt: Attempt, input: ActorInput
-) -> tuple[ActorResult, list[Feedback]]:
+) -> tuple[ActorResult, Review | None]:
     try:
         await until_aborted(input.signal, attempt.prepare)
         if input.signal.aborted:
-            return await _failure(participant, input, ABORTED), []
+            return await _failure(participant, input, ABORTED), None
         if input.disk:
             input.disk.begin()
         async with attempt.confine_actor():
@@ -153,12 +164,12 @@ async def _in_workspace(
     except OSError as error:
         cause = shortage_behind(error) or "setup"
         problem = HarnessError(f"the workspace cannot be copied: {error}", cause)
-        return await _failure(participant, input, problem), []
+        return await _failure(participant, input, problem), None
     except PlaycallError as error:
-        return await _failure(participant, input, error), []
+        return await _failure(participant, input, error), None
     review = Review(attempt, input, result.trace)
     await review.run()
-    return result, review.feedback
+    return result, review
 
 
 def _store_with_ending(input: ActorInput, trace: Trace, ending: Ending) -> None:
@@ -173,7 +184,16 @@ def _store_with_ending(input: ActorInput, trace: Trace, ending: Ending) -> None:
 def _row(
     who: Participant, case: str, input: ActorInput, result: ActorResult, findings: list[Feedback]
 ) -> Row:
-    arm, trace = who.seat.arm, result.trace
+    row = row_of(who, case, input, result.trace, findings)
+    row.add_spend(result.spend, result.spend)
+    return row
+
+
+def row_of(
+    who: Participant, case: str, input: ActorInput, trace: Trace, findings: list[Feedback]
+) -> Row:
+    """All of a row that follows from the trace."""
+    arm = who.seat.arm
     trace_path = f"{input.folder}/{TRACE_FILE}"
     status, score = judged_status(trace), trace.adapter_score
     verdict, reason = verdict_of(trace), trace.reason
@@ -208,7 +228,6 @@ def _row(
     if trace.counts.get("approvals"):
         asked = (item for item in trace.items if item.kind == "approval")
         row.declined = _first_few(item.title for item in asked if item.status == "decline")
-    row.add_spend(result.spend, result.spend)
     if candidates := [*_frictions(trace), *findings]:
         for candidate in candidates:
             candidate.evidence = (trace_path,)

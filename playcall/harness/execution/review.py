@@ -13,18 +13,21 @@ from playcall._wording import shorten
 from playcall.harness.actors.contract import ActorInput
 from playcall.harness.actors.folder import MAX_OUTPUT, Evidence, script_item, transcript
 from playcall.harness.evidence.outcomes import ABORTED, Ending, excluded, shortage_behind
-from playcall.harness.evidence.rows import Feedback
+from playcall.harness.evidence.rows import Feedback, Spending
 from playcall.harness.evidence.rundir import DIFF_FILE, PATCH_FILE
 from playcall.harness.evidence.trace import (
     CHECK_ID,
     Trace,
     TraceItem,
+    Work,
     exclusion_of,
     is_hollow,
     verdict_of,
 )
-from playcall.harness.planning.folders import CACHES
-from playcall.harness.planning.scoring import ScoringContext, findings
+from playcall.harness.execution.grader import Grader
+from playcall.harness.planning.folders import CACHES, DERIVED
+from playcall.harness.planning.model_scorer import ModelScorer
+from playcall.harness.planning.scoring import ScoringContext, findings, may_be_the_works_fault
 from playcall.harness.suites.formats import grade_output
 from playcall.harness.suites.grading import Grade, by_exit_status
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError
@@ -47,21 +50,42 @@ class Review:
         self.feedback: list[Feedback] = []
         self._attempt = attempt
         self._scorer = attempt.shared.plan.scorer
+        seat = attempt.shared.plan.grader
+        self._grader = seat and Grader(seat, attempt, input)
+        self._diff = ""
         self._input = input
         self._evidence = Evidence(input)
         self._remarks: list[str] = []
         self._patched = trio.Event()
         """Until then nothing may run in the fresh workspace, which shares the actor's files."""
 
+    @property
+    def grading(self) -> Spending | None:
+        return self._grader.spending if self._grader else None
+
     async def run(self) -> None:
+        trace = self.trace
+        trace.work = Work(trace.completion_reason, trace.reason, trace.stop_cause, True)
         with self._in_time(math.inf), self._reading():
             changes = await self._attempt.changes()
+            trace.work.left_out = _left_out(changes)
             if is_hollow(self.trace) and any(map(_is_work, changes)):  # It may work without a word.
                 self._add(TraceItem("changes", "file_change", "completed", "Changed the workspace"))
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._keep_patch, patched(changes))
                 with self._reading():
                     await self._judge(changes)
+        self._store()
+
+    async def again(self, diff: str) -> None:
+        """Judge work that has been put back from its patch."""
+        self._diff = diff
+        self._patched.set()
+        with self._in_time(math.inf), self._reading():
+            await self._judge(await self._attempt.changes())
+        self._store()
+
+    def _store(self) -> None:
         if self._remarks:
             said = " ".join(map(_sentence, [self.trace.reason, *self._remarks]))
             self.trace.reason = shorten(self._evidence.clean(said), MAX_OUTPUT)
@@ -101,11 +125,12 @@ class Review:
 
     async def _keep_patch(self, files: list[Change]) -> None:
         with self._reading():
-            if files:
-                await self._write_patch(files)
+            is_kept = not files or await self._write_patch(files)
+            assert self.trace.work
+            self.trace.work.has_no_patch = not is_kept
         self._patched.set()
 
-    async def _write_patch(self, files: list[Change]) -> None:
+    async def _write_patch(self, files: list[Change]) -> bool:
         attempt, clean = self._attempt, self._evidence.clean
         try:
             patch, diff = await attempt.shared.patches.make(
@@ -113,10 +138,12 @@ class Review:
             )
         except (TooLargeError, GitError) as error:
             self._remarks.append(f"There is no patch: {error}.")
-        else:
-            patch.chmod(0o600)
-            shutil.move(patch, self._evidence.folder / PATCH_FILE)
-            self._evidence.write(DIFF_FILE, diff.encode())
+            return False
+        patch.chmod(0o600)
+        shutil.move(patch, self._evidence.folder / PATCH_FILE)
+        self._evidence.write(DIFF_FILE, diff.encode())
+        self._diff = diff
+        return True
 
     async def _judge(self, changes: list[Change]) -> None:
         """The check and the scorer each get as long as the actor had."""
@@ -143,9 +170,11 @@ class Review:
         if self._scorer is not None and not exclusion_of(self.trace):
             await self._patched.wait()
             folder = await self._attempt.for_scorer(workspace)
-            problem: str | None = "it ran out of time"
+            problem: BaseException | str | None = "it ran out of time"
             with self._in_time(seconds):
                 problem = await self._score(folder)
+            if self._grader and self._grader.unpriced:
+                self._end(self._grader.unpriced)
             if problem and not exclusion_of(self.trace):
                 self._scorer_broke(problem)
 
@@ -173,24 +202,36 @@ class Review:
         self.trace.rewards = {self._evidence.clean(name): it for name, it in grade.rewards.items()}
         return Ending("goal_satisfied" if grade.passed else "step_failed", grade.reason)
 
-    async def _score(self, folder: Path) -> str | None:
-        """Keep the scorer's findings, or return what is wrong with it."""
-        shown = copy.deepcopy(self.trace)
-        context = ScoringContext(self._attempt.case, shown, transcript(shown), folder)
+    async def _score(self, folder: Path) -> BaseException | None:
+        """Keep the scorer's findings, or return what it raised."""
+        shown, scorer = copy.deepcopy(self.trace), self._scorer
+        context = ScoringContext(self._attempt.case, shown, transcript(shown), folder, self._diff)
+        score, feedback = None, list[Feedback]()
         try:
-            score, feedback = await findings(self._scorer, context)
+            if not (isinstance(scorer, ModelScorer) and self._grader):
+                score, feedback = await findings(scorer, context)
+            elif not is_hollow(shown):
+                score = await scorer.grade(self._input.scenario.goal, context, self._grader.ask)
             self.trace.adapter_score = score and self._evidence.clean_all(score)
             self.feedback += map(self._evidence.clean_all, feedback)
         except (Exception, SystemExit) as error:
-            return f"{type(error).__name__}: {error}"
+            return error
         return None
 
-    def _scorer_broke(self, problem: str) -> None:
+    def _scorer_broke(self, cause: BaseException | str) -> None:
+        is_plain = isinstance(cause, str | PlaycallError)
+        problem = str(cause) if is_plain else f"{type(cause).__name__}: {cause}"
         actual = shorten(self._evidence.clean(problem), MAX_OUTPUT)
         self.trace.adapter_score = None
         # No score could have saved one that has failed, and its failure may be what broke it.
         if verdict_of(self.trace) == "pass":
-            self._end(excluded("scorer", f"The scorer broke: {problem}"))
+            # With nothing else to vouch for the work, excluding it would raise the pass rate.
+            is_unproven = self.trace.completion_reason == "turn_completed"
+            may_blame = is_unproven and not (self._grader or self._input.signal.aborted)
+            if may_blame and not isinstance(cause, str) and may_be_the_works_fault(cause):
+                self._end(Ending("step_failed", f"The scorer cannot read the work: {problem}"))
+            else:
+                self._end(excluded("scorer", f"The scorer broke: {problem}"))
         self.feedback.append(
             Feedback(
                 summary="The scorer broke.", expected="A score.", actual=actual, owner="harness"
@@ -206,6 +247,17 @@ class Review:
 def _sentence(text: str) -> str:
     """A reason may end in a program's last line, which would run into the next remark."""
     return text if text.endswith((".", "!", "?", "…")) else f"{text}."
+
+
+def _left_out(changes: list[Change]) -> tuple[str, ...]:
+    """What kinds of changes a patch does not hold."""
+    work = [change for change in changes if _is_work(change)]
+    kinds = {part for change in work for part in DERIVED.intersection(change.name.split("/"))}
+    parents = {change.name.rpartition("/")[0] for change in changes}
+    plain = (it for it in work if DERIVED.isdisjoint(it.name.split("/")))
+    if any(it.after in ("folder", "other") and it.name not in parents for it in plain):
+        kinds.add("empty folders or special files")
+    return tuple(sorted(kinds))
 
 
 def _is_work(change: Change) -> bool:

@@ -6,7 +6,7 @@ import os
 import resource
 import stat
 import tempfile
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from playcall.harness.evidence.rows import Row
 from playcall.harness.evidence.writer import RunWriter
 from playcall.harness.execution.participant import OVERTIME, WorkerContext, run_participant
 from playcall.harness.lab.definition import Lab
+from playcall.harness.planning.digests import Digests
 from playcall.harness.planning.plan import Plan, make_plan
 from playcall.harness.resources.budget import Budget
 from playcall.harness.resources.disk import DiskMonitor
@@ -47,7 +48,10 @@ class Shard:
     scorer: object
     supplied: Mapping[str, Any]
     actors: tuple[type[Actor], ...]
-    digests: Mapping[str, str]
+    digests: Digests
+    cases: Sequence[int]
+    """The numbers of the lab's cases that are in the run."""
+    first_folder: int
     run_root: Path
     members: bytes
     """For each participant of the run, by its number, whether it is this shard's to run."""
@@ -66,9 +70,9 @@ class Shard:
         for actor in self.actors:
             register_actor(actor)
         plan = make_plan(self.lab, scorer=self.scorer, supplied=self.supplied)
-        if plan.digests() != self.digests:
+        if Digests(plan).lab != self.digests.lab:
             raise HarnessError("a worker finds the lab's files changed since the run began")
-        return plan
+        return plan.only(self.cases)
 
 
 async def run_shard(
@@ -86,12 +90,12 @@ async def run_shard(
     Args:
         numbers: Gives out the members, where other processes work on the same shard.
     """
-    budget = Budget.of(plan.lab, add_to_total)
     waiting = numbers or shard.numbers()
     unpriced = False
 
     async def work(context: WorkerContext) -> None:
         nonlocal unpriced
+        budget = context.budget
         for number in waiting:
             await trio.lowlevel.checkpoint()
             if signal.aborted or unpriced or budget.exhausted():
@@ -100,32 +104,51 @@ async def run_shard(
             # Going on would spend money that the total cap cannot see.
             unpriced |= row.stop_cause == "usage_unreported" and budget.max_total_usd is not None
 
+    count = min(shard.concurrency, shard.members.count(1))
+    opening = open_worker(
+        plan, shard.digests, shard.run_root, count, signal, add_to_total, evidence_root
+    )
+    async with opening as context, trio.open_nursery() as nursery:
+        for _ in range(count):
+            nursery.start_soon(work, attrs.evolve(context, first_folder=shard.first_folder))
+
+
+@contextlib.asynccontextmanager
+async def open_worker(
+    plan: Plan,
+    digests: Digests,
+    run_root: Path,
+    concurrency: int,
+    signal: Abort,
+    add_to_total: Callable[[float], float],
+    evidence_root: Path | None,
+) -> AsyncIterator[WorkerContext]:
+    """What one process needs to run participants. Evidence goes to the run unless it has a root."""
     # The connections of one sandbox must not use up the descriptors of the rest.
     files_each = _FILES_EACH + 2 * MAX_CONNECTIONS * (plan.sandbox == "bubblewrap")
-    _allow_open_files(files_each * shard.concurrency + _FILES_SPARE)
-    scratch = _new_scratch(plan, shard.run_root)
+    _allow_open_files(files_each * concurrency + _FILES_SPARE)
+    scratch = _new_scratch(plan, run_root)
     try:
         async with (
-            open_sandboxes(plan, scratch, shard.run_root) as sandboxes,
+            open_sandboxes(plan, scratch, run_root) as sandboxes,
             open_shared() as shared,
             trio.open_nursery() as outer,
         ):
             context = WorkerContext(
                 plan=plan,
-                run_root=evidence_root or shard.run_root,
+                digests=digests,
+                run_root=evidence_root or run_root,
                 scratch=scratch,
                 redaction=redaction_for(plan),
-                budget=budget,
+                budget=Budget.of(plan.lab, add_to_total),
                 signal=signal,
                 shared=shared,
-                disk=DiskMonitor(scratch, evidence_root or shard.run_root),
+                disk=DiskMonitor(scratch, evidence_root or run_root),
                 workspaces=Workspaces(plan, scratch, sandboxes, outer),
             )
             outer.start_soon(context.disk.poll)
             outer.start_soon(_cancel_after_overtime, signal, outer.cancel_scope)
-            async with trio.open_nursery() as nursery:
-                for _ in range(min(shard.concurrency, shard.members.count(1))):
-                    nursery.start_soon(work, context)
+            yield context
             outer.cancel_scope.cancel()
     finally:
         remove(scratch)
@@ -149,7 +172,7 @@ async def run_with_relaunch(
 
 
 def redaction_for(plan: Plan, *more: str) -> Redaction:
-    provisioned = (secret for seat in plan.seats for secret in seat.actor.secrets())
+    provisioned = (secret for seat in plan.all_seats for secret in seat.actor.secrets())
     return Redaction([*secrets_in(os.environ), *provisioned, *plan.secrets, *more], blur)
 
 

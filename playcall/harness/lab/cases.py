@@ -1,5 +1,6 @@
 """Cases, from JSON Lines or from CSV as a spreadsheet saves it."""
 
+import copy
 import csv
 import hashlib
 import itertools
@@ -8,7 +9,7 @@ import re
 import tempfile
 import weakref
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
@@ -66,6 +67,7 @@ class Cases:
     def __init__(self, cases: Iterable[Case]) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
+        self._whole: Cases | None = None
         self._ends = array("Q", [0])
         content = hashlib.sha256()
         for case in cases:
@@ -73,12 +75,20 @@ class Cases:
             self._ends.append(self._ends[-1] + self._file.write(data))
         self._file.flush()
         self.digest = content.hexdigest()
+        self._numbers: Sequence[int] = range(len(self._ends) - 1)
+
+    def only(self, numbers: Sequence[int]) -> "Cases":
+        """Those with these numbers in the file. They keep it open."""
+        some = copy.copy(self)
+        some._whole, some._numbers = self, numbers
+        return some
 
     def __len__(self) -> int:
-        return len(self._ends) - 1
+        return len(self._numbers)
 
     def __getitem__(self, index: int) -> Case:
-        start, end = self._ends[index], self._ends[index + 1]
+        number = self._numbers[index]
+        start, end = self._ends[number], self._ends[number + 1]
         return _decode(os.pread(self._file.fileno(), end - start, start))
 
 

@@ -212,7 +212,16 @@ class Policies:
 
 @attrs.frozen
 class ScorerEntry:
-    ref: Path
+    """A Python file, or an agent that grades by a rubric."""
+
+    ref: Path | None = None
+    agent: AgentSpec | str | None = None
+    rubric: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        given = [bool(it) for it in (self.ref, self.agent, self.rubric and self.rubric.strip())]
+        if given not in ([True, False, False], [False, True, True]):
+            raise ValueError("give either `ref`, or both `agent` and `rubric`")
 
 
 @attrs.frozen

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -11,13 +11,16 @@ import attrs
 from playcall.agents.programs.confined import model_hosts
 from playcall.agents.secrets.redaction import digest, secrets_in
 from playcall.files import Converter, Fault, KeyPath, ValidationError, read_yaml
+from playcall.harness.actors.agent import AgentActor
+from playcall.harness.actors.codex_exec import CodexExec
 from playcall.harness.actors.contract import Actor, LaneFocus, Setup
 from playcall.harness.actors.registry import actor_class
 from playcall.harness.evidence.rundir import MAX_PARTICIPANTS, PARTICIPANTS, Arm
 from playcall.harness.lab.cases import Case, Cases, read_cases
-from playcall.harness.lab.definition import Lab, LabFile, Lane
+from playcall.harness.lab.definition import ActorEntry, Lab, LabFile, Lane
 from playcall.harness.lab.personas import Persona, load_persona
 from playcall.harness.planning.folders import stamp, tree_digest
+from playcall.harness.planning.model_scorer import ModelScorer
 from playcall.harness.planning.routing import lane_kind_of, routing_faults
 from playcall.harness.planning.scoring import load_scorer
 from playcall.harness.suites.formats import read_suite
@@ -64,6 +67,8 @@ class Plan:
     title: str | None
     """That of the scenario file."""
     scorer: object
+    grader: Seat | None
+    """The agent of a `ModelScorer`."""
     workspaces: frozenset[Path]
     hidden: frozenset[Path]
     """What no workspace may hold: the lab, its cases, its checks and its scorer."""
@@ -72,6 +77,8 @@ class Plan:
     check_files: frozenset[Path]
     stamps: Mapping[Path, int]
     """Of the workspaces and check files, when the plan was made."""
+    tree_digests: Mapping[Path, str]
+    """Of the same."""
     sandbox: Literal["bubblewrap", "none"] | None
     """What confines the programs that the lab starts, or ``None`` if it starts none."""
     warnings: tuple[str, ...]
@@ -89,6 +96,20 @@ class Plan:
         repeat, case = divmod(turn, len(self.cases))
         return Participant(index, self.seats[seat], self.cases[case], repeat + 1)
 
+    def number(self, seat: int, case: int, repeat: int) -> int:
+        return ((repeat - 1) * len(self.cases) + case) * len(self.seats) + seat
+
+    def case_number(self, index: int) -> int:
+        return index // len(self.seats) % len(self.cases)
+
+    def only(self, cases: Sequence[int]) -> "Plan":
+        """The plan for some of the lab's cases."""
+        return attrs.evolve(self, cases=self.cases.only(cases))
+
+    @property
+    def all_seats(self) -> tuple[Seat, ...]:
+        return (*self.seats, self.grader) if self.grader else self.seats
+
     def answers(self, case: Case) -> list[Path]:
         """The files that show how a case will be judged."""
         files = case.check_files or self.lab.scenario.check_files
@@ -98,17 +119,33 @@ class Plan:
         """Whether a workspace's original, or check files, are still as planned. This blocks."""
         return path.exists() and stamp(path, self.hidden) == self.stamps[path]
 
-    def digests(self) -> dict[str, str]:
-        """A digest of each part that decides the results. Caps and concurrency do not."""
+    def scorer_sources(self) -> list[Path | str]:
+        if isinstance(self.scorer, ModelScorer) and self.grader:
+            given = repr(Converter().unstructure(self.scorer))
+            return [given, *self.grader.actor.sources()]
+        entry = self.lab.review.scorer
+        sources: list[Path | str] = [self.lab.path(entry.ref)] if entry and entry.ref else []
+        return sources if self.scorer is None else [*sources, type(self.scorer).__qualname__]
+
+    def settings(self, repeats: int | None = None) -> dict[str, Any]:
+        """The keys of the lab that decide the results. Caps and concurrency do not."""
         lab = self.lab
+        execution = attrs.evolve(lab.execution, repeats=repeats or lab.execution.repeats)
+        lab = attrs.evolve(lab, execution=execution)
         keys = attrs.asdict(lab, recurse=False, filter=lambda it, _: it in attrs.fields(LabFile))
-        keys = Converter().unstructure(keys)
+        keys = dict(Converter().unstructure(keys))
         for section, key in _NOT_DIGESTED:
             (keys[section] if section else keys).pop(key, None)
-        sources = [source for seat in self.seats for source in seat.actor.sources()]
+        return keys
+
+    def digests(self, repeats: int | None = None) -> dict[str, str]:
+        """A digest of each part of the whole lab, as ``playcall.run.v1`` and ``v2`` store them."""
+        lab, keys = self.lab, self.settings(repeats)
+        # Those formats took no note of the script of a codex-exec.
+        actors = (seat.actor for seat in self.seats if not isinstance(seat.actor, CodexExec))
+        sources = [source for actor in actors for source in actor.sources()]
         sources += [lab.find("scenarios", lab.scenario.ref)] if lab.scenario.ref else []
-        sources += [lab.path(lab.review.scorer.ref)] if lab.review.scorer else []
-        sources += [] if self.scorer is None else [type(self.scorer).__qualname__]
+        sources += self.scorer_sources()
         parts = {
             "settings": keys,
             "cases": self.cases.digest,
@@ -116,8 +153,8 @@ class Plan:
             "playbooks, agents or scorer": [
                 tree_digest(it) if isinstance(it, Path) else it for it in dict.fromkeys(sources)
             ],
-            "check files": [tree_digest(path) for path in sorted(self.check_files)],
-            "workspace": [tree_digest(path, self.hidden) for path in sorted(self.workspaces)],
+            "check files": [self.tree_digests[path] for path in sorted(self.check_files)],
+            "workspace": [self.tree_digests[path] for path in sorted(self.workspaces)],
         }
         here = f"{lab.folder}/"  # A lab that was moved is the same lab.
         return {name: digest(repr(part).replace(here, ""), 16) for name, part in parts.items()}
@@ -145,9 +182,12 @@ def make_plan(
     scenario = planner.scenario()
     seats = tuple(planner.seats(scenario, supplied or {}))
     cases = Cases(planner.cases(scenario, scored=bool(lab.review.scorer) or scorer is not None))
-    if scorer is None and lab.review.scorer:
+    if scorer is None and (entry := lab.review.scorer):
         with planner.at("review", "scorer", "ref"):
-            scorer = load_scorer(lab.path(lab.review.scorer.ref))
+            scorer = load_scorer(lab.path(entry.ref)) if entry.ref else None
+        if entry.agent and entry.rubric:
+            scorer = ModelScorer(entry.agent, entry.rubric)
+    grader = planner.grader(scorer) if isinstance(scorer, ModelScorer) else None
     if len(seats) * len(cases) * lab.execution.repeats > MAX_PARTICIPANTS:
         planner.faults.append(Fault((), f"has over {MAX_PARTICIPANTS:,} participants"))
     lab.document.refuse(planner.faults)
@@ -162,12 +202,17 @@ def make_plan(
         cases=cases,
         title=scenario.title,
         scorer=scorer,
+        grader=grader,
+        tree_digests={
+            **{path: tree_digest(path) for path in planner.check_files},
+            **{path: tree_digest(path, hidden) for path in planner.workspaces},
+        },
         workspaces=frozenset(planner.workspaces),
         check_files=frozenset(planner.check_files),
         own_files=own_files,
         hidden=hidden,
         stamps={path: stamp(path, hidden) for path in planner.workspaces | planner.check_files},
-        sandbox=planner.sandbox(seats),
+        sandbox=planner.sandbox([*seats, grader] if grader else seats),
         warnings=tuple(dict.fromkeys([*lab.warnings, *planner.warnings])),
         secrets=frozenset(planner.secrets),
         set_aside=planner.set_aside,
@@ -236,6 +281,16 @@ class _Planner:
                     lane_ids.add(lane.id)
                     yield self._seat(kind(Setup(lab, entry, lane, supplied)), lane, at)
 
+    def grader(self, scorer: ModelScorer) -> Seat | None:
+        entry, at = ActorEntry(type=AgentActor.id, agent=scorer.agent), ("review", "scorer")
+        with self.at(*at):
+            if not scorer.rubric.strip():
+                raise PlaycallError("the rubric is blank")
+            actor = AgentActor(Setup(self.lab, entry))
+            self._check_agents(actor, at)
+            return Seat(Arm("the grader", entry.type, "code"), actor, None, None, 0)
+        return None
+
     def cases(self, scenario: _ScenarioFile, *, scored: bool) -> Iterator[Case]:
         """A case that was meant to be judged and is not would pass, whatever the actor did."""
         shared, unchecked, unjudged, any_judged = self.lab.scenario, None, None, False
@@ -300,14 +355,18 @@ class _Planner:
             if not (path.is_dir() or (found is self.check_files and path.is_file())):
                 self.faults.append(Fault(at, f"there is no folder {relative}"))
 
-    def _seat(self, actor: Actor, lane: Lane, at: KeyPath) -> Seat:
-        lab, entry = self.lab, actor.setup.entry
+    def _check_agents(self, actor: Actor, at: KeyPath) -> None:
+        lab = self.lab
         self._refuse_or_warn([Fault(at, message) for message in actor.obstacles()], lab.live)
         try:
             for spec in actor.agents() if lab.execution.sandbox != "none" else ():
                 model_hosts(spec)
         except (SpawnError, ValueError) as error:
             self._refuse_or_warn([Fault(at, f"its model cannot be found: {error}")], lab.live)
+
+    def _seat(self, actor: Actor, lane: Lane, at: KeyPath) -> Seat:
+        lab, entry = self.lab, actor.setup.entry
+        self._check_agents(actor, at)
         persona = None
         try:
             if lane.persona:

@@ -11,6 +11,7 @@ import msgspec
 import trio
 
 from playcall.agents.secrets.redaction import digest
+from playcall.harness.evidence.outcomes import shortage_behind
 from playcall.harness.evidence.rows import Feedback
 from playcall.harness.evidence.trace import Score, Trace
 from playcall.harness.lab.cases import Case
@@ -25,6 +26,8 @@ class ScoringContext:
     trace: Trace
     transcript: str
     workspace: Path
+    diff: str = ""
+    """The actor's changes, redacted."""
 
 
 def load_scorer(path: Path) -> object:
@@ -45,6 +48,13 @@ def checked_scorer(scorer: object) -> object:
     if not (hasattr(scorer, "score") or hasattr(scorer, "derive_feedback")):
         raise PlaycallError("a scorer needs a function `score` or `derive_feedback`")
     return scorer
+
+
+def may_be_the_works_fault(error: BaseException) -> bool:
+    """Whether a scorer could have raised this for what it read, and not for a fault of its own."""
+    own = NameError, ImportError, ConnectionError, TimeoutError, MemoryError, SystemExit
+    is_own = isinstance(error, (*own, PlaycallError, msgspec.ValidationError))
+    return not (is_own or shortage_behind(error))
 
 
 async def findings(scorer: object, context: ScoringContext) -> tuple[Score | None, list[Feedback]]:

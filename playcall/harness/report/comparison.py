@@ -2,20 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
 from playcall._wording import counted, dollars
 from playcall.harness.evidence.rows import Cost
 from playcall.harness.evidence.trace import Record
 from playcall.harness.report import wording
-from playcall.harness.report.estimates import Estimate, estimate
+from playcall.harness.report.estimates import CONFIDENCE, MIN_DIFFERING, Estimate, estimate
+from playcall.harness.report.means import MeanComparison, compare_means, scales
 from playcall.harness.report.tally import ArmTally
 
 Conclusion: TypeAlias = Literal["better", "worse", "unclear"]
-
-MIN_DIFFERING = 6
-"""Five tosses of a coin all fall one way once in 16, so fewer cases never show a difference."""
 
 
 class Comparison(Record, kw_only=True):
@@ -40,9 +38,27 @@ class Comparison(Record, kw_only=True):
     """Of the mean cost of a participant. ``None`` if a part is unknown, or the baseline is free."""
     duration_ratio: float | None
     cost_sentence: str
+    means: list[MeanComparison]
+    """Of the score and of each named reward that both have."""
 
 
-def compare(actor: ArmTally, baseline: ArmTally, confidence: float) -> Comparison:
+def compare_all(pairs: Sequence[tuple[ArmTally, ArmTally]]) -> list[Comparison]:
+    """The pass rates hold together with 95% confidence, and so do the means."""
+    ranges = [
+        {name: it for name, it in scales(pair).items() if all(name in arm.figures for arm in pair)}
+        for pair in pairs
+    ]
+    of_rates, of_means = (
+        1 - (1 - CONFIDENCE) / max(count, 1) for count in (len(pairs), sum(map(len, ranges)))
+    )
+    comparisons = [_compare(*pair, of_rates) for pair in pairs]
+    for comparison, pair, named in zip(comparisons, pairs, ranges, strict=True):
+        found = (compare_means(*pair, name, scale, of_means) for name, scale in named.items())
+        comparison.means += filter(None, found)
+    return comparisons
+
+
+def _compare(actor: ArmTally, baseline: ArmTally, confidence: float) -> Comparison:
     gaps = _gaps(actor.results(), baseline.results())
     difference = estimate(gaps, least=-1, confidence=confidence)
     conclusion, left_out, doubt = _conclude(gaps, difference), 0, ""
@@ -76,6 +92,7 @@ def compare(actor: ArmTally, baseline: ArmTally, confidence: float) -> Compariso
         cost_ratio=None if unknown else _ratio(*usd),
         duration_ratio=_ratio(*ms),
         cost_sentence=_cost_sentence(actor, baseline, usd, ms) if difference else "",
+        means=[],
     )
 
 

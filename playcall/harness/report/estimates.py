@@ -17,6 +17,8 @@ from statistics import NormalDist
 from playcall.harness.evidence.trace import Record
 
 CONFIDENCE = 0.95
+MIN_DIFFERING = 6
+"""Five tosses of a coin all fall one way once in 16, so fewer cases never show a difference."""
 
 _HALVINGS = 40
 

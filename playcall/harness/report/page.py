@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import jinja2
@@ -12,8 +13,13 @@ from playcall._wording import counted, dollars, shorten
 from playcall.harness.evidence.rundir import REPORT_FILE, RunDirectory
 from playcall.harness.report import charts, wording
 from playcall.harness.report.embedding import Embedding, as_script
+from playcall.harness.report.runs import RunComparison
 from playcall.harness.report.summary import Summary, survey
 from playcall.harness.report.tally import Tally
+
+COMPARISON_FILE = "comparison.html"
+MAX_CHANGES = 2_000
+"""The cases that a page lists for each pair of actors."""
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -36,18 +42,36 @@ def write_report(path: str | os.PathLike[str], *, baseline: str | None = None) -
 
 def write_page(directory: RunDirectory, summary: Summary, tally: Tally) -> Path:
     arms = tally.arms
-    pieces = _template().generate(
-        summary=summary,
-        run=summary.run,
-        endings=summary.endings(),
-        reach=charts.reach(summary.comparisons),
-        durations=charts.histograms(
-            [arm.durations for arm in arms], wording.duration_ms, charts.MS_MARKS
-        ),
-        costs=charts.histograms([arm.costs for arm in arms], dollars, charts.USD_MARKS),
-        data=Embedding(directory, summary.run, tally),
+    pieces = (
+        _environment()
+        .get_template("page.html")
+        .generate(
+            summary=summary,
+            run=summary.run,
+            endings=summary.endings(),
+            reach=charts.reach(summary.comparisons),
+            durations=charts.histograms(
+                [arm.durations for arm in arms], wording.duration_ms, charts.MS_MARKS
+            ),
+            costs=charts.histograms([arm.costs for arm in arms], dollars, charts.USD_MARKS),
+            data=Embedding(directory, summary.run, tally),
+        )
     )
-    page = directory.path / REPORT_FILE
+    return _write(directory.path / REPORT_FILE, pieces)
+
+
+def write_comparison(comparison: RunComparison, folder: str | os.PathLike[str]) -> Path:
+    """Write ``comparison.html`` in a folder, and return its path. It needs no other file."""
+    comparisons = [pair.comparison for pair in comparison.pairs]
+    pieces = (
+        _environment()
+        .get_template("comparison.html")
+        .generate(it=comparison, reach=charts.reach(comparisons), most=MAX_CHANGES)
+    )
+    return _write(Path(folder, COMPARISON_FILE), pieces)
+
+
+def _write(page: Path, pieces: Iterable[str]) -> Path:
     with (
         replacing(page, mode=0o600) as draft,
         draft.open("w", encoding="utf-8", newline="") as file,
@@ -57,8 +81,8 @@ def write_page(directory: RunDirectory, summary: Summary, tally: Tally) -> Path:
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     environment = page_environment(_TEMPLATES, script="page.js")
     environment.filters |= {"as_script": as_script, "shorten": shorten}
     environment.globals |= {"say": wording, "counted": counted}
-    return environment.get_template("page.html")
+    return environment

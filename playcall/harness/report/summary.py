@@ -17,8 +17,9 @@ from playcall.harness.evidence.rows import Cost, Totals
 from playcall.harness.evidence.rundir import Run, RunDirectory
 from playcall.harness.evidence.trace import Record
 from playcall.harness.report import wording
-from playcall.harness.report.comparison import Comparison, compare
-from playcall.harness.report.estimates import CONFIDENCE, Estimate, estimate, pass_at
+from playcall.harness.report.comparison import Comparison, compare_all
+from playcall.harness.report.estimates import Estimate, estimate, pass_at
+from playcall.harness.report.means import Scale, mean_of, scales
 from playcall.harness.report.tally import MAX_ARMS, ArmTally, Finding, Outcome, Tally
 from playcall.ports.errors import PlaycallError
 
@@ -57,6 +58,8 @@ class ActorSummary(Record, kw_only=True):
     finished_cost: Cost
     """What the ``finished`` participants cost together."""
     score: Spread | None
+    means: dict[str, Estimate]
+    """Over cases, of the ``score`` and of each named reward."""
     totals: Totals
 
 
@@ -96,9 +99,11 @@ def summarize(path: str | os.PathLike[str], *, baseline: str | None = None) -> S
     return survey(RunDirectory(path), baseline)[0]
 
 
-def survey(directory: RunDirectory, baseline: str | None) -> tuple[Summary, Tally]:
+def survey(
+    directory: RunDirectory, baseline: str | None, cases: dict[str, int] | None = None
+) -> tuple[Summary, Tally]:
     run = read_run(directory)
-    tally = Tally(run, read_rows(directory, run))
+    tally = Tally(run, read_rows(directory, run), cases)
     run.totals = tally.totals
     run.verdict = run.judge()
     names = [arm.name for arm in tally.arms]
@@ -106,23 +111,24 @@ def survey(directory: RunDirectory, baseline: str | None) -> tuple[Summary, Tall
         raise PlaycallError(f"this run has no actor {baseline!r}; it has {', '.join(names)}")
     base = tally.arms[0 if baseline is None else names.index(baseline)]
     others = [arm for arm in tally.arms if arm is not base and run.totals.participants]
-    confidence = 1 - (1 - CONFIDENCE) / max(len(others), 1)
     most = max(max(arm.tries, default=0) for arm in tally.arms)
     ks = sorted({k for k in (*_KS, min(most, _KS[-1])) if 0 < k <= most})
-    actors = [_actor(arm, ks) for arm in tally.arms]
+    ranges = scales(tally.arms)
+    actors = [_actor(arm, ks, ranges) for arm in tally.arms]
     summary = Summary(
         run=run,
         warning=" ".join(_warnings(run)) or None,
-        notes=list(_notes(run, tally, actors)),
+        notes=[*_notes(run, tally, actors), *_missing_figures(tally.arms, ranges)],
         actors=actors,
-        comparisons=[compare(arm, base, confidence) for arm in others],
+        comparisons=compare_all([(arm, base) for arm in others]),
         feedback=sorted(tally.findings.values(), key=lambda finding: -finding.count),
         feedback_count=tally.feedback_count,
     )
     return summary, tally
 
 
-def _actor(arm: ArmTally, ks: list[int]) -> ActorSummary:
+def _actor(arm: ArmTally, ks: list[int], ranges: dict[str, Scale]) -> ActorSummary:
+    means = {name: mean_of(arm, name, it) for name, it in ranges.items() if name in arm.figures}
     results, excluded = Counter(arm.results()), sum(arm.excluded)
     chances = {k: chance for k in ks if (chance := _pass_at(k, results))}
     return ActorSummary(
@@ -140,8 +146,18 @@ def _actor(arm: ArmTally, ks: list[int]) -> ActorSummary:
         known_cost_usd=_spread(arm.costs),
         finished_cost=arm.counted.cost,
         score=_spread(arm.scores),
+        means={name: mean for name, mean in means.items() if mean},
         totals=arm.totals,
     )
+
+
+def _missing_figures(arms: list[ArmTally], ranges: dict[str, Scale]) -> Iterator[str]:
+    for arm in arms:
+        for name, scale in ranges.items():
+            if name in arm.figures and (lacking := len(arm.durations) - arm.figures[name].count):
+                how = "counted as 0" if scale.is_reward else "in no mean"
+                who = f"{counted(lacking, 'participant')} of {arm.name}"
+                yield f"With no {name}, and so {how}: {who}."
 
 
 def _pass_at(k: int, results: Counter[tuple[int, int]]) -> Estimate | None:
@@ -180,9 +196,13 @@ def _warnings(run: Run) -> Iterator[str]:
     if causes:
         share = f"{sum(causes.values()):,} of {counted(ran, 'participant')}"
         yield f"Excluded from every rate and comparison: {share} ({wording.causes(causes)})."
-        yield "Running the lab again repeats them."
-        if causes.keys() & {"scorer", "check", "setup"}:
-            yield "If you edit the lab's files to mend this, that is a new run."
+        if causes.keys() - {"scorer", "check"}:
+            yield "Running the lab again repeats them."
+        if causes.keys() & {"scorer", "check"}:
+            yield "Mend the check or the scorer, and `playcall rescore` judges the kept work again."
+    if retried := sum(it.get("actor_error", 0) for it in (run.repeated or {}).values()):
+        attempts = counted(retried, "attempt")
+        yield f"Run again by --retry-errors, which raises rates: {attempts} whose agent crashed."
     if run.sandbox == "none" and run.mode == "live":
         yield "Unconfined: its programs had no sandbox, so they could read the answers."
 
@@ -225,7 +245,7 @@ def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
         yield f"Passed only by finishing, with no check, success text or score: {who}."
     if any(len(set(arm.tries) - {0}) > 1 for arm in tally.arms):
         yield "Cases have unequal numbers of results. Each case weighs the same in a rate."
-    if len(tally.case_numbers) == 1:
+    if len(tally.case_digests) == 1:
         yield "There is one case. Repeats say little of other cases, so the intervals are wide."
         for it in actors:
             if it.finished > 1 and (rate := estimate({1: it.passed, 0: it.finished - it.passed})):
@@ -234,10 +254,13 @@ def _notes(run: Run, tally: Tally, actors: list[ActorSummary]) -> Iterator[str]:
     if tally.pooled:
         yield f"With over {MAX_ARMS} lanes, those of an actor are pooled, and count as repeats."
     for actor, causes in (run.repeated or {}).items():
-        attempts = counted(sum(causes.values()), "earlier attempt")
-        yield f"Excluded and run again: {attempts} of {actor} ({wording.causes(causes)})."
+        if count := sum(causes.values()) - causes.get("actor_error", 0):
+            attempts = counted(count, "earlier attempt")
+            yield f"Excluded and run again: {attempts} of {actor} ({wording.causes(causes)})."
+    if run.rescored_at:
+        yield f"Rescored from the kept patches on {run.rescored_at[:10]}."
     if run.discarded:
-        yield f"Also spent, on attempts that were run again: {run.discarded.spend}."
+        yield f"Also spent, on attempts that were run or graded again: {run.discarded.spend}."
     if run.schema == FIRST_SCHEMA and run.totals.participants:
         yield FIRST_SCHEMA_NOTE
     if run.begun_as == FIRST_SCHEMA:

@@ -3,7 +3,9 @@
 from array import array
 from collections.abc import Iterable, Iterator
 
-from playcall.harness.evidence.rows import Feedback, Row, Spending, Totals
+import attrs
+
+from playcall.harness.evidence.rows import Feedback, Row, RowDigests, Spending, Totals
 from playcall.harness.evidence.rundir import Arm, Run
 from playcall.harness.evidence.trace import Record
 
@@ -11,6 +13,9 @@ MAX_ARMS = 12
 """With more, the lanes of each actor are pooled: they are then a crowd, not alternatives."""
 MAX_FINDINGS = 200
 MAX_EXAMPLES = 5
+MAX_FIGURES = 20
+"""The score, and the named rewards."""
+SCORE = "score"
 
 
 class Finding(Record):
@@ -48,6 +53,30 @@ class Refusals:
             self.examples = list(dict.fromkeys([*self.examples, *refused]))[:MAX_EXAMPLES]
 
 
+@attrs.define
+class Figures:
+    """The count and the sum of one actor's scores, or of a named reward, for each case."""
+
+    least: float = 0.0
+    most: float = 1.0
+    _counts: "array[int]" = attrs.Factory(lambda: array("I"))
+    _sums: "array[float]" = attrs.Factory(lambda: array("d"))
+
+    def add(self, case: int, value: float) -> None:
+        for column in self._counts, self._sums:
+            column.extend(bytes(max(0, case + 1 - len(column))))
+        self._counts[case] += 1
+        self._sums[case] += value
+        self.least, self.most = min(self.least, value), max(self.most, value)
+
+    def of(self, case: int) -> tuple[int, float]:
+        return (self._counts[case], self._sums[case]) if case < len(self._counts) else (0, 0.0)
+
+    @property
+    def count(self) -> int:
+        return sum(self._counts)
+
+
 class ArmTally:
     """The lists from ``tries`` to ``ms`` have an entry for each case, by its number.
 
@@ -65,6 +94,7 @@ class ArmTally:
         self.tries, self.passes, self.excluded = array("I"), array("I"), array("I")
         self.usd, self.ms = array("d"), array("d")
         self.durations, self.costs, self.scores = array("d"), array("d"), array("d")
+        self.figures: dict[str, Figures] = {}
 
     def add(self, row: Row, case: int) -> None:
         self.totals.add(row)
@@ -96,6 +126,15 @@ class ArmTally:
             self.costs.append(usd)
         if row.score is not None:
             self.scores.append(row.score)
+            self._add_figure(SCORE, case, row.score)
+        for name, value in row.rewards.items():
+            self._add_figure("reward: score" if name == SCORE else name, case, value)
+
+    def _add_figure(self, name: str, case: int, value: float) -> None:
+        if name not in self.figures and len(self.figures) < MAX_FIGURES:
+            self.figures[name] = Figures()
+        if name in self.figures:
+            self.figures[name].add(case, value)
 
     def results(self) -> Iterator[tuple[int, int]]:
         """The tries and passes of each case."""
@@ -108,13 +147,17 @@ class ArmTally:
 
 
 class Tally:
-    def __init__(self, run: Run, rows: Iterable[Row]) -> None:
+    def __init__(self, run: Run, rows: Iterable[Row], cases: dict[str, int] | None = None) -> None:
+        """Runs that are to be compared share ``cases``, which numbers the cases by their ids."""
         self.pooled = len(run.arms) > max(MAX_ARMS, len({arm.actor for arm in run.arms}))
         names = {(arm.actor, arm.lane): self._name(arm) for arm in run.arms}
         numbers = {name: number for number, name in enumerate(dict.fromkeys(names.values()))}
         self.arms = [ArmTally(name) for name in numbers]
         self.arm_numbers = {key: numbers[name] for key, name in names.items()}
-        self.case_numbers: dict[str, int] = {}
+        self._case_numbers = {} if cases is None else cases
+        self._is_compared = cases is not None
+        self.case_digests: dict[str, RowDigests | None] = {}
+        """For each case that has a row. Only a run that is to be compared keeps the digests."""
         self.totals = Totals()
         self.findings: dict[tuple[str, ...], Finding] = {}
         self.feedback_count = 0
@@ -125,7 +168,8 @@ class Tally:
         return arm.actor if self.pooled or arm.lane is None else f"{arm.actor}/{arm.lane}"
 
     def _add(self, row: Row) -> None:
-        case = self.case_numbers.setdefault(row.case, len(self.case_numbers))
+        case = self._case_numbers.setdefault(row.case, len(self._case_numbers))
+        self.case_digests[row.case] = row.digests if self._is_compared else None
         self.arms[self.arm_numbers[row.actor, row.lane]].add(row, case)
         self.totals.add(row)
         for feedback in row.feedback:

@@ -32,6 +32,17 @@ def points_range(difference: Estimate) -> str:
     return f"{points(difference.low)} to {points(difference.high)}"
 
 
+def figure(value: float, *, signed: bool = False) -> str:
+    """A score or a reward, on whatever scale it has."""
+    if abs(value) < 1e-9:
+        return "0"
+    return f"{value:{'+' * signed}{',.0f' if 100 <= abs(value) < 1e15 else '.3g'}}"
+
+
+def figure_range(mean: Estimate, *, signed: bool = False) -> str:
+    return f"{figure(mean.low, signed=signed)} to {figure(mean.high, signed=signed)}"
+
+
 def causes(counts: Mapping[str, int]) -> str:
     """Counts by exclusion in words, the commonest first."""
     known = sorted((it for it in EXCLUSIONS if it in counts), key=lambda it: -counts[it])
