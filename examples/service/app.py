@@ -32,6 +32,7 @@ async def judge(turn):
 PLAN = host.prepare(
     Path(__file__).with_name("notes.yaml"), players={"writer": writer}, captain=judge
 )
+STORE = os.environ.pop("STORE", "sessions.db")  # Scripts and agents must not inherit a password.
 Text = Annotated[str, Body(embed=True)]
 
 
@@ -39,7 +40,7 @@ Text = Annotated[str, Body(embed=True)]
 async def lifespan(app):
     drain = aio.Abort()
     async with (
-        aio.open_store(os.environ.get("STORE", "sessions.db")) as app.state.store,
+        aio.open_store(STORE) as app.state.store,
         asyncio.TaskGroup() as tasks,
     ):
         tasks.create_task(aio.run_worker(app.state.store, functions=PLAN.functions, drain=drain))

@@ -25,7 +25,7 @@ async def run_function(runtime: StepRuntime, step: Step, state: FunctionState) -
     ):
         try:
             answer = await call_function(function, to_json(runtime.context))
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # The process may have other runs.
             raise WorkflowError(f"{state.function} raised {describe_failure(error)}") from error
     runtime.send(read_answer(step, state, answer))
 

@@ -42,7 +42,7 @@ class FunctionAgent:
         progress = Progress(turn, Usage(model=self._spec.model))
         try:
             answer = await call_function(self._function, self._handed_over(progress))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return Failure(describe_failure(error)).reply(progress)
         if isinstance(answer, str):
             await progress.note("message", text := valid_text(answer))

@@ -10,6 +10,8 @@ from playcall.snapshot.store import SessionStore
 
 logger = logging.getLogger(__name__)
 
+ABORTS = "inbox/aborts"
+"""The number of the last `AbortRun` that an owner has dealt with."""
 DELIVERIES = "inbox/guidance"
 LAPSES = "inbox/lapsed"
 """The last round in which each question timed out."""
@@ -23,7 +25,11 @@ class Steer(msgspec.Struct, frozen=True, tag="guidance"):
 
 
 class AbortRun(msgspec.Struct, frozen=True, tag="abort"):
-    """It counts only if it comes during a turn."""
+    """It counts if it comes during a turn, or if a worker is to go on with that turn's work."""
+
+
+class Excuse(msgspec.Struct, frozen=True, tag="excuse"):
+    """Its worker was told to shut down, or lost the store. So the run did not kill that worker."""
 
 
 class ApprovalAnswer(msgspec.Struct, frozen=True, tag="approval"):
@@ -42,7 +48,7 @@ class QuestionAnswer(msgspec.Struct, frozen=True, tag="answer"):
     text: str
 
 
-Message: TypeAlias = Steer | AbortRun | ApprovalAnswer | QuestionAnswer
+Message: TypeAlias = Steer | AbortRun | Excuse | ApprovalAnswer | QuestionAnswer
 
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 

@@ -25,6 +25,8 @@ CHAT = "@chat"
 """What the store has for a chat's playbook id."""
 
 _ENDINGS: dict[str, Status] = {"succeeded": "succeeded", "ended": "ended"}
+_STORED_AS = {"aborted": ("failed", "interrupted", "queued"), "queued": ("interrupted",)}
+"""The statuses that only the summary has, and what the checkpoints may then say."""
 
 
 @attrs.frozen
@@ -43,6 +45,8 @@ class Explanation:
     """Where it was forked from, if it is a fork."""
     has_history: bool | None = True
     """Whether it can be forked: not if an earlier release began it. Unknown with ``last_calls``."""
+    left: str | None = None
+    """Why the last worker that looked at it did not take it, if none has since."""
 
 
 def default_store_path() -> Path:
@@ -103,7 +107,7 @@ async def explain(
     if listing.status == "running":
         # Its last checkpoint looks just like that of a crash.
         report = attrs.evolve(report, status="running", result=None, error=None, repeats=())
-    elif (listing.status, report.status) in (("aborted", "failed"), ("queued", "interrupted")):
+    elif report.status in _STORED_AS.get(listing.status, ()):
         report = attrs.evolve(report, status=listing.status)
     roots = [root_id for _, root_id in records.under("root", str)]
     listing = attrs.evolve(listing, status=report.status)
@@ -112,7 +116,8 @@ async def explain(
         report = attrs.evolve(report, spend=listing.spend)
     history = await has_history(store, listing.session_id) if last_calls is None else None
     actions, fork = stored_actions(records), records.get("fork", Fork)
-    return Explanation(listing, report, controller.plan, calls, roots, actions, fork, history)
+    plan, left = controller.plan, controller.context.queueing.left
+    return Explanation(listing, report, plan, calls, roots, actions, fork, history, left)
 
 
 async def has_history(store: SessionStore, root_id: str) -> bool:

@@ -16,7 +16,13 @@ from typing import TypeVar
 import attrs
 import trio
 
-from playcall.ports.errors import Aborted, EmissionTimeout, TeardownError, WorkflowError
+from playcall.ports.errors import (
+    Aborted,
+    EmissionTimeout,
+    Interrupted,
+    TeardownError,
+    WorkflowError,
+)
 from playcall.ports.values import ErrorInfo
 from playcall.runtime.emitter import NOTICE
 from playcall.runtime.engine import Engine
@@ -92,6 +98,11 @@ class Boundary:
     def winding_down(self) -> bool:
         return self._abort is not None and self._abort.winding_down
 
+    @property
+    def wound_down(self) -> bool:
+        """Whether it stops only so that another may go on. A failure then takes its usual route."""
+        return self._abort is not None and self._abort.wound_down and not self.errors
+
     async def wind_down(self) -> None:
         assert self._abort is not None
         await self._abort.wind_down()
@@ -133,10 +144,11 @@ class Boundary:
         """The error that the machine stops with.
 
         The caller learns of the stop anyway, so a step that failed before it keeps its error,
-        unless whoever resumes must know that processes may be left.
+        unless whoever resumes must know that processes may be left, or steps were cut short.
         """
         earlier, cause = self.engine.position.error or self._step_error, self.cause
-        return earlier if earlier and not isinstance(cause, TeardownError) else ErrorInfo.of(cause)
+        matters_more = isinstance(cause, TeardownError | Interrupted)
+        return earlier if earlier and not matters_more else ErrorInfo.of(cause)
 
     def take_error(self) -> BaseException | None:
         """Return the first control error and forget all, as their tracebacks keep the session."""

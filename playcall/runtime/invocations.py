@@ -165,7 +165,8 @@ class InvocationChain:
 
     def send(self, event: Event) -> None:
         # Finished work counts even after an abort, but a failure must not be recovered from then.
-        if self._shield.stopped:
+        # The second test leaves out a branch that a sibling's failure has cancelled.
+        if self._shield.stopped and (not self._boundary.wound_down or self._engine.position.error):
             if type(event) is Failed:
                 self._boundary.note_step_error(event.error)
             if type(event) is Failed or self._boundary.errors:

@@ -25,7 +25,12 @@ class MainChain(InvocationChain):
     async def _run_group(self, effect: Fork | Spread) -> None:
         boundary, engine = self._boundary, self._engine
         if type(effect) is Fork:
-            await boundary.fork(partial(self._start_branches, effect))
+            try:
+                await boundary.fork(partial(self._start_branches, effect))
+            except BaseException as failure:
+                # Only the join takes a branch's failure to `on_error`.
+                if not (boundary.wound_down and engine.position.error) or boundary.absorb(failure):
+                    raise
             over = engine.position.error is not None
         else:
             await boundary.fork(lambda start: ItemPool(boundary, start).begin())

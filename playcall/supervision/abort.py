@@ -44,6 +44,11 @@ class Abort:
     def detach(self, scope: trio.CancelScope) -> None:
         self._scopes.discard(scope)
 
+    @property
+    def wound_down(self) -> bool:
+        """Whether it aborted at the end of `wind_down`, and so has cut no work short."""
+        return False
+
     async def wind_down(self) -> None:
         """Wait to be cancelled, which happens once the work under way is over."""
 

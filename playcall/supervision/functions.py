@@ -76,7 +76,7 @@ async def call_function(function: Callable[..., Any], /, *args: object) -> Any:
     return await runner.run_async(lambda: result) if inspect.isawaitable(result) else result
 
 
-def describe_failure(error: Exception) -> str:
+def describe_failure(error: BaseException) -> str:
     """Say what a user's function raised, and where. Nobody will see its traceback."""
     while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]

@@ -55,6 +55,33 @@ def test_a_run_that_keeps_killing_its_workers_is_set_aside(cli):
     assert cli("resume", session).code == 0
 
 
+def test_stopping_one_run_leaves_its_worker_at_work(cli):
+    slow = "echo began >> log; until [ -e go ]; do sleep 0.05; done"
+    playbook = cli.playbook("job", {"act": {"run": slow, "next": "done"}})
+    unwanted, wanted = (cli("submit", playbook).out.strip() for _ in range(2))
+    worker = cli.start("worker", "--json", "--concurrency", "1")
+    wait_until(lambda: cli.lines("log") == ["began"])
+    assert cli("stop", unwanted, "--json").json["status"] == "stopped"
+    (cli.work / "go").touch()
+    reports = [next_report(worker), next_report(worker)]
+    assert [(it["sessionId"], it["status"]) for it in reports] == [
+        (unwanted, "aborted"),
+        (wanted, "succeeded"),
+    ]
+
+
+def test_show_says_why_a_run_is_not_taken(cli):
+    (gone := cli.work / "gone").mkdir()
+    playbook = cli.playbook("job", {"act": {"run": "true", "next": "done"}})
+    session = cli("submit", playbook, "--cwd", gone).out.strip()
+    gone.rmdir()
+    worker = cli.start("worker", "--json")
+    wait_until(lambda: "left it: there is no directory" in cli("show", session).out)
+    gone.mkdir()
+    assert next_report(worker)["status"] == "succeeded"
+    assert "left" not in cli("show", session, "--json").json
+
+
 def test_another_store_is_named_by_a_flag_or_a_variable(cli):
     playbook = cli.playbook("job", {"ask": {"ask": "Go on?", "next": "done"}})
     asked = cli("run", playbook, "--store", "other.db")

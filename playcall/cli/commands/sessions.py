@@ -107,6 +107,7 @@ def show(
         ]
         more = {"calls": calls, "guidance": to_json(guidance)}
         more |= {"fork": to_json(found.fork)} if found.fork else {}
+        more |= {"left": found.left} if found.left else {}
         output.print_json(found.listing.to_json() | found.report.to_json() | items.to_json() | more)
     else:
         _print_explanation(found, items, guidance)
@@ -136,6 +137,7 @@ def _print_explanation(
         "playbook": _kind(listing),
         "task": listing.title,
         "status": report.status,
+        "not taken": found.left and output.one_line(found.left, 500),
         "state": status.place(report),
         "directory": listing.cwd,
         "fork of": found.fork and f"{found.fork.origin}, from just before {found.fork.at}",

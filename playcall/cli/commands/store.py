@@ -86,12 +86,13 @@ async def abort_and_wait(store: SessionStore, session_id: str) -> None:
 
 
 async def _end_owner(store: SqliteStore, session_id: str) -> None:
-    """Only a ``playcall`` command is signalled: a program that embeds us has other work to do."""
+    """Signal a command that runs just this session. A worker or a program has other work to do."""
     if not (pid := store.owner(session_id)):
         return
     with contextlib.suppress(psutil.Error), clock.move_on_after(_OWNER_EXIT_TIMEOUT):
         owner = psutil.Process(pid)
-        if "playcall" in (word.rpartition("/")[2] for word in owner.cmdline()[:4]):
+        words = owner.cmdline()
+        if "playcall" in (word.rpartition("/")[2] for word in words[:4]) and "worker" not in words:
             owner.send_signal(signal.SIGTERM)
             owner.resume()  # After Ctrl-Z it would not see the signal.
             while store.owner(session_id) == pid:  # noqa: ASYNC110 (a lock has no event to wait on)

@@ -75,7 +75,7 @@ def with_functions(plan: Plan, given: Functions | None, *, check: bool) -> Plan:
         if function is None and check and ":" in name:
             try:
                 function = _imported(name, folder)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 message = f"{use}: cannot import {name}: {type(error).__name__}: {error}"
                 faults += [Fault((), message, "install it, or set PYTHONPATH")] * certain
                 continue

@@ -140,7 +140,8 @@ class AgentCaller:
                 )
                 reply, limit = await CallAttempt(context, call, turn).run(self.agent(player))
             if reply.status == "ok":
-                await context.providers.confirm(player.agent)
+                with context.limits.abort.deferring():
+                    await context.providers.confirm(player.agent)
             if not limit and reply.cause != "rate_limit":
                 return reply
             if reply.resume_token and (owner := _conversation_owner(player, purpose)):

@@ -78,7 +78,7 @@ class RunController:
         return report
 
     def _handed_over(self, report: Report) -> bool:
-        if report.error is None or report.repeats:
+        if report.error is None or report.repeats or self.context.inbox.aborted:
             return False
         cut_short = self.context.limits.handing_over and report.error.is_a(Interrupted)
         return cut_short or report.error.is_a(HandedOver)
@@ -93,6 +93,7 @@ class RunController:
             raise Refused(f"session {records.session_id} is busy")
         caveat = context.meter.begin() if spending else None
         records.entitle(text)
+        context.queueing.note_taken()
         self._busy = True
         context.limits.begin_turn(abort)
         context.summarise("running")

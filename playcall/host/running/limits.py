@@ -43,6 +43,10 @@ class TurnAbort(Abort):
     def reason(self) -> BaseException | None:
         return super().reason or self._outer.reason
 
+    @property
+    def wound_down(self) -> bool:
+        return isinstance(self.reason, HandedOver)
+
     def attach(self, scope: trio.CancelScope) -> None:
         super().attach(scope)
         self._outer.attach(scope)

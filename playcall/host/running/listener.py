@@ -8,6 +8,7 @@ import trio
 
 from playcall.agents.contract import Decision
 from playcall.host.inbox import (
+    ABORTS,
     LAPSES,
     ROUNDS,
     AbortRun,
@@ -33,6 +34,9 @@ class Listener:
         self.guidance = GuidanceQueue(records)
         self.aborted = False
         """Whether a message aborted the latest turn."""
+        self.takes_over = False
+        """Whether the next turn obeys an abort that came too late for the last owner."""
+        self._last_abort = self._aborts_done = records.get(ABORTS, int) or 0
         self._read_to = 0
         self._abort: Abort | None = None
         self._rounds = dict(records.under(ROUNDS, int))
@@ -50,11 +54,16 @@ class Listener:
             with trio.CancelScope(shield=True):  # The runtime deals with a caller's cancellation.
                 await self.catch_up()
             self._abort = abort
+            if self.takes_over and self._last_abort > self._aborts_done:
+                self._obey(abort)
+            else:
+                self._close_aborts()
             try:
                 async with in_background(functools.partial(self._listen, watch, abort)):
                     yield
             finally:
-                self._abort = None
+                self._abort, self.takes_over = None, False
+                self._close_aborts()
 
     @contextlib.contextmanager
     def expecting(self, approval_id: str, decide: Callable[[Decision], None]) -> Iterator[None]:
@@ -102,9 +111,19 @@ class Listener:
                     self._answers.append(message)
                 case ApprovalAnswer() if decide := self._deciders.get(message.id):
                     decide(Decision(message.decision, message.reason, message.always))
-                case AbortRun() if self._abort:
-                    self.aborted = True
-                    self._abort.abort("the Boss aborted it")
+                case AbortRun():
+                    self._last_abort = number
+                    if self._abort:
+                        self._obey(self._abort)
+
+    def _obey(self, abort: Abort) -> None:
+        self.aborted = True
+        abort.abort("the Boss aborted it")
+
+    def _close_aborts(self) -> None:
+        if self._last_abort > self._aborts_done:
+            self._aborts_done = self._last_abort
+            self._records.put(ABORTS, self._last_abort)
 
     @trio.lowlevel.enable_ki_protection
     async def _listen(self, watch: Watch, abort: Abort) -> None:

@@ -7,6 +7,8 @@ import attrs
 from playcall.host.records import Records
 from playcall.ports.values import ErrorInfo
 
+LEFT = "left"
+
 
 @attrs.frozen
 class Crashes:
@@ -16,6 +18,8 @@ class Crashes:
     cursor: int = 0
     """Where the trace ended when the last of them had died."""
     set_aside: bool = False
+    excuse: int = 0
+    """The number of the last `Excuse` that has been allowed for."""
 
 
 class Queueing:
@@ -25,6 +29,8 @@ class Queueing:
         """Whether it has a task and has not begun."""
         self.host = records.get("host", str)
         self.crashes = records.get("crashes", Crashes) or Crashes()
+        self.left = records.get(LEFT, str)
+        """Why the last worker that looked at it did not take it."""
 
     @property
     def error(self) -> ErrorInfo | None:
@@ -40,12 +46,17 @@ class Queueing:
         self.queued = True
         self._records.put("queued", True)
 
+    def note_taken(self) -> None:
+        if self.left is not None:
+            self.left = None
+            self._records.delete(LEFT)
+
     def begin_work(self) -> None:
         if self.queued:
             self.queued = False
             self._records.delete("queued")
         if self.crashes.set_aside:
-            self.count(Crashes())
+            self.count(Crashes(excuse=self.crashes.excuse))
         if self.host != (host := socket.gethostname()):
             self.host = host
             self._records.put("host", host)

@@ -22,6 +22,7 @@ from typing import Self, TypeAlias
 import attrs
 import trio
 
+from playcall.host.errors import HandedOver
 from playcall.host.planning.sharing import sharing_fault
 from playcall.host.report import Place
 from playcall.host.running.agent_calls import AgentCaller
@@ -30,7 +31,14 @@ from playcall.host.running.conversations import RoleTokens
 from playcall.host.running.forks import Fork, fork_of
 from playcall.machine.states import READY
 from playcall.ports.current import current_call
-from playcall.ports.errors import PlaycallError, StepTimeout, StoreError, WorkflowError
+from playcall.ports.errors import (
+    AdjudicationError,
+    Interrupted,
+    PlaycallError,
+    StepTimeout,
+    StoreError,
+    WorkflowError,
+)
 from playcall.ports.results import PlaybookResult, Settled, Suspended
 from playcall.ports.values import (
     Action,
@@ -62,6 +70,8 @@ class Frame:
         self._agents, self._context = agents, agents.context
         self._children: dict[str, Frame] = {}
         self._restored_finished = False
+        self._untold: set[str] = set()
+        """The children that had failed when this frame was cut short, perhaps before it knew."""
         self._path = (*callers, identity.playbook_id)
         self._exit = contextlib.AsyncExitStack()
         self._result: RunResult | None = None
@@ -202,6 +212,9 @@ class Frame:
         if self.result.state.state_id == READY:
             await self.tell(text)
         elif resume := self.resume_action:
+            cut_short = (error := self.result.error) and error.is_a(Interrupted, HandedOver)
+            children = self._called() if cut_short else ()
+            self._untold = {it.identity.session_id for it in children if it._has_failed()}
             await self.apply(resume.id)
 
     async def tell(
@@ -252,7 +265,10 @@ class Frame:
             await self._close_earlier_children(fork)
             child = await self._open_child(identity, fork)
             await child._say(f"/{child.entry.command} called by /{self.entry.command}")
-        await child.on_active(lambda frame: frame.go_on(request.text))
+        if identity.session_id in self._untold:  # Only `restart`, or a person, tries it again.
+            self._untold.remove(identity.session_id)
+        else:
+            await child.on_active(lambda frame: frame.go_on(request.text))
         await trio.lowlevel.checkpoint_if_cancelled()
         if (result := await self._collect(child)) is None:
             return Suspended(identity.session_id)
@@ -302,6 +318,11 @@ class Frame:
             error = ErrorInfo("Aborted", f"the Boss dismissed {who.playbook_id}")
             return PlaybookResult("aborted", who.playbook_id, who.session_id, error=error)
         return PlaybookResult.of(child.identity, child.result)
+
+    def _has_failed(self) -> bool:
+        """Whether it is an item's or a branch's, and stopped for a fault of its own."""
+        error = self._fork and (failure := self._failure()) and failure.error
+        return bool(error and error.is_a(*_family(WorkflowError), *_family(AdjudicationError)))
 
     def _failure(self) -> PlaybookResult | None:
         """Why it stopped short, unless that was an abort or needs the Boss's consent to pass."""
@@ -358,3 +379,7 @@ class Frame:
         except PlaycallError as error:
             if isinstance(error, StoreError) or self.result.error != ErrorInfo.of(error):
                 raise
+
+
+def _family(kind: type[Exception]) -> list[type[Exception]]:
+    return [kind, *(it for child in kind.__subclasses__() for it in _family(child))]

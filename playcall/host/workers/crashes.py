@@ -1,8 +1,6 @@
 """Telling a run that kills its workers from those that only die with it."""
 
-import attrs
-
-from playcall.host.running.controller import RunController
+from playcall.host.inbox import Excuse, read_inbox
 from playcall.host.running.queueing import Crashes
 from playcall.snapshot.store import SessionStore
 
@@ -11,17 +9,24 @@ SUSPECT_AFTER = 2
 SET_ASIDE_AFTER = 5
 
 
-async def with_one_more(store: SessionStore, run: RunController) -> Crashes:
+async def with_one_more(store: SessionStore, session_id: str, before: Crashes) -> Crashes:
     """Count the crash of the run's last owner. Any progress before it clears the earlier ones."""
-    session_id, before = run.records.session_id, run.context.queueing.crashes
+    news = await read_inbox(store, session_id, before.excuse)
+    if excuses := [number for number, message in news.items() if isinstance(message, Excuse)]:
+        return Crashes(excuse=excuses[-1])
     count = before.count if before.count and not await _progressed(store, session_id, before) else 0
-    crashes = Crashes(count + 1, await store.cursor(session_id))
-    return attrs.evolve(crashes, set_aside=crashes.count >= SET_ASIDE_AFTER)
+    cursor = await store.cursor(session_id)
+    return Crashes(count + 1, cursor, count + 1 >= SET_ASIDE_AFTER, before.excuse)
+
+
+async def wait_for_progress(store: SessionStore, session_id: str, since: Crashes) -> None:
+    with store.watch(session_id) as watch:
+        while not await _progressed(store, session_id, since):
+            await watch.changed()
 
 
 async def _progressed(store: SessionStore, session_id: str, since: Crashes) -> bool:
+    kinds = set()
     async for _, events in store.trace_pages(session_id, nested=True, after=since.cursor):
-        for event in events:
-            if event["payload"].get("event", {}).get("type") in ("outcome", "question"):
-                return True
-    return False
+        kinds |= {event["payload"].get("event", {}).get("type") for event in events}
+    return bool(kinds & {"outcome", "question"})

@@ -14,11 +14,11 @@ def has_directory(run: RunController) -> bool:
     """A run that has begun needs the files that it left: on its machine, or on a shared disk."""
     if not run.plan.needs_directory or run.context.queueing.host in (None, socket.gethostname()):
         return True
-    return _marker(run).exists()
+    return run.context.queueing.host in _hosts(run)
 
 
 def mark_directory(run: RunController, *, in_use: bool) -> None:
-    """Leave an empty file by which another machine knows the directory, or take it away."""
+    """Leave a file that names the machines which have worked on these files, or take it away."""
     if not run.plan.needs_directory:
         return
     marker = _marker(run)
@@ -26,9 +26,18 @@ def mark_directory(run: RunController, *, in_use: bool) -> None:
         if in_use:
             marker.parent.mkdir(exist_ok=True)
             (marker.parent / ".gitignore").write_text("*\n")
-            marker.touch()
+            if (host := socket.gethostname()) not in _hosts(run):
+                with marker.open("a") as file:
+                    print(host, file=file)
         else:
             marker.unlink()
+
+
+def _hosts(run: RunController) -> list[str]:
+    try:
+        return _marker(run).read_text(errors="replace").splitlines()
+    except OSError:
+        return []
 
 
 def _marker(run: RunController) -> Path:

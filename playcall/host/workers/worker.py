@@ -3,24 +3,34 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
 import trio
 
+from playcall.host import inbox
 from playcall.host.errors import Refused, RetryNeeded
 from playcall.host.planning.functions import Functions
 from playcall.host.report import OVER, Report
 from playcall.host.run import Run, reopen_run
 from playcall.host.running.controller import RunController
+from playcall.host.running.queueing import Crashes
 from playcall.host.settings import Settings
-from playcall.host.workers.crashes import SUSPECT_AFTER, with_one_more
+from playcall.host.workers.backlog import FIRST_PAUSE, Backlog
+from playcall.host.workers.crashes import SUSPECT_AFTER, wait_for_progress, with_one_more
 from playcall.host.workers.directory import has_directory, mark_directory
 from playcall.machine.playbook import Playbook
 from playcall.ports.errors import Interrupted, PlaycallError, StoreError
-from playcall.snapshot.store import SessionLocked, SessionStore, UnknownSession
+from playcall.snapshot.store import (
+    OwnershipLost,
+    SessionLocked,
+    SessionStore,
+    StoreUnreachable,
+    UnknownSession,
+)
 from playcall.supervision.abort import Abort, until_aborted
+from playcall.supervision.background import in_background
 from playcall.supervision.functions import call_function
 
 CONCURRENCY = 8
@@ -32,7 +42,6 @@ PARK_AFTER = 10.0
 _LOOK_EVERY = 1.0
 """Nothing tells of a timer that falls due, or of an owner that dies."""
 _LOOK_AT_MOST_EVERY = 0.02
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 300.0
 
 log = logging.getLogger("playcall.worker")
 
@@ -69,7 +78,6 @@ async def run_worker(
         "playbooks": tuple(playbooks),
         "check_agents": check_agents,
     }
-    settings = settings or Settings()
     if settings.park_after is None:
         settings = attrs.evolve(settings, park_after=PARK_AFTER)
     worker = _Worker(store, settings, reopening, concurrency, on_report)
@@ -90,11 +98,11 @@ class _Worker:
     _concurrency: int
     _on_report: Callable[[Report], object] | None
     _taken: dict[str, RunController | None] = attrs.Factory(dict)
-    _paused: dict[str, tuple[float, float]] = attrs.Factory(dict)
-    """The sessions to leave to others for now: until when, and for how long that was."""
+    _backlog: Backlog = attrs.Factory(lambda self: Backlog(self._store), takes_self=True)
+    _to_excuse: set[str] = attrs.Factory(set)
     _place_freed: trio.lowlevel.ParkingLot = attrs.Factory(trio.lowlevel.ParkingLot)
     _abort: Abort = attrs.Factory(Abort)
-    _has_suspect: bool = False
+    _suspects: set[str] = attrs.Factory(set)
     _draining: bool = False
 
     async def take_work(self, runs: trio.Nursery) -> None:
@@ -113,6 +121,10 @@ class _Worker:
 
     async def drain(self) -> None:
         self._hand_over()
+        # A supervisor may kill the process before the grace is over.
+        self._to_excuse.update(id_ for id_, run in self._taken.items() if run)
+        with contextlib.suppress(StoreError):
+            await self._send_excuses()
         while self._taken:
             await self._place_freed.park()
 
@@ -126,15 +138,18 @@ class _Worker:
             run.context.limits.hand_over()
 
     async def _due(self, room: int) -> list[str]:
-        now = trio.current_time()
-        self._paused = {id_: it for id_, it in self._paused.items() if now < it[0] + _LONGEST_PAUSE}
-        skip = {*self._taken, *(id_ for id_, (until, _) in self._paused.items() if now < until)}
         try:
-            return [it.session_id for it in await self._store.due(room, skip)]
+            await self._send_excuses()
+            return await self._backlog.next(room, self._taken)
         except StoreError as error:
             log.warning("%s", error)
             await trio.sleep(_LOOK_EVERY)
             return []
+
+    async def _send_excuses(self) -> None:
+        for session_id in list(self._to_excuse):
+            await inbox.send(self._store, session_id, inbox.Excuse())
+            self._to_excuse.discard(session_id)
 
     async def _serve(self, session_id: str) -> None:
         opening = reopen_run(self._store, session_id, self._settings, **self._reopening)
@@ -144,18 +159,35 @@ class _Worker:
                 async with opening as run:
                     self._taken[session_id] = run.controller
                     report = run.report if await self._go_on(run) else None
-            if report and self._on_report:
-                await call_function(self._on_report, report)
         except (SessionLocked, UnknownSession):
             pass  # Another worker came first.
-        except Exception as error:
-            if session_id not in self._paused:
-                known = isinstance(error, PlaycallError)
-                log.warning("session %s is left for now: %s", session_id, error, exc_info=not known)
-            self._pause(session_id)
+        except (OwnershipLost, StoreUnreachable) as error:
+            log.warning("session %s is left for now: %s", session_id, error)
+            self._to_excuse.add(session_id)
+            self._backlog.pause(session_id, longest=FIRST_PAUSE)
+        except (Exception, SystemExit) as error:  # A playbook's module may exit on import.
+            await self._leave(session_id, error)
+        else:
+            await self._report(report)
         finally:
             del self._taken[session_id]
             self._place_freed.unpark_all()
+
+    async def _leave(self, session_id: str, error: BaseException) -> None:
+        is_news = not self._backlog.was_left(session_id)
+        self._backlog.pause(session_id)
+        if is_news:
+            known = isinstance(error, PlaycallError)
+            why = str(error) if known else repr(error)
+            log.warning("session %s is left for now: %s", session_id, why, exc_info=not known)
+            await self._backlog.say_why(session_id, why)
+
+    async def _report(self, report: Report | None) -> None:
+        if report and self._on_report:
+            try:
+                await call_function(self._on_report, report)
+            except Exception:
+                log.exception("on_report failed for session %s", report.session_id)
 
     async def _go_on(self, run: Run) -> bool:
         """Do what the run is due for. Return whether it was this worker's to do."""
@@ -165,14 +197,16 @@ class _Worker:
             return False  # Another had it between the listing and the lock.
         if not has_directory(controller):
             raise Refused(f"its files are in {run.plan.cwd} on {queueing.host}")
-        crashed = summary["status"] == "running"
-        crashes = await with_one_more(self._store, controller) if crashed else queueing.crashes
-        with self._alone_if(crashed and crashes.count >= SUSPECT_AFTER) as may:
-            if not may:
-                self._pause(run.session_id, longest=_FIRST_PAUSE)
-                return False
-            self._paused.pop(run.session_id, None)
+        crashes = queueing.crashes
+        if crashed := summary["status"] == "running":
+            crashes = await with_one_more(self._store, run.session_id, crashes)
+        suspect = crashed and crashes.count >= SUSPECT_AFTER and not crashes.set_aside
+        if suspect and self._suspects:
+            self._backlog.pause(run.session_id, longest=FIRST_PAUSE)
+            return False
+        async with self._as_suspect(run, crashes) if suspect else contextlib.nullcontext():
             controller.context.hook.has_news = True
+            controller.context.inbox.takes_over = summary["status"] in ("running", "queued")
             if crashes != queueing.crashes:
                 queueing.count(crashes)
                 await controller.records.flush()
@@ -182,6 +216,7 @@ class _Worker:
             else:
                 mark_directory(controller, in_use=True)
                 await self._resume(run)
+        self._backlog.forget(run.session_id)
         if run.report.status in OVER:
             mark_directory(controller, in_use=False)
         return True
@@ -192,19 +227,18 @@ class _Worker:
         with contextlib.suppress(RetryNeeded):
             await run.resume(abort=self._abort)
 
-    @contextlib.contextmanager
-    def _alone_if(self, suspect: bool) -> Iterator[bool]:
-        """Yield whether the run may go on: a suspect may not while another does."""
-        if not suspect or self._has_suspect:
-            yield not suspect
-            return
-        self._has_suspect = True
-        try:
-            yield True
-        finally:
-            self._has_suspect = False
+    @contextlib.asynccontextmanager
+    async def _as_suspect(self, run: Run, crashes: Crashes) -> AsyncIterator[None]:
+        """Keep other suspects waiting until this one has finished a step, or the block ends."""
 
-    def _pause(self, session_id: str, longest: float = _LONGEST_PAUSE) -> None:
-        _, last = self._paused.get(session_id, (0, _FIRST_PAUSE / 2))
-        seconds = min(2 * last, longest)
-        self._paused[session_id] = trio.current_time() + seconds, seconds
+        async def clear() -> None:
+            with contextlib.suppress(StoreError):
+                await wait_for_progress(self._store, run.session_id, crashes)
+                self._suspects.discard(run.session_id)
+
+        self._suspects.add(run.session_id)
+        try:
+            async with in_background(clear):
+                yield
+        finally:
+            self._suspects.discard(run.session_id)
