@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import trio
 
 from benchmarks.stress.counters import Counts, Pairs, count_leaks
-from benchmarks.stress.machines import Machine, machine
 from benchmarks.stress.service_worker import STATES, plan
 from playcall import host
 from playcall.snapshot.store import SessionStore
+from tests.support.machines import Machine, machine
 from tests.support.network import enter_namespace
 from tests.support.postgres import Postgres
 

@@ -87,7 +87,7 @@ class Document:
         for path in paths:
             if path and isinstance(holder := follow(data, path[:-1]), dict):
                 holder.pop(path[-1], None)
-        return Document(data, self.places)
+        return attrs.evolve(self, data=data)
 
     def get(self, *path: str | int) -> Json:
         """Return the value at a path, or ``None``."""

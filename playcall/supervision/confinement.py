@@ -8,6 +8,9 @@ from contextvars import ContextVar
 from pathlib import Path
 
 import attrs
+import trio
+
+from playcall.ports.errors import SpawnError
 
 HOME = Path("/sandbox/home")
 """Where a confined program finds its home folder."""
@@ -43,6 +46,10 @@ class Sandbox(abc.ABC):
         Raises:
             SpawnError: The program cannot be started or, on leaving the block, never was.
         """
+
+    async def connect(self, address: str, port: int) -> trio.SocketStream:
+        """Connect to a port of its own loopback interface, or raise OSError."""
+        raise SpawnError("unsupported: an app in this kind of sandbox; use bubblewrap")
 
     def has_orphans(self) -> bool:
         """Whether a program that has ended may have left a process behind."""

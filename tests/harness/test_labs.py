@@ -26,11 +26,11 @@ TERMINAL = {"source": "terminal-product", "product": {"name": "p", "publicSurfac
     ("actors", "keys", "message"),
     [
         ([OK], {"executoin": {}}, r"lab\.yaml:\d+: executoin: unknown key.*'execution'"),
-        ([OK], {"subject": {"source": "clone"}}, "'clone'"),
+        ([OK], {"subject": {"source": "clone"}}, "serve: is missing"),
         ([OK], {"subject": {"source": "workspace", "path": "gone"}}, "no folder gone"),
         ([OK], {"subject": {"source": "app-url"}}, "appUrl: is missing"),
         ([OK], {"subject": TERMINAL}, "these fit: codex-exec"),
-        ([OK], {"execution": {"target": "e2b-desktop"}}, "cannot run on 'e2b-desktop'"),
+        ([OK], {"execution": {"target": "e2b-desktop"}}, "unsupported: the hosted target 'e2b"),
         ([OK], {"execution": {"repeats": 0}}, "repeats"),
         ([OK], {"execution": {"repeats": 10**9}}, "over 10,000,000"),
         ([OK], {"policies": {"approval": {"allow": ["read"]}}}, "pre-grant-allowlist"),

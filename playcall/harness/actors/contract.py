@@ -65,6 +65,8 @@ class ActorInput:
     scenario: Scenario
     solution: Solution | None = None
     """Only for an actor that ``sees_answers``."""
+    app_proxy: str | None = None
+    """The SOCKS proxy that leads to this participant's copy of an app that playcall started."""
     timeout_ms: int = 1_800_000
     persona: Persona | None = None
     lane_focus: LaneFocus | None = None
@@ -147,7 +149,8 @@ class Setup:
 
     def takes_only(self, *names: str) -> None:
         """Refuse the entry's other settings, which would have no effect. Names are snake_case."""
-        entry, everyones = self.entry, ("type", "id", "persona", "mission", "count", "lanes")
+        entry = self.entry
+        everyones = "type", "id", "persona", "mission", "count", "lanes", "lane_focus"
         faults = [
             Fault((camel_case(name),), f"has no effect on the actor {entry.type!r}", "remove it")
             for name in attrs.fields_dict(ActorEntry)

@@ -101,6 +101,12 @@ class Chromium:
         return not self._lost
 
 
+def browser_program() -> str | None:
+    """The Chromium to start, or ``None`` for Playwright's own."""
+    names = filter(None, (os.environ.get(SETTING), *_PROGRAMS))
+    return next(filter(None, map(shutil.which, names)), None)
+
+
 def browser_obstacles() -> Iterator[str]:
     yield from filter(None, [missing_extra("browser", "playwright", "PIL")])
     if (setting := os.environ.get(SETTING)) and not shutil.which(setting):
@@ -146,9 +152,8 @@ async def open_chromium(public: bool) -> AsyncIterator[Chromium]:
 async def _launch(
     playwright: "Playwright", mark: str, public: bool
 ) -> tuple["Browser", "CDPSession", int]:
-    names = filter(None, (os.environ.get(SETTING), *_PROGRAMS))
     browser = await playwright.chromium.launch(
-        executable_path=next(filter(None, map(shutil.which, names)), None),
+        executable_path=browser_program(),
         args=[*_FLAGS, *(() if public else _LOOPBACK_ONLY)],
         env={**marked(os.environ, mark)},
         chromium_sandbox=os.geteuid() != 0,  # Chromium cannot sandbox root.

@@ -8,10 +8,11 @@ import trio
 from playcall.harness.actors.recorder import Recorder
 from playcall.harness.browser.censor import Censor
 from playcall.harness.browser.chromium import PageError, PageTimeout
+from playcall.harness.browser.native import AssertionRecord, StepRecord
 from playcall.harness.browser.steps import Expectation, Step
 from playcall.harness.browser.tab import SETTLE, Tab, View, refusal_notice
 from playcall.harness.browser.urls import sanitise
-from playcall.harness.evidence.trace import TraceItem
+from playcall.harness.evidence.trace import TraceItem, now
 
 _POLL = 0.1
 _STATE_TEXT = 4000
@@ -24,9 +25,14 @@ Check = Callable[[], Awaitable[bool]]
 
 
 class Replay:
-    def __init__(self, tab: Tab, recorder: Recorder, censor: Censor, patience: float) -> None:
+    """Each step goes into the recorder's trace and, as humanish has it, into ``steps``."""
+
+    def __init__(
+        self, tab: Tab, recorder: Recorder, censor: Censor, patience: float, steps: list[StepRecord]
+    ) -> None:
         self._tab, self._recorder, self._censor = tab, recorder, censor
-        self._patience = patience
+        self._patience, self._steps = patience, steps
+        self._checked: list[AssertionRecord] = []
 
     async def run(self, steps: Sequence[Step]) -> str | None:
         """Record each step as it ends, and return what was wrong with the first bad one."""
@@ -34,6 +40,7 @@ class Replay:
         for step in steps:
             title = self._censor(f"{step.verb}: {step.label}")
             item = TraceItem(step.id, "ui_action", "completed", title, "blocked", "Cut short.")
+            began, faults, self._checked = trio.current_time(), "Cut short.", []
             try:
                 fatal, unmet = await self._attempt(step, item, first=step is steps[0])
                 faults = self._censor(" ".join(filter(None, (fatal, *unmet))))
@@ -41,6 +48,7 @@ class Replay:
                 item.text = f"{faults}\n{self._censor(sanitise(self._tab.page.url))}".strip()
             finally:
                 self._recorder.put(item)
+                self._note(step, item, faults, trio.current_time() - began)
                 self._recorder.count("steps")
                 self._recorder.count("blocked", item.status == "blocked")
             if faults:
@@ -48,6 +56,21 @@ class Replay:
             if fatal:
                 break
         return first_failure
+
+    def _note(self, step: Step, item: TraceItem, faults: str, seconds: float) -> None:
+        record = StepRecord(
+            id=step.id,
+            label=self._censor(step.label),
+            action=step.verb,
+            status="blocked" if faults else "passed",
+            reason=faults or "The step passed.",
+            url=self._censor(sanitise(self._tab.page.url)),
+            completed_at=now(),
+            duration_ms=round(seconds * 1000),
+            assertions=self._checked or None,
+            screenshot_path=item.screenshot_ref.path if item.screenshot_ref else None,
+        )
+        self._steps.append(record)
 
     async def _attempt(self, step: Step, item: TraceItem, first: bool) -> tuple[str, list[str]]:
         """Return why the replay cannot go on, if so, and the expectations that are false."""
@@ -83,6 +106,12 @@ class Replay:
                     await tab.run(field.fill(step.value, timeout=timeout))
                 await tab.run(target.click(timeout=timeout))
                 await trio.sleep(SETTLE)
+            case "press":
+                if step.selector:
+                    await tab.run(target.press(step.value, timeout=timeout))
+                else:
+                    await tab.run(page.keyboard.press(step.value))
+                await trio.sleep(SETTLE)
             case "waitForSelector":
                 await tab.run(target.wait_for(state="visible", timeout=timeout))
             case "assertText" | "waitForText":
@@ -93,7 +122,10 @@ class Replay:
         unmet, deadline = [], self._deadline()
         for name, check, complaint in self._assertions(expect, before):
             self._recorder.count("assertions")
-            if not await _comes_true(check, deadline):
+            if await _comes_true(check, deadline):
+                self._checked.append(AssertionRecord(name, "passed", "It holds."))
+            else:
+                self._checked.append(AssertionRecord(name, "blocked", self._censor(complaint)))
                 unmet.append(f"{name}: {complaint}.")
         return unmet
 

@@ -1,22 +1,28 @@
 """``scripted-browser``: the steps of a scenario file are all its behaviour. There is no model."""
 
+import functools
 from collections.abc import Iterable
+from pathlib import Path
 
 import attrs
 from attrs.validators import gt
 
 from playcall.agents.contract import Usage
+from playcall.agents.secrets.redaction import digest
 from playcall.files import Fault, ValidationError, parse_yaml, read_text
 from playcall.harness.actors.contract import Actor, ActorInput, ActorResult, Setup
+from playcall.harness.actors.folder import Evidence
 from playcall.harness.actors.recorder import Driver, Recorder, record
+from playcall.harness.browser import native
 from playcall.harness.browser.censor import Censor
-from playcall.harness.browser.chromium import browser_obstacles
+from playcall.harness.browser.chromium import browser_obstacles, browser_program
+from playcall.harness.browser.probe import first_status
 from playcall.harness.browser.replay import Replay
 from playcall.harness.browser.steps import read_steps
 from playcall.harness.browser.tab import Surface, open_tab
-from playcall.harness.browser.urls import checked_app_url, without_login
+from playcall.harness.browser.urls import checked_app_url, sanitise, without_login
 from playcall.harness.evidence.outcomes import Ending
-from playcall.harness.evidence.trace import Capabilities
+from playcall.harness.evidence.trace import Capabilities, Trace, encode
 from playcall.harness.lab.definition import DEVICES, ActorEntry, Lane
 
 _SURFACES = {
@@ -31,6 +37,14 @@ _NO_MODEL = Usage(input=0, output=0, cost_usd=0.0)
 @attrs.frozen
 class _Options:
     step_timeout_ms: int = attrs.field(default=8000, validator=gt(0))
+
+
+@attrs.define
+class _Seen:
+    """What a replay has found so far."""
+
+    status: int | None = None
+    steps: list[native.StepRecord] = attrs.Factory(list)
 
 
 class ScriptedBrowser(Actor):
@@ -55,7 +69,8 @@ class ScriptedBrowser(Actor):
                 [Fault(("scenario", "ref"), f"is missing; {self.id} needs it")]
             )
         path = lab.find("scenarios", lab.scenario.ref)
-        self._script = read_text(path)
+        self._script, self._source = read_text(path), f"{path.parent.name}/{path.name}"
+        self._device = setup.lane.device or "desktop"
         self._steps = read_steps(parse_yaml(self._script, str(path)), without_login(self._app_url))
         self._patience = options.step_timeout_ms / 1000
         self._censor = Censor(self._app_url)
@@ -78,35 +93,51 @@ class ScriptedBrowser(Actor):
     async def run(self, input: ActorInput) -> ActorResult:
         able = self.capabilities()
         driver = Driver("browser-persona", "scripted-steps", "scripted-browser", able, _COUNTS)
-        return await record(input, driver, self._work, prompt=self._script)
+        seen = _Seen()
+        work = functools.partial(self._work, seen)
+        result = await record(input, driver, work, prompt=self._script)
+        self._store_native(input, result.trace, seen)
+        return result
 
-    async def _work(self, recorder: Recorder) -> Ending:
+    async def _work(self, seen: _Seen, recorder: Recorder) -> Ending:
         recorder.censor = self._censor.diagnostic
         recorder.use(_NO_MODEL, call=1)
-        surface = _SURFACES[self.setup.lane.device or "desktop"]
-        async with open_tab(recorder.input.shared, surface, self._app_url) as tab:
-            app_fault = await _probe(self._app_url)
-            failure = await Replay(tab, recorder, self._censor, self._patience).run(self._steps)
-            if failure or app_fault:
-                ending = Ending("step_failed", " ".join(filter(None, (failure, app_fault))))
+        shared, proxy = recorder.input.shared, recorder.input.app_proxy
+        async with open_tab(shared, _SURFACES[self._device], self._app_url, proxy=proxy) as tab:
+            seen.status = await first_status(self._app_url, proxy)
+            replay = Replay(tab, recorder, self._censor, self._patience, seen.steps)
+            faults = await replay.run(self._steps), _fault_of(seen.status)
+            if any(faults):
+                ending = Ending("step_failed", " ".join(filter(None, faults)))
             else:
                 ending = Ending("goal_satisfied", "Every step passed.")
             recorder.conclude(ending)
         return ending
 
-
-async def _probe(url: str) -> str | None:
-    """Say what is wrong with the app's first answer, if anything is. No redirect is followed."""
-    import httpx
-
-    try:
-        async with (
-            httpx.AsyncClient(trust_env=False, verify=False, timeout=None) as client,
-            client.stream("GET", url) as response,
-        ):
-            status = response.status_code
-    except httpx.HTTPError as error:
-        return (
-            f"The app did not answer the opening request ({type(error).__name__}); is it running?"
+    def _store_native(self, input: ActorInput, trace: Trace, seen: _Seen) -> None:
+        device, evidence = self._device, Evidence(input)
+        frames = [step.screenshot_path for step in seen.steps if step.screenshot_path]
+        scenario = input.scenario.id, input.scenario.title, self._source, digest(self._script, 12)
+        record = native.BrowserTrace(
+            schema="humanish.browser-persona-trace.v1",
+            captured_at=trace.completed_at,
+            app_url=sanitise(self._app_url),
+            browser_command=Path(browser_program() or "chromium").name,
+            duration_ms=trace.duration_ms,
+            http_status=seen.status,
+            ok=trace.status == "passed",
+            reason=trace.reason,
+            scenario=native.ScenarioRecord(*scenario, len(self._steps)),
+            screenshot_path=frames[-1] if frames else None,
+            steps=seen.steps,
+            surface=native.SurfaceRecord(device, device, native.Viewport(*_SURFACES[device])),
+            redaction="passed",
         )
+        (evidence.folder / "traces").mkdir(exist_ok=True)
+        evidence.write(f"traces/{device}.json", encode(evidence.clean_all(record)))
+
+
+def _fault_of(status: int | None) -> str | None:
+    if status is None:
+        return "The app did not answer the opening request; is it running?"
     return f"The app answered the opening request with HTTP {status}." if status >= 500 else None

@@ -8,17 +8,21 @@ from urllib.parse import urljoin
 import attrs
 
 from playcall.files import REST, Document, Fault, KeyPath, did_you_mean
+from playcall.harness.browser.keys import playwright_keys
 from playcall.harness.browser.urls import ON_LOOPBACK, is_loopback
 from playcall.ports.wire import camel_case
 
-Verb: TypeAlias = Literal["goto", "fill", "click", "assertText", "waitForText", "waitForSelector"]
+Verb: TypeAlias = Literal[
+    "goto", "fill", "click", "press", "assertText", "waitForText", "waitForSelector"
+]
 
 DEFAULT_VALUE = "synthetic.user@example.test"
 _MAX_ID = 80
 _VERBS: Mapping[str, Verb] = {
     **dict.fromkeys(("goto", "open", "navigate"), "goto"),
     **dict.fromkeys(("fill", "type"), "fill"),
-    **dict.fromkeys(("click", "press"), "click"),
+    "click": "click",
+    "press": "press",
     **dict.fromkeys(("asserttext", "expecttext"), "assertText"),
     "waitfortext": "waitForText",
     "waitforselector": "waitForSelector",
@@ -42,7 +46,7 @@ class Step:
     """Where a ``goto`` goes. For any other step, the start of the scenario."""
     selector: str | None
     value: str
-    """What is typed, or the text that is waited for."""
+    """What is typed, the keys that are pressed, or the text that is waited for."""
     expect: Expectation
 
 
@@ -56,6 +60,7 @@ class _StepKeys:
     path: str | None = None
     selector: str | None = None
     value: str | None = None
+    key: str | None = None
     expect: Expectation | str | None = None
     expectation: Expectation | str | None = None
 
@@ -115,13 +120,19 @@ def read_steps(document: Document, app_url: str) -> tuple[Step, ...]:
         expect = own.expect or own.expectation or outer.expect or Expectation()
         expect = Expectation(text=expect.strip()) if isinstance(expect, str) else expect
         typed = DEFAULT_VALUE if own.value is None else own.value
+        chord = _chord(own.key or own.value) if verb == "press" else None
+        if own.key and not chord:
+            message = f"{own.key!r} is not a key" if verb == "press" else "is for `press`"
+            faults.append(Fault((*here, "key"), message, "as in Enter, Tab or Control+A"))
+        if verb == "press" and not chord:
+            verb = "click"
         steps[name] = step = Step(
             id=name,
             label=label,
             verb=verb,
             url=_resolve(app_url, own.path) if own.path and verb == "goto" else start or app_url,
             selector=own.selector,
-            value=typed if verb in ("fill", "click") else expect.text or own.value or "",
+            value=typed if verb in ("fill", "click") else chord or expect.text or own.value or "",
             expect=expect,
         )
         faults += (fault.under(*here) for fault in _faults_of(step))
@@ -138,6 +149,13 @@ def _faults_of(step: Step) -> Iterator[Fault]:
         yield Fault((), f"{step.verb} needs `expect.text` or `value`")
     if not step.url:
         yield Fault(("path",), f"must lead to {ON_LOOPBACK}")
+
+
+def _chord(name: str | None) -> str | None:
+    try:
+        return "+".join(playwright_keys([name])) if name else None
+    except ValueError:
+        return None
 
 
 def _resolve(app_url: str, path: str) -> str:

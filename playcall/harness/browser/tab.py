@@ -101,7 +101,12 @@ def refusal_notice(requests: int) -> tuple[str, str]:
 
 @contextlib.asynccontextmanager
 async def open_tab(
-    shared: Shared, surface: Surface, app_url: str, *, public: bool = False
+    shared: Shared,
+    surface: Surface,
+    app_url: str,
+    *,
+    public: bool = False,
+    proxy: str | None = None,
 ) -> AsyncIterator[Tab]:
     """Open a blank page, which answers for the app with the login in ``app_url``, if any.
 
@@ -115,7 +120,7 @@ async def open_tab(
                 async with chromium.limiter:
                     # A context that is given up on while it is made could never be closed.
                     with clock.fail_after(30, shield=True):
-                        context = await _new_context(chromium, surface, app_url, public)
+                        context = await _new_context(chromium, surface, app_url, public, proxy)
                     await tab.run(tab._open(context, public))
             except (PageError, trio.TooSlowError) as error:
                 raise HarnessError(f"The browser opened no page. {error}", "browser") from None
@@ -130,7 +135,7 @@ async def open_tab(
 
 
 async def _new_context(
-    chromium: Chromium, surface: Surface, app_url: str, public: bool
+    chromium: Chromium, surface: Surface, app_url: str, public: bool, proxy: str | None
 ) -> "BrowserContext":
     credentials: HttpCredentials | None = None
     if login := login_of(app_url):
@@ -144,6 +149,8 @@ async def _new_context(
             is_mobile=surface.mobile,
             has_touch=surface.mobile,
             http_credentials=credentials,
+            # Chromium would go round a proxy to reach loopback.
+            proxy={"server": proxy, "bypass": "<-loopback>"} if proxy else None,
             accept_downloads=False,
             ignore_https_errors=not public,  # A server on loopback signs its own certificate.
         )

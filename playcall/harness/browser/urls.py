@@ -45,8 +45,11 @@ def sanitise(url: str) -> str:
 
 
 def checked_app_url(lab: Lab, *, public: bool, hint: str) -> str:
-    """Return the lab's ``appUrl``, or refuse it without quoting it: it may hold a password."""
-    url, key = (lab.subject.app_url or "").strip(), ("subject", "appUrl")
+    """Return the app's address, or refuse it without quoting it: it may hold a password."""
+    url = (lab.subject.url or "").strip()
+    key = ("subject", "serve", "url") if lab.subject.serve else ("subject", "appUrl")
+    if lab.subject.serve:
+        public, hint = False, "the app runs in a sandbox of its own"
     if not web_address(url):
         raise lab.document.error([Fault(key, "must be an address such as http://127.0.0.1:8000")])
     if not (public or is_loopback(url)):

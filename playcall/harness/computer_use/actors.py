@@ -56,7 +56,7 @@ class ComputerUse(Actor):
         self._size = DEVICES[setup.lane.device or "desktop"]
         self._public = lab.policies.allow_public_targets
         self._app_url = None
-        if lab.subject.source == "app-url":
+        if lab.subject.source != "local-app":
             hint = "or set policies.allowPublicTargets"
             self._app_url = checked_app_url(lab, public=self._public, hint=hint)
             if "executor" in supplied:
@@ -98,7 +98,7 @@ class ComputerUse(Actor):
             return await record(input, driver, work, prompt=prompt)
 
     async def _work(self, provider: Provider, prompt: str, recorder: Recorder) -> Ending:
-        tracer = LoopTracer(recorder, Censor(self.setup.lab.subject.app_url))
+        tracer = LoopTracer(recorder, Censor(self.setup.lab.subject.url))
         recorder.censor = tracer.censor.diagnostic
         recorder.model_settings = provider.model_settings
         recorder.billing_unknown = provider.billing_unknown

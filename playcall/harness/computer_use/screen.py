@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 import trio
 
 from playcall.harness.browser.chromium import PageError
+from playcall.harness.browser.keys import playwright_keys
 from playcall.harness.browser.tab import SETTLE, Surface, Tab, open_tab, refusal_notice
 from playcall.harness.browser.urls import without_login
 from playcall.harness.computer_use import actions
 from playcall.harness.computer_use.actions import Action, Pointing
-from playcall.harness.computer_use.keys import playwright_keys
 from playcall.harness.computer_use.ports import ActionFailed, ActionRejected, Executor, Observation
 from playcall.harness.computer_use.tracing import LoopTracer
 from playcall.harness.evidence.outcomes import HarnessError
@@ -67,7 +67,7 @@ class Screen(Executor):
                 case actions.Type(text):
                     await self._type(text)
                 case actions.Keypress(keys):
-                    await self._press(playwright_keys(keys))
+                    await self._press(_keys(keys))
                 case _:
                     await self._point(action)
         except PageError as error:
@@ -97,7 +97,7 @@ class Screen(Executor):
         width, height, *_ = self._surface
         if not all(0 <= at.x < width and 0 <= at.y < height for at in (start, *path)):
             raise ActionRejected(f"that is off the screen, which is {width} by {height} pixels")
-        async with self._holding(playwright_keys(action.held_keys)):
+        async with self._holding(_keys(action.held_keys)):
             await run(mouse.move(start.x, start.y))
             match action:
                 case actions.Click(x, y, button):
@@ -131,7 +131,8 @@ async def open_screen(
 ) -> AsyncIterator[Screen]:
     """Open the app. The page is not scaled, so a pixel of the frame is a pixel of the mouse."""
     surface = Surface(*size)
-    async with open_tab(tracer.recorder.input.shared, surface, app_url, public=public) as tab:
+    shared, proxy = tracer.recorder.input.shared, tracer.recorder.input.app_proxy
+    async with open_tab(shared, surface, app_url, public=public, proxy=proxy) as tab:
         with _as_harness_error("The app did not open"):
             await tab.goto(without_login(app_url))
         yield Screen(tab, surface, tracer)
@@ -143,6 +144,13 @@ def _as_harness_error(what: str) -> Iterator[None]:
         yield
     except PageError as error:
         raise HarnessError(f"{what}: {error}") from None
+
+
+def _keys(names: Iterable[str]) -> list[str]:
+    try:
+        return playwright_keys(names)
+    except ValueError as error:
+        raise ActionRejected(str(error)) from None
 
 
 def _signature(png: bytes) -> str:

@@ -23,6 +23,7 @@ from playcall.harness.planning.plan import Participant, Plan, folder_of
 from playcall.harness.resources.budget import Budget
 from playcall.harness.resources.disk import DiskMonitor
 from playcall.harness.resources.shared import Shared
+from playcall.harness.workspaces.app import open_app
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError, Workspaces
 from playcall.ports.errors import PlaycallError
 from playcall.ports.wire import Json
@@ -67,7 +68,9 @@ async def _run(context: WorkerContext, participant: Participant, label: str) -> 
     plan, case, number = context.plan, participant.case, context.first_folder + participant.number
     folder = folder_of(number, participant.seat.arm.actor, label)
     scenario = plan.lab.scenario
-    scripted = case.check or scenario.check or case.setup or scenario.setup
+    scripted = (
+        case.check or scenario.check or case.setup or scenario.setup or plan.lab.subject.serve
+    )
     if not (scripted or plan.scorer is not None or participant.seat.actor.uses_workspace):
         input = input_for(context, participant, context.scratch, folder)
         return _row(participant, label, input, await _act(participant, input), [])
@@ -157,8 +160,8 @@ async def _in_workspace(
             return await _failure(participant, input, ABORTED), None
         if input.disk:
             input.disk.begin()
-        async with attempt.confine_actor():
-            result = await _act(participant, input)
+        async with open_app(attempt, input) as served, attempt.confine_actor():
+            result = await _act(participant, served)
     except LabChangedError:
         raise
     except OSError as error:

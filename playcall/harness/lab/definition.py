@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +13,10 @@ from pathspec import GitIgnoreSpec
 from playcall.agents.approvals.policy import ApprovalPolicy
 from playcall.agents.cost import Rate
 from playcall.agents.spec import AgentSpec
-from playcall.files import REQUIRED, Document, Fault, KeyPath, read_yaml
+from playcall.files import REQUIRED, Document, Fault, read_yaml
+from playcall.harness.lab.humanish import unsupported, without_effect
+from playcall.harness.lab.serving import AppState, Clone, Serve
+from playcall.harness.lab.study import STUDY_SCHEMA, as_lab
 from playcall.supervision.sandboxes.hosts import Host
 
 DEVICES = {
@@ -73,11 +76,21 @@ class Lane:
     persona: str | None = None
     device: str | None = None
     instruction: str | None = None
+    reasoning_effort: str | None = None
     stop_when: StopWhen | None = None
 
     def __attrs_post_init__(self) -> None:
         if self.device not in (None, *DEVICES):
             raise ValueError(f"the device {self.device!r} is not one of {', '.join(DEVICES)}")
+
+
+@attrs.frozen(kw_only=True)
+class Focus:
+    """What an actor with no ``lanes`` is told after its goal."""
+
+    id: str | None = None
+    label: str | None = None
+    instruction: str | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -99,12 +112,15 @@ class ActorEntry:
     config: Path | None = None
     count: int | None = attrs.field(default=None, validator=optional([ge(1), le(10_000)]))
     lanes: tuple[Lane, ...] = ()
+    lane_focus: Focus | None = None
     options: Mapping[str, Any] = attrs.field(factory=dict)
     """The options of a playbook, or the settings of an actor from another package."""
 
     def __attrs_post_init__(self) -> None:
         if self.lanes and self.count is not None:
             raise ValueError("give `count` or `lanes`, not both")
+        if self.lanes and self.lane_focus:
+            raise ValueError("give `laneFocus` or `lanes`, not both")
 
     @property
     def name(self) -> str:
@@ -119,11 +135,25 @@ class Product:
 
 @attrs.frozen(kw_only=True)
 class Subject:
-    source: Literal["workspace", "app-url", "local-app", "terminal-product"]
+    source: Literal[
+        "workspace", "app-url", "local-app", "terminal-product", "clone", "this-repo", "local-tree"
+    ]
     path: Path | None = None
     """The folder that each participant gets a copy of."""
     app_url: str | None = None
     product: Product | None = None
+    repos: tuple[str, ...] = ()
+    """The one to clone: ``owner/name`` on GitHub, a URL or a path."""
+    clone: Clone = attrs.Factory(Clone)
+    serve: Serve | None = None
+    state: AppState = attrs.Factory(AppState)
+    env: tuple[str, ...] = ()
+    """The names of the variables that the app gets from ours."""
+    env_values: Mapping[str, str] = attrs.field(factory=dict)
+
+    @property
+    def url(self) -> str | None:
+        return self.serve.url if self.serve else self.app_url
 
 
 @attrs.frozen(kw_only=True)
@@ -233,7 +263,7 @@ class Review:
 class LabFile:
     """The keys of a lab file."""
 
-    schema: Literal["playcall.lab.v1", "humanish.lab.v2"] = attrs.field(
+    schema: Literal["playcall.lab.v1", "humanish.lab.v2", "humanish.study.v3"] = attrs.field(
         default="playcall.lab.v1", metadata=REQUIRED
     )
     id: str = attrs.field(validator=_a_name)
@@ -287,7 +317,10 @@ class Lab(LabFile):
 def load_lab(path: str | os.PathLike[str]) -> Lab:
     """Read a lab file, or raise `playcall.files.ValidationError` with all that is wrong in it."""
     document = read_yaml(path)
-    idle = list(_keys_without_effect(document))
+    if document.get("schema") == STUDY_SCHEMA:
+        document = as_lab(document)
+    document.refuse(unsupported(document))
+    idle = without_effect(document)
     keys = document.without(idle).structure(LabFile, keys="camel")
     return Lab(
         **attrs.asdict(keys, recurse=False),
@@ -295,21 +328,3 @@ def load_lab(path: str | os.PathLike[str]) -> Lab:
         document=document,
         warnings=tuple(str(document.locate(Fault(key, "has no effect here"))) for key in idle),
     )
-
-
-def _keys_without_effect(document: Document) -> Iterable[KeyPath]:
-    """humanish's labs have these, for its hosted sandboxes."""
-    policies = document.get("policies")
-    paths: list[KeyPath] = [
-        ("defaults",),
-        ("execution", "runtimeAuth"),
-        ("execution", "terminal"),
-        ("execution", "caps", "maxJobs"),
-        ("scenario", "caps", "maxJobs"),
-    ]
-    paths += [
-        ("policies", key)
-        for key in (policies if isinstance(policies, dict) else ())
-        if re.match("allow(?!PublicTargets$)[A-Z]", key)
-    ]
-    return (path for path in paths if document.get(*path) is not None)

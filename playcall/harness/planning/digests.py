@@ -16,6 +16,7 @@ from playcall.harness.evidence.rows import RowDigests
 from playcall.harness.lab.cases import Case
 from playcall.harness.planning.folders import tree_digest
 from playcall.harness.planning.plan import Plan, Seat
+from playcall.harness.planning.served import app_folder
 
 _JUDGING = ("check", "check_files", "submit")
 _JUDGING_IN_CASE = ("check", "checkFiles", "data")
@@ -30,6 +31,7 @@ class Digests:
 
     def __init__(self, plan: Plan) -> None:
         lab = self._lab = plan.lab
+        self._app = app_folder(lab)
         self._trees = plan.tree_digests
         self._of = functools.partial(_digest, f"{lab.folder}/")
         self._files: dict[Path, str] = {}
@@ -54,7 +56,7 @@ class Digests:
         check_files = self._tree(case.check_files or self._lab.scenario.check_files)
         return RowDigests(
             settings=self.settings,
-            workspace=self._tree(case.workspace or self._lab.subject.path)[:16],
+            workspace=self._tree(case.workspace or self._lab.subject.path or self._app)[:16],
             case=self._case(case, work),
             actor=self._of(actor, solution) if seat.actor.sees_answers else actor,
             check=self._of(self._shared_check, judging, check_files),

@@ -17,12 +17,13 @@ from playcall.harness.actors.contract import Actor, LaneFocus, Setup
 from playcall.harness.actors.registry import actor_class
 from playcall.harness.evidence.rundir import MAX_PARTICIPANTS, PARTICIPANTS, Arm
 from playcall.harness.lab.cases import Case, Cases, read_cases
-from playcall.harness.lab.definition import ActorEntry, Lab, LabFile, Lane
+from playcall.harness.lab.definition import ActorEntry, Focus, Lab, LabFile, Lane
 from playcall.harness.lab.personas import Persona, load_persona
 from playcall.harness.planning.folders import stamp, tree_digest
 from playcall.harness.planning.model_scorer import ModelScorer
 from playcall.harness.planning.routing import lane_kind_of, routing_faults
 from playcall.harness.planning.scoring import load_scorer
+from playcall.harness.planning.served import app_folder, passed_variables, serving_obstacles
 from playcall.harness.suites.formats import read_suite
 from playcall.ports.errors import PlaycallError, SpawnError
 
@@ -179,6 +180,7 @@ def make_plan(
     lab.document.refuse(routing_faults(lab))
     planner = _Planner(lab)
     planner.check_policies()
+    planner.check_app()
     scenario = planner.scenario()
     seats = tuple(planner.seats(scenario, supplied or {}))
     cases = Cases(planner.cases(scenario, scored=bool(lab.review.scorer) or scorer is not None))
@@ -274,12 +276,15 @@ class _Planner:
                         given,
                         id=given.id or (f"lane-{number}" if len(lanes) > 1 else None),
                         persona=given.persona or entry.persona or scenario.persona,
+                        instruction=given.instruction or (entry.lane_focus or Focus()).instruction,
                         stop_when=given.stop_when or entry.stop_when,
                     )
                     if lane.id in lane_ids:
                         raise PlaycallError(f"has two lanes with the id {lane.id!r}")
                     lane_ids.add(lane.id)
-                    yield self._seat(kind(Setup(lab, entry, lane, supplied)), lane, at)
+                    effort = lane.reasoning_effort or entry.reasoning_effort
+                    own = attrs.evolve(entry, reasoning_effort=effort)
+                    yield self._seat(kind(Setup(lab, own, lane, supplied)), lane, at)
 
     def grader(self, scorer: ModelScorer) -> Seat | None:
         entry, at = ActorEntry(type=AgentActor.id, agent=scorer.agent), ("review", "scorer")
@@ -319,6 +324,13 @@ class _Planner:
         if not (self._has_scripts or any(seat.actor.uses_workspace for seat in seats)):
             return None
         return "none" if self.lab.execution.sandbox == "none" else "bubblewrap"
+
+    def check_app(self) -> None:
+        lab = self.lab
+        self._has_scripts |= lab.subject.serve is not None
+        self._need(app_folder(lab), self.workspaces, ("subject", "source"))
+        self.secrets.update(passed_variables(lab).values(), secrets_in(lab.subject.env_values))
+        self._refuse_or_warn(list(serving_obstacles(lab)), lab.live)
 
     def check_policies(self) -> None:
         lab = self.lab
@@ -381,8 +393,9 @@ class _Planner:
         minutes = lab.caps.max_minutes
         limits = [lab.execution.timeout_ms, minutes and max(1, round(minutes * 60_000))]
         timeout = int(min(filter(None, limits), default=actor.default_timeout_ms))
-        name = lane.id or entry.name
-        focus = LaneFocus(name, name, lane.instruction) if lane.instruction else None
+        given = entry.lane_focus or Focus()
+        name = given.id or lane.id or entry.name
+        focus = LaneFocus(name, given.label or name, lane.instruction) if lane.instruction else None
         return Seat(arm, actor, persona, focus, timeout)
 
     def _refuse_or_warn(self, faults: list[Fault], refuse: bool) -> None:

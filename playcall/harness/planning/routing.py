@@ -8,10 +8,12 @@ from playcall.harness.actors.contract import Actor
 from playcall.harness.actors.registry import RegistryError, actor_class, actor_ids
 from playcall.harness.evidence.trace import LaneKind
 from playcall.harness.lab.definition import Lab
+from playcall.harness.lab.humanish import HOSTED
+from playcall.harness.lab.serving import SERVED
 
 _LANES: Mapping[str, tuple[LaneKind, ...]] = {
     "workspace": ("code",),
-    "app-url": ("computer-use", "scripted-browser"),
+    **dict.fromkeys(("app-url", *SERVED), ("computer-use", "scripted-browser")),
     "local-app": ("computer-use",),
     "terminal-product": ("terminal",),
 }
@@ -30,8 +32,10 @@ def lane_kind_of(actor: type[Actor], source: str) -> LaneKind | None:
 def routing_faults(lab: Lab) -> Iterator[Fault]:
     yield from _subject_faults(lab)
     source, target = lab.subject.source, lab.execution.target
-    if target != "local" and (lab.live or not target.startswith("e2b-")):
-        yield Fault(("execution", "target"), f"playcall cannot run on {target!r}", "use 'local'")
+    if target != "local" and (lab.live or not target.startswith(HOSTED)):
+        message = f"unsupported: the hosted target {target!r}"
+        message = message if target.startswith(HOSTED) else f"{target!r} is unknown"
+        yield Fault(("execution", "target"), message, "use 'local'")
     if not lab.actors:
         yield Fault(("actors",), "lists no actor")
     for index, entry in enumerate(lab.actors):
@@ -47,14 +51,19 @@ def routing_faults(lab: Lab) -> Iterator[Fault]:
 def _subject_faults(lab: Lab) -> Iterator[Fault]:
     subject, scenario = lab.subject, lab.scenario
     for path, value, source, needed in (
-        (("subject", "appUrl"), subject.app_url, ("app-url", "local-app"), "app-url"),
-        (("subject", "product"), subject.product, ("terminal-product",), "terminal-product"),
-        (("subject", "path"), subject.path, ("workspace",), None),
-        (("scenario", "suite"), scenario.suite, ("workspace",), None),
-        (("scenario", "checkFiles"), scenario.check_files, ("workspace",), None),
+        (("subject", "appUrl"), subject.app_url, ("app-url", "local-app"), ("app-url",)),
+        (("subject", "product"), subject.product, ("terminal-product",), ("terminal-product",)),
+        (("subject", "repos"), subject.repos or None, ("clone",), ("clone",)),
+        (("subject", "serve"), subject.serve, SERVED, SERVED),
+        (("subject", "state"), subject.state.seed or None, SERVED, ()),
+        (("subject", "env"), subject.env or None, SERVED, ()),
+        (("subject", "envValues"), subject.env_values or None, SERVED, ()),
+        (("subject", "path"), subject.path, ("workspace",), ()),
+        (("scenario", "checkFiles"), scenario.check_files, ("workspace",), ()),
+        (("scenario", "suite"), scenario.suite, ("workspace",), ()),
     ):
-        if value is None and subject.source == needed:
-            yield Fault(path, f"is missing, and the source {needed!r} needs it")
+        if value is None and subject.source in needed:
+            yield Fault(path, f"is missing, and the source {subject.source!r} needs it")
         elif value is not None and subject.source not in source:
             yield Fault(path, f"is for the source {source[0]!r}, not {subject.source!r}")
 

@@ -207,6 +207,15 @@ class Attempt:
             await trio.to_thread.run_sync(unlink)
         return workspace.folder
 
+    def copy_original(self, origin: Path, folder: Path) -> None:
+        """Copy one of the lab's folders, if it is still as planned. This blocks."""
+        try:
+            copy_tree(origin, folder, self.shared.plan.hidden, origin)
+        except OSError:
+            self._confirm_unchanged(origin)
+            raise
+        self._confirm_unchanged(origin)
+
     def _hides(self, path: Path) -> bool:
         if self._origin and any(it.resolve() == self._origin for it in (path, *path.parents)):
             path = path.resolve()  # The original's path leads to the copy, which has its links.
@@ -230,17 +239,9 @@ class Attempt:
         return Workspace(base=base, folder=folder, path=path, alias=self._origin)
 
     async def _fill(self, setup: str | None, env: Mapping[str, str], folder: Path) -> None:
-        def copy(origin: Path) -> None:
-            try:
-                copy_tree(origin, folder, self.shared.plan.hidden, origin)
-            except OSError:
-                self._confirm_unchanged(origin)
-                raise
-            self._confirm_unchanged(origin)
-
         steps = [setup] if setup else []
         if self._origin:
-            await trio.to_thread.run_sync(copy, self._origin)
+            await trio.to_thread.run_sync(self.copy_original, self._origin, folder)
             if _lost_history(self._origin, folder):
                 steps.insert(0, _NEW_HISTORY)
         seconds = max(MIN_SETUP_SECONDS, self._timeout_ms / 1000)

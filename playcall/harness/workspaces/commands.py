@@ -58,16 +58,18 @@ async def run_command(
     return request, await run_script(request, whole_tree=True)
 
 
-async def set_up(command: str, cwd: Path, env: Mapping[str, str], seconds: float) -> None:
+async def set_up(
+    command: str, cwd: Path, env: Mapping[str, str], seconds: float, name: str = "The set-up"
+) -> None:
     """Run a set-up, and raise HarnessError unless it exits with 0 in time."""
     with time_limit(seconds, trio.CancelScope()):
         _, result = await run_command(command, cwd, env)
         if not result.exit_status:
             return
-        said = f"The set-up exited with status {result.exit_status}. {last_line(result.output)}"
+        said = f"{name} exited with status {result.exit_status}. {last_line(result.output)}"
         is_full = os.strerror(errno.ENOSPC) in result.output
         raise HarnessError(said.strip(), "disk_full" if is_full else "setup")
-    raise HarnessError(f"The set-up's time of {seconds:g} s ran out.", "setup")
+    raise HarnessError(f"{name}'s time of {seconds:g} s ran out.", "setup")
 
 
 def last_line(output: str) -> str:

@@ -92,7 +92,7 @@ class Bubblewrap(Backend):
 
     def __init__(self, bwrap: str, nsenter: str, listeners: Listeners) -> None:
         self.bwrap, self.nsenter = bwrap, nsenter
-        self._listeners = listeners
+        self.listeners = listeners
         self._view_for = functools.cache(View)
 
     def shows(self, access: Access, path: Path) -> bool:
@@ -133,7 +133,7 @@ class Bubblewrap(Backend):
             for host in hosts
             if host.is_loopback and host.port
         }
-        *ports, main = await self._listeners.open(holder.pid, [*forwards, ("127.0.0.1", 0)])
+        *ports, main = await self.listeners.open(holder.pid, [*forwards, ("127.0.0.1", 0)])
         url = f"http://127.0.0.1:{main.getsockname()[1]}"
         for listener, host in (*zip(ports, forwards.values(), strict=True), (main, None)):
             nursery.start_soon(proxy.serve, listener, host)
@@ -257,6 +257,14 @@ class _Sandbox(Sandbox):
         if owner not in self._homes:
             self._homes[owner] = _new_home(self._folder, {**self._access.home, **files})
         return attrs.evolve(self, home=self._homes[owner])
+
+    async def connect(self, address: str, port: int) -> trio.SocketStream:
+        (made,) = await self._backend.listeners.open(self._holder.pid, [(address, None)])
+        with contextlib.ExitStack() as on_failure:
+            inside = on_failure.enter_context(trio.socket.from_stdlib_socket(made))
+            await inside.connect((address, port))
+            on_failure.pop_all()
+        return trio.SocketStream(inside)
 
     def has_orphans(self) -> bool:
         pid = self._holder.pid

@@ -20,8 +20,13 @@ class Listeners:
         self._lock = trio.Lock()
         self._helper: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
-    async def open(self, pid: int, addresses: Sequence[tuple[str, int]]) -> list[socket.socket]:
-        """Listen at these addresses in the network of a process, or raise SandboxError."""
+    async def open(
+        self, pid: int, addresses: Sequence[tuple[str, int | None]]
+    ) -> list[socket.socket]:
+        """Listen at these addresses in the network of a process, or raise SandboxError.
+
+        With no port, the socket is left unbound, to connect to that address.
+        """
         request = " ".join([str(pid), *(f"{address} {port}" for address, port in addresses)])
         async with self._lock:
             channel = self._channel()

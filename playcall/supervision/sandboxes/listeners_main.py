@@ -4,7 +4,7 @@ A process with threads cannot enter a user namespace, and a new Python for each 
 more than the sandbox. So this small one stays, and forks for each request.
 
 Its stdin is a socket. A request is ``PID ADDRESS PORT ADDRESS PORT ...``. The answer is ``ok``
-with a descriptor for each address, or else the error.
+with a descriptor for each address, or else the error. The port ``None`` gives an unbound socket.
 """
 
 import ctypes
@@ -33,6 +33,8 @@ def main() -> None:
 
 def listen(address: str, port: str) -> socket.socket:
     listener = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+    if port == "None":
+        return listener
     listener.bind((address.encode(), int(port)))  # As text, it would load a codec in each child.
     listener.listen(socket.SOMAXCONN)
     return listener

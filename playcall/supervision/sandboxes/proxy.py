@@ -69,7 +69,7 @@ async def _pass_on(
 ) -> None:
     tunnel = request.method == b"CONNECT"
     try:
-        server = await _connect(host, "https" if tunnel else "http")
+        server = await connect(host, "https" if tunnel else "http")
     except _FAULTS:
         await _refuse(client, 502, f"The sandbox's proxy cannot reach {host}")
         return
@@ -79,7 +79,7 @@ async def _pass_on(
         else:
             await server.send_all(_for_the_server(request))
         await server.send_all(read_ahead)
-        await _join(client, server)
+        await join(client, server)
 
 
 def _for_the_server(request: h11.Request) -> bytes:
@@ -98,7 +98,7 @@ async def _refuse(client: trio.SocketStream, status: int, reason: str) -> None:
     await client.send_all(f"{head}\r\n\r\n{reason}".encode())
 
 
-async def _connect(host: Host, scheme: str = "http") -> trio.SocketStream:
+async def connect(host: Host, scheme: str = "http") -> trio.SocketStream:
     """Connect to a host, through the user's own proxy if the environment names one."""
     upstream = urllib.request.getproxies().get(scheme)
     if not upstream or host.is_loopback or urllib.request.proxy_bypass(host.name):
@@ -128,12 +128,12 @@ async def _next_event(talk: h11.Connection, stream: trio.SocketStream) -> object
 
 
 async def _forward(host: Host, client: trio.SocketStream) -> None:
-    server = await _connect(host)
+    server = await connect(host)
     with server.socket:
-        await _join(client, server)
+        await join(client, server)
 
 
-async def _join(client: trio.SocketStream, server: trio.SocketStream) -> None:
+async def join(client: trio.SocketStream, server: trio.SocketStream) -> None:
     async def pump(source: trio.SocketStream, sink: trio.SocketStream) -> None:
         try:
             async for chunk in source:

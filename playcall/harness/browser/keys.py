@@ -1,9 +1,7 @@
-"""From the names that models give keys (OpenAI's, xdotool's) to those that Playwright knows."""
+"""From the names that keys go by (OpenAI's, xdotool's) to those that Playwright knows."""
 
 import re
 from collections.abc import Iterable
-
-from playcall.harness.computer_use.ports import ActionRejected
 
 _NAMES = {
     # Models press Ctrl+A or Cmd+A whatever the system; either must select all.
@@ -36,7 +34,7 @@ _KEYS = {name.lower(): key for key, names in _NAMES.items() for name in names.sp
 
 
 def playwright_keys(names: Iterable[str]) -> list[str]:
-    """Translate keys, each of which may be a chord such as ``ctrl+a``, or raise ActionRejected."""
+    """Translate keys, each of which may be a chord such as ``ctrl+a``, or raise ValueError."""
     keys = [_key(part) for name in names for part in re.split(r"(?<=[^+])\+(?=.)", name)]
     # Upper case is only how models spell a key. Playwright would type the capital.
     spell = str.upper if "Shift" in keys else str.lower
@@ -48,4 +46,4 @@ def _key(name: str) -> str:
         return name
     if key := _KEYS.get(re.sub(r"_[lr]$|[\s_-]", "", name.lower())):
         return key
-    raise ActionRejected("that is not the name of a key; to enter text, type it")
+    raise ValueError("that is not the name of a key; to enter text, type it")
