@@ -9,6 +9,7 @@ import platform
 import queue
 import signal as signals
 import tempfile
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,9 +21,16 @@ import trio
 from trio_util import run_and_cancelling
 
 from playcall.agents.programs.scratch import remove
+from playcall.harness.alerts import alert
 from playcall.harness.evidence.outcomes import HarnessError, plain_errors
 from playcall.harness.evidence.rows import Row
-from playcall.harness.evidence.rundir import PATCH_FILE, decode_row, write_file
+from playcall.harness.evidence.rundir import (
+    EVENTS_FILE,
+    PARTICIPANTS,
+    PATCH_FILE,
+    decode_row,
+    write_file,
+)
 from playcall.harness.evidence.trace import encode
 from playcall.harness.evidence.writer import RunWriter
 from playcall.harness.execution.participant import OVERTIME
@@ -34,7 +42,11 @@ from playcall.supervision.abort import Abort, until_aborted
 
 _Finished: TypeAlias = tuple[bytes, dict[str, bytes]]
 """A row, and its participant's files by their path in the run directory."""
+_Events: TypeAlias = tuple[str, int, bytes]
+"""What a participant at work has added to its events: the file, the offset and the bytes."""
 
+_EVENTS_SECONDS = 1.0
+_LONG_WAIT_SECONDS = 30
 _POLL_SECONDS = 0.05
 _START_SECONDS = 2.0
 _CONNECT_SECONDS = 10.0
@@ -47,14 +59,32 @@ class ShardWorker:
     def __init__(self, shard: Shard, total: Any) -> None:
         self._finished = queue.Queue[_Finished](_BACKLOG)
         self._stopping = False
+        self._root: Path | None = None
+        self._sent: dict[Path, int] = {}
+        self._sent_at = 0.0
         self._work = ThreadPoolExecutor(1).submit(self._run, shard, total)
 
-    def collect(self, stop: bool) -> tuple[list[_Finished], bool, str | None]:
-        """Return what is finished, whether that is the last of it, and the error if any."""
+    def collect(self, stop: bool) -> tuple[list[_Events], list[_Finished], bool, str | None]:
+        """Return new events, what is finished, whether that is the last of it, and any error."""
         self._stopping = stop
         done = self._work.done()
         finished = [self._finished.get() for _ in range(self._finished.qsize())]
-        return finished, done, self._work.result() if done else None
+        return self._new_events(), finished, done, self._work.result() if done else None
+
+    def _new_events(self) -> list[_Events]:
+        """They record what has been spent, which must not be lost with the node."""
+        if not (root := self._root) or time.monotonic() < self._sent_at + _EVENTS_SECONDS:
+            return []
+        news, before, self._sent, self._sent_at = [], self._sent, {}, time.monotonic()
+        with contextlib.suppress(FileNotFoundError):
+            for folder in (root / PARTICIPANTS).iterdir():
+                path = folder / EVENTS_FILE
+                with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+                    offset = file.seek(before.get(path, 0))
+                    if data := file.read():
+                        news.append((str(path.relative_to(root)), offset, data))
+                    self._sent[path] = file.tell()
+        return news
 
     def _run(self, shard: Shard, total: Any) -> str | None:
         try:
@@ -66,7 +96,7 @@ class ShardWorker:
         return None
 
     async def _main(self, shard: Shard, total: Any, root: Path) -> None:
-        signal = Abort()
+        signal, self._root = Abort(), root
 
         def add_to_total(usd: float) -> float:
             return float(ray.get(total.add.remote(usd)))
@@ -127,6 +157,7 @@ async def _launch(writer: RunWriter, signal: Abort, total: Any, shard: Shard) ->
     kind = ray.remote(ShardWorker).options(num_cpus=1, scheduling_strategy="SPREAD")
     worker: Any = kind.remote(shard, total)
     asked, started, done, stop = None, False, False, False
+    asked_at = trio.current_time()
 
     async def relay() -> None:
         nonlocal asked, started, done
@@ -135,12 +166,16 @@ async def _launch(writer: RunWriter, signal: Abort, total: Any, shard: Shard) ->
             await trio.sleep(_POLL_SECONDS)
             if asked.done():
                 answer, asked = asked, None
-                finished, done, error = answer.result()
+                events, finished, done, error = answer.result()
                 started = True
+                for name, offset, data in events:
+                    _write_at(writer.path / name, offset, data)
                 for participant in finished:
                     _unpack(participant, writer)
                 if error:
                     raise HarnessError(error)
+            elif not started and trio.current_time() > asked_at + _LONG_WAIT_SECONDS:
+                alert("a worker is waiting for a free CPU in the Ray cluster")
 
     try:
         try:
@@ -151,10 +186,20 @@ async def _launch(writer: RunWriter, signal: Abort, total: Any, shard: Shard) ->
                 stop = True
                 await relay()
     except ray.exceptions.RayError as error:
+        alert("a worker was lost with its process or its Ray node; what it left will run again")
         return str(error)
     finally:
         ray.kill(worker)
     return None
+
+
+def _write_at(path: Path, offset: int, data: bytes) -> None:
+    """The same bytes may come again, or have come already with the finished participant."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch()
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
 
 
 def _unpack(participant: _Finished, writer: RunWriter) -> None:
