@@ -13,8 +13,9 @@ def test_a_ray_node_that_is_lost_changes_no_row(tmp_path):
     with tempfile.TemporaryDirectory(dir="/tmp") as short:  # Ray's sockets need a short path.
         command = [*apart, sys.executable, "-m", "tests.harness.two_nodes", tmp_path, short]
         outcome = json.loads(subprocess.check_output(command, cwd=ROOT))
-    assert (outcome["status"], outcome["left"]) == (0, []), outcome["said"]
+    assert (outcome["status"], outcome["left"]) == (2, []), outcome["said"]
     assert "a worker was lost" in outcome["said"]
+    assert json.loads(outcome["printed"])["planned"] == CASES
     run = RunDirectory(tmp_path / "runs/two")
     rows = sorted(run.rows(), key=lambda row: row.index)
     assert [(row.index, row.verdict) for row in rows] == [

@@ -22,11 +22,7 @@ from tests.support.processes import is_running, running_in
 CASES = 12
 RAY = str(Path(sys.executable).with_name("ray"))
 _PATIENCE = 240
-_DRIVER = """
-import sys, trio, tests.harness.labs
-from playcall.harness import evaluate
-trio.run(lambda: evaluate(sys.argv[1], sys.argv[2], ray=sys.argv[3]))
-"""
+_DRIVER = "import sys, tests.harness.labs, playcall.cli; sys.exit(playcall.cli.main())"
 _TOKEN = secrets.token_hex(32)
 _NODE = ("--block", "--num-cpus=1", "--object-store-memory=100000000", "--disable-usage-stats")
 # With its own settings, Ray takes about a minute to give a silent node up.
@@ -99,8 +95,9 @@ def main(folder, short):
         joining = f"--address={address}", "--node-ip-address=10.77.1.2"
         doomed, _ = stack.enter_context(node(folder, short, "doomed", *joining, prefix=prefix))
 
-        command = [sys.executable, "-c", _DRIVER, lab, "runs/two", address]
-        driver = subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.PIPE, text=True)
+        command = [sys.executable, "-c", _DRIVER, "eval", lab, "--json", "--out", "runs/two"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        driver = subprocess.Popen([*command, "--ray", address], cwd=folder, env=env, **pipes)
         stack.callback(driver.kill)
 
         def at_work(it):
@@ -128,7 +125,7 @@ def main(folder, short):
                 raylet.kill()
         wait_until(lambda: not any(is_running(it.pid) for it in lost), "the lost node's programs")
         (folder / "gate/go").touch()
-        _, said = driver.communicate(timeout=_PATIENCE)
+        printed, said = driver.communicate(timeout=_PATIENCE)
         assert results.read_text().startswith(before)
 
         def ours():
@@ -138,7 +135,7 @@ def main(folder, short):
 
         wait_until(lambda: not ours(), "the head's workers to end")
         left = [it.name for it in (folder / "head/tmp").glob("playcall-*")]
-    print(json.dumps({"status": driver.returncode, "said": said, "left": left}))
+    print(json.dumps({"status": driver.returncode, "printed": printed, "said": said, "left": left}))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """``eval``, ``report`` and ``verify``: running a lab, and reading its run directory."""
 
+import contextlib
+import sys
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -66,7 +68,12 @@ def evaluate(
         loaded = attrs.evolve(loaded, scenario=attrs.evolve(loaded.scenario, mode="dry-run"))
 
     async def main() -> int:
-        with catch_signals() as signals, EvaluationView(quiet=json) as view:
+        with (
+            catch_signals() as signals,
+            EvaluationView(quiet=json) as view,
+            # Ray prints there when it loses a node, and a scorer may print too.
+            contextlib.redirect_stdout(sys.stderr if json else sys.stdout),
+        ):
             directory = await harness.evaluate(
                 loaded,
                 out,
@@ -91,7 +98,8 @@ def evaluate(
         elif loaded.live:
             _print(summarize(directory.path), directory.path / REPORT_FILE)
         if not loaded.live:
-            switch = "leave out --dry-run" if dry_run else "set `mode: live` under `scenario`"
+            place = "" if loaded.schema == "humanish.study.v3" else " under `scenario`"
+            switch = "leave out --dry-run" if dry_run else f"set `mode: live`{place}"
             output.note(f"This was a dry run: nothing was started. To run it, {switch}.")
         elif run.state == "stopped" and not (signals.received or _is_capped(loaded, run)):
             output.note("Cases that were not chosen have participants left to run.")
