@@ -86,6 +86,8 @@ class Landing:
         """Merge the work onto the tip in a worktree of its own, and check the result.
 
         At an obstacle, the tip is merged into ``worktree``, so that it can be mended there.
+        However this ends, call `remove_check` once the queue is free: in a large repository,
+        removing a checkout can take longer than all the rest.
 
         Args:
             subject: For the commit of what was left uncommitted.
@@ -98,17 +100,13 @@ class Landing:
         tip = await self.target.tip()
         await self._follow_rewrite(worktree, tip)
         name = f"{self.name}{CHECK}"
-        try:
-            await self._checkouts.remove(await self._checkouts.find(name))
-            scratch = await self._checkouts.open(name, tip, branch=False)
-            result = await self._merge(scratch, tip, subject, mended)
-            if result == (tip, tip) and (place := await work_elsewhere(worktree, tip)):
-                raise GitError(f"its work is in {place}; bring it onto its own branch, and resume")
-            if isinstance(result, Candidate):
-                result = await check(self._checkouts.folder(name)) or result
-        finally:
-            with trio.CancelScope(shield=True):
-                await self._checkouts.remove(await self._checkouts.find(name))
+        await remove_check(self._checkouts, self.name)
+        scratch = await self._checkouts.open(name, tip, branch=False)
+        result = await self._merge(scratch, tip, subject, mended)
+        if result == (tip, tip) and (place := await work_elsewhere(worktree, tip)):
+            raise GitError(f"its work is in {place}; bring it onto its own branch, and resume")
+        if isinstance(result, Candidate):
+            result = await check(self._checkouts.folder(name)) or result
         if isinstance(result, Obstacle):
             await self._catch_up(worktree, tip)
         return result
@@ -173,6 +171,11 @@ class Landing:
             await runner.delete(worktree.git_dir, _MERGING)
             if merged.exit_status and not await _conflicts(worktree, self.target.branch):
                 raise failure("git merge", merged)
+
+
+async def remove_check(checkouts: Checkouts, name: str) -> None:
+    """Remove the worktree in which the work of ``name`` was checked."""
+    await checkouts.remove(await checkouts.find(f"{name}{CHECK}"))
 
 
 async def commit_leftovers(

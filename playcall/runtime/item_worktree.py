@@ -17,7 +17,7 @@ from playcall._wording import counted, shorten
 from playcall.actors.context import ActiveCall, SessionSetup, StepRuntime
 from playcall.actors.mending import mend
 from playcall.git.checkouts import safe_name
-from playcall.git.landing import CHECK, Landing, Obstacle, commit_leftovers, moves_submodule
+from playcall.git.landing import Landing, Obstacle, commit_leftovers, moves_submodule, remove_check
 from playcall.git.origin import Origin
 from playcall.git.target import Target
 from playcall.git.worktree import Worktree
@@ -139,7 +139,13 @@ class ItemWorktree:
             if land and target and not self._notes.done:
                 assert self._notes.start is not None
                 landing = Landing(Target(origin.checkouts, target), self._name, self._notes.start)
-                await self._land(origin, land, landing, queue)
+                try:
+                    await self._land(origin, land, landing, queue)
+                except BaseException:
+                    await queue.aclose()
+                    with trio.CancelScope(shield=True), contextlib.suppress(GitError):
+                        await remove_check(origin.checkouts, self._name)
+                    raise
             elif not self._notes.done:
                 await self._keep(origin)
             if self._state.join != "any":  # There, the next in the queue is about to be cancelled.
@@ -153,7 +159,7 @@ class ItemWorktree:
         if self._notes.branch:
             with contextlib.suppress(GitError):
                 checkouts = (await self._shared.get())[0].checkouts
-                await checkouts.remove_unless_unlanded(f"{self._name}{CHECK}")
+                await remove_check(checkouts, self._name)
                 if await checkouts.remove_unless_unlanded(self._name):
                     await self._note(branch=None)
 
@@ -251,6 +257,7 @@ class ItemWorktree:
     async def _remove(self, origin: Origin) -> None:
         checkouts, commit = origin.checkouts, self._notes.commit
         try:
+            await remove_check(checkouts, self._name)
             if commit and await moves_submodule(checkouts, commit):
                 raise GitError("it may hold the only copy of a submodule's commit")
             await checkouts.remove(await checkouts.find(self._name))
