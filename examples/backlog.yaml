@@ -22,7 +22,10 @@ states:
     worktree: true
     join: settled                # one bad task does not spoil the night
     land:
-      check: sh -ec "$CHECK" || { echo "That was the output of $CHECK"; exit 1; }
+      check: |
+        set -o pipefail
+        trap 'echo "That was the output of $CHECK"' EXIT
+        eval "$CHECK"
       env: {CHECK: "{{ options.check }}"}
       role: coder
       timeout: 1800

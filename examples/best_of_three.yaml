@@ -22,7 +22,7 @@ states:
     worktree: true
     join: any                    # the first to land wins; the others' branches are kept
     land:                        # with no role, an attempt that fails the check is out
-      check: sh -ec "$CHECK"
+      check: set -eo pipefail; eval "$CHECK"
       env: {CHECK: "{{ options.check }}"}
     next: done
   done: {final: success, description: One attempt passed the tests and has landed.}

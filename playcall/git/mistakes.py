@@ -22,7 +22,7 @@ async def mistake_in(merged: Worktree, start: str, tip: str, mended: bool) -> st
             "would land; add them as plain files, or as a submodule"
         )
     if undone := await _undone(merged, start, tip):
-        return f"it undoes {undone}, which came after it began"
+        return f"it undoes what has landed since it began in {listed(map(shown, undone))}"
     return None
 
 
@@ -84,22 +84,18 @@ async def _bare_links(worktree: Worktree, tip: str) -> list[bytes]:
     return [path for path in links if path not in known]
 
 
-async def _undone(worktree: Worktree, start: str, tip: str) -> str | None:
-    """A commit since ``start`` whose every file the work puts back as it was before.
+async def _undone(worktree: Worktree, start: str, tip: str) -> list[bytes]:
+    """The files that the work puts back as they were before a commit since ``start``.
 
-    That is what ``merge -s ours`` does. Its tests go with it, so the check would pass. One that is
-    only partly undone, or moved, may have been resolved so on purpose.
+    That is what ``merge -s ours`` does. The tests go with them, so the check would pass. A file
+    that is only moved does not count.
     """
     runner, top = worktree.runner, worktree.top
     options = "--cached", "-z", "-M", "--diff-filter=ADMT", tip, "--"
     raw = await runner.git(top, "diff-index", *options)
     becomes = {path: new for *_, new, path in RAW_CHANGE.findall(raw.stdout)}
     changed = "--first-parent", "--diff-merges=first-parent", "--raw", "--no-abbrev", "--no-renames"
-    plain = "-z", "--no-relative", "--no-show-signature", "--no-color", "--format=%x00%x00%h"
+    plain = "-z", "--no-relative", "--no-show-signature", "--no-color", "--format="
     log = await runner.git(top, "log", *changed, *plain, f"{start}..{tip}", "--", check=False)
-    for entry in log.stdout.split(b"\0\0"):
-        changes = RAW_CHANGE.findall(entry + b"\0")
-        if changes and all(becomes.get(path) == old != new for _, _, old, new, path in changes):
-            commit = entry.lstrip(b"\0").partition(b"\0")[0].decode()
-            return f"the commit {commit} ({listed(shown(it[4]) for it in changes)})"
-    return None
+    changes = RAW_CHANGE.findall(log.stdout)
+    return sorted({path for _, _, old, new, path in changes if becomes.get(path) == old != new})

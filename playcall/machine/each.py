@@ -203,6 +203,6 @@ class EachState(PassingState):
         values = attrs.asdict(self, recurse=False).items()
         return {k: it for k, it in values if k not in _OWN_KEYS and (it or type(it) in _SCALARS)}
 
-    @property
+    @functools.cached_property
     def _names_fields(self) -> bool:
         return bool(self.outcomes or self.capture or self.capture_json)

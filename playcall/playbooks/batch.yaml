@@ -42,7 +42,8 @@ states:
       git clone -q --shared "$(git rev-parse --git-dir)" "$copy"
       cd "$copy/$(git rev-parse --show-prefix)"
       sh -ec "$SETUP"
-      sh -ec "$CHECK"
+      set -o pipefail
+      (eval "$CHECK")
     env: {CHECK: "{{ check }}", SETUP: "{{ options.setup }}"}
     capture: testLog
     timeout: 3600
@@ -99,7 +100,10 @@ states:
     concurrency: options.jobs
     worktree: {setup: 'sh -ec "$SETUP"', env: {SETUP: "{{ options.setup }}"}}
     land:
-      check: sh -ec "$CHECK" || { echo "That was the output of $CHECK"; exit 1; }
+      check: |
+        set -o pipefail
+        trap 'echo "That was the output of $CHECK"' EXIT
+        eval "$CHECK"
       env: {CHECK: "{{ check }}"}
       role: coder
       timeout: 3600

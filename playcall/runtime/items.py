@@ -7,7 +7,7 @@ import attrs
 import trio
 
 from playcall.actors.context import StepRuntime
-from playcall.machine.events import Admitted, Event, Invoke, Noted
+from playcall.machine.events import Admitted, Event, Invoke, Noted, Replied
 from playcall.machine.fan_out import has_room, is_decided
 from playcall.machine.items import each_at, label_of, scope_of
 from playcall.machine.position import Step, StepKey
@@ -184,6 +184,8 @@ class ItemChain(InvocationChain):
     def send(self, event: Event) -> None:
         super().send(event)
         self._call.moved = True
+        if type(event) is Replied:  # That frees no place.
+            return
         if self._successor is None and self._key not in self._engine.position.steps:
             self._successor = self._pool.admit()
         self._pool.fill()
@@ -230,8 +232,8 @@ class _ItemTokens:
         return self.snapshot().get(role)
 
     def update(self, role: str, token: str | None, /) -> None:
-        if token != self.select(role):
-            self.restore({k: it for k, it in {**self.snapshot(), role: token}.items() if it})
+        if token != (tokens := self.snapshot()).get(role):
+            self.restore({k: it for k, it in {**tokens, role: token}.items() if it})
 
     def snapshot(self) -> Mapping[str, str]:
         return self._engine.position.find(self._key).tokens

@@ -114,6 +114,13 @@ def test_batch_calls_no_agent_if_nothing_could_land(cli, test, status, why):
     assert why in done.json["output"]["error"]
 
 
+def test_batch_sees_a_failure_behind_a_pipe(cli):
+    repository(cli.work)
+    cli.configure(players={"coder": scripted("No"), "reviewer": scripted("No")})
+    done = cli("run", "batch", "Do it", "--option", "check=false | tail", "--json")
+    assert done.json["output"]["status"] == "tests-fail"
+
+
 def commits_with(line, guard="done"):
     commit = "git add -A && git commit -qm Work"
     return program(f"prompt=$(cat); {line}; {commit}; echo '{marked('Done.', guard)}'")
@@ -133,7 +140,7 @@ def test_the_manuals_example_ports_every_file(cli):
 def test_best_of_three_lands_the_one_that_passes(cli):
     repository(cli.work)
     cli.configure(players={"coder": commits_with('echo "$prompt" > how')})
-    example, check = ROOT / "examples/best_of_three.yaml", "check=grep -q Reshape how"
+    example, check = ROOT / "examples/best_of_three.yaml", "check=grep Reshape how | tail"
     assert cli("run", example, "Speed it up", "--option", check).code == 0
     assert git(cli.work, "rev-list", "--count", "main") == "2"
     assert "Reshape" in (cli.work / "how").read_text()
@@ -145,7 +152,8 @@ def test_a_backlog_in_a_worktree_lands_on_the_runs_branch_and_keeps_what_failed(
     (cli.work / "BACKLOG.md").write_text("mine")
     work = """touch $(echo "$prompt" | sed -n 's/.*as it is: //p')"""
     cli.configure(players={"coder": commits_with(work, "directCommit"), "reviewer": APPROVES})
-    flags = "--worktree", "--setup", "touch ready", "--option", "check=[ ! -e bad ]", "--json"
+    check = "check=[ ! -e bad ] | tee"
+    flags = "--worktree", "--setup", "touch ready", "--option", check, "--json"
     done = cli("run", ROOT / "examples/backlog.yaml", *flags)
 
     good, bad = done.json["output"]

@@ -63,7 +63,7 @@ async def test_a_conflict_goes_to_the_role_until_no_marker_is_left(repo):
         ("git merge --abort", "it conflicts with main in app.py, after 2 mends"),
         ("grep -v '^[<>]' app.py > x; mv x app.py; git add .", "markers are left in app.py"),
         ("git reset -q --hard main", "nothing is left of its work"),
-        ("git merge --abort; git merge -qs ours main -m Mine", "it undoes the commit"),
+        ("git merge --abort; git merge -qs ours main -m Mine", "since it began in a.py"),
     ],
 )
 async def test_an_item_that_is_not_mended_fails_and_is_kept_and_the_queue_goes_on(repo, mend, why):
