@@ -1,13 +1,17 @@
 """Starting a process that continues a session in the background, and outlives its starter."""
 
+import hashlib
 import json
 import os
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import trio
 
+from playcall._state_folder import state_folder
+from playcall.git.checkouts import safe_name
 from playcall.host.errors import Refused, RetryNeeded
 from playcall.ports.errors import PlaycallError, SpawnError
 from playcall.snapshot.store import SessionLocked, SessionStore
@@ -18,6 +22,16 @@ STARTED = {"started": True}
 _REFUSALS: dict[str, type[PlaycallError]] = {it.__name__: it for it in (RetryNeeded, SessionLocked)}
 # The shell exits at once, which leaves the caller no child to reap. Its jobs would get no stdin.
 _IN_THE_BACKGROUND = 'exec 3<&0; "$@" <&3 3<&- &'
+
+
+def log_path(store: SessionStore, session_id: str) -> Path:
+    """Where the session's background processes on this machine write all that they print."""
+    of_store = hashlib.sha256(os.fsencode(str(store.path))).hexdigest()[:6]
+    return state_folder() / "logs" / f"{safe_name(session_id)}-{of_store}.log"
+
+
+def found_log(store: SessionStore, session_id: str) -> Path | None:
+    return path if (path := log_path(store, session_id)).exists() else None
 
 
 async def start_detached(

@@ -17,8 +17,9 @@ from playcall.host.running.live import (
     CallUnderWay,
     PendingApproval,
 )
-from playcall.host.sessions import find_session
+from playcall.host.sessions import find_session, live_questions
 from playcall.host.stored_records import read_folder
+from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import JsonObject
 from playcall.snapshot.store import SessionStore
 
@@ -56,6 +57,8 @@ class Update:
     calls: list[LiveCall]
     """Those in flight, whose status is ``unfinished``, and those that have ended since."""
     approvals: list[PendingApproval]
+    questions: tuple[PendingQuestion, ...] = ()
+    """Those of items and branches, while the session runs."""
     rate_limits: dict[str, datetime]
     """The players that wait for a rate limit to reset, and until when."""
     caught_up: bool
@@ -90,6 +93,7 @@ async def subscribe(
                 listing=listing,
                 calls=calls.in_flight,
                 approvals=approvals,
+                questions=await live_questions(store, listing),
                 rate_limits=await _rate_limits(store, listing),
                 caught_up=False,
             )
@@ -98,7 +102,7 @@ async def subscribe(
                     yield update
                 update = attrs.evolve(update, cursor=after, events=events)
             ended = await calls.read(under_way)
-            state = listing, calls.in_flight, approvals, update.rate_limits
+            state = listing, calls.in_flight, approvals, update.questions, update.rate_limits
             if update.events or ended or state != shown:
                 shown = state
                 yield attrs.evolve(update, calls=[*ended, *calls.in_flight], caught_up=True)

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import attrs
 import msgspec
 
+from playcall.ports.values import PendingQuestion
 from playcall.snapshot.store import SessionStore
 
 logger = logging.getLogger(__name__)
@@ -40,12 +41,37 @@ class ApprovalAnswer(msgspec.Struct, frozen=True, tag="approval"):
 
 
 class QuestionAnswer(msgspec.Struct, frozen=True, tag="answer"):
-    """A state may ask many times. ``question`` and ``round`` tie this to one of them."""
+    """A state may ask many times. ``step`` and ``round`` tie this to one of them."""
 
     question_id: str
-    question: str
+    step: str
     round: int
     text: str
+
+    @property
+    def asking(self) -> tuple[str, str, int]:
+        return self.question_id, self.step, self.round
+
+
+@attrs.frozen(kw_only=True)
+class OpenQuestion:
+    """A pending question, with what it takes to check an answer and to tie it to this asking."""
+
+    pending: PendingQuestion
+    playbook_id: str
+    state_id: str
+    step: str
+    round: int
+    answered: bool = False
+    """Whether the owner has read an answer, which it has yet to take."""
+
+    @property
+    def id(self) -> str:
+        return self.pending.question_id
+
+    @property
+    def asking(self) -> tuple[str, str, int]:
+        return self.id, self.step, self.round
 
 
 Message: TypeAlias = Steer | AbortRun | Excuse | ApprovalAnswer | QuestionAnswer

@@ -3,7 +3,7 @@
 import bisect
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from playcall.files import Converter, ValidationError
@@ -33,6 +33,8 @@ class Records:
         self.session_id = session_id
         self.store = store
         self.title: str | None = None
+        self.before_checkpoint: Callable[[str], None] | None = None
+        """It gets the playbook's session id. What it stages is committed with that checkpoint."""
         self._writable = store is not None and not read_only
         self._loaded: Mapping[str, bytes] = {}
         self._keys: list[str] = []
@@ -95,6 +97,8 @@ class Records:
             await self._commit(None)
 
     async def save(self, checkpoint: Checkpoint, /) -> None:
+        if self.before_checkpoint:
+            self.before_checkpoint(checkpoint.identity.session_id)
         if self._unsaved or self._summary:
             await self._commit(checkpoint)
         elif self.store and self._writable:

@@ -16,11 +16,19 @@ from playcall.host import inbox
 from playcall.host.detached import start_detached
 from playcall.host.errors import Refused
 from playcall.host.following import pending_approvals
-from playcall.host.inbox import AbortRun, ApprovalAnswer, Delivery, QuestionAnswer, Steer
+from playcall.host.inbox import (
+    AbortRun,
+    ApprovalAnswer,
+    Delivery,
+    OpenQuestion,
+    QuestionAnswer,
+    Steer,
+)
 from playcall.host.planning.plan import Plan
-from playcall.host.report import OVER
-from playcall.host.run import Run
-from playcall.host.sessions import find_session, restored, stored_plan
+from playcall.host.report import OVER, Listing, Report
+from playcall.host.run import check_answer
+from playcall.host.running.live import QUESTIONS
+from playcall.host.sessions import find_session, open_questions, restored, stored_plan
 from playcall.host.stored_records import read_folder
 from playcall.ports.errors import PlaycallError
 from playcall.ports.wire import checked_text
@@ -137,6 +145,8 @@ async def answer_question(
 ) -> None:
     """Store the answer to a pending question, for the next `Run.resume` to take.
 
+    A run that is at work takes an item's or a branch's answer by itself.
+
     Args:
         detach: Have `start_detached` continue the run. Otherwise it is left due for a worker.
 
@@ -153,13 +163,15 @@ async def answer_question(
             async with store.lock(session_id):
                 if await _taken(store, session_id, answer):
                     return
+                if (await find_session(store, session_id)).status != "waiting":
+                    return  # It has stopped short meanwhile. A resume will take the answer.
                 if not detach:
                     await _mark_due(store, session_id)
             if detach:
                 await _go_on_detached(store, session_id)
             return
         if trio.current_time() > deadline:
-            if detach:
+            if detach and (await find_session(store, session_id)).status != "running":
                 raise SessionLocked(f"the answer is stored, but a program has {session_id} open")
             return
         await trio.sleep(0.1)
@@ -173,21 +185,40 @@ async def store_answer(
     session_id = listing.session_id
     if listing.playbook_id is None:
         raise Refused(f"session {session_id} is a chat; answer with `playcall chat --session`")
-    if listing.status == "running":
-        raise Refused(f"session {session_id} is running; answer it once it waits")
-    # Read first, so that the answer lapses if the run moves on while it is being checked.
-    rounds = await read_folder(store, session_id, inbox.ROUNDS, int)
-    async with restored(store, session_id) as controller:
-        run = Run(controller)
-        question = run.report.question(run.question_for(text, question_id))
-    asked = question.question_id, question.question, rounds.get(question.question_id, 0)
-    await inbox.send(store, session_id, answer := QuestionAnswer(*asked, text))
+    question, plan = await _question(store, listing, question_id)
+    check_answer(plan, session_id, question, text)
+    await inbox.send(store, session_id, answer := QuestionAnswer(*question.asking, text))
     for earlier in (await inbox.read_inbox(store, session_id)).values():
-        if isinstance(earlier, QuestionAnswer) and QuestionAnswer(*asked, earlier.text) == earlier:
+        if isinstance(earlier, QuestionAnswer) and earlier.asking == answer.asking:
             if earlier.text != text:
-                raise Refused(f"that question has an answer already; resume session {session_id}")
+                resume = f"; resume session {session_id}" * (listing.status != "running")
+                raise Refused(f"that question has an answer already{resume}")
             break
     return answer
+
+
+async def _question(
+    store: SessionStore, listing: Listing, question_id: str | None
+) -> tuple[OpenQuestion, Plan]:
+    session_id = listing.session_id
+    deadline = trio.current_time() + _HANDOVER_SECONDS
+    while listing.status == "running":  # An owner that has just begun has yet to show them.
+        asked = await open_questions(store, session_id)
+        if any(question_id in (None, it.id) for it in asked) or trio.current_time() > deadline:
+            break
+        await trio.sleep(0.1)
+        listing = await find_session(store, session_id)
+    if listing.status == "running":
+        meant = [it.pending for it in asked if it.id == question_id or not it.answered]
+        report = Report(session_id=session_id, status="running", pending_questions=tuple(meant))
+        plan = await stored_plan(store, session_id)
+    else:
+        # The rounds are read first, so an answer lapses if the run moves on as it is checked.
+        async with restored(store, session_id) as controller:
+            asked = controller.root.open_questions() if controller.root else []
+            report, plan = controller.report, controller.plan
+    question_id = report.question(question_id).question_id
+    return next(it for it in asked if it.id == question_id), plan
 
 
 async def _taken(store: SessionStore, session_id: str, answer: QuestionAnswer) -> bool:
@@ -195,7 +226,13 @@ async def _taken(store: SessionStore, session_id: str, answer: QuestionAnswer) -
     lapses = await read_folder(store, session_id, inbox.LAPSES, int)
     if lapses.get(answer.question_id) == answer.round:
         raise Refused(f"it is too late to answer {answer.question_id}, which has timed out")
-    return rounds.get(answer.question_id, 0) > answer.round
+    if rounds.get(answer.question_id, 0) > answer.round:
+        return True
+    if (await find_session(store, session_id)).status != "running":
+        return False
+    # An owner that has read it takes it in this turn, and the turn may last for hours.
+    shown = await read_folder(store, session_id, QUESTIONS, OpenQuestion, only=answer.question_id)
+    return any(it.answered and it.asking == answer.asking for it in shown.values())
 
 
 async def _mark_due(store: SessionStore, session_id: str) -> None:

@@ -169,6 +169,7 @@ class Summary:
     due: float | None = None
     """From when it wants a worker, in seconds since the epoch."""
     approvals: int = 0
+    questions: int = 0
 
 
 @attrs.frozen(kw_only=True)
@@ -187,6 +188,8 @@ class Listing:
     spend: Spend
     approvals: int = 0
     """How many requests of its agents wait for `answer_approval`."""
+    questions: int = 0
+    """While it runs, how many questions of its items and branches wait for `answer_question`."""
 
     def to_json(self) -> JsonObject:
         times = {"created": self.created.isoformat(), "updated": self.updated.isoformat()}

@@ -9,6 +9,7 @@ from playcall.actors.judging.judge import named_outcome
 from playcall.actors.script import script_key
 from playcall.agents.registry import make_agent
 from playcall.host.errors import FunctionsMissing, Refused
+from playcall.host.inbox import OpenQuestion
 from playcall.host.planning.config import Config, StrPath
 from playcall.host.planning.functions import AgentChoice, Functions, with_functions
 from playcall.host.planning.plan import Plan, Player
@@ -139,23 +140,26 @@ class Run:
 
     def question_for(self, text: str, question_id: str | None = None) -> str:
         """Return the id of the question that `reply` would answer, or raise its refusal."""
-        checked_text(text, "the reply")
         question_id = self.report.question(question_id).question_id
-        if not text.strip():
-            raise Refused("the reply is blank")
         assert self._controller.root is not None
-        asker, question = self._controller.root.questions()[question_id]
-        if question.due is not None and question.due <= time.time():
-            raise Refused(
-                f"it is too late to answer {question_id}, which has timed out; "
-                f"`playcall resume {self.session_id}` goes on with no answer"
-            )
-        state = asker.entry.playbook.working.get(question.question_id)
-        if self.plan.captain or not isinstance(state, AskState):
-            return question_id
-        if len(state.choices) > 1 and not named_outcome(state, text):
-            raise Refused(f"with no Captain to read it, reply one of: {', '.join(state.choices)}")
+        asked = {it.id: it for it in self._controller.root.open_questions()}
+        check_answer(self.plan, self.session_id, asked[question_id], text)
         return question_id
+
+
+def check_answer(plan: Plan, session_id: str, question: OpenQuestion, text: str) -> None:
+    if not checked_text(text, "the reply").strip():
+        raise Refused("the reply is blank")
+    if (due := question.pending.due) is not None and due <= time.time():
+        raise Refused(
+            f"it is too late to answer {question.id}, which has timed out; "
+            f"`playcall resume {session_id}` goes on with no answer"
+        )
+    state = plan.entries[question.playbook_id].playbook.working[question.state_id]
+    if plan.captain or not isinstance(state, AskState):
+        return
+    if len(state.choices) > 1 and not named_outcome(state, text):
+        raise Refused(f"with no Captain to read it, reply one of: {', '.join(state.choices)}")
 
 
 @contextlib.asynccontextmanager

@@ -11,6 +11,7 @@ import attrs
 
 from playcall._state_folder import state_folder
 from playcall.host.errors import Refused
+from playcall.host.inbox import OpenQuestion
 from playcall.host.planning.config import StrPath
 from playcall.host.planning.plan import Plan
 from playcall.host.planning.stored_plan import get_plan
@@ -18,7 +19,10 @@ from playcall.host.records import CONVERTER, Records
 from playcall.host.report import CallRecord, Fork, Listing, Report, Status, Summary
 from playcall.host.running.actions import Action, stored_actions
 from playcall.host.running.controller import RunController
+from playcall.host.running.live import QUESTIONS
+from playcall.host.stored_records import read_folder
 from playcall.ports.errors import StoreError
+from playcall.ports.values import PendingQuestion
 from playcall.snapshot.store import SessionStore, StoredSession
 
 CHAT = "@chat"
@@ -107,6 +111,7 @@ async def explain(
     if listing.status == "running":
         # Its last checkpoint looks just like that of a crash.
         report = attrs.evolve(report, status="running", result=None, error=None, repeats=())
+        report = attrs.evolve(report, pending_questions=await live_questions(store, listing))
     elif report.status in _STORED_AS.get(listing.status, ()):
         report = attrs.evolve(report, status=listing.status)
     roots = [root_id for _, root_id in records.under("root", str)]
@@ -118,6 +123,16 @@ async def explain(
     actions, fork = stored_actions(records), records.get("fork", Fork)
     plan, left = controller.plan, controller.context.queueing.left
     return Explanation(listing, report, plan, calls, roots, actions, fork, history, left)
+
+
+async def open_questions(store: SessionStore, session_id: str) -> list[OpenQuestion]:
+    """What a running session's owner shows of its items' and branches' questions."""
+    return list((await read_folder(store, session_id, QUESTIONS, OpenQuestion)).values())
+
+
+async def live_questions(store: SessionStore, listing: Listing) -> tuple[PendingQuestion, ...]:
+    asked = await open_questions(store, listing.session_id) if listing.questions else []
+    return tuple(it.pending for it in asked if not it.answered)
 
 
 async def has_history(store: SessionStore, root_id: str) -> bool:
@@ -159,4 +174,5 @@ def _listing(stored: StoredSession) -> Listing:
         updated=stored.updated,
         spend=summary.spend,
         approvals=summary.approvals if status == "running" else 0,
+        questions=summary.questions if status == "running" else 0,
     )

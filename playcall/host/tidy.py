@@ -8,6 +8,7 @@ import attrs
 from playcall.git.checkouts import Checkout, Checkouts
 from playcall.git.runner import LOCAL_GIT
 from playcall.git.snapshots import forget
+from playcall.host.detached import log_path
 from playcall.host.errors import UnlandedWork
 from playcall.host.history.diffs import git_folder
 from playcall.host.records import Records
@@ -43,7 +44,7 @@ class Pruned:
 
 
 async def delete_session(store: SessionStore, session_id: str, *, force: bool = False) -> Deleted:
-    """Remove a session, its nested playbooks, worktrees, branches and file history.
+    """Remove a session, its nested playbooks, worktrees, branches, file history and log.
 
     The servers that its scripts left running are ended. Its forks are not affected.
 
@@ -109,6 +110,7 @@ async def _delete(
                 await forget(LOCAL_GIT, found.git_dir, repository.name)
             for checkouts, checkout in owned:
                 await checkouts.remove(checkout)
+            log_path(store, session_id).unlink(missing_ok=True)
             for root_id in roots:  # Each playbook that a chat began is a root of its own.
                 await store.delete(root_id)
     return Deleted(session_id, tuple(it.folder for _, it in owned if it.folder))

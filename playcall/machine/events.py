@@ -144,6 +144,12 @@ class Recalled(StepEvent, frozen=True):
     """A parked item is live again, to take the result of its child."""
 
 
+class Roused(StepEvent, frozen=True, tag="roused"):
+    """A branch or an item goes on while others work: with its answer, or to call again."""
+
+    text: str | None = None
+
+
 class Admitted(Record, frozen=True):
     """The next item takes a free place in the window."""
 

@@ -126,6 +126,14 @@ def recall(position: Position, step: Step) -> Position:
     return replace(position, steps={**position.steps, step.key: step}, fan=fan)
 
 
+def line_up(position: Position, step: Step) -> Position:
+    """Have an item that waited take a place before any new one does."""
+    fan = position.fan
+    assert fan is not None
+    queue = (*fan.queue[fan.dequeued :], step)
+    return replace(position, fan=replace(fan, queue=queue, dequeued=0, waiting=fan.waiting - 1))
+
+
 def amend(position: Position, step: Step) -> Position:
     """Change the step of an item that is not at work."""
     fan = position.fan

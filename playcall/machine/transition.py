@@ -65,11 +65,22 @@ def _jump(playbook: Playbook, position: Position, event: events.Jump) -> Move:
 
 
 def _answer(playbook: Playbook, position: Position, event: events.Answer) -> Move:
+    return _proceed(playbook, _answered(playbook, position, event.key, event.text))
+
+
+def _answered(playbook: Playbook, position: Position, key: StepKey, text: str) -> Position:
     # An agent goes back to work with the answer; for an `ask` state the answer is the work.
-    state = playbook.working[position.find(event.key).state_id]
-    reply = event.text if type(state) is AskState else None
-    answered = _change(position, event.key, answer=event.text, reply=reply, attempt=1)
-    return _proceed(playbook, answered)
+    reply = text if type(playbook.working[position.find(key).state_id]) is AskState else None
+    return _change(position, key, answer=text, reply=reply, attempt=1)
+
+
+def _roused(playbook: Playbook, position: Position, event: events.Roused) -> Move:
+    if event.text is not None:
+        position = _answered(playbook, position, event.key, event.text)
+    step = position.find(event.key)
+    return (
+        (position, Invoke(step)) if step.item is None else (fan_out.line_up(position, step), None)
+    )
 
 
 def _resume(playbook: Playbook, position: Position, event: events.Resume) -> Move:
@@ -256,6 +267,7 @@ _RULES: Mapping[type, Callable[[Playbook, Position, Any], Move]] = {
     events.Noted: _noted,
     events.Landed: fan_out.landed,
     events.Recalled: _recalled,
+    events.Roused: _roused,
     events.Admitted: fan_out.admit,
     events.Continued: _continued,
     events.Joined: _joined,

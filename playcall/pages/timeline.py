@@ -20,6 +20,7 @@ from playcall.trace.reader import (
     TracedStep,
     TraceReader,
     Transition,
+    key_in,
     stays_in_fan_out,
     step_key,
 )
@@ -98,6 +99,11 @@ class Timeline:
             case "status.emitted", {"landing": {"item": item} as landing, "stateId": state_id}:
                 if work := self._latest_rows.get((session_id, step_key(state_id, item))):
                     work.landing.append(landing | {"message": payload["message"]})
+            case ("item.roused", {"text": text} as answer) | (
+                "fsm.transition",
+                {"event": {"type": "roused", "text": text} as answer},
+            ):
+                self._mark(event, "boss", key_in(answer), "reply", text)
             case "fsm.transition", {"event": cause} if FORKED_FROM in cause:
                 self._forked_at[session_id] = event["sequence"]
             case "guidance.delivered", _ if bar := self._bars.get((session_id, event["callId"])):

@@ -16,6 +16,7 @@ from typing import TypeVar
 import attrs
 import trio
 
+from playcall.machine.position import StepKey
 from playcall.ports.errors import (
     Aborted,
     EmissionTimeout,
@@ -54,6 +55,8 @@ class Boundary:
     """The control errors so far. The first one is raised."""
     sink_aborted: bool = False
     """Whether an emission was answered with the abort's own reason."""
+    wake: Callable[[StepKey, str | None], bool] | None = None
+    """Set while branches or items work. It has one that waits go on, or says that it cannot."""
     _reason: BaseException | None = None
     _interrupt: KeyboardInterrupt | None = None
     _step_error: ErrorInfo | None = None
@@ -92,7 +95,7 @@ class Boundary:
         """Run the branches that ``begin`` starts side by side. They share their `drain` calls."""
         self._drains = SharedDrains()
         await self.shield.run_branches(begin, self.absorb)
-        self._drains = None
+        self._drains = self.wake = None
 
     @property
     def winding_down(self) -> bool:

@@ -23,6 +23,9 @@ def item_event(
         step = after.find(event.key)
         notes = {name: it for name in PUBLIC_NOTES if (it := step.notes.get(name))}
         return "item.noted", _payload(after, step) | notes
+    if type(event) is events.Roused:
+        answer = {} if event.text is None else {"text": event.text}
+        return "item.roused", _payload(after, after.find(event.key)) | answer
     if not isinstance(event, _ENDINGS):
         return None
     payload = _payload(after, before.steps[event.key])

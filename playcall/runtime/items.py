@@ -38,6 +38,8 @@ class ItemPool:
         self._start = start
         engine = boundary.engine
         self.origin = SharedOrigin(engine.setup, engine.position)
+        self.leaving: set[StepKey] = set()
+        """The items that have left their places, but whose tasks still tidy up."""
 
     def begin(self) -> None:
         engine = self.boundary.engine
@@ -132,6 +134,7 @@ class ItemChain(InvocationChain):
                 await self.tidy_up()
         except BaseException as failure:
             self._boundary.absorb(failure)
+        self._pool.leaving.discard(self._key)
         if self._successor is not None and not self._shield.stopped:
             ItemChain(self._pool, self._shield, self._successor)._start_next(nursery)
 
@@ -187,6 +190,7 @@ class ItemChain(InvocationChain):
         if type(event) is Replied:  # That frees no place.
             return
         if self._successor is None and self._key not in self._engine.position.steps:
+            self._pool.leaving.add(self._key)
             self._successor = self._pool.admit()
         self._pool.fill()
 

@@ -14,7 +14,7 @@ from playcall.actors.agent import expect
 from playcall.git.runner import LOCAL_GIT, GitRunner
 from playcall.machine.inputs import input_text
 from playcall.machine.playbook import Playbook, checked_options
-from playcall.machine.position import parked_calls, pending_questions
+from playcall.machine.position import Position, StepKey, parked_calls, pending_questions
 from playcall.ports.errors import Aborted, SessionStateError
 from playcall.ports.ports import PlayerSessions, Ports, ScriptRunner, Store
 from playcall.ports.results import PlaybookResult
@@ -314,3 +314,17 @@ class Session:
         finally:
             if self._boundary is boundary:
                 self._boundary = None
+
+
+def position_of(session: Session) -> Position:
+    """For the host: where a session stands, also during a boundary."""
+    return session._engine.position
+
+
+def wake(session: Session, key: StepKey, answer: str | None = None) -> bool:
+    """For the host: have a branch or an item that waits go on, if others are at work.
+
+    It takes the ``answer`` to its question. Without one, it calls its parked child again.
+    """
+    boundary = session._boundary
+    return bool(boundary and boundary.wake and boundary.wake(key, answer))

@@ -113,6 +113,11 @@ class AbortShield:
                 branch.cancel()
             self._interrupt()
 
+    @property
+    def takes_branches(self) -> bool:
+        """Whether `run_branches` is under way, and would wait for one more."""
+        return bool(self._branches) and not self.stopped
+
     def cancel_branches(self) -> None:
         for branch in self._branches:
             branch._interrupt()

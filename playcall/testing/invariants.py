@@ -10,6 +10,7 @@ from playcall.trace.reader import stays_in_fan_out
 
 _IDENTITY = ("playbookId", "rootSessionId", "depth")
 _SAME_IN_A_PAIR = ("stateId", "item", "roleId", "playerId", "prompt", "resume", "purpose", "text")
+_AT_ANY_TIME = (".call.finished", ".noted", ".roused")
 _OPENINGS = ("boss.input.received", "apply.started", "session.disposed")
 
 
@@ -142,7 +143,7 @@ class _Session:
             self.live_items.clear()
             if not stays_in_fan_out(payload):
                 self.succeeded_items.clear()
-        if (index := payload.get("item")) is None or kind.endswith((".call.finished", ".noted")):
+        if (index := payload.get("item")) is None or kind.endswith(_AT_ANY_TIME):
             return None
         if kind == "item.started":
             if index in self.live_items or index in self.succeeded_items:

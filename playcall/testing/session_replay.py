@@ -56,7 +56,7 @@ from playcall.testing.simulation import CallRequest, Request, Simulation
 from playcall.trace.reader import ItemMove, TracedCall, TracedStep, TraceReader, Transition, key_in
 
 _FROM_OUTSIDE = events.Start | events.Answer | events.Jump | events.Resume | events.TimedOut
-_ANNOUNCED = _FROM_OUTSIDE | Chose | Asked | Failed | events.Joined | events.Stopped
+_ANNOUNCED = _FROM_OUTSIDE | Chose | Asked | Failed | events.Joined | events.Stopped | events.Roused
 _NOBODY = "no further call"
 _ENDINGS = {True: "success", False: "failure", None: "not final"}
 
@@ -99,6 +99,9 @@ class SessionReplay(Simulation):
         if event["type"] == "item.noted":
             notes = {name: payload.get(name) for name in PUBLIC_NOTES}
             self.move(events.Noted(StepKey(key_in(payload)), notes))
+        elif event["type"] == "item.roused":
+            self._returned = None
+            self.move(events.Roused(StepKey(key_in(payload)), payload.get("text")))
         settled = event["type"] in ("boss.input.settled", "apply.finished")
         if settled and (run := payload.get("run", payload)).get("outcome") == "terminal":
             self.check_output(run.get("output"))

@@ -161,6 +161,7 @@ def _update_json(update: host.Update) -> JsonObject:
         "session": update.listing.to_json(),
         "calls": calls,
         "approvals": to_json(update.approvals),
+        "questions": to_json(update.questions),
         "caughtUp": update.caught_up,
     }
 

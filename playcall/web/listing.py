@@ -21,7 +21,7 @@ async def grouped_sessions(store: SessionStore, limit: int) -> tuple[list[list[L
         more |= len(listed) > limit
     asking, broken, under_way, rest = [], [], [], []
     for it in sorted(found.values(), key=lambda it: it.updated, reverse=True):
-        if it.approvals or it.status == "waiting":
+        if it.approvals or it.questions or it.status == "waiting":
             asking.append(it)
         elif it.status in ("failed", "interrupted"):
             broken.append(it)

@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -97,6 +99,54 @@ def test_a_watcher_on_a_terminal_approves_and_answers(cli, fake, tmp_path):
     assert [(cli.work / name).exists() for name in ("first", "second")] == [False, True]
     assert cli.lines("../news")[0] == "approval: coder asks for bash: touch first"
     assert "The blue one." in json.dumps(fake.model_requests[-1].body)
+
+
+def test_a_branch_is_answered_while_another_works_and_forked_on_postgres(cli, postgres_url):
+    cli.env["PLAYCALL_STORE"] = postgres_url
+    ask = {"ask": "Which?", "next": "paint"}
+    paint = {"run": "echo Blue. >> painted", "next": "done"}
+    cli.playbook("child", {"ask": ask, "paint": paint})
+    both = {"parallel": {"a": {"call": "child"}, "b": {"run": waits_for("go")}}, "next": "last"}
+    job = cli.playbook("job", {"both": both, "last": {"run": "echo >> lasts", "next": "done"}})
+    cli.configure(notifications={"command": 'echo "$PLAYCALL_MESSAGE" >> "$PLAYCALL_CWD/news"'})
+    session = cli("run", job, "--detach").out.strip()
+    wait_until(lambda: cli.lines("news") == ["Which?"])
+    assert "--question a/ask" in cli("show", session).out
+    assert cli("reply", session, "Blue.").code == 0
+    wait_until(lambda: cli.lines("painted") == ["Blue."])
+    (cli.work / "go").touch()
+    assert cli("watch", session).code == 0
+
+    fork = cli("fork", session, "--at", "last", "--detach").out.strip()
+    assert fork != session
+    assert cli("watch", fork).code == 0
+    assert (len(cli.lines("lasts")), cli.lines("painted")) == (2, ["Blue."])
+
+
+def test_a_crash_leaves_its_cause_and_the_files_of_a_step_that_had_just_ended(cli, tmp_path):
+    (slow_git := tmp_path / "slow/git").parent.mkdir()
+    hangs = f"! rm {tmp_path}/hang 2>/dev/null || {{ touch {tmp_path}/hanging; exec sleep 60; }}"
+    slow_git.write_text(f'#!/bin/sh\n{hangs}\nexec {shutil.which("git")} "$@"\n')
+    slow_git.chmod(0o755)
+    cli.env["PATH"] = f"{slow_git.parent}:{cli.env['PATH']}"
+    states = {"one": {"run": f"echo 1 > made; touch {tmp_path}/hang", "next": "two"}}
+    states["two"] = {"run": "echo 2 >> made; cat made", "capture": "made", "next": "end"}
+    states["end"] = {"final": "success", "output": "{{ made }}"}
+    job = cli.playbook("job", states)
+    repository(cli.work)
+    session = cli("run", job, "--detach").out.strip()
+    wait_until((tmp_path / "hanging").exists)
+    background_process(cli).send_signal(signal.SIGABRT)
+    log = Path(re.search(r"last printed is in (.*)", cli("watch", session).err)[1])
+    assert "Fatal Python error: Aborted" in log.read_text()
+    assert not log.stat().st_mode & 0o077
+
+    assert cli("fork", session, "--at", "two", "--json").json["output"] == "1\n2"
+    assert cli("resume", session, "--retry").code == 0
+    steps = cli("show", session, "--steps").out
+    assert re.search(r"one:1 +1 file \+1 -0: made\ntwo:1 +1 file \+1 -0: made", steps)
+    assert cli("delete", session).code == 0
+    assert not log.exists()
 
 
 def test_a_late_watcher_sees_which_item_is_stuck(cli):

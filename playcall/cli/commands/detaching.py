@@ -1,20 +1,23 @@
 """``--detach``: a command checks and stores what it was asked, and a new process does the work."""
 
 import contextlib
+import faulthandler
 import os
+import time
 from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 from playcall.cli.commands.session_command import Opener, SessionCommand
-from playcall.cli.commands.store import open_user_store
+from playcall.cli.commands.store import open_user_store, with_user_store
 from playcall.cli.terminal import output
 from playcall.cli.terminal.progress import Progress
 from playcall.cli.trace_file import TraceFile
-from playcall.host import Refused, Run, Settings, start_detached
+from playcall.host import Refused, Run, Settings, answer_question, find_session, start_detached
 from playcall.host.detached import STARTED
 from playcall.host.remote import store_answer
 from playcall.host.report import OVER
-from playcall.snapshot.store import SessionLocked
+from playcall.snapshot.store import SessionLocked, SessionStore
 
 Stage: TypeAlias = Callable[[Run], Awaitable[object]]
 """Checks and stores all that a plain ``resume`` needs in order to do the command's work."""
@@ -50,7 +53,7 @@ async def stage_resume(run: Run, *, retry: bool = False) -> None:
     if report.status in OVER:
         raise Refused(f"session {run.session_id} is over: it has {report.status}")
     untimed = report.pending_questions if report.due is None else ()
-    if untimed and not await controller.context.inbox.stored_answer(untimed):
+    if untimed and not await controller.has_stored_answer():
         reply = output.command_line("reply", run.session_id, "--detach")
         raise Refused(f"session {run.session_id} waits for an answer; give it with `{reply}`")
     async with controller.turn(None):
@@ -65,10 +68,36 @@ async def stage_reply(run: Run, *, text: str, question_id: str | None) -> None:
     await store_answer(run.controller.records.store, run.session_id, text, question_id)
 
 
-def leave_starter() -> None:
-    """Tell `start_detached` that the work has begun, and let go of the pipe that it reads."""
+def reply_to_running(prefix: str, text: str, question_id: str | None, *, as_json: bool) -> bool:
+    """If the session is at work, give its owner the answer. Return whether it is."""
+
+    async def send(store: SessionStore) -> str | None:
+        listing = await find_session(store, await store.complete_id(prefix))
+        if listing.status != "running":
+            return None
+        await answer_question(store, listing.session_id, text, question_id=question_id, detach=True)
+        return listing.session_id
+
+    if (session_id := with_user_store(send)) is None:
+        return False
+    if as_json:
+        output.print_json({"sessionId": session_id, "status": "running"})
+    else:
+        output.say("Answered. The run is at work in another process. Follow it with:")
+        output.say(f"  {output.command_line('watch', output.short_id(session_id))}")
+    return True
+
+
+def leave_starter(log: Path) -> None:
+    """Tell `start_detached` that the work has begun, and write to ``log`` instead of its pipe."""
+    log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    written = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    os.write(written, f"{time.strftime('%Y-%m-%d %H:%M:%S %Z')}: pid {os.getpid()}\n".encode())
     with contextlib.suppress(BrokenPipeError):  # If it has gone, the run still goes on.
         output.print_json(STARTED)
-    with open(os.devnull, "r+b") as nothing:  # noqa: PTH123
-        for descriptor in (0, 1, 2):
-            os.dup2(nothing.fileno(), descriptor)
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    for source, descriptor in (nothing, 0), (written, 1), (written, 2):
+        os.dup2(source, descriptor)
+    os.close(nothing)
+    os.close(written)
+    faulthandler.enable(2)

@@ -29,7 +29,8 @@ from playcall.cli.terminal.stdin import boss_text
 if TYPE_CHECKING:
     from playcall.cli.commands.detaching import Stage
     from playcall.cli.commands.session_command import Act, Opener, SessionCommand
-    from playcall.host import Config
+    from playcall.host import Config, Report, Run
+    from playcall.supervision.abort import Abort
 
 Detach: TypeAlias = Annotated[
     bool, Parameter(help="Check everything, go on in the background, and print the session's id.")
@@ -126,7 +127,7 @@ def reply(
     question: Annotated[str | None, Parameter(metavar="ID")] = None,
     flags: _ContinueFlags = _DEFAULT_FLAGS,
 ) -> int:
-    """Answer the question that a session waits on.
+    """Answer the question that a session waits on, or that an item asks while others work.
 
     Args:
         text: The answer. Without it, the answer is read from stdin, or asked for on a terminal.
@@ -140,9 +141,12 @@ def reply(
         session = complete_id(session)
         report = with_user_store(lambda store: explain(store, session)).report
         output.note(status.asking(report.question(question)))
-    from playcall.cli.commands.detaching import stage_reply
+    from playcall.cli.commands.detaching import reply_to_running, stage_reply
 
     answer = boss_text(text, "answer")
+    as_it_is = attrs.evolve(flags, detach=False, json=False) == _DEFAULT_FLAGS
+    if as_it_is and reply_to_running(session, answer, question, as_json=flags.json):
+        return output.OK
     return _continue(
         session,
         lambda run, abort: run.reply(answer, question_id=question, abort=abort),
@@ -170,15 +174,22 @@ def resume(
     """
     from playcall.cli import store_flag
     from playcall.cli.commands.detaching import leave_starter, stage_resume
+    from playcall.host.detached import log_path
 
-    on_start = None
+    async def act(run: "Run", abort: "Abort") -> "Report":
+        store = run.controller.records.store
+        assert store is not None
+        leave = functools.partial(leave_starter, log_path(store, run.session_id))
+        on_start = leave if in_background else None
+        return await run.resume(
+            retry=retry, accept_head=accept_head, abort=abort, on_start=on_start
+        )
+
     if in_background:  # As `start_detached` runs it.
-        store_flag.address, on_start = os.fsdecode(sys.stdin.buffer.read()), leave_starter
+        store_flag.address = os.fsdecode(sys.stdin.buffer.read())
     return _continue(
         session,
-        lambda run, abort: run.resume(
-            retry=retry, accept_head=accept_head, abort=abort, on_start=on_start
-        ),
+        act,
         functools.partial(stage_resume, retry=retry),
         flags,
         fresh=fresh,

@@ -28,6 +28,7 @@ from playcall.host import (
     find_session,
     list_guidance,
 )
+from playcall.host.detached import found_log
 from playcall.host.report import OVER, RESUMABLE
 from playcall.ports.errors import PlaycallError
 from playcall.ports.values import ErrorInfo
@@ -120,7 +121,8 @@ class SessionCommand:
 async def find_caveats(store: SessionStore, report: Report, plan: Plan) -> Caveats:
     sent = await list_guidance(store, report.session_id) if report.status in OVER else []
     unheard = [it.text for it in sent if not it.delivered]
-    return attrs.evolve(await Caveats.find(report.declined, plan.cwd), unheard=unheard)
+    log = found_log(store, report.session_id) if report.status == "interrupted" else None
+    return attrs.evolve(await Caveats.find(report.declined, plan.cwd), unheard=unheard, log=log)
 
 
 def print_ending(

@@ -80,9 +80,10 @@ def show(
     from playcall.cli.terminal.history import print_steps
     from playcall.cli.trace_file import TraceFile
     from playcall.host import explain, list_guidance, step_diffs
+    from playcall.host.detached import found_log
     from playcall.ports.wire import to_json
 
-    async def look(store: "SessionStore") -> "tuple[Explanation, FanOutSummary]":
+    async def look(store: "SessionStore") -> "tuple[Explanation, FanOutSummary, Path | None]":
         found = await explain(store, await store.complete_id(session))
         if trace:
             with TraceFile(trace, None) as file:
@@ -92,9 +93,10 @@ def show(
 
             await write_session_page(html, store, found)
             output.note(f"Wrote {html}")
-        return found, await FanOutSummary.find(store, found.plan, *found.roots)
+        log = found_log(store, found.listing.session_id)
+        return found, await FanOutSummary.find(store, found.plan, *found.roots), log
 
-    found, items = with_user_store(look)
+    found, items, log = with_user_store(look)
     guidance = with_user_store(lambda store: list_guidance(store, found.listing.session_id))
     if steps or diff or at is not None:
         root_id, patch = found.listing.session_id, diff or not steps
@@ -111,6 +113,8 @@ def show(
         output.print_json(found.listing.to_json() | found.report.to_json() | items.to_json() | more)
     else:
         _print_explanation(found, items, guidance)
+        if log:
+            output.say(f"Its background process wrote to {log}")
 
 
 def stop(session: SessionId, /, *, json: AsJson = False) -> None:
@@ -196,6 +200,8 @@ def _delivery(guidance: "Guidance") -> str:
 
 
 def _status(listing: "Listing") -> str:
+    if listing.questions:
+        return "needs an answer"
     return "needs approval" if listing.approvals else listing.status
 
 

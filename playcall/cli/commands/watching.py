@@ -68,7 +68,7 @@ class _Watcher:
         self._screen = self._progress.screen
         self._interactive = approval.in_foreground()
         self._status = ""
-        self._told: set[str] = set()
+        self._told: set[object] = set()
         self._prompt_key: object = None
         self._prompt = trio.CancelScope()
         self._terminal = trio.Lock()
@@ -113,10 +113,19 @@ class _Watcher:
                 if request.id not in self._told:
                     self._told.add(request.id)
                     self._screen.line("\n".join(approval.how_to_answer(self._session_id, request)))
+            for question in update.questions:
+                if question not in self._told:
+                    self._told.add(question)
+                    flags = "YOUR ANSWER", "--question", question.question_id
+                    reply = output.command_line("reply", self._session_id, *flags)
+                    self._screen.line(f"{status.asking(question)}\nAnswer with:\n  {reply}")
             return now in _GOES_ON_BY_ITSELF
         if update.approvals:
             first = update.approvals[0]
             self._ask(first.id, functools.partial(self._approve, first))
+        elif update.questions:
+            still_asked = self._prompt_key in update.questions
+            self._ask(self._prompt_key if still_asked else update.questions[0], self._answer)
         elif now == "waiting":
             self._ask(update.cursor, self._answer)
         else:
@@ -147,13 +156,15 @@ class _Watcher:
     async def _answer(self) -> None:
         store, session_id = self._store, self._session_id
         while (session := await explain(store, session_id, last_calls=0)).report.pending_questions:
-            question = session.report.pending_questions[0]
+            asked = session.report.pending_questions
+            question = next((it for it in asked if it == self._prompt_key), asked[0])
             choices = status.choices(session.report, session.plan, question)
             with self._screen.paused():
                 output.note(status.asking(question))
                 text = await approval.read_answer(choices)
             if text is None:
-                self._nursery.cancel_scope.cancel()
+                if session.report.status != "running":
+                    self._nursery.cancel_scope.cancel()
                 return
             try:
                 await answer_question(

@@ -22,6 +22,8 @@ class Caveats:
     uncommitted: Sequence[str] | None = ()
     """``None`` if Git could not say."""
     unheard: Sequence[str] = ()
+    log: Path | None = None
+    """That of a background process which died."""
 
     @classmethod
     async def find(cls, declined: Sequence[DeclinedRequest], cwd: Path) -> "Caveats":
@@ -45,6 +47,8 @@ class Caveats:
             output.note(f"! {len(requests) - MAX_NAMED:,} earlier requests were declined too.")
         for text in self.unheard[-MAX_NAMED:]:
             output.note(f"! No agent heard this guidance: {output.one_line(text)}")
+        if self.log:
+            output.note(f"! What its background process last printed is in {self.log}")
         if self.uncommitted is None:
             output.note("! Git could not say which files are uncommitted; see `git status`.")
         elif self.uncommitted:

@@ -56,13 +56,7 @@ def _lines(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]
             yield f"{mark} {report.result.state_description or ending}"
             yield from _output(report.result.output)
         case "waiting":
-            for question in report.pending_questions[:_QUESTIONS_SHOWN]:
-                yield asking(question)
-                if question.due is not None:
-                    yield f"It times out at {_local_time(question.due)}."
-                yield from _how_to_reply(report, plan, question, flags)
-            if more := len(report.pending_questions[_QUESTIONS_SHOWN:]):
-                yield f"… and {counted(more, 'more question')}; `show --json` lists them all"
+            yield from questions(report, plan, flags)
         case "sleeping":
             yield f"It sleeps in {place(report)} until {_local_time(report.due or 0)}."
             yield "A worker takes it then. Or wait for it here with:"
@@ -76,10 +70,21 @@ def _lines(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]
             yield "The session waits for a worker. Or run it here with:"
             yield f"  {command_line('resume', report.session_id, *flags)}"
         case "running":
+            yield from questions(report, plan, flags)
             yield "The session is running. Follow it with:"
             yield f"  {command_line('watch', report.session_id)}"
         case status:
             yield f"The session is {status}."
+
+
+def questions(report: Report, plan: Plan, flags: Sequence[object] = ()) -> Iterator[str]:
+    for question in report.pending_questions[:_QUESTIONS_SHOWN]:
+        yield asking(question)
+        if question.due is not None:
+            yield f"It times out at {_local_time(question.due)}."
+        yield from _how_to_reply(report, plan, question, flags)
+    if more := len(report.pending_questions[_QUESTIONS_SHOWN:]):
+        yield f"… and {counted(more, 'more question')}; `show --json` lists them all"
 
 
 def _local_time(seconds: float) -> str:
@@ -89,7 +94,7 @@ def _local_time(seconds: float) -> str:
 def _how_to_reply(
     report: Report, plan: Plan, question: PendingQuestion, flags: Sequence[object]
 ) -> Iterator[str]:
-    if len(report.pending_questions) > 1:
+    if len(report.pending_questions) > 1 or report.status == "running":
         flags = ("--question", question.question_id, *flags)
     answers = choices(report, plan, question)
     yield "Answer with one of:" if len(answers) > 1 else "Answer with:"

@@ -30,7 +30,13 @@ from playcall.host.report import Fork
 from playcall.host.running.context import RunContext
 from playcall.host.running.controller import RootTask
 from playcall.host.running.conversations import Bookmark, Conversation
-from playcall.host.running.file_history import Repository, StepFiles, files_key, shared_git_dir
+from playcall.host.running.file_history import (
+    Repository,
+    StepFiles,
+    files_key,
+    owed_key,
+    shared_git_dir,
+)
 from playcall.host.sessions import find_session
 from playcall.host.settings import Settings
 from playcall.host.worktrees import RUN
@@ -125,16 +131,19 @@ async def _files_before(
     step: StoredStep, past: Past, plan: Plan, name: str
 ) -> tuple[Snapshot | None, list[str]]:
     """Return the files to begin with, unless there is no repository, and notes on them."""
-    if kept := past.records.get(files_key(step.session_id, step.sequence), StepFiles):
+    key = files_key(step.session_id, step.sequence)
+    if kept := past.records.get(key, StepFiles):
         return kept.before, _left_out(kept.before)
     try:
         worktree = await Worktree.find(LOCAL_GIT, str(plan.cwd))
     except GitError:
         return None, [f"Outside Git, the fork works in {plan.cwd}, on the files as they are now."]
-    if past.plan.needs_directory:
+    never_began = past.records.get(owed_key(step.session_id), str) == key
+    if past.plan.needs_directory and not never_began:
         raise Refused(f"the files before {step.at} were not kept, so no fork can begin there")
     now = await Snapshots(worktree, name).take()
-    return now, ["The run kept no files, so the fork has them as they are now.", *_left_out(now)]
+    why = f"The run had not begun {step.at}" if never_began else "The run kept no files"
+    return now, [f"{why}, so the fork has the files as they are now.", *_left_out(now)]
 
 
 async def _move_to_worktree(

@@ -11,7 +11,7 @@ from playcall.host.planning.plan import Player
 from playcall.host.running.agent_calls import AgentCaller, Purpose
 from playcall.ports.current import current_call
 from playcall.ports.errors import PortError
-from playcall.ports.ports import Ports
+from playcall.ports.ports import STATE_TOPIC, Ports
 from playcall.ports.results import (
     CaptainResult,
     PlayerResult,
@@ -80,12 +80,16 @@ class AgentPorts(Ports):
         return result
 
     async def emit_status(self, message: str, data: JsonObject | None) -> None:
+        if data and "questionId" in data:
+            self._agents.context.inbox.note_news()
         await self._agents.context.observer.status(message, data)
 
     async def emit_notice(self, message: str, data: JsonObject | None) -> None:
         await self._agents.context.observer.notice(message, data)
 
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:
+        if topic == STATE_TOPIC and self._agents.context.live.unanswered:
+            self._agents.context.inbox.note_news()  # A join may have dropped those who asked.
         await self._agents.context.observer.telemetry(topic, payload)
 
     def _caller(self) -> AgentCaller:

@@ -45,5 +45,6 @@ class RunContext:
             if status in ("queued", "running") and self.plan.root is not None:
                 due = time.time() if self.queueing.queued else 0.0  # What has begun goes first.
             title = self.records.title or ""
-            summary = Summary(status, title, self.meter.spend, due, self.live.approvals)
+            needs = self.live.approvals, self.live.unanswered
+            summary = Summary(status, title, self.meter.spend, due, *needs)
             self.records.summarise(str(self.plan.cwd), summary)

@@ -15,14 +15,16 @@ from playcall.host.report import OVER, Report, Status
 from playcall.host.running.agent_calls import AgentCaller
 from playcall.host.running.context import RunContext
 from playcall.host.running.conversations import Conversations
+from playcall.host.running.parked import give_answer, take_answers_and_timers
 from playcall.host.running.status import report_on
-from playcall.host.running.timers import frame_to_wake
 from playcall.host.running.tree import Frame, FrameWork
+from playcall.host.running.waking import Waker
 from playcall.host.settings import Settings
 from playcall.ports.errors import Interrupted
 from playcall.ports.ports import Checkpoint
 from playcall.ports.values import Identity
 from playcall.supervision.abort import Abort
+from playcall.supervision.background import in_background
 from playcall.supervision.process import owned_by
 
 
@@ -49,6 +51,8 @@ class RunController:
         self._notices: Sequence[str] = ()
         self._busy = False
         self._aborted = False
+        states = (it for entry in plan.entries.values() for it in entry.playbook.states.values())
+        self._forks = bool(plan.root) and any(it.branches or it.kind == "each" for it in states)
 
     @property
     def report(self) -> Report:
@@ -108,6 +112,7 @@ class RunController:
                 await context.observer.notice(context.meter.overspend_notice(), None)
         finally:
             self._busy = False
+            context.live.show_questions([])
             self._aborted = context.inbox.aborted or (abort is not None and abort.aborted)
             if records.store is not None:
                 report = self.report_at_rest()
@@ -124,7 +129,7 @@ class RunController:
         """Open the stored frames. The next turn begins by telling the observer ``notices``."""
         self._notices = notices
         if self.task and (identity := await self.records.identity_of(self.task.session_id)):
-            self.root = await Frame.open(self.agents, identity)
+            self.root = await self._open(identity)
 
     async def start(self, playbook_id: str, text: str) -> None:
         """Run a new root playbook, in place of any earlier one."""
@@ -166,36 +171,29 @@ class RunController:
         self.context.queueing.begin_work()
         self.context.hook.has_news |= self.report_at_rest().status not in ("waiting", *OVER)
         if self.root is None:
-            self.root = await Frame.open(self.agents, Identity(task.session_id, task.playbook_id))
+            self.root = await self._open(Identity(task.session_id, task.playbook_id))
         if new:
             await self._say("started")
         await self.on_active(lambda frame: frame.go_on(task.text))
 
     async def answer(self, question_id: str, text: str) -> None:
         assert self.root is not None
-        asker, question = self.root.questions()[question_id]
-        self.context.hook.has_news = True
-        self.context.inbox.close_question(question_id)
-        in_time = 0.0  # That was checked as the answer was given, which may be long ago.
-        await self.on_active(lambda it: it.tell(text, question.question_id, in_time), asker)
+        await give_answer(self.root, self.context, self.on_active, question_id, text)
 
     async def take_answers_and_timers(self) -> None:
-        """Go on for as long as the run waits for a stored answer, or else a timer that is due."""
-        while self.root and not self.context.limits.abort.aborted:
-            report = self.report_at_rest()
-            if stored := await self.context.inbox.stored_answer(report.pending_questions):
-                await self.answer(stored.question_id, stored.text)
-            elif report.due is not None and (frame := frame_to_wake(self.root, self.context)):
-                self.context.hook.has_news = True
-                await self.on_active(Frame.fire_timer, frame)
-            else:
-                break
+        if self.root is not None:
+            await take_answers_and_timers(self.root, self.context, self.on_active)
+
+    async def has_stored_answer(self) -> bool:
+        if self.root is None or self.report_at_rest().status != "waiting":
+            return False
+        return bool(await self.context.inbox.stored_answers(self.root.open_questions()))
 
     async def let_go(self) -> None:
         """Leave the run due if an answer has come since its last turn."""
         if self.plan.root is None or self.records.store is None:
             return
-        if await self.context.inbox.stored_answer(self.report.pending_questions):
+        if await self.has_stored_answer():
             self.context.summarise("waiting", time.time())
             await self.records.flush()
 
@@ -207,7 +205,9 @@ class RunController:
     async def on_active(self, work: FrameWork, target: Frame | None = None) -> None:
         """As `Frame.on_active`, and close the root if that finishes it."""
         assert self.root is not None
-        await self.root.on_active(work, target)
+        waker = Waker(self.root, self.context) if self._forks else None
+        async with in_background(waker.run) if waker else contextlib.nullcontext():
+            await self.root.on_active(work, target)
         if self.root.result.outcome == "terminal" and not self.root.closed:
             await self.root.close(park=False)
             await self._say("finished")
@@ -225,6 +225,12 @@ class RunController:
         if self.root is not None and not self.root.closed:
             with trio.CancelScope(shield=True):
                 await self.root.close(park=self.records.store is not None)
+
+    async def _open(self, identity: Identity) -> Frame:
+        context = self.context  # A frame that referred to the controller would make a cycle.
+        return await Frame.open(
+            self.agents, identity, lambda it: take_answers_and_timers(it, context, it.on_active)
+        )
 
     def _keep(self, task: RootTask) -> None:
         self.task = task

@@ -55,6 +55,14 @@ def files_key(session_id: str, sequence: int) -> str:
     return f"files/{session_id}/{sequence:09}"
 
 
+def owed_key(session_id: str) -> str:
+    """This record has the `files_key` of a step that is entered, until its snapshot is stored.
+
+    The step's work begins only after that, so a kill in between leaves its files as they were.
+    """
+    return f"snapshot-owed/{session_id}"
+
+
 async def shared_git_dir(worktree: Worktree) -> str:
     """The `Repository.git_dir` of a worktree."""
     return Path((await Checkouts.of(worktree.runner, worktree.top, "")).git_dir).as_uri()
@@ -186,6 +194,7 @@ class _SnapshottingStore:
     _history: FileHistory
     _head: Head = attrs.Factory(Head)
     _step: tuple[str, StepFiles] | None = None
+    _owed: str | None = None
 
     async def load(self, session_id: str, /) -> Mapping[str, bytes]:
         entries = await self._history.records.load(session_id)
@@ -195,21 +204,28 @@ class _SnapshottingStore:
             except msgspec.MsgspecError:  # Its reader will say what is damaged.
                 return entries
             latest = self._history.latest(session_id)
-            self._step = latest if latest and latest[1].state_id == self._head.at else None
+            self._owed = self._history.records.get(owed_key(session_id), str)
+            is_under_way = latest and (self._owed or latest[1].state_id == self._head.at)
+            self._step = latest if is_under_way else None
         return entries
 
     async def save(self, checkpoint: Checkpoint, /) -> None:
-        history = self._history
+        history, session_id = self._history, checkpoint.identity.session_id
+        before, head = self._head, read_head(checkpoint.entries["head"] or b"{}")
+        sequence = entry_into(before, head, map(msgspec.json.decode, checkpoint.events))
+        if sequence is not None:
+            self._owed = files_key(session_id, sequence)
+            history.records.put(owed_key(session_id), self._owed)
         await history.records.save(checkpoint)  # First, so that no finished work waits for Git.
-        before, self._head = self._head, read_head(checkpoint.entries["head"] or b"{}")
-        sequence = entry_into(before, self._head, map(msgspec.json.decode, checkpoint.events))
-        rests = checkpoint.status != "running" and before.phase != self._head.phase
-        if sequence is None and not (rests and self._step):
+        self._head = head
+        rests = checkpoint.status != "running" and before.phase != head.phase
+        if self._owed is None and not (rests and self._step):
             return
         snapshot = await history.take()
         if snapshot and self._step:
             history.put(self._step[0], attrs.evolve(self._step[1], after=snapshot))
-        if sequence is not None:
-            key = files_key(checkpoint.identity.session_id, sequence)
-            self._step = (key, history.begin(key, self._head.at, snapshot)) if snapshot else None
+        if key := self._owed:
+            self._step = (key, history.begin(key, head.at, snapshot)) if snapshot else None
+            self._owed = None
+            history.records.delete(owed_key(session_id))
         await history.records.flush()

@@ -13,6 +13,7 @@ from playcall.host.inbox import (
     ROUNDS,
     AbortRun,
     ApprovalAnswer,
+    OpenQuestion,
     QuestionAnswer,
     Steer,
     read_inbox,
@@ -20,7 +21,6 @@ from playcall.host.inbox import (
 from playcall.host.records import Records
 from playcall.host.running.guidance import GuidanceQueue
 from playcall.ports.errors import StoreError
-from playcall.ports.values import PendingQuestion
 from playcall.snapshot.watches import Watch
 from playcall.supervision.abort import Abort
 from playcall.supervision.background import in_background
@@ -40,7 +40,9 @@ class Listener:
         self._read_to = 0
         self._abort: Abort | None = None
         self._rounds = dict(records.under(ROUNDS, int))
-        self._answers: list[QuestionAnswer] = []
+        self._answers: dict[tuple[str, str, int], str] = {}
+        self._closing: dict[str, dict[str, Callable[[], bool]]] = {}
+        self._news = trio.Event()
         self._deciders: dict[str, Callable[[Decision], None]] = {}
 
     @contextlib.asynccontextmanager
@@ -73,29 +75,54 @@ class Listener:
         finally:
             del self._deciders[approval_id]
 
-    async def stored_answer(self, pending: Sequence[PendingQuestion]) -> QuestionAnswer | None:
-        """The oldest answer to one of the ``pending`` questions. Close the question to take it."""
-        if not pending or self._records.store is None:
-            return None
-        await self.catch_up()
-        asked = {(it.question_id, it.question) for it in pending}
-        for answer in self._answers:
-            if answer.round == self._rounds.get(answer.question_id, 0):
-                if (answer.question_id, answer.question) in asked:
-                    return answer
-                self.close_question(answer.question_id)
-        self._answers.clear()
-        return None
+    def round_of(self, question_id: str) -> int:
+        return self._rounds.get(question_id, 0)
 
-    def close_question(self, question_id: str) -> None:
-        """Stage the end of a question, to be saved with the move that its answer makes."""
-        self._rounds[question_id] = self._rounds.get(question_id, 0) + 1
-        self._records.put(f"{ROUNDS}/{question_id}", self._rounds[question_id])
+    def answer_to(self, question: OpenQuestion) -> str | None:
+        """The first answer that has been read."""
+        return self._answers.get(question.asking)
+
+    async def stored_answers(self, questions: Sequence[OpenQuestion]) -> dict[str, str]:
+        """The answers that these questions have by now, by id."""
+        if questions and self._records.store is not None:
+            await self.catch_up()
+        return {it.id: text for it in questions if (text := self.answer_to(it)) is not None}
+
+    def close_when(self, question_id: str, session_id: str, answered: Callable[[], bool]) -> None:
+        """End a question with the session's first checkpoint at which it is ``answered``.
+
+        Any sooner, and an abort or a kill would lose its answer. Later, and that could count twice.
+        """
+        if self._records.store is not None:
+            self._closing.setdefault(session_id, {})[question_id] = answered
+            self._records.before_checkpoint = self._close_answered
+
+    def next_news(self) -> trio.Event:
+        """It is set when an answer comes, or the open questions and timers may have changed."""
+        self._news = trio.Event()
+        return self._news
+
+    def note_news(self) -> None:
+        self._news.set()
 
     def lapse(self, question_id: str) -> None:
         """Close a question that has timed out. An answer on its way can then be refused."""
-        self._records.put(f"{LAPSES}/{question_id}", self._rounds.get(question_id, 0))
-        self.close_question(question_id)
+        self._records.put(f"{LAPSES}/{question_id}", self.round_of(question_id))
+        self._close(question_id)
+
+    def _close(self, question_id: str) -> None:
+        self._rounds[question_id] = self.round_of(question_id) + 1
+        self._records.put(f"{ROUNDS}/{question_id}", self._rounds[question_id])
+
+    def _close_answered(self, session_id: str) -> None:
+        closing = self._closing.get(session_id, {})
+        for question_id in [it for it, answered in closing.items() if answered()]:
+            del closing[question_id]
+            self._close(question_id)
+        if not closing:
+            self._closing.pop(session_id, None)
+        if not self._closing:
+            self._records.before_checkpoint = None
 
     async def catch_up(self) -> None:
         assert self._records.store is not None
@@ -108,7 +135,8 @@ class Listener:
                 case Steer():
                     self.guidance.offer(number, message)
                 case QuestionAnswer():
-                    self._answers.append(message)
+                    self._answers.setdefault(message.asking, message.text)
+                    self.note_news()
                 case ApprovalAnswer() if decide := self._deciders.get(message.id):
                     decide(Decision(message.decision, message.reason, message.always))
                 case AbortRun():

@@ -4,12 +4,14 @@ import time
 
 import attrs
 
+from playcall.host.inbox import OpenQuestion
 from playcall.host.observer import AgentCall
 from playcall.host.records import Records
 from playcall.ports.wire import Json
 
 LIVE_CALLS = "live/call"
 APPROVALS = "live/approval"
+QUESTIONS = "live/question"
 RATE_LIMITS = "live/limit"
 
 
@@ -42,12 +44,25 @@ class LiveRecords:
         self._records = records
         self._calls: dict[int, CallUnderWay] = {}
         self._approvals: set[str] = set()
+        self._questions: dict[str, OpenQuestion] = {}
+        self.unanswered = 0
         for key, _ in records.under("live", Json):
             records.delete(f"live/{key}")  # An earlier owner left it.
 
     @property
     def approvals(self) -> int:
         return len(self._approvals)
+
+    def show_questions(self, questions: list[OpenQuestion]) -> bool:
+        """Stage these in place of the earlier ones, and say whether they differ."""
+        before, self._questions = self._questions, {it.id: it for it in questions}
+        for name in before.keys() - self._questions.keys():
+            self._records.delete(f"{QUESTIONS}/{name}")
+        for name, question in self._questions.items():
+            if question != before.get(name):
+                self._records.put(f"{QUESTIONS}/{name}", question)
+        self.unanswered = sum(not it.answered for it in questions)
+        return before != self._questions
 
     def call_changed(self, call: AgentCall) -> None:
         if known := self._calls.get(call.number):

@@ -23,12 +23,15 @@ import attrs
 import trio
 
 from playcall.host.errors import HandedOver
+from playcall.host.inbox import OpenQuestion
 from playcall.host.planning.sharing import sharing_fault
 from playcall.host.report import Place
 from playcall.host.running.agent_calls import AgentCaller
 from playcall.host.running.agent_ports import AgentPorts
 from playcall.host.running.conversations import RoleTokens
 from playcall.host.running.forks import Fork, fork_of
+from playcall.host.running.waiters import Callers, Waiter, open_question
+from playcall.machine.position import due_time
 from playcall.machine.states import READY
 from playcall.ports.current import current_call
 from playcall.ports.errors import (
@@ -49,7 +52,7 @@ from playcall.ports.values import (
     RunResult,
     View,
 )
-from playcall.runtime.session import Session, open_session
+from playcall.runtime.session import Session, open_session, position_of
 from playcall.supervision.timeouts import step_timeout
 
 FrameWork: TypeAlias = Callable[["Frame"], Awaitable[object]]
@@ -59,6 +62,7 @@ class Frame:
     """One node of a run's tree: a playbook's session, and the frames of the playbooks it called."""
 
     session: Session
+    _unpark: FrameWork
 
     def __init__(self, agents: AgentCaller, identity: Identity, callers: tuple[str, ...]) -> None:
         self.identity = identity
@@ -81,13 +85,19 @@ class Frame:
 
     @classmethod
     async def open(
-        cls, agents: AgentCaller, identity: Identity, callers: tuple[str, ...] = ()
+        cls,
+        agents: AgentCaller,
+        identity: Identity,
+        unpark: FrameWork,
+        callers: tuple[str, ...] = (),
     ) -> Self:
         """Start a playbook, or restore it and its descendants if the store has them.
 
-        It works in the directory of ``agents``, and in their conversations.
+        It works in the directory of ``agents``, and in their conversations. ``unpark`` gives the
+        child of an item or a branch the answers and the timers that it has parked for.
         """
         frame = cls(agents, identity, callers)
+        frame._unpark = unpark
         entry, records = frame.entry, agents.context.records
         ports = AgentPorts(agents, entry.roles, frame._call)
         frame._exit.callback(ports.disconnect)
@@ -184,6 +194,29 @@ class Frame:
             for question in frame.view.pending_questions
         }
 
+    @property
+    def is_parked(self) -> bool:
+        """Whether all that is left waits for answers or timers."""
+        return not (self.closed or (active := self.active()).closed or active._patience == 0)
+
+    def waiters(self, callers: Callers = ()) -> Iterator[Waiter]:
+        """Each step with a question or a parked timer, at any depth. Frames may be at work."""
+        position, playbook = position_of(self.session), self.entry.playbook
+        if self.closed or position.phase == "failed":
+            return
+        due = due_time(playbook, position)
+        for step in position.unfinished_steps():
+            if step.waiting or due is not None:
+                inbox = self._context.inbox
+                asked = open_question(self.identity, playbook, self.address, step, inbox)
+                yield Waiter(self.session, step, asked, due, callers)
+            elif child := self._children.get(self.identity.child_id(step.number)):
+                parked = ((self.session, step.key),) if step.child else ()
+                yield from child.waiters((*callers, *parked))
+
+    def open_questions(self) -> list[OpenQuestion]:
+        return [it.question for it in self.waiters() if it.question]
+
     async def on_active(self, work: FrameWork, target: "Frame | None" = None) -> None:
         """Do ``work`` on ``target`` or the `active` frame, and tell the callers of what ended."""
         target = target or self.active()
@@ -269,8 +302,11 @@ class Frame:
             self._untold.remove(identity.session_id)
         else:
             await child.on_active(lambda frame: frame.go_on(request.text))
+            if child._fork:
+                await self._unpark(child)
         await trio.lowlevel.checkpoint_if_cancelled()
         if (result := await self._collect(child)) is None:
+            self._context.inbox.note_news()
             return Suspended(identity.session_id)
         if child.closed and child._fork:  # Unless it is cancelled, the caller takes this result.
             await trio.lowlevel.checkpoint_if_cancelled()
@@ -291,8 +327,8 @@ class Frame:
         if fork is not None:
             cwd, shared = Path(fork.cwd or agents.cwd), fork.shared_under(agents)
             agents = attrs.evolve(agents.apart(fork.key, identity.session_id, cwd), shared=shared)
-        child = self._children[identity.session_id] = await Frame.open(agents, identity, self._path)
-        child._fork = fork
+        child = await Frame.open(agents, identity, self._unpark, self._path)
+        child._fork, self._children[identity.session_id] = fork, child
         return child
 
     def _admit(self, target: str, fork: Fork | None) -> None:
