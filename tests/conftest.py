@@ -13,6 +13,7 @@ import pytest
 import trio
 import trio.testing
 
+from playcall.git.snapshots import Snapshots
 from tests.support import network
 from tests.support.fake_model import FakeModel
 from tests.support.postgres import Postgres
@@ -28,7 +29,8 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 AGENT_VARIABLES = ("ANTHROPIC_", "CLAUDE", "CODEX_", "GEMINI_", "GOOGLE_", "OPENAI_")
-SANDBOX_TOOLS = Path(__file__).parents[1] / ".tools/bin"
+PROJECT = Path(__file__).resolve().parents[1]
+SANDBOX_TOOLS = PROJECT / ".tools/bin"
 
 
 def pytest_addoption(parser):
@@ -88,6 +90,18 @@ def home(request, tmp_path_factory, monkeypatch):
         monkeypatch.setenv("HOME", str(folder))
         monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / ".config"))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_history_in_the_project(monkeypatch):
+    """A stored run keeps its files as refs of the repository that it works in."""
+    keep = Snapshots.keep
+
+    async def keep_elsewhere(self, snapshot):
+        assert Path(self._worktree.top) != PROJECT, "give the run a `cwd` of its own"
+        await keep(self, snapshot)
+
+    monkeypatch.setattr(Snapshots, "keep", keep_elsewhere)
 
 
 @pytest.fixture

@@ -76,7 +76,7 @@ def replay(size: int, folder: Path, watch: Watch) -> None:
 
 def sessions(size: int, folder: Path, watch: Watch) -> None:
     works.question(1, folder).write(folder)
-    plan = host.prepare(folder / "main.yaml", host.load_config(folder / "team.yaml"))
+    plan = host.prepare(folder / "main.yaml", host.load_config(folder / "team.yaml"), cwd=folder)
 
     async def one(store: Any) -> None:
         async with host.open_run(plan, store=store) as run:

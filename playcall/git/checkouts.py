@@ -131,10 +131,12 @@ class Checkouts:
     async def unlanded(self, checkout: Checkout) -> str | None:
         """Say in words what would be lost with it, or return ``None`` if nothing would."""
         tips, files = [f"refs/heads/{checkout.branch}"] if checkout.branch else [], 0
-        if checkout.branch and (worktree := await self.ready(checkout)):
+        if worktree := await self.ready(checkout):
             now = await worktree.look(copy=False)
-            files = len(await uncommitted(worktree, now))
-            tips += [now.head] if now.head else []
+            # One that is on no branch is only for a check. The user may have renamed a branch.
+            if checkout.branch or now.branch:
+                files = len(await uncommitted(worktree, now))
+                tips += [now.head] if now.head else []
         others = f"--exclude={self.branch('*')}", "--branches", "--remotes", "--tags", "--"
         counted = await self.query("rev-list", "--count", *tips, "--not", *others) if tips else None
         counts = {"commit": int(counted.stdout) if counted else 0, "uncommitted file": files}

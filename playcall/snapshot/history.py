@@ -9,7 +9,7 @@ from playcall.ports.wire import JsonObject
 FORKED_FROM = "forkedFrom"
 """In the first transition of a fork, the id of the session that it was forked from."""
 
-_GOING_ON = ("RESUME", "BOSS_REPLY", "init")
+_GOING_ON = ("RESUME", "BOSS_REPLY", "init", "roused")
 
 
 class _Step(msgspec.Struct):

@@ -149,5 +149,5 @@ def _ago(moment: datetime) -> str:
 def _environment() -> jinja2.Environment:
     made = environment(Path(__file__).with_name("templates"), script="live.js")
     made.filters |= {"ago": _ago, "visible": visible, "element_id": lambda it: it.encode().hex()}
-    made.globals |= {"choices": _choices, "OVER": OVER, "RESUMABLE": RESUMABLE}
+    made.globals |= {"choices": _choices, "OVER": OVER, "RESUMABLE": RESUMABLE, "now": time.time}
     return made

@@ -152,7 +152,7 @@ def test_a_failure_final_after_a_parked_child_is_an_error_and_is_replayed(tmp_pa
     (tmp_path / "inner.yaml").write_text(HEAD + asking)
     with (
         sync.open_store(tmp_path / "db") as store,
-        sync.open_run(host.prepare(outer), store=store) as run,
+        sync.open_run(host.prepare(outer, cwd=tmp_path), store=store) as run,
     ):
         run.start("go")
         run.reply("yes")

@@ -116,7 +116,7 @@ async def test_a_detached_server_outlives_a_crash_and_the_run_until_its_own_stop
 
     async with (
         open_store(tmp_path / "another.db") as store,
-        open_run(prepare(playbook), store=store, session_id="job-1") as namesake,
+        open_run(prepare(playbook, cwd=tmp_path), store=store, session_id="job-1") as namesake,
     ):
         await namesake.stop()
     async with open_store(tmp_path / "sessions.db") as store, reopen_run(store, "job-1") as run:

@@ -141,7 +141,8 @@ async def test_the_store_has_the_configs_env_but_not_the_processs(tmp_path, stor
     monkeypatch.setenv("AMBIENT", "ambient-value")
     program = ["sh", "-c", 'test "$KEY" = right && echo "$0"', DONE]
     block = {"adapter": "command", "command": program, "env": {"KEY": "mistyped"}}
-    plan = prepare(write(tmp_path, job=ONE_STEP), parse_config({"players": {"coder": block}}))
+    config = parse_config({"players": {"coder": block}})
+    plan = prepare(write(tmp_path, job=ONE_STEP), config, cwd=tmp_path)
     async with open_run(plan, store=store) as run:
         assert (await run.start("it")).status == "failed"
     stored = b"".join(path.read_bytes() for path in store.path.parent.glob("*.db-wal"))

@@ -221,6 +221,16 @@ async def test_each_step_has_its_diff_even_before_the_first_commit(store, tmp_pa
     assert git(work, "show", f"{made.branch}:log") == "x\nx\nx"
 
 
+@pytest.mark.parametrize("renamed", [False, True])
+async def test_deleting_asks_for_the_files_that_a_fork_began_with(renamed, store, tmp_path, work):
+    original = await run(store, Team(), write(tmp_path, rounds=ROUNDS), work)
+    made = await fork_session(store, original.session_id, at="grow:2")
+    if renamed:
+        git(made.cwd, "branch", "-m", "mine")
+    with pytest.raises(UnlandedWork, match="1 uncommitted file"):
+        await delete_session(store, made.session_id)
+
+
 async def test_deleting_asks_for_unlanded_work_and_leaves_nothing(store, tmp_path, work):
     team, path = Team(), write(tmp_path, rounds=ROUNDS)
     original = await run(store, team, path, work)

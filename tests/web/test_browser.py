@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import time
 
 from playwright.sync_api import expect
 
@@ -49,6 +50,15 @@ def test_a_question_is_found_in_the_list_and_answered(cli, server, page):
     page.click(".row.question >> nth=0")
     expect(page.locator("#detail pre")).to_have_text(HOSTILE)
     assert (page.title(), page.locator("img").count()) == (HOSTILE, 0)
+
+
+def test_a_question_that_timed_out_with_no_process_can_be_passed(cli, server, page):
+    ask = {"ask": "Well?", "timeout": 3, "on_timeout": "done", "next": "done"}
+    asked = cli("run", cli.playbook("p", {"a": ask}), "--json").json
+    wait_until(lambda: time.time() > asked["due"])
+    page.goto(server.url(f"/sessions/{asked['sessionId']}"))
+    page.click("text=go on with no answer")
+    expect(page.locator("#status")).to_have_text("succeeded")
 
 
 def test_a_real_agent_is_steered_allowed_and_denied(cli, server, page, fake, tmp_path):

@@ -155,7 +155,9 @@ async def _move_to_worktree(
         raise Refused(f"the repository at {cwd} does not have the files of that step")
 
     start = files.head or await _empty_commit(cwd)
-    worktree = await checkouts.open(RUN, start, lambda top: restore(git, top, files))
+    worktree = await checkouts.open(RUN, start)
+    # Not as its set-up, which `delete` would drop unasked: these files may be nowhere else.
+    await restore(git, worktree.top, files)
     prefix = os.fsdecode((await git.git(cwd, "rev-parse", "--show-prefix")).stdout[:-1])
     folder = Path(checkouts.folder(RUN), prefix)
     await trio.Path(folder).mkdir(parents=True, exist_ok=True)

@@ -86,7 +86,8 @@ const live = (() => {
     refreshing = false;
   }
 
-  const cards = () => [...document.querySelectorAll(".need")].map((it) => it.id).join();
+  const cards = () =>
+    [...document.querySelectorAll(".need")].map((it) => [it.id, it.querySelector("pre")?.textContent]).join();
 
   // A click that was meant for one request must not allow the one that has taken its place.
   function pauseButtons() {
