@@ -130,8 +130,7 @@ def test_a_crash_leaves_its_cause_and_the_files_of_a_step_that_had_just_ended(cl
     slow_git.chmod(0o755)
     cli.env["PATH"] = f"{slow_git.parent}:{cli.env['PATH']}"
     states = {"one": {"run": f"echo 1 > made; touch {tmp_path}/hang", "next": "two"}}
-    states["two"] = {"run": "echo 2 >> made; cat made", "capture": "made", "next": "end"}
-    states["end"] = {"final": "success", "output": "{{ made }}"}
+    states["two"] = {"run": "echo 2 >> made", "next": "done"}
     job = cli.playbook("job", states)
     repository(cli.work)
     session = cli("run", job, "--detach").out.strip()
@@ -141,7 +140,8 @@ def test_a_crash_leaves_its_cause_and_the_files_of_a_step_that_had_just_ended(cl
     assert "Fatal Python error: Aborted" in log.read_text()
     assert not log.stat().st_mode & 0o077
 
-    assert cli("fork", session, "--at", "two", "--json").json["output"] == "1\n2"
+    assert "had not begun two:1" in cli("fork", session, "--at", "two").err
+    assert [it.read_text() for it in log.parents[1].glob("worktrees/*/*/made")] == ["1\n2\n"]
     assert cli("resume", session, "--retry").code == 0
     steps = cli("show", session, "--steps").out
     assert re.search(r"one:1 +1 file \+1 -0: made\ntwo:1 +1 file \+1 -0: made", steps)
