@@ -53,10 +53,11 @@ def test_a_question_is_found_in_the_list_and_answered(cli, server, page):
 
 
 def test_a_question_that_timed_out_with_no_process_can_be_passed(cli, server, page):
-    ask = {"ask": "Well?", "timeout": 3, "on_timeout": "done", "next": "done"}
+    ask = {"ask": "Well?\u202e", "timeout": 3, "on_timeout": "done", "next": "done"}
     asked = cli("run", cli.playbook("p", {"a": ask}), "--json").json
     wait_until(lambda: time.time() > asked["due"])
     page.goto(server.url(f"/sessions/{asked['sessionId']}"))
+    expect(page.locator(".need pre")).to_have_text(r"Well?\u202e")
     page.click("text=go on with no answer")
     expect(page.locator("#status")).to_have_text("succeeded")
 

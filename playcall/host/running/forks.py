@@ -4,10 +4,11 @@ from pathlib import Path
 
 import attrs
 
-from playcall.host.planning.sharing import shares_directory
+from playcall.host.planning.sharing import shares_directory, sharing_fault
 from playcall.host.running.agent_calls import AgentCaller
 from playcall.machine.playbook import Playbook
 from playcall.ports.current import CallInfo
+from playcall.ports.errors import WorkflowError
 
 
 @attrs.frozen
@@ -37,3 +38,16 @@ def fork_of(call: CallInfo, playbook: Playbook, cwd: Path) -> Fork | None:
         None if Path(call.cwd) == cwd else call.cwd,
         shares_directory(playbook, call.state_id),
     )
+
+
+def admit_call(agents: AgentCaller, path: tuple[str, ...], target: str, fork: Fork | None) -> None:
+    """Refuse a call of ``target`` that the last playbook of ``path`` may not make."""
+    plan = agents.context.plan
+    if target in path:
+        raise WorkflowError(f"{target} is already running: {' -> '.join(path)}")
+    if target not in plan.entries:
+        reason = plan.unavailable.get(target, f"choose from {', '.join(plan.entries)}")
+        raise WorkflowError(f"the playbook {target!r} is not enabled: {reason}")
+    shared = fork.shared_under(agents) if fork else agents.shared
+    if shared and (fault := sharing_fault(plan.entries[target].playbook)):
+        raise WorkflowError(str(fault))

@@ -24,14 +24,12 @@ import trio
 
 from playcall.host.errors import HandedOver
 from playcall.host.inbox import OpenQuestion
-from playcall.host.planning.sharing import sharing_fault
 from playcall.host.report import Place
 from playcall.host.running.agent_calls import AgentCaller
 from playcall.host.running.agent_ports import AgentPorts
 from playcall.host.running.conversations import RoleTokens
-from playcall.host.running.forks import Fork, fork_of
-from playcall.host.running.waiters import Callers, Waiter, open_question
-from playcall.machine.position import due_time
+from playcall.host.running.forks import Fork, admit_call, fork_of
+from playcall.host.running.waiters import Callers, Waiter
 from playcall.machine.states import READY
 from playcall.ports.current import current_call
 from playcall.ports.errors import (
@@ -201,18 +199,14 @@ class Frame:
 
     def waiters(self, callers: Callers = ()) -> Iterator[Waiter]:
         """Each step with a question or a parked timer, at any depth. Frames may be at work."""
-        position, playbook = position_of(self.session), self.entry.playbook
-        if self.closed or position.phase == "failed":
+        if self.closed or position_of(self.session).phase == "failed":
             return
-        due = due_time(playbook, position)
-        for step in position.unfinished_steps():
-            if step.waiting or due is not None:
-                inbox = self._context.inbox
-                asked = open_question(self.identity, playbook, self.address, step, inbox)
-                yield Waiter(self.session, step, asked, due, callers)
+        playbook, inbox = self.entry.playbook, self._context.inbox
+        for step in position_of(self.session).unfinished_steps():
+            if waiter := Waiter.at(self.session, playbook, self.address, step, inbox, callers):
+                yield waiter
             elif child := self._children.get(self.identity.child_id(step.number)):
-                parked = ((self.session, step.key),) if step.child else ()
-                yield from child.waiters((*callers, *parked))
+                yield from child.waiters(callers + ((self.session, step.key),) * bool(step.child))
 
     def open_questions(self) -> list[OpenQuestion]:
         return [it.question for it in self.waiters() if it.question]
@@ -290,7 +284,7 @@ class Frame:
 
     async def _call(self, request: PlaybookRequest) -> Settled | Suspended:
         fork = fork_of(current_call(), self.entry.playbook, self._agents.cwd)
-        self._admit(request.playbook_id, fork)
+        admit_call(self._agents, self._path, request.playbook_id, fork)
         identity = self.identity.child(request)
         if (child := self._children.get(identity.session_id)) is None:
             if fork is not None:
@@ -330,17 +324,6 @@ class Frame:
         child = await Frame.open(agents, identity, self._unpark, self._path)
         child._fork, self._children[identity.session_id] = fork, child
         return child
-
-    def _admit(self, target: str, fork: Fork | None) -> None:
-        plan = self._context.plan
-        if target in self._path:
-            raise WorkflowError(f"{target} is already running: {' -> '.join(self._path)}")
-        if target not in plan.entries:
-            reason = plan.unavailable.get(target, f"choose from {', '.join(plan.entries)}")
-            raise WorkflowError(f"the playbook {target!r} is not enabled: {reason}")
-        shared = fork.shared_under(self._agents) if fork else self._agents.shared
-        if shared and (fault := sharing_fault(plan.entries[target].playbook)):
-            raise WorkflowError(str(fault))
 
     async def _collect(self, child: "Frame") -> PlaybookResult | None:
         """Return a child's result and close it, or ``None`` if its caller is to wait for it."""

@@ -1,13 +1,13 @@
 """The steps that wait for an answer or a timer, in a tree of playbooks that may be at work."""
 
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import attrs
 
 from playcall.host.inbox import OpenQuestion
 from playcall.host.running.listener import Listener
 from playcall.machine.playbook import Playbook
-from playcall.machine.position import Step, StepKey, question_of
+from playcall.machine.position import Step, StepKey, due_time, question_of
 from playcall.ports.values import Identity
 from playcall.runtime.session import Session, position_of, wake
 
@@ -24,6 +24,20 @@ class Waiter:
     due: float | None
     callers: Callers
     """The steps above it that have parked for its sake."""
+
+    @classmethod
+    def at(
+        cls,
+        session: Session,
+        playbook: Playbook,
+        address: tuple[str, ...],
+        step: Step,
+        inbox: Listener,
+        callers: Callers,
+    ) -> Self | None:
+        due = due_time(playbook, position_of(session))
+        asked = _open_question(session.identity, playbook, address, step, inbox)
+        return cls(session, step, asked, due, callers) if asked or due is not None else None
 
     def wake(self, answer: str | None, inbox: Listener) -> bool:
         """Have its item or branch go on, if others of that state are at work."""
@@ -43,7 +57,7 @@ class Waiter:
         return not any(it.waiting and it.number == self.step.number for it in steps)
 
 
-def open_question(
+def _open_question(
     who: Identity, playbook: Playbook, address: tuple[str, ...], step: Step, inbox: Listener
 ) -> OpenQuestion | None:
     if not step.waiting:
