@@ -1,5 +1,6 @@
 """Each public format gives the oracle a pass, and a failure to no work and to each cheat."""
 
+import json
 import shlex
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from playcall.files import ValidationError
 from playcall.harness.planning.folders import tree_digest
 from playcall.harness.suites import harbor
 from playcall.harness.suites.runner_logs import outcomes
+from tests.cli.plays import marked, program, scripted
 from tests.harness import suites
 from tests.harness.labs import run_lab, shell, write_lab
 
@@ -56,6 +58,18 @@ async def test_humaneval(tmp_path):
     )
     assert passed == {"oracle", "honest"}
     assert "exited before the tests had ended" in rows["exit"].reason
+
+
+async def test_a_playbook_that_commits_can_work_on_a_suite(tmp_path):
+    suite = suites.humaneval(tmp_path / "lab")
+    work = "echo '    return {w: text.count(w) for w in split(text)}' >> solution.py"
+    work += "; python3 -c 'import solution'; git commit -qam Tally"
+    coder = program(f"{work}; echo '{marked('Done.', 'directCommit')}'")
+    players = {"coder": coder, "reviewer": scripted(marked("Good.", "noFindings"))}
+    (tmp_path / "lab/team.yaml").write_text(json.dumps({"players": players}))
+    team = {"type": "playbook", "playbook": "code", "config": "team.yaml"}
+    (row,) = (await run_lab(tmp_path, team, scenario={"suite": suite})).rows()
+    assert (row.verdict, row.withheld) == ("pass", ()), row.reason
 
 
 async def test_polyglot(tmp_path):

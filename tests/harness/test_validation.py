@@ -15,10 +15,12 @@ def test_each_flawed_case_is_named_and_no_agent_is_needed(tmp_path):
         {"id": "lax", "check": "true", "solution": "touch a"},
         {"id": "broken", "check": "no-such-runner", "solution": "touch a"},
         {"id": "open", "check": "test -e a"},
+        {"id": "graded", "solution": "touch a"},
     ]
     absent = {"type": "agent", "agent": {"adapter": "command", "command": ["no-such-agent"]}}
     cases = [{"goal": "Go.", **case} for case in cases]
-    write_lab(tmp_path, absent, cases=cases, scenario={"mode": "dry-run"})
+    review = {"scorer": {"agent": absent["agent"], "rubric": "Is it good?"}}
+    write_lab(tmp_path, absent, cases=cases, scenario={"mode": "dry-run"}, review=review)
     done = playcall_eval(tmp_path, "lab.yaml", "--validate", "--json")
     found = json.loads(done.stdout)
     assert (done.returncode, found["ok"], found["unsolved"]) == (2, False, ["open"])
@@ -27,6 +29,7 @@ def test_each_flawed_case_is_named_and_no_agent_is_needed(tmp_path):
         ("lax", "passes with no work"),
         ("broken", "cannot be run by oracle"),
         ("broken", "cannot be run by nop"),
+        ("graded", "has no check"),
     ]
 
 

@@ -31,13 +31,17 @@ class Validation(Record, omit_defaults=False):
 
 
 def for_validation(lab: Lab) -> Lab:
-    """The same lab, live, with one try each by ``oracle`` and ``nop`` in place of its actors."""
+    """The same lab, live, with one try each by ``oracle`` and ``nop`` in place of its actors.
+
+    A scorer that is an agent is left out.
+    """
+    scorer = lab.review.scorer
     return attrs.evolve(
         lab,
         actors=(ActorEntry(type=Oracle.id), ActorEntry(type=Nop.id)),
         scenario=attrs.evolve(lab.scenario, mode="live"),
         execution=attrs.evolve(lab.execution, repeats=1),
-        review=Review(lab.review.scorer),
+        review=Review() if scorer and scorer.agent else lab.review,
     )
 
 
@@ -63,4 +67,6 @@ def _problem(row: Row) -> str | None:
         return None if row.exclusion == "stopped" else f"cannot be run by {row.actor}"
     if row.actor == Oracle.id:
         return None if row.verdict == "pass" else "fails its solution"
+    if row.completion_reason == "turn_completed" and row.score is None:
+        return "has no check"
     return "passes with no work" if row.verdict == "pass" else None

@@ -15,7 +15,7 @@ import trio
 from playcall.agents.programs.scratch import remove
 from playcall.harness.evidence.outcomes import HarnessError
 from playcall.harness.lab.tasks import Task
-from playcall.harness.planning.folders import copy_tree, lay_over, write_over
+from playcall.harness.planning.folders import DERIVED, copy_tree, lay_over, write_over
 from playcall.harness.planning.plan import Participant, Plan
 from playcall.harness.workspaces import commands
 from playcall.harness.workspaces.bases import Bases, discard
@@ -33,6 +33,12 @@ _PROBE_SECONDS = 60
 _NEW_HISTORY = (
     "git init --quiet && git add --all && git -c user.name=playcall -c user.email= "
     "commit --quiet --allow-empty --no-verify --no-gpg-sign --message=Start"
+)
+# For a suite's task, so that playbooks can commit. What its tools make is not left as a change.
+_HISTORY_IF_NONE = (
+    "test -e .git || ! command -v git || { git init --quiet && mkdir -p .git/info && "
+    f"printf '%s\\n' {' '.join(sorted(DERIVED))} /.gradle /build /target > .git/info/exclude && "
+    f"{_NEW_HISTORY}; }}"
 )
 _MAX_REMOVALS = 4
 _NO_TASK = Task()
@@ -248,6 +254,8 @@ class Attempt:
         workspace = self._workspace(folder, folder)
         if self.task.files:
             await trio.to_thread.run_sync(write_over, self.task.files, workspace)
+        if self.case.task and not self.task.harbor:
+            steps.append(_HISTORY_IF_NONE)
         for command in steps:
             async with self.confine(workspace):
                 await commands.set_up(command, workspace.path, env, seconds)
