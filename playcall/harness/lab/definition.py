@@ -144,9 +144,10 @@ class Subject:
     product: Product | None = None
     repos: tuple[str, ...] = ()
     """The one to clone: ``owner/name`` on GitHub, a URL or a path."""
-    clone: Clone = attrs.Factory(Clone)
+    # Not factories: only a plain default stays out of the digest that earlier runs have stored.
+    clone: Clone = attrs.field(default=Clone())
     serve: Serve | None = None
-    state: AppState = attrs.Factory(AppState)
+    state: AppState = attrs.field(default=AppState())
     env: tuple[str, ...] = ()
     """The names of the variables that the app gets from ours."""
     env_values: Mapping[str, str] = attrs.field(factory=dict)
