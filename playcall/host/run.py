@@ -10,6 +10,7 @@ from playcall.actors.script import script_key
 from playcall.agents.registry import make_agent
 from playcall.host.errors import FunctionsMissing, Refused
 from playcall.host.inbox import OpenQuestion
+from playcall.host.observer import Observer
 from playcall.host.planning.config import Config, StrPath
 from playcall.host.planning.functions import AgentChoice, Functions, with_functions
 from playcall.host.planning.plan import Plan, Player
@@ -236,10 +237,13 @@ async def reopen_run(
         stored = await store.find(session_id)
         crashed = stored.summary.get("status") == "running"
         if stored.status in OVER:  # An edited final state would change how it ended.
-            plan, _ = revised(before, config, reload=False, playbook=None, cwd=cwd)
+            plan, _ = revised(before, config, reload=False, playbook=None, cwd=cwd, quiet=True)
             edits = ["This run is over; fork it to try an edit."] * bool(reload or playbook)
         else:
-            plan, edits = revised(before, config, reload=reload, playbook=playbook, cwd=cwd)
+            quiet = settings is None or type(settings.observer) is Observer  # Nobody would hear.
+            plan, edits = revised(
+                before, config, reload=reload, playbook=playbook, cwd=cwd, quiet=quiet
+            )
         plan = rebind(plan, config, players=players, captain=captain, check_agents=check_agents)
         plan = with_functions(plan, functions, check=check_agents)
         if check_agents and config is None and not players and not captain:

@@ -118,4 +118,6 @@ def inherited_environment() -> dict[str, str]:
     if sandbox := current_sandbox():
         return dict(sandbox.env) | added_environment()
     ours = {name: value for name, value in os.environ.items() if name not in _GIT_REDIRECTIONS}
+    if "://" in ours.get("PLAYCALL_STORE", ""):  # It may hold a password.
+        del ours["PLAYCALL_STORE"]
     return ours | added_environment()

@@ -241,3 +241,12 @@ async def test_files_that_a_run_has_left_behind_are_not_taken_for_its_own(
     async with working(store, functions={"one": nothing}):
         while "on elsewhere" not in caplog.text:  # noqa: ASYNC110
             await trio.sleep(0.02)
+
+
+async def test_a_programs_scripts_do_not_inherit_the_stores_url(tmp_path, store, monkeypatch):
+    monkeypatch.setenv("PLAYCALL_STORE", "postgresql://ada:secret@/sessions")
+    text = STEPS.replace("function: two", "run: 'test -z \"$PLAYCALL_STORE\"'")
+    plan = prepare(write(tmp_path, job=text), functions={"one": nothing}, cwd=tmp_path)
+    await submit(store, plan)
+    async with working(store, functions=plan.functions) as reports:
+        assert (await reports.receive()).status == "succeeded"

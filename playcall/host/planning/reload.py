@@ -28,8 +28,11 @@ def revised(
     reload: bool,
     playbook: StrPath | None,
     cwd: StrPath | None,
+    quiet: bool = False,
 ) -> tuple[Plan, list[str]]:
     """Apply these arguments of `reopen_run`, and say what has changed. Then `rebind` the plan.
+
+    ``quiet`` reads no file just to say so, which would cost a worker more than a short run does.
 
     Raises:
         ValidationError: A file has faults, or holds another playbook.
@@ -37,7 +40,7 @@ def revised(
     plan = plan if cwd is None else _moved_to(plan, cwd)
     if plan.root is not None and (reload or playbook):
         return _reloaded(plan, config or Config(), playbook)
-    return plan, list(_edit_notices(plan))
+    return plan, [] if quiet else list(_edit_notices(plan))
 
 
 def _moved_to(plan: Plan, cwd: StrPath) -> Plan:
