@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 import msgspec
+import zstandard
 
 from playcall.ports.ports import Checkpoint
 from playcall.ports.wire import JsonObject
@@ -12,6 +13,8 @@ from playcall.snapshot.watches import LISTING, Topic
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(dict[str, bytes | int | None]).decode
 _decode_lines = msgspec.json.Decoder(JsonObject).decode_lines
+_COMPRESS_FROM = 16 << 10
+"""Bytes. Compressing gives up the GIL, which costs a shorter part more than it saves."""
 
 
 @attrs.define
@@ -41,6 +44,7 @@ def pack(checkpoint: Checkpoint) -> tuple[bytes, bytes]:
     """Return its events, a line each, and its entries as a MessagePack map.
 
     An entry that repeats an event, as that of an open call does, is kept as the event's index.
+    A long part is a Zstandard frame, whose first bytes can begin neither JSON nor a map.
     """
     entries: dict[str, bytes | int | None] = dict(checkpoint.entries)
     places = {id(event): index for index, event in enumerate(checkpoint.events)}
@@ -49,20 +53,34 @@ def pack(checkpoint: Checkpoint) -> tuple[bytes, bytes]:
             entries[key] = places[id(value)]
         elif value is not None and type(value) is not bytes:
             raise TypeError(f"the entry {key!r} is of the type {type(value).__name__}, not bytes")
-    return b"\n".join(checkpoint.events), _encode(entries)
+    return _compressed(b"\n".join(checkpoint.events)), _compressed(_encode(entries))
 
 
 def unpack_events(events: bytes) -> list[JsonObject]:
     try:
-        return _decode_lines(events)
+        return _decode_lines(_plain(events))
     except ValueError as error:
         raise ValueError(f"a stored trace is damaged ({error})") from error
 
 
 def unpack_entries(events: bytes, entries: bytes) -> dict[str, bytes | None]:
-    lines = events.split(b"\n")
     try:
-        changed = _decode(entries).items()
+        changed = _decode(_plain(entries)).items()
+        repeats = any(isinstance(value, int) for _, value in changed)
+        lines = _plain(events).split(b"\n") if repeats else []
         return {key: lines[value] if isinstance(value, int) else value for key, value in changed}
     except (ValueError, IndexError) as error:
         raise ValueError(f"a stored checkpoint is damaged ({error})") from error
+
+
+def _compressed(part: bytes) -> bytes:
+    if len(part) < _COMPRESS_FROM:
+        return part
+    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(part)
+
+
+def _plain(part: bytes) -> bytes:
+    try:
+        return zstandard.decompress(part) if part.startswith(zstandard.FRAME_HEADER) else part
+    except zstandard.ZstdError as error:
+        raise ValueError(error) from error

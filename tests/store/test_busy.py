@@ -1,6 +1,7 @@
 """Another connection keeps the write lock; and the log stays short with several writers."""
 
 import contextlib
+import os
 import sqlite3
 import stat
 from pathlib import Path
@@ -135,8 +136,8 @@ async def test_no_commit_can_fall_into_a_checkpoint(path, monkeypatch):
 
     monkeypatch.setattr(sqlite3, "connect", watched)
     async with open_store(path) as store:
-        for number in range(20):
-            await store.save(checkpoint("a", {"x": bytes([number]) * 2**20}))
+        for _ in range(20):
+            await store.save(checkpoint("a", {"x": os.urandom(2**20)}))
         assert Path(f"{path}-wal").stat().st_size < 6 * 2**20  # noqa: ASYNC240
         settings = ("wal_autocheckpoint", "fullfsync")
         assert [connections[0].execute(f"PRAGMA {it}").fetchone()[0] for it in settings] == [0, 1]

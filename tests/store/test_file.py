@@ -1,5 +1,6 @@
 import contextlib
 import os
+import random
 import sqlite3
 import stat
 from pathlib import Path
@@ -111,7 +112,7 @@ def test_a_write_that_does_not_fit_fails_clearly_and_the_store_recovers(path):
         await store.save(checkpoint("a", {"x": b"1"}, 1))
         resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, limits[1]))
         try:
-            await store.save(checkpoint("a", {"x": b"2", "big": bytes(900_000)}, 2))
+            await store.save(checkpoint("a", {"x": b"2", "big": os.urandom(900_000)}, 2))
         except StoreError as error:
             print(error)
         print(await store.load("a"))
@@ -126,8 +127,18 @@ def test_a_write_that_does_not_fit_fails_clearly_and_the_store_recovers(path):
 
 async def test_deleted_sessions_give_their_space_back(path):
     async with open_store(path) as store:
-        await store.save(checkpoint("a", {"x": b"private " * 500_000}, 1))
+        await store.save(checkpoint("a", {"x": random.Random(1).randbytes(2_000_000)}, 1))
+        await store.save(checkpoint("a", {"y": b"private"}))
         await store.delete("a")
         await store.reclaim()
         assert path.stat().st_size < 500_000
     assert b"private" not in path.read_bytes()
+
+
+async def test_a_long_checkpoint_is_compressed_and_damage_to_it_is_noticed(path):
+    async with open_store(path) as store:
+        await store.save(checkpoint("root", {}, *range(200_000)))
+        assert numbers(await store.trace("root")) == list(range(200_000))
+    assert path.stat().st_size < 1_000_000
+    sql(path, "UPDATE trace SET events = substr(events, 1, length(events) - 1)")
+    await assert_refused_and_untouched(path, "trace is damaged")

@@ -1,6 +1,7 @@
 """The Postgres store when its server restarts, its network fails or its owner stops."""
 
 import asyncio
+import os
 import signal
 from functools import partial
 
@@ -204,7 +205,7 @@ async def test_a_silent_server_holds_up_neither_cancelling_nor_closing(address, 
             async with store.lock("a"):
                 relay.flowing.clear()
                 scope.deadline = trio.current_time() + 0.2
-                await store.save(checkpoint("a", {"large": bytes(20_000_000)}))
+                await store.save(checkpoint("a", {"large": os.urandom(20_000_000)}))
         assert scope.cancelled_caught
     with trio.move_on_after(0.2) as scope:
         async with open_store(url):

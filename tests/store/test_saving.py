@@ -1,5 +1,6 @@
 import contextlib
 import math
+import random
 import sqlite3
 
 import pytest
@@ -109,7 +110,7 @@ async def test_errors_leave_the_block_bare_and_the_store_closed(address):
 
 async def test_a_large_context_is_stored_once(path):
     async with open_store(path) as store:
-        await store.save(checkpoint("a", {"context": b"x" * 1_000_000}))
+        await store.save(checkpoint("a", {"context": random.Random(1).randbytes(1_000_000)}))
         for step in range(200):
             await store.save(checkpoint("a", {"step": b"%d" % step}, step))
     assert sum(file.stat().st_size for file in path.parent.iterdir()) < 1_500_000

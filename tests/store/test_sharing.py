@@ -85,10 +85,10 @@ async def test_history_gives_each_checkpoint_and_load_the_latest(store):
 
 
 async def test_a_long_value_outlasts_many_checkpoints(store):
-    await store.save(checkpoint("a", {"long": b"x" * 5000}))
+    await store.save(checkpoint("a", {"long": b"x" * 50_000}))
     for number in range(130):
         await store.save(checkpoint("a", {"n": b"%d" % number}))
-    assert await store.load("a") == {"long": b"x" * 5000, "n": b"129"}
+    assert await store.load("a") == {"long": b"x" * 50_000, "n": b"129"}
 
 
 async def test_a_trace_is_read_from_its_end(store):
