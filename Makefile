@@ -14,7 +14,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):$(BIN)
 demo: .venv/.product
 	@$(BIN)/playcall demo
 
-test: lint .tools/.agents .tools/.browser .tools/.sandbox .tools/.postgres
+test: lint .tools/.agents .tools/.browser .tools/.sandbox .tools/.podman .tools/.postgres
 	$(BIN)/python -m pytest --numprocesses 2 --online tests/test_install.py
 	$(BIN)/python -m pytest --numprocesses 2
 
@@ -50,5 +50,9 @@ include tests/real_model/real_model.mk
 	@mkdir -p .tools && touch $@
 
 .tools/.postgres: tests/support/postgres_tools.sh
+	$<
+	@mkdir -p .tools && touch $@
+
+.tools/.podman: tests/support/container_tools.sh
 	$<
 	@mkdir -p .tools && touch $@

@@ -10,7 +10,7 @@ import trio
 
 from playcall.ports.errors import GitError, SpawnError
 from playcall.supervision.confinement import current_sandbox, inherited_environment
-from playcall.supervision.process import open_process
+from playcall.supervision.process import communicate, open_process
 
 # Looking must start none of the user's programs, and must not get in the way of their own Git.
 # Other settings cannot matter: only plumbing and porcelain formats are read, with -z.
@@ -67,7 +67,7 @@ class GitRunner:
         async with open_process(
             command.argv, cwd=command.cwd, env=inherited_environment(), stdin=True
         ) as process:
-            return await communicate(process, command.stdin)
+            return Output(*await communicate(process, command.stdin))
 
     async def git(
         self, cwd: str, *arguments: str, stdin: bytes = b"", check: bool = True
@@ -134,26 +134,6 @@ class GitRunner:
 
 
 LOCAL_GIT = GitRunner()
-
-
-async def communicate(process: trio.Process, stdin: bytes) -> Output:
-    """Feed a process that was opened with three pipes, read all that it prints, and await it."""
-    assert process.stdin
-    assert process.stdout
-    assert process.stderr
-    stdout, stderr = bytearray(), bytearray()
-
-    async def read(pipe: trio.abc.ReceiveStream, into: bytearray) -> None:
-        async for chunk in pipe:
-            into += chunk
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(read, process.stdout, stdout)
-        nursery.start_soon(read, process.stderr, stderr)
-        with contextlib.suppress(trio.BrokenResourceError):  # Its exit status will say why.
-            await process.stdin.send_all(stdin)
-        await process.stdin.aclose()
-    return Output(await process.wait(), bytes(stdout), bytes(stderr))
 
 
 def failure(program: str, output: Output) -> GitError:

@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -26,6 +26,8 @@ class Launch:
     pass_fds: tuple[int, ...] = ()
     exit_status: int | None = None
     """Set by whoever started it, once it has ended."""
+    cut_short: Callable[[], Awaitable[None]] | None = None
+    """Ends a program that signals to this process do not reach, or raises TeardownError."""
 
 
 class Sandbox(abc.ABC):

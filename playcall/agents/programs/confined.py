@@ -3,6 +3,8 @@
 import contextlib
 import os
 import re
+import shutil
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -18,6 +20,8 @@ from playcall.supervision.sandboxes.tools import tool_paths, tool_settings
 
 # These say where the login is to be found outside. Inside, it is in the usual place.
 _PLACES = re.compile(r"TMPDIR|CLAUDE_CONFIG_DIR|((CODEX|GEMINI_CLI|XDG_[A-Z]+)_)?HOME")
+_SELF_CONTAINED = ("claude", "codex", "gemini", "opencode")
+"""Each is one file, or a package of npm's that needs only Node.js."""
 
 
 class ConfinedAgent:
@@ -81,8 +85,22 @@ def model_hosts(spec: AgentSpec) -> set[Host]:
 
 def program_paths(spec: AgentSpec) -> set[Path]:
     """What a sandbox must let the agent read: its tools, and the files that its commands name."""
+    files = named_files(spec)
+    return tool_paths(tool_settings(environment(spec)), files) | files
+
+
+def named_files(spec: AgentSpec) -> set[Path]:
+    """The files that the commands of an agent and of its MCP servers name by their full path."""
     words = program(spec)
     for server in spec.mcp_servers.values():
         words += [server.command or "", *server.args]
-    files = [Path(it) for it in words if it.startswith("/") and os.path.isfile(it)]  # noqa: PTH113 (Path raises for a long word)
-    return tool_paths(tool_settings(environment(spec)), files) | set(files)
+    return {Path(it) for it in words if it.startswith("/") and os.path.isfile(it)}  # noqa: PTH113 (Path raises for a long word)
+
+
+def lendable_programs(spec: AgentSpec) -> dict[str, Path]:
+    """What a container that lacks a known agent can run of this machine's, by its first word."""
+    if sys.platform != "linux" or spec.adapter not in _SELF_CONTAINED:
+        return {}
+    search = environment(spec).get("PATH")
+    found = {name: shutil.which(name, path=search) for name in (program(spec)[0], "node")}
+    return {name: Path(path).resolve() for name, path in found.items() if path}

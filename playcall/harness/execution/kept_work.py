@@ -25,6 +25,7 @@ from playcall.harness.execution.review import Review
 from playcall.harness.planning.plan import Participant
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError
 from playcall.harness.workspaces.commands import last_line, run_command
+from playcall.harness.workspaces.in_image import attempt_class
 from playcall.supervision.abort import until_aborted
 
 _PATCH = ".playcall-patch"
@@ -47,7 +48,7 @@ async def review_again(
     if old.check == "passed" and old.digests and not work.passed_check:
         work.passed_check = old.digests.check
     digests = context.digests.of(who.seat, who.case)
-    async with context.workspaces.open(who) as attempt:
+    async with context.workspaces.open(who, attempt_class(who.case)) as attempt:
         hidden = source.path, *context.plan.answers(who.case)
         input = input_for(context, who, attempt.path, folder, hidden)
         (evidence := Evidence(input)).folder.mkdir(exist_ok=True)

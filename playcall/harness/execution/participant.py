@@ -25,6 +25,7 @@ from playcall.harness.resources.disk import DiskMonitor
 from playcall.harness.resources.shared import Shared
 from playcall.harness.workspaces.app import open_app
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError, Workspaces
+from playcall.harness.workspaces.in_image import attempt_class
 from playcall.ports.errors import PlaycallError
 from playcall.ports.wire import Json
 from playcall.supervision.abort import Abort, until_aborted
@@ -75,7 +76,7 @@ async def _run(context: WorkerContext, participant: Participant, label: str) -> 
         input = input_for(context, participant, context.scratch, folder)
         return _row(participant, label, input, await _act(participant, input), [])
     await until_aborted(context.signal, context.disk.wait_for_room)
-    async with context.workspaces.open(participant) as attempt:
+    async with context.workspaces.open(participant, attempt_class(case)) as attempt:
         hidden = context.run_root, *plan.answers(case)
         input = input_for(context, participant, attempt.path, folder, hidden)
         async with context.disk.watching(attempt.folder) as disk:
@@ -158,6 +159,7 @@ async def _in_workspace(
         await until_aborted(input.signal, attempt.prepare)
         if input.signal.aborted:
             return await _failure(participant, input, ABORTED), None
+        input = attrs.evolve(input, cwd=attempt.path)  # An image may have named it only now.
         if input.disk:
             input.disk.begin()
         async with open_app(attempt, input) as served, attempt.confine_actor():

@@ -195,7 +195,8 @@ class Review:
         if fault := await attempt.fault_of_check(command, result):
             return excluded("check", f"The check cannot run: {fault}.")
         said = last_line((item.command and item.command.output_tail) or "")
-        return self._graded(grade_output(task, result) or by_exit_status(result.exit_status, said))
+        grade = await attempt.grade() or grade_output(task, result)
+        return self._graded(grade or by_exit_status(result.exit_status, said))
 
     def _graded(self, grade: Grade) -> Ending:
         self.trace.check = "passed" if grade.passed else "failed"

@@ -199,7 +199,7 @@ def _plan(
 
 
 async def _get_ready(plan: Plan, path: Path) -> None:
-    if plan.lab.live and plan.sandbox == "bubblewrap":
+    if plan.lab.live and plan.is_confined:
         with temporary_folder() as scratch:  # A refusal is to leave no run directory.
             async with open_sandboxes(plan, scratch, path):
                 pass

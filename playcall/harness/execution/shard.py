@@ -125,7 +125,7 @@ async def open_worker(
 ) -> AsyncIterator[WorkerContext]:
     """What one process needs to run participants. Evidence goes to the run unless it has a root."""
     # The connections of one sandbox must not use up the descriptors of the rest.
-    files_each = _FILES_EACH + 2 * MAX_CONNECTIONS * (plan.sandbox == "bubblewrap")
+    files_each = _FILES_EACH + 2 * MAX_CONNECTIONS * plan.is_confined
     _allow_open_files(files_each * concurrency + _FILES_SPARE)
     scratch = _new_scratch(plan, run_root)
     try:

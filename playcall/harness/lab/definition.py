@@ -172,7 +172,9 @@ class Caps:
 @attrs.frozen(kw_only=True)
 class Execution:
     target: str = "local"
-    sandbox: Literal["auto", "bubblewrap", "none"] = "auto"
+    sandbox: Literal["auto", "bubblewrap", "container", "none"] = "auto"
+    image: str | None = None
+    """For cases that have none: its name, or a folder with a Dockerfile."""
     timeout_ms: int | None = attrs.field(default=None, validator=optional(gt(0)))
     concurrency: int = attrs.field(default=4, validator=[ge(1), le(100_000)])
     repeats: int = attrs.field(default=1, validator=ge(1))

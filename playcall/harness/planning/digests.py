@@ -68,7 +68,8 @@ class Digests:
         return self._case(case, _parts(case)[0])
 
     def _case(self, case: Case, work: object) -> str:
-        folder = self._lab.path(case.image) if case.image else None
+        image = case.image or self._lab.execution.image
+        folder = self._lab.path(image) if image else None
         return self._of(work, self._file(folder) if folder and folder.is_dir() else None)
 
     def _actor(self, seat: Seat) -> str:

@@ -63,6 +63,15 @@ def tree_digest(path: Path, hidden: Collection[Path] = ()) -> str:
     return content.hexdigest()
 
 
+def context_digest(folder: Path) -> str:
+    """Of all that an image may be built from. Unlike `tree_digest`, it leaves nothing out."""
+    content = hashlib.sha256()
+    for path in sorted(folder.rglob("*")):
+        aim = path.readlink() if path.is_symlink() else path.is_file() and tree_digest(path)
+        content.update(ascii((str(path.relative_to(folder)), path.lstat().st_mode, aim)).encode())
+    return content.hexdigest()[:24]
+
+
 def stamp(path: Path, hidden: Collection[Path]) -> int:
     """A number that changes whenever a file does. Unlike a digest, it needs none to be read."""
     states = ((name, os.stat(file)) for name, file in listed(path, hidden))  # noqa: PTH116

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -22,6 +22,7 @@ from playcall.harness.lab.personas import Persona, load_persona
 from playcall.harness.planning.folders import stamp, tree_digest
 from playcall.harness.planning.model_scorer import ModelScorer
 from playcall.harness.planning.routing import lane_kind_of, routing_faults
+from playcall.harness.planning.sandboxing import SandboxKind, image_faults, sandbox_kind
 from playcall.harness.planning.scoring import load_scorer
 from playcall.harness.planning.served import app_folder, passed_variables, serving_obstacles
 from playcall.harness.suites.formats import read_suite
@@ -80,13 +81,18 @@ class Plan:
     """Of the workspaces and check files, when the plan was made."""
     tree_digests: Mapping[Path, str]
     """Of the same."""
-    sandbox: Literal["bubblewrap", "none"] | None
+    sandbox: SandboxKind | None
     """What confines the programs that the lab starts, or ``None`` if it starts none."""
+    has_images: bool
     warnings: tuple[str, ...]
     secrets: frozenset[str]
     """Those in the cases' ``env``."""
     set_aside: Mapping[str, str]
     """Why each of a suite's tasks that cannot be run is not among the cases, by its id."""
+
+    @property
+    def is_confined(self) -> bool:
+        return self.sandbox not in (None, "none")
 
     def __len__(self) -> int:
         return len(self.seats) * len(self.cases) * self.lab.execution.repeats
@@ -183,7 +189,8 @@ def make_plan(
     planner.check_app()
     scenario = planner.scenario()
     seats = tuple(planner.seats(scenario, supplied or {}))
-    cases = Cases(planner.cases(scenario, scored=bool(lab.review.scorer) or scorer is not None))
+    is_scored = bool(lab.review.scorer) or scorer is not None
+    cases = Cases(planner.cases(scenario, [seat.actor for seat in seats], scored=is_scored))
     if scorer is None and (entry := lab.review.scorer):
         with planner.at("review", "scorer", "ref"):
             scorer = load_scorer(lab.path(entry.ref)) if entry.ref else None
@@ -215,6 +222,7 @@ def make_plan(
         hidden=hidden,
         stamps={path: stamp(path, hidden) for path in planner.workspaces | planner.check_files},
         sandbox=planner.sandbox([*seats, grader] if grader else seats),
+        has_images=planner.has_images,
         warnings=tuple(dict.fromkeys([*lab.warnings, *planner.warnings])),
         secrets=frozenset(planner.secrets),
         set_aside=planner.set_aside,
@@ -240,7 +248,7 @@ class _Planner:
         self.check_files: set[Path] = set()
         self.secrets: set[str] = set()
         self.set_aside: dict[str, str] = {}
-        self._has_scripts = False
+        self._has_scripts = self.has_images = False
 
     @contextlib.contextmanager
     def at(self, *path: str | int) -> Iterator[None]:
@@ -296,7 +304,9 @@ class _Planner:
             return Seat(Arm("the grader", entry.type, "code"), actor, None, None, 0)
         return None
 
-    def cases(self, scenario: _ScenarioFile, *, scored: bool) -> Iterator[Case]:
+    def cases(
+        self, scenario: _ScenarioFile, actors: Sequence[Actor], *, scored: bool
+    ) -> Iterator[Case]:
         """A case that was meant to be judged and is not would pass, whatever the actor did."""
         shared, unchecked, unjudged, any_judged = self.lab.scenario, None, None, False
         for case in self._read_cases(scenario):
@@ -304,8 +314,9 @@ class _Planner:
             self._has_scripts |= bool(checked or case.setup or shared.setup)
             if case.env:
                 self.secrets.update(secrets_in(case.env))
-            if case.image and not self.faults:
-                self.faults.append(Fault(("scenario",), f"the case {case.id!r} needs a container"))
+            if case.image or self.lab.execution.image:
+                self.has_images = True
+                self.faults += [] if self.faults else image_faults(self.lab, case, actors)
             if not checked and (case.check_files or shared.check_files):
                 unchecked = unchecked or case.id
             if checked or case.success_text or scored:
@@ -320,10 +331,10 @@ class _Planner:
             message = f"unlike others, the case {unjudged!r} has no check, so any answer passes"
             self._refuse_or_warn([Fault(("scenario", "cases"), message)], refuse=False)
 
-    def sandbox(self, seats: Iterable[Seat]) -> Literal["bubblewrap", "none"] | None:
+    def sandbox(self, seats: Iterable[Seat]) -> SandboxKind | None:
         if not (self._has_scripts or any(seat.actor.uses_workspace for seat in seats)):
             return None
-        return "none" if self.lab.execution.sandbox == "none" else "bubblewrap"
+        return sandbox_kind(self.lab, has_images=self.has_images)
 
     def check_app(self) -> None:
         lab = self.lab

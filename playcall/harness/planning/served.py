@@ -7,6 +7,7 @@ from pathlib import Path
 
 from playcall.files import Fault
 from playcall.harness.lab.definition import Lab
+from playcall.harness.planning.sandboxing import sandbox_kind
 
 
 def app_folder(lab: Lab) -> Path | None:
@@ -35,6 +36,9 @@ def serving_obstacles(lab: Lab) -> Iterator[Fault]:
     for index, name in enumerate(lab.subject.env):
         if name not in os.environ:
             yield Fault(("subject", "env", index), f"the variable {name} is not set")
+    if sandbox_kind(lab, has_images=False) == "container":
+        message, hint = "is unsupported in a container", "use bubblewrap, or `sandbox: none`"
+        yield Fault(("subject", "serve"), message, hint)
     shares_ports = lab.execution.sandbox == "none" or lab.policies.network == "open"
     if shares_ports and lab.execution.concurrency > 1:
         yield Fault(

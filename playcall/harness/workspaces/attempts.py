@@ -17,6 +17,7 @@ from playcall.harness.evidence.outcomes import HarnessError
 from playcall.harness.lab.tasks import Task
 from playcall.harness.planning.folders import DERIVED, copy_tree, lay_over, write_over
 from playcall.harness.planning.plan import Participant, Plan
+from playcall.harness.suites.grading import Grade
 from playcall.harness.workspaces import commands
 from playcall.harness.workspaces.bases import Bases, discard
 from playcall.harness.workspaces.patch import Patches
@@ -73,12 +74,14 @@ class Workspaces:
         return path
 
     @contextlib.asynccontextmanager
-    async def open(self, who: Participant) -> AsyncIterator["Attempt"]:
+    async def open(
+        self, who: Participant, kind: "type[Attempt] | None" = None
+    ) -> AsyncIterator["Attempt"]:
         """Yield a participant's folder, with nothing in it yet, and remove it afterwards."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         async with contextlib.AsyncExitStack() as held:
             held.push_async_callback(self._discard, folder)
-            yield Attempt(self, who, folder, held)
+            yield (kind or Attempt)(self, who, folder, held)
 
     async def _discard(self, folder: Path) -> None:
         async def remove_and_release() -> None:
@@ -139,17 +142,18 @@ class Attempt:
             await self._new(self.path, self.work.base)
         else:
             given = frozenset(env.items() if setup else ()), frozenset(self.task.files.items())
-            using = self.shared.bases.use((self._origin, setup, *given), fill)
+            using = self.shared.bases.use((self._origin, self.case.image, setup, *given), fill)
             base = await self._held.enter_async_context(using)
             self.work = await self._new(base, self._place("work"))
 
     def confine(self, workspace: Workspace) -> contextlib.AbstractAsyncContextManager[object]:
         """Run the block's programs as those of a set-up or a check."""
-        return self.shared.sandboxes.for_script(workspace, self.refused_hosts)
+        return self.shared.sandboxes.for_script(workspace, self.refused_hosts, self.case)
 
     @contextlib.asynccontextmanager
     async def confine_actor(self) -> AsyncIterator[None]:
-        async with self.shared.sandboxes.for_actor(self._seat, self.work, self.refused_hosts):
+        sandboxes = self.shared.sandboxes
+        async with sandboxes.for_actor(self._seat, self.work, self.refused_hosts, self.case):
             with with_environment(self.env):
                 yield
 
@@ -198,6 +202,10 @@ class Attempt:
             async with self.confine(control):
                 with time_limit(_PROBE_SECONDS, trio.CancelScope()):
                     return await commands.first_confirmed(probes, control.path, self.env)
+        return None
+
+    async def grade(self) -> Grade | None:
+        """The verdict of a check that leaves it in its sandbox. Call it once the check has run."""
         return None
 
     async def for_scorer(self, workspace: Workspace) -> Path:

@@ -12,10 +12,10 @@ from pathlib import Path
 import attrs
 import trio
 
-from playcall.git.runner import Command, GitRunner, Output, communicate, failure
+from playcall.git.runner import Command, GitRunner, Output, failure
 from playcall.harness.planning.folders import DERIVED
 from playcall.supervision.confinement import confined
-from playcall.supervision.process import open_process
+from playcall.supervision.process import communicate, open_process
 from playcall.supervision.sandboxes.workspace import Change, Workspace
 
 MAX_PATCHED = 256 * 2**20
@@ -52,7 +52,7 @@ class _Git(GitRunner):
         }
         with confined(None):
             async with open_process(command.argv, cwd=command.cwd, env=env, stdin=True) as process:
-                return await communicate(process, command.stdin)
+                return Output(*await communicate(process, command.stdin))
 
 
 class Patches:

@@ -11,15 +11,19 @@ import attrs
 
 from playcall.agents.programs.confined import model_hosts, program_paths
 from playcall.harness.evidence.outcomes import HarnessError, shortage_behind
+from playcall.harness.lab.cases import Case
 from playcall.harness.planning.plan import Plan, Seat
+from playcall.harness.workspaces.containers import ContainerAccess
 from playcall.supervision.confinement import confined
 from playcall.supervision.sandboxes.backend import Access, Backend, SandboxError, Unconfined
 from playcall.supervision.sandboxes.bubblewrap import open_bubblewrap
+from playcall.supervision.sandboxes.containers.backend import Containers, open_containers
+from playcall.supervision.sandboxes.containers.programs import Container
 from playcall.supervision.sandboxes.hosts import Host
 from playcall.supervision.sandboxes.tools import project_tool_paths, tool_paths, tool_settings
 from playcall.supervision.sandboxes.workspace import Workspace
 
-_GIT_CONFIG = "[user]\nname = Participant\nemail = participant@playcall.invalid\n"
+_HOME = {".gitconfig": "[user]\nname = Participant\nemail = participant@playcall.invalid\n"}
 
 
 class Sandboxes:
@@ -31,23 +35,48 @@ class Sandboxes:
 
     def __init__(self, backend: Backend, plan: Plan, hidden: frozenset[Path]) -> None:
         self.backend = backend
-        self._script = _script_access(plan, hidden) if backend.confines else Access()
+        self._containers: ContainerAccess | None = None
+        self._script = Access()
+        if isinstance(backend, Containers):
+            self._containers = ContainerAccess(plan, hidden, _HOME)
+            access = self._containers.of(None)
+            unmounted = {plan.lab.folder.resolve()} - access.readable
+            self._script = attrs.evolve(access, hidden=access.hidden | unmounted)
+        elif backend.confines:
+            self._script = _script_access(plan, hidden)
         self._actors: dict[str, Access] = {}
 
     def for_actor(
-        self, seat: Seat, workspace: Workspace, refused: list[str]
+        self, seat: Seat, workspace: Workspace, refused: list[str], case: Case | None = None
     ) -> contextlib.AbstractAsyncContextManager[None]:
+        """A container is of the case's image, or else of the lab's."""
         if not (self.backend.confines and seat.actor.uses_workspace):
             return contextlib.nullcontext()
+        if self._containers:
+            return self._open(self._containers.of(case, seat), workspace, refused)
         if (name := seat.arm.actor) not in self._actors:
             self._actors[name] = _actor_access(self._script, seat)
         return self._open(self._actors[name], workspace, refused)
 
     def for_script(
-        self, workspace: Workspace, refused: list[str]
+        self, workspace: Workspace, refused: list[str], case: Case | None = None
     ) -> contextlib.AbstractAsyncContextManager[None]:
         """For a set-up or a check, which get no key and reach no model."""
-        return self._open(self._script, workspace, refused)
+        access = self._containers.of(case) if self._containers else self._script
+        return self._open(access, workspace, refused)
+
+    @contextlib.asynccontextmanager
+    async def whole_image(
+        self, case: Case, seat: Seat | None, parent: Path
+    ) -> AsyncIterator[Container]:
+        """Yield a container of a case's image with no workspace. It confines nothing by itself."""
+        assert isinstance(self.backend, Containers)
+        assert self._containers
+        async with contextlib.AsyncExitStack() as stack:
+            with _starting(parent) as folder:
+                opening = self.backend.open(None, self._containers.of(case, seat), folder)
+                container = await stack.enter_async_context(opening)
+            yield container
 
     def shows_scripts(self, path: Path) -> bool:
         """Whether a set-up or a check can read this path of the machine's. This blocks."""
@@ -58,16 +87,22 @@ class Sandboxes:
         self, access: Access, workspace: Workspace, refused: list[str]
     ) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
-            try:
-                folder = Path(tempfile.mkdtemp(prefix="sandbox-", dir=workspace.folder.parent))
+            with _starting(workspace.folder.parent) as folder:
                 opening = self.backend.open(workspace, access, folder)
                 sandbox = await stack.enter_async_context(opening)
-            except (SandboxError, OSError) as error:
-                raise HarnessError(str(error), shortage_behind(error) or "setup") from error
             if sandbox:
                 stack.callback(refused.extend, sandbox.refused_hosts)
             with confined(sandbox):
                 yield
+
+
+@contextlib.contextmanager
+def _starting(parent: Path) -> Iterator[Path]:
+    """Yield a folder for the sandbox that the block starts."""
+    try:
+        yield Path(tempfile.mkdtemp(prefix="sandbox-", dir=parent))
+    except (SandboxError, OSError) as error:
+        raise HarnessError(str(error), shortage_behind(error) or "setup") from error
 
 
 @contextlib.asynccontextmanager
@@ -75,14 +110,18 @@ async def open_sandboxes(plan: Plan, scratch: Path, run_root: Path) -> AsyncIter
     """Raise HarnessError, with the fix, if the lab needs sandboxes and this machine has none."""
     async with contextlib.AsyncExitStack() as stack:
         backend: Backend = Unconfined()
-        if plan.sandbox == "bubblewrap":
-            try:
+        try:
+            if plan.sandbox == "bubblewrap":
                 backend = await stack.enter_async_context(open_bubblewrap(scratch))
-            except SandboxError as error:
-                raise HarnessError(
-                    f"this lab starts programs, which need a sandbox, and {error}. To run them "
-                    "with your own rights instead, set `sandbox: none` under `execution`"
-                ) from None
+            elif plan.sandbox == "container":
+                backend = await stack.enter_async_context(open_containers())
+        except SandboxError as error:
+            if plan.has_images:
+                raise HarnessError(f"this lab's images need containers, and {error}") from None
+            raise HarnessError(
+                f"this lab starts programs, which need a sandbox, and {error}. To run them "
+                "with your own rights instead, set `sandbox: none` under `execution`"
+            ) from None
         yield Sandboxes(backend, plan, frozenset({scratch, run_root}))
 
 
@@ -97,7 +136,7 @@ def _script_access(plan: Plan, hidden: frozenset[Path]) -> Access:
         hidden=hidden | private | plan.hidden | {lab.folder / ".playcall"},
         hosts=None if network == "open" else frozenset(map(Host.parse, network)),
         env=settings,
-        home={".gitconfig": _GIT_CONFIG},
+        home=_HOME,
     )
 
 

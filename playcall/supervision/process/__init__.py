@@ -17,7 +17,7 @@ from playcall.supervision.process.teardown import Teardown
 from playcall.supervision.process.watchdog import watchdog
 from playcall.supervision.shield import is_cancelled
 
-__all__ = ["GRACE", "end_leftovers", "open_process", "owned_by", "read_during"]
+__all__ = ["GRACE", "communicate", "end_leftovers", "open_process", "owned_by", "read_during"]
 
 GRACE = 5.0
 
@@ -75,8 +75,13 @@ async def open_process(
         async def end(*, tree: bool) -> None:
             run = functools.partial(teardown.run, tree=tree, await_reaping=is_cancelled())
             # A program that says goodbye must neither block on a full pipe nor die of a closed one.
+            pipes = process.stdout, process.stderr
             with trio.CancelScope(shield=True):
-                await read_during(run, (process.stdout, process.stderr), lambda _: None)
+                try:
+                    if launch.cut_short and process.poll() is None:
+                        await read_during(launch.cut_short, pipes, lambda _: None)
+                finally:
+                    await read_during(run, pipes, lambda _: None)
 
         try:
             yield process
@@ -132,6 +137,26 @@ async def end_leftovers(key: str, *, sparing: Iterable[str] = (), grace: float =
     spared = [owner_mark(other) for other in sparing]
     await Teardown(f"what {key} left running", grace, mark=owner_mark(key), spared=spared).run()
     await trio.lowlevel.checkpoint_if_cancelled()
+
+
+async def communicate(process: trio.Process, stdin: bytes) -> tuple[int, bytes, bytes]:
+    """Feed a process that was opened with three pipes, and return its status, stdout and stderr."""
+    assert process.stdin
+    assert process.stdout
+    assert process.stderr
+    stdout, stderr = bytearray(), bytearray()
+
+    async def read(pipe: trio.abc.ReceiveStream, into: bytearray) -> None:
+        async for chunk in pipe:
+            into += chunk
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(read, process.stdout, stdout)
+        nursery.start_soon(read, process.stderr, stderr)
+        with contextlib.suppress(trio.BrokenResourceError):  # Its exit status will say why.
+            await process.stdin.send_all(stdin)
+        await process.stdin.aclose()
+    return await process.wait(), bytes(stdout), bytes(stderr)
 
 
 async def read_during(

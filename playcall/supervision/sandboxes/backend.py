@@ -18,6 +18,29 @@ class SandboxError(SpawnError):
     """A sandbox cannot be set up. The message gives the cause and, if there is one, the fix."""
 
 
+@attrs.frozen
+class ImageSource:
+    """An image by its name. If the engine lacks it, it is built from ``folder``, or else pulled."""
+
+    name: str
+    folder: Path | None = None
+    seconds: float = 1800
+
+
+@attrs.frozen(kw_only=True)
+class ContainerSettings:
+    image: ImageSource
+    user: str | None = None
+    cpus: float | None = None
+    memory_mb: int | None = None
+    lent: Mapping[str, Path] = attrs.field(factory=dict)
+    """By the word that starts each, programs of this machine's to run where the image has none."""
+    loopback: frozenset[Host] = frozenset()
+    """Hosts whose ports to forward if the network is open, for it has a loopback of its own."""
+    notes_refusals: bool = False
+    """Give it a proxy, which costs a second container, even if that is to refuse every host."""
+
+
 @attrs.frozen(kw_only=True, eq=False)
 class Access:
     """What a sandbox gets beyond its workspace and the machine's system folders."""
@@ -32,6 +55,7 @@ class Access:
     env: Mapping[str, str] = attrs.field(factory=dict)
     home: Mapping[str, str] = attrs.field(factory=dict)
     """The files that each home folder starts with."""
+    container: ContainerSettings | None = None
 
 
 class Backend(abc.ABC):

@@ -31,14 +31,18 @@ from playcall.supervision.process import open_process
 from playcall.supervision.sandboxes.backend import Access, Backend, SandboxError
 from playcall.supervision.sandboxes.hosts import Host
 from playcall.supervision.sandboxes.listeners import Listeners
-from playcall.supervision.sandboxes.proxy import Proxy
+from playcall.supervision.sandboxes.proxy import (
+    NO_PROXY_VARIABLES,
+    PROXY_VARIABLES,
+    Proxy,
+    forwarded,
+    proxy_variables,
+)
 from playcall.supervision.sandboxes.view import View
 from playcall.supervision.sandboxes.workspace import Change, Workspace
 
 _NOBODY = 65534
 _END_SECONDS = 30.0
-_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-_NO_PROXY_VARIABLES = ("no_proxy", "NO_PROXY")
 _LOADER_VARIABLES = ("LD_", "GCONV_PATH", "LOCPATH")
 _INSTALL = "install it, as with `apt install bubblewrap` or `conda install bubblewrap`"
 _ALLOW = (
@@ -126,19 +130,13 @@ class Bubblewrap(Backend):
     ) -> dict[str, str]:
         """Serve the sandbox's network, and return the variables that lead programs to it."""
         if hosts is None:
-            names = _PROXY_VARIABLES + _NO_PROXY_VARIABLES
+            names = PROXY_VARIABLES + NO_PROXY_VARIABLES
             return {name: os.environ[name] for name in names if name in os.environ}
-        forwards = {
-            ("127.0.0.1" if host.name == "localhost" else host.name, host.port): host
-            for host in hosts
-            if host.is_loopback and host.port
-        }
+        forwards = forwarded(hosts)
         *ports, main = await self.listeners.open(holder.pid, [*forwards, ("127.0.0.1", 0)])
-        url = f"http://127.0.0.1:{main.getsockname()[1]}"
         for listener, host in (*zip(ports, forwards.values(), strict=True), (main, None)):
             nursery.start_soon(proxy.serve, listener, host)
-        direct = dict.fromkeys(_NO_PROXY_VARIABLES, "localhost,127.0.0.1,::1")
-        return {**dict.fromkeys(_PROXY_VARIABLES, url), **direct, "NODE_USE_ENV_PROXY": "1"}
+        return proxy_variables(main.getsockname()[1])
 
 
 def _holder_options(workspace: Workspace, access: Access, view: View, folder: Path) -> list[str]:

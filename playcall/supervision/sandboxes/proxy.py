@@ -4,11 +4,10 @@ It runs in this process, where no program of the sandbox can reach or kill it.
 """
 
 import contextlib
-import functools
 import socket
 import urllib.request
 from base64 import b64encode
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection, Iterable
 from urllib.parse import unquote, urlsplit
 
 import h11
@@ -24,6 +23,25 @@ _FAULTS = (OSError, ValueError, trio.BrokenResourceError, h11.ProtocolError)
 _REPLACED_HEADERS = (b"host", b"connection", b"proxy-connection", b"proxy-authorization")
 _RETRY_SECONDS = 0.1
 
+PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+NO_PROXY_VARIABLES = ("no_proxy", "NO_PROXY")
+
+
+def proxy_variables(port: int) -> dict[str, str]:
+    """What leads a sandbox's programs to a proxy on their own loopback."""
+    url, direct = f"http://127.0.0.1:{port}", "localhost,127.0.0.1,::1"
+    named = dict.fromkeys(PROXY_VARIABLES, url) | dict.fromkeys(NO_PROXY_VARIABLES, direct)
+    return named | {"NODE_USE_ENV_PROXY": "1"}
+
+
+def forwarded(hosts: Iterable[Host]) -> dict[tuple[str, int], Host]:
+    """The hosts on our loopback, by the address at which a sandbox is to find each on its own."""
+    return {
+        ("127.0.0.1" if host.name == "localhost" else host.name, host.port): host
+        for host in hosts
+        if host.is_loopback and host.port
+    }
+
 
 class Proxy:
     def __init__(self, allowed: Collection[Host]) -> None:
@@ -33,22 +51,25 @@ class Proxy:
 
     async def serve(self, listening: socket.socket, forward_to: Host | None = None) -> None:
         """Answer as a proxy or, given a host, join each connection to it. Runs until cancelled."""
-        handler = functools.partial(_forward, forward_to) if forward_to else self._answer
         listener = trio.SocketListener(trio.socket.from_stdlib_socket(listening))
         async with listener, trio.open_nursery() as nursery:
             while True:
                 await self._slots.acquire()
                 try:
-                    nursery.start_soon(self._handle, handler, await listener.accept())
+                    nursery.start_soon(self._handle, await listener.accept(), forward_to)
                 except OSError:  # No descriptor is free just now.
                     self._slots.release()
                     await trio.sleep(_RETRY_SECONDS)
 
-    async def _handle(
-        self, handler: Callable[[trio.SocketStream], Awaitable[None]], client: trio.SocketStream
-    ) -> None:
+    async def take(self, client: trio.SocketStream, forward_to: Host | None) -> None:
+        """As `serve`, for a connection that was accepted elsewhere. With no room, it is closed."""
+        with client.socket, contextlib.suppress(trio.WouldBlock):
+            self._slots.acquire_nowait()
+            await self._handle(client, forward_to)
+
+    async def _handle(self, client: trio.SocketStream, forward_to: Host | None) -> None:
         with client.socket, contextlib.suppress(*_FAULTS):
-            await handler(client)
+            await (_forward(forward_to, client) if forward_to else self._answer(client))
         self._slots.release()
 
     async def _answer(self, client: trio.SocketStream) -> None:

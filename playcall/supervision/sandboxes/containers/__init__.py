@@ -1,0 +1,1 @@
+"""Sandboxes that are containers, made through the Docker or Podman command."""
