@@ -69,11 +69,12 @@ async def test_a_task_has_its_users_limits_and_services_and_no_verdict_without_a
         f"grep -sqw ^100000 cpu.max cpu/cpu.cfs_quota_us)\n{REWARD}",
     )
     write_task(tmp_path, "silent", test="exit 0")
+    write_task(tmp_path, "nobody", config='[verifier]\nuser = "unknown"')
     connect = "exec 3<>/dev/tcp/127.0.0.1/${https_proxy##*:}"
     ask = r"printf 'CONNECT tools.invalid:443 HTTP/1.1\r\nHost: a\r\n\r\n' >&3"
     write_task(tmp_path, "downloads", test=f"{connect}; {ask}; grep -q 200 <&3\n{REWARD}")
     directory = await run_lab(tmp_path, {"type": "oracle"}, scenario=HARBOR)
-    expected = {"service": "pass", "silent": "excluded", "downloads": "excluded"}
+    expected = {"service": "pass"} | dict.fromkeys(("silent", "nobody", "downloads"), "excluded")
     assert verdicts(directory, "case") == expected
     assert any("kept from tools.invalid" in row.reason for row in directory.rows())
 

@@ -162,11 +162,12 @@ class Review:
                 self._conclude(await self._check(check, workspace, seconds))
             except LabChangedError:
                 raise
-            except WorkflowError as error:  # The code under test printed without end.
-                self._conclude(self._graded(Grade(False, f"The check failed: {error}.")))
             except (OSError, PlaycallError) as error:
-                cause = shortage_behind(error) or "check"
-                self._conclude(excluded(cause, f"The check cannot run: {error}"))
+                if type(error) is WorkflowError:  # The code under test printed without end.
+                    self._conclude(self._graded(Grade(False, f"The check failed: {error}.")))
+                else:
+                    cause = shortage_behind(error) or "check"
+                    self._conclude(excluded(cause, f"The check cannot run: {error}"))
         if self._scorer is not None and not exclusion_of(self.trace):
             await self._patched.wait()
             folder = await self._attempt.for_scorer(workspace)
