@@ -5,6 +5,7 @@ import pytest
 from playcall import PlaycallError, harness
 from tests.harness.labs import UNCONFINED, run_lab, run_one, scripted, shell, write_lab
 from tests.support.fake_model import FakeModel, Text
+from tests.support.real_agents import agent_block
 
 
 def answer(verdict, score, reason="It is so."):
@@ -64,6 +65,16 @@ async def test_what_a_grader_spends_is_counted_apart_and_capped(tmp_path):
     assert (run.totals.grading.spend.usd, run.discarded.spend.usd) == (3 * each, 3 * each)
     assert len(fake.model_requests) == 6
     assert harness.verify_run(tmp_path / "out").ok
+
+
+@pytest.mark.parametrize("adapter", ["claude", "codex"])
+async def test_a_real_agent_grades(tmp_path, fake, adapter):
+    fake.default = Text(answer("pass", 0.8))
+    grader = {"agent": agent_block(adapter, fake, tmp_path)}
+    row, _ = await run_one(tmp_path, scripted("Hello."), review=review(grader))
+    assert (row.verdict, row.score, row.usage.input) == ("pass", 0.8, 0), row.reason
+    assert row.grading.usage.input > 0
+    assert "It greets." in json.dumps(fake.model_requests[0].body)
 
 
 async def test_work_too_long_to_read_whole_does_not_pass(tmp_path):

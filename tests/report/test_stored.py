@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from playcall.harness import RunDirectory, evaluate, summarize, verify_run, write_report
+from playcall.harness import RunDirectory, evaluate, rescore, summarize, verify_run, write_report
 
 
 def unpack(fixture, folder):
@@ -39,6 +39,21 @@ async def test_a_run_of_the_first_format_goes_on_by_todays_rules(tmp_path, monke
     assert (run.run().repeated, run.run().totals.participants) == ({"writer": {"scorer": 1}}, 6)
     assert verify_run(out).ok
     assert any("began in the format" in note for note in summarize(out).notes)
+
+
+async def test_a_run_of_the_second_format_takes_a_repeat_and_then_a_new_check(
+    tmp_path, monkeypatch
+):
+    unpack("run-format-2.json", tmp_path)
+    monkeypatch.setenv("MENDED", "1")
+    lab, out = tmp_path / "lab/lab.yaml", tmp_path / "out"
+    before = {row.id: row.duration_ms for row in RunDirectory(out).rows() if not row.exclusion}
+    lab.write_text(lab.read_text().replace("concurrency: 1", "repeats: 2"))
+    await evaluate(lab, out)
+    lab.write_text(lab.read_text().replace("test -s answer.txt", "grep Other answer.txt"))
+    run = await rescore(out)
+    assert before.items() <= {row.id: row.duration_ms for row in run.rows()}.items()
+    assert (run.run().totals.verdicts, verify_run(out).ok) == ({"fail": 12}, True)
 
 
 async def test_a_run_of_the_second_format_opens_and_goes_on(tmp_path, monkeypatch):

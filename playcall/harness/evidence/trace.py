@@ -182,8 +182,8 @@ class Work(Record):
     completion_reason: CompletionReason
     reason: str
     stop_cause: StopCause | None = None
-    has_no_patch: bool = False
-    """Whether it may have changed files, and no patch was made."""
+    needs_patch: bool = False
+    """Whether it may have changed files, so that the lack of a patch does not mean it did not."""
     left_out: tuple[str, ...] = ()
     """What it changed that no patch holds, such as ``.git``."""
     passed_check: str | None = None

@@ -97,7 +97,7 @@ async def _restore(attempt: Attempt, input: ActorInput, work: Work, patch: Path)
     async def apply() -> None:
         nonlocal ending
         await attempt.prepare()
-        if await trio.Path(patch).exists():
+        if has_patch:
             await trio.to_thread.run_sync(attempt.work.put, _PATCH, patch)
             async with attempt.confine(attempt.work):
                 _, result = await run_command(_APPLY, attempt.work.path, _NO_SETTINGS)
@@ -106,8 +106,8 @@ async def _restore(attempt: Attempt, input: ActorInput, work: Work, patch: Path)
                 return
         ending = None
 
-    if work.has_no_patch:
-        return excluded("patch", "No patch of its work could be made.")
+    if not (has_patch := await trio.Path(patch).exists()) and work.needs_patch:
+        return excluded("patch", "There is no patch of its work.")
     try:
         await until_aborted(input.signal, apply)
     except LabChangedError:

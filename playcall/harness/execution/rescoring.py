@@ -59,7 +59,10 @@ class Rescoring:
             for row, number in waiting:
                 if signal.aborted or (plan.grader and context.budget.exhausted()):
                     return
-                new = await review_again(context, plan[number], self._earlier.directory, row)
+                async with context.disk.watching(self._staging) as disk:
+                    new = await review_again(context, plan[number], self._earlier.directory, row)
+                if disk.was_full:  # A check that fails for that says nothing about the work.
+                    raise HarnessError("the disk is full; make room, and the same command goes on")
                 if new.exclusion == "stopped":
                     return
                 await trio.to_thread.run_sync(staging.sync, (self._staging / new.trace_path).parent)

@@ -65,7 +65,7 @@ class Review:
 
     async def run(self) -> None:
         trace = self.trace
-        trace.work = Work(trace.completion_reason, trace.reason, trace.stop_cause, True)
+        trace.work = Work(trace.completion_reason, trace.reason, trace.stop_cause, needs_patch=True)
         with self._in_time(math.inf), self._reading():
             changes = await self._attempt.changes()
             trace.work.left_out = _left_out(changes)
@@ -125,12 +125,13 @@ class Review:
 
     async def _keep_patch(self, files: list[Change]) -> None:
         with self._reading():
-            is_kept = not files or await self._write_patch(files)
             assert self.trace.work
-            self.trace.work.has_no_patch = not is_kept
+            self.trace.work.needs_patch = bool(files)
+            if files:
+                await self._write_patch(files)
         self._patched.set()
 
-    async def _write_patch(self, files: list[Change]) -> bool:
+    async def _write_patch(self, files: list[Change]) -> None:
         attempt, clean = self._attempt, self._evidence.clean
         try:
             patch, diff = await attempt.shared.patches.make(
@@ -138,12 +139,11 @@ class Review:
             )
         except (TooLargeError, GitError) as error:
             self._remarks.append(f"There is no patch: {error}.")
-            return False
+            return
         patch.chmod(0o600)
         shutil.move(patch, self._evidence.folder / PATCH_FILE)
         self._evidence.write(DIFF_FILE, diff.encode())
         self._diff = diff
-        return True
 
     async def _judge(self, changes: list[Change]) -> None:
         """The check and the scorer each get as long as the actor had."""

@@ -92,11 +92,12 @@ def compare_means(
         f"{counted(difference.cases, 'shared case')} ({wording.percent(confidence)} interval "
         f"{wording.figure_range(difference, signed=True)}){doubt}."
     )
+    what = name if name == SCORE else f"reward {name!r}"
     how = "not shown to differ from" if conclusion == "unclear" else f"{conclusion} than"
     return MeanComparison(
         name=name,
         conclusion=conclusion,
-        sentence=f"The mean {name} of {actor.name} is {how} that of {baseline.name}: {figures}",
+        sentence=f"The mean {what} of {actor.name} is {how} that of {baseline.name}: {figures}",
         confidence=confidence,
         difference=difference,
     )
