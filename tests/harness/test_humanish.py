@@ -65,6 +65,16 @@ async def test_the_scripted_and_terminal_routes(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("step", "message"),
+    [("press, key: Entr", "'Entr' is not a key"), ("click, key: Enter", "key: is for `press`")],
+)
+def test_a_key_that_would_not_be_pressed_is_refused(tmp_path, step, message):
+    (tmp_path / "steps.yaml").write_text(f"browser: {{steps: [{{action: {step}}}]}}")
+    with pytest.raises(ValidationError, match=message):
+        plan(tmp_path, f"{LAB}actors: [{{type: scripted-browser}}]\nscenario: {{ref: steps.yaml}}")
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         (f"{COMPUTER_USE}comms: {{email: {{port: 1}}}}", ":6: comms: unsupported: an inbox"),
