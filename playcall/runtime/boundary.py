@@ -94,8 +94,11 @@ class Boundary:
     async def fork(self, begin: Callable[[StartBranch], None]) -> None:
         """Run the branches that ``begin`` starts side by side. They share their `drain` calls."""
         self._drains = SharedDrains()
-        await self.shield.run_branches(begin, self.absorb)
-        self._drains = self.wake = None
+        try:
+            await self.shield.run_branches(begin, self.absorb)
+        finally:
+            self.wake = None  # It refers back to this, and would keep a failed session alive.
+        self._drains = None
 
     @property
     def winding_down(self) -> bool:
