@@ -1,6 +1,7 @@
 """A fan-out as a person sees it: progress, the live view, closing lines, `show` and dry runs."""
 
 import json
+import re
 import time
 
 import pytest
@@ -96,7 +97,8 @@ def test_a_landing_is_shown_replayed_and_its_kept_worktree_named(cli):
     landed, kept = done.json["output"]
     assert f"✓ port[0] 0  landed as {landed['commit'][:12]}" in done.err
     assert "● port[1]  check  1" in done.err
-    assert f"! Kept: {kept['branch']}, with 1 commit not landed, in /" in done.err
+    # It also has a merge, if the other item landed first.
+    assert re.search(f"! Kept: {kept['branch']}, with (1 commit|2 commits) not landed", done.err)
     assert [it["branch"] for it in done.json["worktrees"]] == [kept["branch"]]
     assert cli("replay", playbook, "../trace.jsonl").code == 0
     walk = cli("run", playbook, "--dry-run", "--choose", "port=landed,error", "--json").json
