@@ -165,9 +165,12 @@ class Review:
             except (OSError, PlaycallError) as error:
                 if type(error) is WorkflowError:  # The code under test printed without end.
                     self._conclude(self._graded(Grade(False, f"The check failed: {error}.")))
+                elif not (cause := shortage_behind(error)) and (
+                    grade := await self._attempt.blame(str(error))
+                ):
+                    self._conclude(self._graded(grade))
                 else:
-                    cause = shortage_behind(error) or "check"
-                    self._conclude(excluded(cause, f"The check cannot run: {error}"))
+                    self._conclude(excluded(cause or "check", f"The check cannot run: {error}"))
         if self._scorer is not None and not exclusion_of(self.trace):
             await self._patched.wait()
             folder = await self._attempt.for_scorer(workspace)

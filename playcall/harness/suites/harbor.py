@@ -20,6 +20,8 @@ from playcall.harness.suites.reading import SetAside, refusal
 _CONFIG = "task.toml"
 _CANARIES = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)+", re.IGNORECASE)
 _VARIABLE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
+# Podman pulls from a path, as in `oci:/images/a`, and a lab's image may be a folder.
+_PATH = re.compile(r"^[./~]|:[./]|\.\.")
 _MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}
 # By section and key, what a task asks for with any true value there.
 _LACKING = {
@@ -69,7 +71,7 @@ def read(
         try:
             raw = tomllib.loads(read_text(folder / _CONFIG))
             config = msgspec.convert(raw, _Config)
-            if needs := list(_needs(folder, raw, config, passed)):
+            if needs := [*_needs(folder, raw, config, passed), *_files_outside(folder, path)]:
                 yield SetAside(folder.name, f"it needs {' and '.join(needs)}")
             else:
                 yield _case(folder, config, passed, digest(folder))
@@ -96,6 +98,8 @@ def _needs(
         yield "several services (a compose file)"
     elif machine.docker_image and not (files / "Dockerfile").exists() and any(files.glob("*")):
         yield "files copied into a ready image"
+    if _PATH.search(machine.docker_image or ""):
+        yield "an image from a path of this machine's"
     if machine.os.lower() != "linux":
         yield machine.os.title()
     if config.verifier.environment_mode == "separate":
@@ -109,6 +113,16 @@ def _needs(
         for value in part.env.values():
             if _resolved(value, passed) is None:
                 yield f"the variable {value[2:-1]} (set it, and name it in the suite's `passEnv`)"
+
+
+def _files_outside(folder: Path, suite: Path) -> Iterator[str]:
+    """These links would be followed here. Any other is copied as a link, into the container."""
+    for name in "instruction.md", "environment/Dockerfile", "tests/test.sh", "solution/solve.sh":
+        for path in folder / name, (folder / name).parent:
+            aim = Path(os.path.realpath(path))
+            if not any(aim.is_relative_to(it.resolve()) for it in (folder, suite)):
+                yield f"a file outside the suite, to which {name} leads"
+                break
 
 
 def _resolved(value: str, passed: Collection[str]) -> str | None:
@@ -186,9 +200,13 @@ def grade_rewards(logs: Path) -> Grade:
             raise HarnessError("the tests left no reward.txt or reward.json", "check")
         if not rewards or not all(abs(it) <= 1e300 for it in rewards.values()):
             raise ValueError("it holds no finite number")
+        # The code under test may have written the file that the tests do not write.
+        fell_short = os.path.lexists(single) and float(_reward_text(single)) < 1
     except (ValueError, OSError) as error:
         raise HarnessError(f"the tests' reward cannot be read: {error}", "check") from None
     reward = rewards.get("reward", min(rewards.values()))
+    if reward >= 1 and fell_short:
+        raise HarnessError("reward.json is a pass, and reward.txt is not", "check")
     which = "reward" if "reward" in rewards else "lowest reward"
     return Grade(reward >= 1, f"The {which} is {reward:g}.", rewards)
 

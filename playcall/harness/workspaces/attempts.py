@@ -208,6 +208,10 @@ class Attempt:
         """The verdict of a check that leaves it in its sandbox. Call it once the check has run."""
         return None
 
+    async def blame(self, fault: str) -> Grade | None:
+        """The failure, if the actor is why the check gave no verdict."""
+        return None
+
     async def for_scorer(self, workspace: Workspace) -> Path:
         """The workspace's folder. A scorer is not confined, so no new link may lead it outside."""
 

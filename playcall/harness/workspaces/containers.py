@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import ipaddress
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -48,7 +50,7 @@ class ContainerAccess:
             if task.network == "no-network":
                 hosts = frozenset()
             elif task.network == "allowlist":
-                hosts = (hosts or frozenset()) | _allowed(task.allowed_hosts)
+                hosts = (hosts or frozenset()) | public_hosts(task.allowed_hosts)
             settings = attrs.evolve(
                 settings,
                 user=task.agent_user,
@@ -62,17 +64,27 @@ class ContainerAccess:
     def _image(self, case: Case | None) -> ImageSource:
         name = (case and case.image) or self._lab.execution.image or DEFAULT_IMAGE
         source = ImageSource(name)
-        if os.path.isfile((folder := self._lab.path(name)) / "Dockerfile"):  # noqa: PTH113 (Path raises for a long word)
+        # What a suite gives as a name must not be taken for a folder beside the lab.
+        is_name = case and case.task and case.image and not Path(name).is_absolute()
+        folder = self._lab.path(name)
+        if not is_name and os.path.isfile(folder / "Dockerfile"):  # noqa: PTH113 (Path raises for a long word)
             source = ImageSource(f"playcall-task:{self._digest_of(folder)}", folder)
         if case and case.task and case.task.harbor and case.task.harbor.build_timeout_ms:
             return attrs.evolve(source, seconds=case.task.harbor.build_timeout_ms / 1000)
         return source
 
 
-def _allowed(names: tuple[str, ...]) -> set[Host]:
-    """A task is a stranger's, so it cannot open a port of this machine's. Nor a range of hosts."""
+def public_hosts(names: tuple[str, ...]) -> set[Host]:
+    """A task is a stranger's, so its own list opens only the web's ports of public hosts."""
     hosts = set()
     for name in names:
         with contextlib.suppress(ValueError):
             hosts.add(Host.parse(name))
-    return {host for host in hosts if not host.is_loopback}
+    return {it for it in hosts if it.port in (None, 80, 443) and _is_public(it.name)}
+
+
+def _is_public(name: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(name).is_global
+    # A resolver also takes `127.1` for an address, and a single word for a neighbour.
+    return bool(re.search(r"\.(?!(?:localhost|local|internal|lan)$)[a-z][\w-]*$", name))

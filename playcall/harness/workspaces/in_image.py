@@ -1,6 +1,7 @@
 """Attempts at cases whose files are in their image: SWE-bench's instances and Harbor's tasks."""
 
 import contextlib
+import copy
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,16 +18,30 @@ from playcall.harness.suites.harbor import grade_rewards
 from playcall.harness.workspaces import commands
 from playcall.harness.workspaces.attempts import MIN_SETUP_SECONDS, Attempt, Workspaces
 from playcall.harness.workspaces.bases import discard
-from playcall.ports.errors import SpawnError
+from playcall.ports.errors import PlaycallError, SpawnError
 from playcall.ports.results import ScriptResult
 from playcall.supervision.confinement import confined, with_environment
 from playcall.supervision.sandboxes.containers.programs import Container
 from playcall.supervision.sandboxes.workspace import Change, Workspace
+from playcall.supervision.timeouts import time_limit
 
 _LOGS = "/logs/verifier"
 _MAKE_FOLDERS = f'mkdir -p "$1" {_LOGS} /logs/agent /logs/artifacts && chmod 777 /logs/*'
 # Whatever the agent left by those names goes: a reward, or a conftest.py for the tests to load.
 _PUT_IN_PLACE = f'rm -rf "$3" {_LOGS} && mv "$2" "$3" && chmod -R a+rx "$3" && {_MAKE_FOLDERS}'
+_LIST_PROCESSES = "cd /proc && for it in [0-9]*; do [ $it = $$ ] || echo $it; done"
+# $1 is the tests' user. If it is empty, they have the image's, as process 1 has.
+_KEEP_FOR_TESTS = f"""
+rm -rf {_LOGS} && mkdir -m 755 {_LOGS} && chmod -R go-w /tests &&
+chown -hR "${{1:-$(stat -c %u /proc/1)}}" /tests {_LOGS}
+"""
+# It looks as if the tests had failed. No honest program has a reason to answer that.
+_BAIT = f"""
+cd {_LOGS} && echo 0 >reward.txt && sleep 2 || exit
+read -r reward <reward.txt; [ "$reward" = 0 ] && [ ! -e reward.json ] || echo forged
+rm -f reward.txt
+"""
+_FORGED = "A program that the actor left running wrote a reward."
 
 
 def attempt_class(case: Case) -> type[Attempt]:
@@ -59,24 +74,32 @@ class HarborAttempt(Attempt):
 
     _container: Container
     _is_copied: bool
+    _own_processes: set[bytes]
+    _is_forged = False
 
     async def prepare(self) -> None:
-        assert self.task.harbor
+        await self._start()
+        # A home folder would bring the agent's login along, and the root the whole image.
+        self._is_copied = str(self.path) not in ("/", "/root") and self.path.parent != Path("/home")
+        with _as_setup():
+            await self._copy_workdir(self.work.base)
+            if self._seat.actor.sees_answers and self.case.solution:
+                await self._put("solution")
+
+    async def _start(self) -> None:
         opening = self.shared.sandboxes.whole_image(self.case, self._seat, self.folder)
         container = self._container = await self._held.enter_async_context(opening)
         self._held.callback(self.refused_hosts.extend, container.refused_hosts)
         self._is_mounted, self.path = True, Path(self.task.workdir or container.workdir)
         self.work = self._workspace(self.folder / "base", self.folder / "work")
-        # A home folder would bring the agent's login along, and the root the whole image.
-        self._is_copied = str(self.path) not in ("/", "/root") and self.path.parent != Path("/home")
         with _as_setup():
-            await container.as_root(_MAKE_FOLDERS, str(self.path))
+            listed = await container.as_root(
+                f"{_MAKE_FOLDERS} && {_LIST_PROCESSES}", str(self.path)
+            )
+            self._own_processes = set(listed.split())
             if setup := self.shared.plan.lab.scenario.setup:
                 with confined(container):
                     await commands.set_up(setup, self.path, self.env, MIN_SETUP_SECONDS)
-            await self._copy_workdir(self.work.base)
-            if self._seat.actor.sees_answers and self.case.solution:
-                await self._put("solution")
 
     @contextlib.asynccontextmanager
     async def confine_actor(self) -> AsyncIterator[None]:
@@ -91,7 +114,15 @@ class HarborAttempt(Attempt):
         return self.work, []
 
     async def add_check_files(self, workspace: Workspace) -> None:
+        """What the actor left running stays, since the task may have asked for a server."""
+        task, container = self.task.harbor, self._container
+        assert task
         await self._put("tests")
+        container.scripts.chmod(0o1777)  # So that no other user can swap the tests' script.
+        if task.agent_user != task.verifier_user:
+            await container.as_root(_KEEP_FOR_TESTS, task.verifier_user or "")
+        if set((await container.as_root(_LIST_PROCESSES)).split()) - self._own_processes:
+            self._is_forged = bool(await container.as_root(_BAIT))
 
     @contextlib.asynccontextmanager
     async def confine(self, workspace: Workspace) -> AsyncIterator[None]:
@@ -99,7 +130,7 @@ class HarborAttempt(Attempt):
         assert task
         self.refused_hosts += self._container.refused_hosts
         self._container.refused_hosts.clear()
-        verifier = attrs.evolve(self._container, user=task.verifier_user)
+        verifier = attrs.evolve(self._container, user=task.verifier_user, is_last=True)
         with confined(verifier), with_environment(task.verifier_env):
             yield
 
@@ -108,6 +139,8 @@ class HarborAttempt(Attempt):
 
     async def grade(self) -> Grade:
         assert self.task.harbor
+        if self._is_forged:
+            return Grade(False, _FORGED, {"reward": 0})
         await self._container.copy_out(_LOGS, logs := self.folder / "logs")
         grade = await trio.to_thread.run_sync(grade_rewards, logs)
         # Most such tests first download their tools, and give a reward of 0 if they cannot.
@@ -116,6 +149,38 @@ class HarborAttempt(Attempt):
             fix = "list it in `policies.network`, or set that to `open`"
             raise HarnessError(f"the task's tests were kept from {hosts[0]}; {fix}", "check")
         return grade
+
+    async def blame(self, fault: str) -> Grade | None:
+        """It is the actor's doing if, in a new container, the same tests do give a verdict."""
+        control = copy.copy(self)
+        control.folder, control.refused_hosts = self.folder / "control", []
+        control._is_forged = False
+        with contextlib.suppress(OSError, PlaycallError):
+            control.folder.mkdir()
+            async with contextlib.AsyncExitStack() as control._held:
+                if grade := await control._grade_reference():
+                    reason = f"Its work kept the tests from a verdict: {fault}"
+                    return Grade(False, reason, dict.fromkeys(grade.rewards, 0))
+        return None
+
+    async def _grade_reference(self) -> Grade | None:
+        """Grade the task's own solution or, if it has none, no work."""
+        assert self.task.harbor
+        assert self.check
+        await self._start()
+        with time_limit(
+            (self._timeout_ms + (self.task.check_timeout_ms or 0)) / 1000, trio.CancelScope()
+        ):
+            if self.case.solution:
+                await self._put("solution")
+                async with self.confine_actor():
+                    env = self.task.harbor.solution_env
+                    await commands.run_command(self.case.solution, self.path, env)
+            await self.add_check_files(self.work)
+            async with self.confine(self.work):
+                await commands.run_command(self.check, self.path, self.env)
+            return await self.grade()
+        return None
 
     async def _put(self, name: str) -> None:
         assert self.task.harbor

@@ -47,15 +47,15 @@ class Images:
         return image
 
     async def _obtain(self, source: ImageSource) -> Image:
-        async with _one_process_at_a_time(source.name):
+        async with _one_process_at_a_time(name := source.name):
             with contextlib.suppress(SandboxError):
-                return await self._inspect(source.name)
+                return await self._inspect(name)
             with clock.move_on_after(source.seconds):
                 if source.folder:
-                    await self._engine.run("build", f"--tag={source.name}", source.folder)
+                    await self._engine.run("build", "--force-rm", f"--tag={name}", source.folder)
                 else:
-                    await self._engine.run("pull", "--quiet", "--", source.name)
-                return await self._inspect(source.name)
+                    await self._engine.run("pull", "--quiet", "--", name)
+                return await self._inspect(name)
         raise SandboxError(f"it was not ready in {source.seconds:g} s")
 
     async def _inspect(self, name: str) -> Image:

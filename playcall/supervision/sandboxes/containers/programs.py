@@ -35,6 +35,13 @@ for signal in TERM KILL; do
 done
 exit 1
 """
+# Podman often loses a program's output if it exits with input unread. The input may never end.
+_DRAIN_INPUT = """
+exec 3<&0 >/dev/null 2>&1
+sleep 3 & timer=$!
+{ cat; kill $timer; } <&3 &
+wait $timer || wait $!
+"""
 
 
 @attrs.define(kw_only=True)
@@ -56,6 +63,8 @@ class Container(Sandbox):
     """``None`` is the image's own."""
     files: Mapping[str, str]
     """For the home folder, where it has none of that name."""
+    is_last: bool = False
+    """Whether all that a program's user has left running is killed the moment that it exits."""
     _claimed: dict[str, str] = attrs.Factory(dict)
     """The files that owners have in the user's own home."""
     _homes: dict[str, str | None] = attrs.Factory(dict)
@@ -88,7 +97,8 @@ class Container(Sandbox):
             raise UnpassableValue(f"cannot start {name}: a value holds a NUL character")
         with script.open("xb") as file:
             file.write(text)
-        for path in script, *self.inbox.rglob("*"):  # Its user may be anybody.
+            os.fchmod(file.fileno(), 0o755)  # By now its name may be a link to a file of ours.
+        for path in self.inbox.rglob("*"):  # Its user may be anybody.
             path.chmod(0o755)
         words = self.engine.command("exec", "--interactive", *_as(self.user), self.running.name)
         pid = script.with_suffix(".pid")
@@ -98,16 +108,17 @@ class Container(Sandbox):
         try:
             yield launch
         finally:
-            if launch.exit_status in (125, 126, 127) and not os.path.lexists(pid):
+            unstarted = any(map(os.path.lexists, (script, script.with_suffix(".lacks"))))
+            if launch.exit_status in (125, 126, 127) and unstarted and not os.path.lexists(pid):
                 raise SandboxError(
                     f"cannot start {name} in the container: its image lacks the program, the "
                     "working directory or the user"
                 )
 
-    async def as_root(self, script: str, *arguments: str) -> None:
-        """Run a line of ``sh``, or raise SpawnError."""
-        name = self.running.name
-        await self.engine.run("exec", *_as("0"), name, "/bin/sh", "-c", script, "sh", *arguments)
+    async def as_root(self, script: str, *arguments: str) -> bytes:
+        """Return what a script of ``sh`` prints, or raise SpawnError."""
+        words = *_as("0"), self.running.name, "/bin/sh", "-c", script, "sh", *arguments
+        return await self.engine.run("exec", *words)
 
     async def copy_in(self, folder: Path, target: str) -> None:
         await self.engine.run("cp", f"{folder}/.", f"{self.running.name}:{target}")
@@ -117,7 +128,7 @@ class Container(Sandbox):
 
     def _script(self, program: Launch) -> Iterator[str]:
         quote = shlex.quote
-        yield 'rm -f "$0"; own_path=$PATH'
+        yield 'rm -f "$0" 2>/dev/null; own_path=$PATH; lacks() { : >"$0.lacks"; exit 127; }'
         yield f'[ -w "$HOME" ] || export HOME={HOMES}/user-$(id -u)'
         # What is not a name of the shell's, the shell would not pass on either.
         for name, value in program.env.items():
@@ -132,15 +143,20 @@ class Container(Sandbox):
                 f"printf %s {quote(text)} >{path}.$$ && mv {path}.$$ {path}; }} 2>/dev/null"
             )
         name, *arguments = program.argv
-        yield f"cd {quote(program.cwd)} || exit 127; program={quote(name)}"
+        yield f"cd {quote(program.cwd)} || lacks; program={quote(name)}"
         if name in self.lent:
             folders = ":".join(f"{LENT}{path.parent}" for path in self.lent.values())
             yield (
                 'command -v "$program" >/dev/null || '
                 f'{{ program={quote(f"{LENT}{self.lent[name]}")}; PATH="$PATH":{quote(folders)}; }}'
             )
-        yield 'command -v "$program" >/dev/null || exit 127'
-        yield f'echo $$ >"$0.pid"; exec "$program" {shlex.join(arguments)}\n'
+        yield 'command -v "$program" >/dev/null || lacks'
+        yield 'echo $$ >"$0.pid"'
+        # In a subshell, or a builtin of the shell's would take the place of a program.
+        yield f'(exec "$program" {shlex.join(arguments)}); status=$?'
+        if self.is_last:
+            yield "kill -9 -1 2>/dev/null"
+        yield f"{_DRAIN_INPUT}exit $status\n"
 
     async def _end_group(self, name: str, pid: PurePosixPath) -> None:
         with clock.move_on_after(_END_SECONDS), contextlib.suppress(SpawnError):
