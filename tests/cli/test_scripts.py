@@ -1,3 +1,4 @@
+from tests.cli.plays import suggested
 from tests.support.processes import is_running, written_pids
 
 
@@ -5,24 +6,24 @@ def test_a_value_that_no_environment_holds_gets_advice_that_works(cli):
     text, count = "x" * 140_000, {"capture": "size", "next": "done"}
     done = {"final": "success", "output": "{{ size }}"}
 
-    def run(**script):
-        playbook = cli.playbook("count", {"count": script | count, "done": done}, input="task")
-        return cli("run", playbook, stdin=text)
-
-    failed = run(run='printf %s "$TEXT" | wc -c', env={"TEXT": "{{ task }}"})
+    script = {"run": 'printf %s "$TEXT" | wc -c', "env": {"TEXT": "{{ task }}"}}
+    mended = {"run": "wc -c", "stdin": "{{ task }}"}
+    playbook = cli.playbook("count", {"count": script | count, "done": done}, input="task")
+    failed = cli("run", playbook, stdin=text)
     assert failed.code == 2
     assert "`stdin` takes any text" in failed.out + failed.err
-    assert "playcall resume" not in failed.out + failed.err
-    assert "140000" in run(run="wc -c", stdin="{{ task }}").out
+    [advice] = suggested(failed.out + failed.err)
+    cli.playbook("count", {"count": mended | count, "done": done}, input="task")
+    assert "140000" in cli.shell(advice).out
 
 
-def test_a_resume_is_not_advised_where_it_would_judge_the_same_words_again(cli):
+def test_a_reload_is_advised_where_a_resume_would_judge_the_same_words_again(cli):
     routes = [{"when": "said | int > 0", "to": "done"}, {"to": "ask"}]
     ask = {"ask": "How many?", "outcomes": {"told": {"verbatim": ["said"], "next": routes}}}
     session = cli("run", cli.playbook("ask", {"ask": ask}), "--json").json["sessionId"]
     failed = cli("reply", session, "a few")
     assert "'a few' is not a number" in failed.out + failed.err
-    assert "playcall resume" not in failed.out + failed.err
+    assert suggested(failed.out + failed.err) == [f"playcall resume {session} --reload"]
 
 
 def test_what_a_script_printed_before_its_timeout_is_shown(cli):
