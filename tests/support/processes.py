@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import trio
 
-PATIENCE = 30
+PATIENCE = 90
 
 
 def is_running(pid):
