@@ -135,6 +135,7 @@ async def test_each_runner_keeps_its_settings_and_the_rest_carries_over(tmp_path
         (["./src/*.py"], {"src/a.py", "old"}),
         (["*.py", "conftest.py"], {"src/a.py", "src/conftest.py", "c.py", "old"}),
         (["!*.txt"], {"src/a.py", "c.py"}),
+        (["*.py", "!src/"], {"c.py", "old"}),
     ],
 )
 async def test_submit_limits_what_carries_over(tmp_path, submit, seen):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 import trio
-from pathspec import GitIgnoreSpec
+from pathspec import GitIgnoreSpec, PathSpec
 
 from playcall.harness.planning.folders import CACHES
 from playcall.harness.workspaces.steering import TESTS, Steering, steering_in
@@ -15,7 +15,8 @@ class Submission:
     """The rule of ``scenario.submit``. Without globs, all is submitted that steers no runner."""
 
     def __init__(self, globs: Sequence[str]) -> None:
-        self._all = GitIgnoreSpec.from_lines(_plain(globs)) if globs else None
+        # The last match decides. By Git's own rule, `**` would overrule a later `!folder/`.
+        self._all = PathSpec(GitIgnoreSpec.from_lines(_plain(globs)).patterns) if globs else None
         self._globs = [(it.split("/"), GitIgnoreSpec.from_lines([it])) for it in _plain(globs)]
 
     def carry_over(
