@@ -25,6 +25,14 @@ def test_a_mean_is_over_cases_and_a_missing_reward_is_nothing(tmp_path):
     assert "With no score, and so counted as 0: 2 participants of a." in summary.notes
 
 
+def test_a_reward_that_only_some_tasks_give_is_a_mean_over_those(tmp_path):
+    style, speed = (result("P", score=0.5, rewards={name: 1.0}) for name in ("style", "speed"))
+    summary = summarize(write_run(tmp_path, {"a": [[style], [speed]], "b": [[style], ["T"]]}))
+    a, b = ({name: (it.value, it.cases) for name, it in x.means.items()} for x in summary.actors)
+    assert a["style"] == a["speed"] == b["style"] == (1, 1)
+    assert not any("With no style" in note for note in summary.notes)
+
+
 def summarize_rate(path):
     return summarize(write_run(path, {"a": ["P", "F"]})).actors[0].pass_rate
 

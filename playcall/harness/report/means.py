@@ -22,11 +22,13 @@ class Scale(NamedTuple):
 
     least: float
     most: float
+    outside: frozenset[int] = frozenset()
+    """The cases that do not give it: they have a pass, and nobody has the figure."""
 
     @property
     def is_reward(self) -> bool:
         """Whether a participant that never got a figure has earned the lowest."""
-        return self == (0, 1)
+        return (self.least, self.most) == (0, 1)
 
 
 class MeanComparison(Record, kw_only=True):
@@ -42,10 +44,13 @@ class MeanComparison(Record, kw_only=True):
 def scales(arms: Sequence[ArmTally]) -> dict[str, Scale]:
     """The figures that any of these has, but a reward that only repeats the score."""
     found: dict[str, Scale] = {}
+    passed = {case for arm in arms if arm.figures for case, it in enumerate(arm.passes) if it}
     for name in dict.fromkeys(name for arm in arms for name in arm.figures):
         if name == SCORE or any(arm.figures.get(name) != arm.figures.get(SCORE) for arm in arms):
             all_of = [arm.figures[name] for arm in arms if name in arm.figures]
-            found[name] = Scale(min(it.least for it in all_of), max(it.most for it in all_of))
+            outside = frozenset(it for it in passed if not any(each.of(it)[0] for each in all_of))
+            least, most = min(it.least for it in all_of), max(it.most for it in all_of)
+            found[name] = Scale(least, most, outside)
     return found
 
 
@@ -64,7 +69,7 @@ def by_case(
         count = tries if scale.is_reward else count
         if supposed is not None:
             count, total = tries + excluded, total + supposed * (tries + excluded - count)
-        yield total / count if count else None
+        yield total / count if count and case not in scale.outside else None
 
 
 def compare_means(
@@ -84,7 +89,8 @@ def compare_means(
         return None
     doubt = ""
     if conclusion != "unclear":
-        at_worst = scale if conclusion == "higher" else scale[::-1]
+        ends = scale.least, scale.most
+        at_worst = ends if conclusion == "higher" else ends[::-1]
         if differ(*at_worst)[1] != conclusion:
             conclusion, doubt = "unclear", ", but participants with no figure could change that"
     figures = (

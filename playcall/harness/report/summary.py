@@ -154,7 +154,8 @@ def _actor(arm: ArmTally, ks: list[int], ranges: dict[str, Scale]) -> ActorSumma
 def _missing_figures(arms: list[ArmTally], ranges: dict[str, Scale]) -> Iterator[str]:
     for arm in arms:
         for name, scale in ranges.items():
-            if name in arm.figures and (lacking := len(arm.durations) - arm.figures[name].count):
+            due = sum(it for case, it in enumerate(arm.tries) if case not in scale.outside)
+            if name in arm.figures and (lacking := due - arm.figures[name].count):
                 how = "counted as 0" if scale.is_reward else "in no mean"
                 who = f"{counted(lacking, 'participant')} of {arm.name}"
                 yield f"With no {name}, and so {how}: {who}."
