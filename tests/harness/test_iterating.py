@@ -209,6 +209,30 @@ async def test_work_is_not_failed_for_what_no_patch_holds(tmp_path):
     assert (row.exclusion, "node_modules" in row.reason) == ("patch", True)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "verdict"),
+    [
+        ("! test -e node_modules", "! test -e node_modules", "excluded"),
+        ("no-such-runner", "test -e node_modules/x", "excluded"),
+        ("false", "git diff --quiet start HEAD", "excluded"),
+        ("test -e z", "test -e z", "fail"),
+        ("test -e z", "test -e y", "pass"),
+    ],
+)
+async def test_what_no_patch_holds_decides_no_verdict(tmp_path, first, second, verdict):
+    commit = "git add y; git -c user.name=a -c user.email= commit -qm a"
+    actor = shell(f"mkdir node_modules; touch node_modules/x y; {commit}")
+    setup = (
+        "git init -q; git -c user.name=a -c user.email= commit -qm a --allow-empty; git tag start"
+    )
+    await run_lab(tmp_path, actor, scenario={"setup": setup, "check": first})
+    write_lab(tmp_path / "lab", actor, scenario={"setup": setup, "check": second})
+    for _ in range(2):
+        assert [row.verdict for row in (await harness.rescore(tmp_path / "out")).rows()] == [
+            verdict
+        ]
+
+
 async def test_a_killed_rescoring_changes_nothing_and_the_next_goes_on(tmp_path):
     keys = {"cases": 3, "execution": {"concurrency": 1, **UNCONFINED}}
     out = (await run_lab(tmp_path, counting(tmp_path), scenario={"check": "false"}, **keys)).path

@@ -77,9 +77,10 @@ async def test_a_real_agent_grades(tmp_path, fake, adapter):
     assert "It greets." in json.dumps(fake.model_requests[0].body)
 
 
-async def test_work_too_long_to_read_whole_does_not_pass(tmp_path):
+@pytest.mark.parametrize("work", ["seq 40000 > f", "truncate -s 300M big; echo bad > f"])
+async def test_work_too_long_to_read_whole_does_not_pass(tmp_path, work):
     keys = {"review": review(scripted(answer("pass", 1))), "execution": UNCONFINED}
-    row, _ = await run_one(tmp_path, shell("seq 40000 > f"), **keys)
+    row, _ = await run_one(tmp_path, shell(work), **keys)
     assert (row.verdict, "too long" in row.reason) == ("fail", True)
 
 

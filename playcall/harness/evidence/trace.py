@@ -188,6 +188,8 @@ class Work(Record):
     """What it changed that no patch holds, such as ``.git``."""
     passed_check: str | None = None
     """The digest of a check that it passed before it was rescored."""
+    failed_check: str | None = None
+    """That of one which it failed."""
 
 
 class Trace(Record, kw_only=True):

@@ -45,8 +45,11 @@ async def review_again(
     folder = old.trace_path.rpartition("/")[0]
     trace, events = source.trace(old), read_file(source, beside(old, EVENTS_FILE))
     work = _undo_review(trace, events)
-    if old.check == "passed" and old.digests and not work.passed_check:
-        work.passed_check = old.digests.check
+    if old.digests and old.exclusion != "patch":
+        if old.check == "passed":
+            work.passed_check = work.passed_check or old.digests.check
+        elif old.check:
+            work.failed_check = work.failed_check or old.digests.check
     digests = context.digests.of(who.seat, who.case)
     async with context.workspaces.open(who, attempt_class(who.case)) as attempt:
         hidden = source.path, *context.plan.answers(who.case)
@@ -118,16 +121,23 @@ async def _restore(attempt: Attempt, input: ActorInput, work: Work, patch: Path)
 
 
 def _doubt(trace: Trace, work: Work, check: str, check_digest: str) -> Ending | None:
-    """Work that passed once may now fail only for what its patch leaves out."""
-    if trace.check != "failed" or not work.passed_check or trace.exclusion:
+    """Exclude work whose verdict may come from what its patch leaves out."""
+    if not trace.check or trace.exclusion or STATUS[work.completion_reason] != "passed":
         return None
-    if STATUS[work.completion_reason] != "passed":
+    passes = trace.check == "passed"
+    earlier = work.passed_check, work.failed_check
+    agreed, disagreed = earlier if passes else earlier[::-1]
+    if agreed == check_digest:
         return None
+    has_turned = disagreed == check_digest
+    is_new_failure = not passes and (work.passed_check or not work.failed_check)
     # Most agents commit, and few checks look at that.
-    needs_git = work.passed_check == check_digest or re.search(r"\bgit\b", check)
-    if lacking := [name for name in work.left_out if name != ".git" or needs_git]:
+    reads_git = re.search(r"\bgit(?:/| (?!apply))", check)
+    if lacking := [
+        name
+        for name in work.left_out
+        if has_turned or (reads_git if name == ".git" else is_new_failure)
+    ]:
         names = ", ".join(lacking)
-        return excluded(
-            "patch", f"It no longer passes, but its patch lacks its changes to {names}."
-        )
+        return excluded("patch", f"Its patch lacks its changes to {names}, which may decide this.")
     return None

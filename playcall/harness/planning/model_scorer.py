@@ -75,6 +75,9 @@ class ModelScorer:
     ) -> Score:
         """Raise `HarnessError` if the agent, asked twice, gives no clear verdict."""
         work = {"What the agent said and did": context.transcript, "What it changed": context.diff}
+        is_cut = any(len(it) > MAX_SHOWN for it in work.values())
+        if context.trace.work and context.trace.work.needs_patch and not context.diff:
+            work["What it changed"], is_cut = "Files that cannot be shown.", True
         sections = {"The agent's task": goal}
         if data := context.case.data:
             sections["Notes on the task, which the agent did not see"] = repr(data)
@@ -91,7 +94,7 @@ class ModelScorer:
                 problem = shorten(str(error), 300)
                 correction = f"\nAn earlier answer could not be used ({problem}). Keep to the form."
             else:
-                return _score(verdict, is_cut=any(len(it) > MAX_SHOWN for it in work.values()))
+                return _score(verdict, is_cut=is_cut)
         raise HarnessError(f"the grader gave no clear verdict ({problem})", "scorer")
 
 
