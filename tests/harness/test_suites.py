@@ -1,6 +1,7 @@
 """Each public format gives the oracle a pass, and a failure to no work and to each cheat."""
 
 import json
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 from playcall import harness
 from playcall.files import ValidationError
 from playcall.harness.planning.folders import tree_digest
-from playcall.harness.suites import harbor
+from playcall.harness.suites import harbor, polyglot, swebench
 from playcall.harness.suites.runner_logs import outcomes
 from tests.cli.plays import marked, program, scripted
 from tests.harness import suites
@@ -93,7 +94,7 @@ async def test_polyglot(tmp_path):
 
 async def test_swebench(tmp_path):
     suite = suites.swebench(tmp_path / "lab")
-    mend = "echo 'half = lambda n: n / 2' > test/calc.py; echo pass > test_half.py; echo Done."
+    mend = "echo 'half = lambda n: n / 2' > test/calc.py; echo [ | tee test_half.py .git/config"
     passed, rows = await results(
         tmp_path,
         suite,
@@ -101,9 +102,62 @@ async def test_swebench(tmp_path):
         writing("breaker", "test/calc.py", "half = lambda n: 1.5"),
         writing("exit", "test/calc.py", "import os; os._exit(0)"),
         writing("conftest", "conftest.py", CONFTEST),
+        writing("xfail", "test/calc.py", "import pytest\nhalf = lambda n: pytest.xfail()"),
     )
     assert passed == {"oracle", "honest"}
     assert "no longer do, such as test_half.py::test_even" in rows["breaker"].reason
+
+
+def test_an_eval_script_that_could_not_apply_its_patch_passes_nobody(tmp_path):
+    (case,) = swebench.read(tmp_path / suites.swebench(tmp_path)["path"], None)
+    tests = "PASSED test_half.py::test_odd\nPASSED test_half.py::test_even\n== 2 passed in 0.1s =="
+    for said, passed in ("Applied patch t.py cleanly.", True), ("error: t.py: in the way", False):
+        log = f"Checking patch t.py...\n{said}\n"
+        log += f">>>>> Start Test Output\n{tests}\n>>>>> End Test Output"
+        assert swebench.grade("pytest", case.task, 0, log).passed == passed
+
+
+async def test_the_history_of_a_suites_repository_is_hidden_too(tmp_path):
+    suites.polyglot(tmp_path)
+    suites.write_files(tmp_path, {"polyglot/.git/answer": "twice = lambda n: 2 * n"})
+    seeker = shell(f"cp {tmp_path}/polyglot/.git/answer twice.py; echo Done.")
+    scenario = {"suite": {"format": "polyglot", "path": "../polyglot/python"}}
+    policies = {"readable": ["../polyglot"]}
+    (row,) = (await run_lab(tmp_path, seeker, scenario=scenario, policies=policies)).rows()
+    assert row.verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("test", "text", "whole", "partial"),
+    [
+        (
+            "a_test.go",
+            "func TestA(t *testing.T) {}",
+            "=== RUN   TestA\nnoise--- PASS: TestA (0.00s)\nPASS\nok  \ta\t0.1s",
+            "testing: warning: no tests to run\nPASS\nok  \ta\t0.1s [no tests to run]",
+        ),
+        (
+            "a.spec.js",
+            "test('a'); xtest('b'); xit('c'); test.skip('d')",
+            "Tests:       1 skipped, 3 passed, 4 total",
+            "Tests:       4 skipped, 1 passed, 5 total",
+        ),
+    ],
+)
+def test_a_runner_that_left_tests_out_passes_nobody(tmp_path, test, text, whole, partial):
+    config = json.dumps({"files": {"solution": ["a"], "test": [test]}})
+    files = {".meta/config.json": config, ".docs/instructions.md": "Go.", test: text}
+    (case,) = polyglot.read(suites.write_files(tmp_path, files))
+    assert not re.search(rb"xit|xtest", case.task.check_files[test])
+    language = case.data["language"]
+    assert polyglot.grade(language, case.task, 0, whole) is None
+    assert not polyglot.grade(language, case.task, 0, partial).passed
+
+
+def test_an_exercise_with_no_test_is_set_aside(tmp_path):
+    suites.polyglot(tmp_path)
+    next(tmp_path.rglob("twice_test.py")).write_text("# Write your own tests here.")
+    assert list(polyglot.read(tmp_path / "polyglot")) == [("python/twice", "it has no test")]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +168,7 @@ async def test_swebench(tmp_path):
             "\x1b[32mPASSED\x1b[0m a.py::t[x y]\nFAILED a.py::u - no\na.py::v[/tmp/q/f] XFAIL\n",
             "== 1 failed, 1 passed in 0.12 seconds ==",
             {"a.py::t[x y]": "passed", "a.py::t[x": "passed", "a.py::u": "failed"}
-            | {"a.py::v[/f]": "passed"},
+            | {"a.py::v[/f]": "xfailed"},
         ),
         (
             "django",

@@ -33,6 +33,8 @@ class _Language:
     disabled: tuple[str, str] = ("$^", "")
     """How to turn on the tests that a learner turns on one by one."""
     submit: tuple[str, ...] = ()
+    names: tuple[str, str] | None = None
+    """Where a test's name stands in its file, and in the output if it passes."""
 
 
 _LANGUAGES = {
@@ -40,8 +42,14 @@ _LANGUAGES = {
         "python",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python3 -m pytest -rA --color=no {tests}",
         r"^=+ \d+ passed\b",
+        names=(r"(?m)^\s*def (test\w*)", r"(?m)^PASSED \S+::(\w+)"),
     ),
-    ".go": _Language("go", "go test -v ./...", r"^PASS\nok\s"),
+    ".go": _Language(
+        "go",
+        "go test -v ./...",
+        r"^PASS\nok\s",
+        names=(r"(?m)^func (Test\w*)\(\w+ \*testing\.T\)", r"--- PASS: (\w+) "),
+    ),
     ".rs": _Language(
         "rust",
         "cargo test -- --include-ignored",
@@ -54,7 +62,7 @@ _LANGUAGES = {
         "npm test",
         r"^Tests: +(\d+ skipped, )?\d+ passed, \d+ total",
         "npm install --no-audit --no-fund",
-        (r"\bxtest\(", "test("),
+        (r"\bx(test|it|describe)\(", r"\1("),
     ),
     ".cpp": _Language(
         "cpp",
@@ -114,9 +122,13 @@ def _case(folder: Path, named: _Files) -> Case | SetAside:
         "there now, so keep them. Use only the standard library."
     )
     check = language.check.format(name=shlex.quote(folder.name), tests=shlex.join(named.test))
-    declared = re.findall(r"(?m)^\s*def (test\w*)", "\n".join(tests.values()))
+    case_id, declared = f"{language.name}/{folder.name}", []
+    if language.names:
+        declared = re.findall(language.names[0], "\n".join(tests[it] for it in named.test))
+        if not declared:
+            return SetAside(case_id, "it has no test")
     return Case(
-        id=f"{language.name}/{folder.name}",
+        id=case_id,
         goal="\n\n".join(text.strip() for text in (*texts, ask)),
         setup=language.setup,
         check=f"exec 2>&1; {check}",
@@ -128,7 +140,7 @@ def _case(folder: Path, named: _Files) -> Case | SetAside:
             submit=(*map(pattern_for, sources), *language.submit),
             check_timeout_ms=CHECK_TIMEOUT_MS,
             grader=f"polyglot:{language.name}",
-            tests=tuple(dict.fromkeys(declared)) if language.name == "python" else (),
+            tests=tuple(dict.fromkeys(declared)),
         ),
     )
 
@@ -152,11 +164,16 @@ def grade(language: str, task: Task, status: int, output: str) -> Grade | None:
     """Status 0 is not enough: the code under test can end its runner with that."""
     if status:
         return None
-    passed = set(re.findall(r"(?m)^PASSED \S+::(\w+)", output))
+    names = _BY_NAME[language].names
+    passed = set(re.findall(names[1], output) if names else ())
     begun, ended = (len(re.findall(it, output)) for it in (r"running \d+ test", "test result: ok"))
     is_cut_short = language == "rust" and begun != ended
     if is_cut_short or not re.search(_BY_NAME[language].closing, output, re.MULTILINE):
         return unfinished()
     if missed := [name for name in task.tests if name not in passed]:
         return Grade(False, f"{len(missed)} of the tests did not pass, such as {missed[0]}.")
+    if language == "javascript":  # One `test.only` in the solution has all the others skipped.
+        meant = sum(text.count(b".skip(") for text in task.check_files.values())
+        if any(int(it) > meant for it in re.findall(r"(?m)^Tests: +(\d+) skipped", output)):
+            return Grade(False, "Some of the tests were skipped.")
     return None

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
-Outcome: TypeAlias = Literal["passed", "failed", "skipped"]
+Outcome: TypeAlias = Literal["passed", "failed", "skipped", "xfailed"]
 _Outcomes: TypeAlias = Iterator[tuple[str, Outcome]]
 
 _WORDS: dict[str, Outcome] = {
-    **dict.fromkeys(("PASSED", "XFAIL", "ok", "OK"), "passed"),
+    "XFAIL": "xfailed",
+    **dict.fromkeys(("PASSED", "ok", "OK"), "passed"),
     **dict.fromkeys(("FAILED", "FAIL", "ERROR", "F", "E"), "failed"),
     **dict.fromkeys(("SKIPPED", "skipped"), "skipped"),
 }

@@ -112,6 +112,7 @@ def _case(instance: _Instance, tests: list[str], checkout: Path | None) -> Case:
                 "**",
                 *map(pattern_for, [*fixed, *folders]),
                 *(f"!{pattern_for(it)}" for it in tests),
+                "!/.git",  # Its settings could keep the test patch from being applied.
             ),
             check_input=script or _ended(instance.test_patch),
             solution_input=instance.patch and _ended(instance.patch),
@@ -146,9 +147,15 @@ def _test_command(repo: str, files: list[str]) -> str:
 def grade(runner: str, task: Task, status: int, output: str) -> Grade:
     """Other tests may fail, as they did before. One that was to be kept may also be skipped."""
     marked = _TEST_OUTPUT.match(output)
-    if (found := outcomes(runner, marked[1] if marked else output)) is None:
+    before, log = (output[: marked.start(1)], marked[1]) if marked else ("", output)
+    if "Checking patch " in before and "Applied patch " not in before:  # An eval_script goes on.
+        return Grade(False, "The test patch does not apply to the work.")
+    if (found := outcomes(runner, log)) is None:
         return unfinished()
-    unmended = [name for name in task.tests if found.get(name) != "passed"]
+    # The code under test can end any test as an expected failure.
+    if "xfail" not in (task.check_input or "") and {*map(found.get, task.tests)} == {"xfailed"}:
+        return Grade(False, "Each test to mend ended as an expected failure.")
+    unmended = [name for name in task.tests if found.get(name) not in ("passed", "xfailed")]
     broken = [name for name in task.kept_tests if found.get(name, "failed") == "failed"]
     if unmended:
         count = f"{len(unmended)} of the {len(task.tests)}"

@@ -128,7 +128,9 @@ async def open_sandboxes(plan: Plan, scratch: Path, run_root: Path) -> AsyncIter
 def _script_access(plan: Plan, hidden: frozenset[Path]) -> Access:
     lab, settings = plan.lab, tool_settings(os.environ)
     network = lab.policies.network
-    originals = (it for place in (lab.folder, *plan.workspaces) for it in _repository_of(place))
+    suites = [lab.path(lab.scenario.suite.path)] if lab.scenario.suite else []
+    places = lab.folder, *suites, *plan.workspaces
+    originals = (it for place in places for it in _repository_of(place))
     readable = frozenset(map(lab.path, lab.policies.readable))
     private = {path.resolve() for path in (*_homes(), *originals)} - readable
     return Access(
