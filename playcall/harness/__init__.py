@@ -16,6 +16,8 @@ from playcall.harness.evidence.rundir import Run, RunDirectory
 from playcall.harness.evidence.trace import Capabilities, Score, Trace
 from playcall.harness.execution.conformance import check_conformance
 from playcall.harness.execution.runner import Watcher, evaluate, rescore
+from playcall.harness.execution.validation import Validation, validate
+from playcall.harness.exports import export_predictions, export_trajectories
 from playcall.harness.lab.definition import Lab, load_lab
 from playcall.harness.lab.personas import Persona, load_persona
 from playcall.harness.planning.model_scorer import ModelScorer
@@ -54,17 +56,21 @@ __all__ = [
     "Setup",
     "Summary",
     "Trace",
+    "Validation",
     "Verification",
     "Watcher",
     "check_conformance",
     "compare_runs",
     "evaluate",
+    "export_predictions",
+    "export_trajectories",
     "load_lab",
     "load_persona",
     "record",
     "register_actor",
     "rescore",
     "summarize",
+    "validate",
     "verify_run",
     "write_comparison",
     "write_report",

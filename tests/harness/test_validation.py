@@ -1,9 +1,11 @@
 """`eval --validate`."""
 
 import json
+import subprocess
+import sys
 
 from tests.harness import suites
-from tests.harness.labs import playcall_eval, write_lab
+from tests.harness.labs import environment, playcall_eval, write_lab
 from tests.support.docs import blocks
 
 
@@ -38,3 +40,7 @@ def test_the_manuals_suite_is_valid(tmp_path):
     (tmp_path / "lab.yaml").write_text(blocks("docs/suites.md", "yaml")[0])
     done = playcall_eval(tmp_path, *blocks("docs/suites.md", "sh")[0].split()[2:])
     assert (done.returncode, done.stdout[:17]) == (0, "Valid: in 1 case,"), done.stderr
+    program = [sys.executable, "-c", blocks("docs/suites.md", "python")[0]]
+    subprocess.run(program, cwd=tmp_path, env=environment(tmp_path), check=True)
+    assert (tmp_path / "predictions/oracle.1.jsonl").exists()
+    assert len(list(tmp_path.glob("trajectories/*.json"))) == 2

@@ -88,9 +88,7 @@ def evaluate(
                 watcher=view,
             )
         if validate and loaded.live:
-            print_validation(
-                found := validation.validation_of(directory), directory.path, as_json=json
-            )
+            print_validation(found := validation.validation_of(directory), as_json=json)
             return signals.exit_code(output.OK if found.ok else output.FAILED)
         run = directory.run()
         if json:

@@ -1,7 +1,5 @@
 """What ``playcall eval --validate`` found."""
 
-from pathlib import Path
-
 from playcall._wording import counted
 from playcall.cli.terminal import output
 from playcall.harness.execution.validation import Validation
@@ -9,9 +7,9 @@ from playcall.harness.execution.validation import Validation
 _NAMED = 10
 
 
-def print_validation(found: Validation, path: Path, *, as_json: bool) -> None:
+def print_validation(found: Validation, *, as_json: bool) -> None:
     if as_json:
-        output.print_json({**found.to_json(), "path": str(path)})
+        output.print_json(found.to_json())
         return
     cases = counted(found.cases, "case")
     if found.flaws:
@@ -29,4 +27,4 @@ def print_validation(found: Validation, path: Path, *, as_json: bool) -> None:
             unsolved[_NAMED:]
         )
         output.say(f"With no `solution`, nothing shows that a check can be passed: {names}")
-    output.say(f"Evidence: {path}")
+    output.say(f"Evidence: {found.path}")

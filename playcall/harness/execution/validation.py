@@ -1,7 +1,9 @@
 """Tests a lab itself, with no model: its checks must pass the solutions, and fail idleness."""
 
+import os
 import time
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -9,7 +11,8 @@ from playcall.harness.actors.reference import NO_SOLUTION, Nop, Oracle
 from playcall.harness.evidence.rows import Row
 from playcall.harness.evidence.rundir import RunDirectory
 from playcall.harness.evidence.trace import Record
-from playcall.harness.lab.definition import ActorEntry, Lab, Review
+from playcall.harness.execution.runner import evaluate
+from playcall.harness.lab.definition import ActorEntry, Lab, Review, load_lab
 
 
 class Flaw(Record):
@@ -20,7 +23,7 @@ class Flaw(Record):
 
 
 class Validation(Record, omit_defaults=False):
-    """What a run of `for_validation`'s lab showed."""
+    """What ``oracle`` and ``nop`` showed of a lab."""
 
     ok: bool
     """The run finished, and found no flaw."""
@@ -28,6 +31,21 @@ class Validation(Record, omit_defaults=False):
     flaws: list[Flaw]
     unsolved: list[str]
     """The cases with no ``solution``. Nothing shows that their checks can be passed."""
+    path: str
+    """The run directory with the evidence."""
+
+
+async def validate(
+    lab: Lab | str | os.PathLike[str], out: str | os.PathLike[str] | None = None, **options: Any
+) -> Validation:
+    """Run ``oracle`` and ``nop`` once on each case, and name the cases with a flaw.
+
+    Args:
+        out: The default is a new directory under ``.playcall/runs``.
+        options: Those of `evaluate`, such as ``limit``.
+    """
+    lab = for_validation(lab if isinstance(lab, Lab) else load_lab(lab))
+    return validation_of(await evaluate(lab, out or new_directory(lab), **options))
 
 
 def for_validation(lab: Lab) -> Lab:
@@ -47,7 +65,8 @@ def for_validation(lab: Lab) -> Lab:
 
 def new_directory(lab: Lab) -> Path:
     """A check may have failed for the state of the machine, so no earlier result is used."""
-    return Path(f".playcall/runs/{lab.id}-validate-{time.time_ns() // 10**6}")
+    # With a hyphen after the id, a later `eval` of a lab with an oracle would go on in it.
+    return Path(f".playcall/runs/{lab.id}.validate-{time.time_ns() // 10**6}")
 
 
 def validation_of(directory: RunDirectory) -> Validation:
@@ -59,7 +78,7 @@ def validation_of(directory: RunDirectory) -> Validation:
         elif problem := _problem(row):
             flaws.append(Flaw(row.case, problem, row.reason))
     is_whole = run.totals.participants == run.planned and "stopped" not in run.totals.excluded
-    return Validation(is_whole and not flaws, run.cases, flaws, unsolved)
+    return Validation(is_whole and not flaws, run.cases, flaws, unsolved, str(directory.path))
 
 
 def _problem(row: Row) -> str | None:
