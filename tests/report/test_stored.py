@@ -66,3 +66,20 @@ async def test_a_run_of_the_second_format_opens_and_goes_on(tmp_path, monkeypatc
     monkeypatch.setenv("MENDED", "1")
     run = await evaluate(tmp_path / "lab/lab.yaml", out)
     assert verdicts(run) == {"pass": "pass", "partial": "fail", "raise": "pass"}
+
+
+async def test_a_run_of_the_third_format_opens_and_takes_a_new_case(tmp_path, monkeypatch):
+    unpack("run-format-3.json", tmp_path)
+    old = RunDirectory(out := tmp_path / "out")
+    assert verdicts(old) == {"pass": "pass", "partial": "fail", "raise": "excluded"}
+    assert verify_run(out).ok
+    before = {row.id: (row.duration_ms, row.data["level"]) for row in old.rows()}
+
+    monkeypatch.setenv("MENDED", "1")
+    with (tmp_path / "lab/cases.csv").open("a") as cases:
+        cases.write("new,Write,easy\n")
+    run = await evaluate(tmp_path / "lab/lab.yaml", out)
+    assert verdicts(run) == {"pass": "pass", "partial": "fail", "raise": "pass", "new": "pass"}
+    after = {row.id: (row.duration_ms, row.data["level"]) for row in run.rows()}
+    assert before.items() < after.items()
+    assert verify_run(out).ok
