@@ -12,7 +12,6 @@ from playcall.agents.programs.confined import model_hosts
 from playcall.agents.secrets.redaction import digest, secrets_in
 from playcall.files import Converter, Fault, KeyPath, ValidationError, read_yaml
 from playcall.harness.actors.agent import AgentActor
-from playcall.harness.actors.codex_exec import CodexExec
 from playcall.harness.actors.contract import Actor, LaneFocus, Setup
 from playcall.harness.actors.registry import actor_class
 from playcall.harness.evidence.rundir import MAX_PARTICIPANTS, PARTICIPANTS, Arm
@@ -149,7 +148,7 @@ class Plan:
         """A digest of each part of the whole lab, as ``playcall.run.v1`` and ``v2`` store them."""
         lab, keys = self.lab, self.settings(repeats)
         # Those formats took no note of the script of a codex-exec.
-        actors = (seat.actor for seat in self.seats if not isinstance(seat.actor, CodexExec))
+        actors = (seat.actor for seat in self.seats if seat.actor.id != "codex-exec")
         sources = [source for actor in actors for source in actor.sources()]
         sources += [lab.find("scenarios", lab.scenario.ref)] if lab.scenario.ref else []
         sources += self.scorer_sources()
