@@ -10,7 +10,7 @@ import psutil
 
 from playcall.harness import ActorInput, Scenario, load_lab, verify_run
 from playcall.harness.execution.shard import redaction_for
-from playcall.harness.planning.plan import make_plan
+from playcall.harness.planning.planner import make_plan
 from tests.support.docs import ROOT
 from tests.support.processes import is_running
 

@@ -4,7 +4,7 @@ import pytest
 
 from playcall.files import ValidationError
 from playcall.harness import evaluate, load_lab
-from playcall.harness.planning.plan import make_plan
+from playcall.harness.planning.planner import make_plan
 
 APP = "subject: {source: app-url, appUrl: 'http://127.0.0.1:3000'}\n"
 LAB = f"schema: humanish.lab.v2\nid: lab\n{APP}"

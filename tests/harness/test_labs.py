@@ -4,7 +4,7 @@ from playcall import harness
 from playcall.files import ValidationError
 from playcall.harness.actors.registry import RegistryError
 from playcall.harness.evidence.rundir import RunDirectoryError
-from playcall.harness.planning.plan import make_plan
+from playcall.harness.planning.planner import make_plan
 from tests.harness.labs import (
     PUPPET,
     UNCONFINED,

@@ -24,7 +24,8 @@ from playcall.harness.execution.shard import redaction_for
 from playcall.harness.lab.definition import Lab, load_lab
 from playcall.harness.lab.personas import Persona, Traits
 from playcall.harness.planning.digests import Digests
-from playcall.harness.planning.plan import Participant, make_plan
+from playcall.harness.planning.plan import Participant
+from playcall.harness.planning.planner import make_plan
 from playcall.harness.resources.budget import Budget, TotalSpend
 from playcall.harness.resources.disk import DiskMonitor
 from playcall.harness.resources.shared import Shared

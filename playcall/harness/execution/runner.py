@@ -23,7 +23,8 @@ from playcall.harness.execution.shard import Shard, clear_scratch, redaction_for
 from playcall.harness.lab.definition import Lab, load_lab
 from playcall.harness.planning.digests import Digests
 from playcall.harness.planning.model_scorer import ModelScorer
-from playcall.harness.planning.plan import Plan, make_plan
+from playcall.harness.planning.plan import Plan
+from playcall.harness.planning.planner import make_plan
 from playcall.harness.planning.scoring import checked_scorer
 from playcall.harness.planning.selection import Selection
 from playcall.harness.report import write_report

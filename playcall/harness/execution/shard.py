@@ -24,7 +24,8 @@ from playcall.harness.evidence.writer import RunWriter
 from playcall.harness.execution.participant import OVERTIME, WorkerContext, run_participant
 from playcall.harness.lab.definition import Lab
 from playcall.harness.planning.digests import Digests
-from playcall.harness.planning.plan import Plan, make_plan
+from playcall.harness.planning.plan import Plan
+from playcall.harness.planning.planner import make_plan
 from playcall.harness.resources.budget import Budget
 from playcall.harness.resources.disk import DiskMonitor
 from playcall.harness.resources.shared import open_shared
