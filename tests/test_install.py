@@ -72,7 +72,7 @@ def test_an_installed_copy_runs_the_demo_and_a_built_in_and_explains_extras(
         "otel": [python, "-c", "import playcall.otel"],
     }.items():
         refused = subprocess.run(command, capture_output=True, text=True, **here)
-        assert refused.returncode == (2 if extra == "postgres" else 1)
+        assert refused.returncode == 1
         assert "pip install" in refused.stderr
         assert f"[{extra}]" in refused.stderr
 
