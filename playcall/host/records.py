@@ -76,7 +76,10 @@ class Records:
 
     def put(self, key: str, value: Json) -> None:
         if self._writable:
-            self._unsaved[key] = json.dumps(CONVERTER.unstructure(value)).encode()
+            # UTF-8, as in checkpoints, so that a text in both is stored once. A path may hold
+            # lone surrogates, which become JSON's own escapes.
+            text = json.dumps(CONVERTER.unstructure(value), ensure_ascii=False)
+            self._unsaved[key] = text.encode(errors="backslashreplace")
 
     def delete(self, key: str) -> None:
         if self._writable:

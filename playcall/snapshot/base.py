@@ -19,6 +19,7 @@ from playcall.snapshot.store import (
     StoredSession,
     UnknownSession,
 )
+from playcall.snapshot.texts import restore_events, restore_values, with_references
 
 _ROWS_PER_PAGE = 64
 _CANDIDATES_SHOWN = 5
@@ -64,8 +65,36 @@ class BaseStore(abc.ABC):
     async def _rows(self, span: Span, numbers: Sequence[int]) -> list[LogRow]:
         """Return these rows of the span, in order."""
 
+    @abc.abstractmethod
+    async def _entries(self, session_id: str) -> dict[str, bytes]:
+        """Return the session's entries as they were written."""
+
+    @abc.abstractmethod
+    async def _records(
+        self, session_id: str, prefix: str, after: str, before: str | None, last: int | None
+    ) -> dict[str, bytes]:
+        """Return the records that `records` asks for, as they were written."""
+
+    @abc.abstractmethod
+    async def _pieces(self, session_id: str, digests: Sequence[bytes]) -> list[bytes]:
+        """Return those of the session's pieces that have these digests, in any order."""
+
     async def save(self, checkpoint: Checkpoint, /) -> None:
-        await self._batches.write((checkpoint,))
+        await self._batches.write(with_references(checkpoint))
+
+    async def load(self, session_id: str, /) -> dict[str, bytes]:
+        return await self._restored(await self._entries(session_id))
+
+    async def records(
+        self,
+        session_id: str,
+        prefix: str = "",
+        *,
+        after: str = "",
+        before: str | None = None,
+        last: int | None = None,
+    ) -> dict[str, bytes]:
+        return await self._restored(await self._records(session_id, prefix, after, before, last))
 
     async def put(
         self,
@@ -79,7 +108,8 @@ class BaseStore(abc.ABC):
         if summary:
             cwd, shown = summary
             change.cwd_and_summary = os.fsencode(cwd), msgspec.json.encode(detach(shown, "summary"))
-        await self._batches.write((checkpoint, change) if checkpoint else (change,))
+        first = with_references(checkpoint) if checkpoint else ()
+        await self._batches.write(first + with_references(change))
 
     async def find(self, session_id: str) -> StoredSession:
         text = session_id.encode(errors="replace").decode()
@@ -133,12 +163,21 @@ class BaseStore(abc.ABC):
                 with self._reporting_damage():
                     changed = None if entries is None else unpack_entries(events, entries)
                     stored = StoredCheckpoint(number, session_id, changed, unpack_events(events))
+                    await restore_values(changed or {}, self._pieces)
+                    await restore_events(stored.events, self._pieces)
                 yield stored
 
     async def _events(self, span: Span, numbers: Sequence[int]) -> list[JsonObject]:
         rows = await self._rows(span, numbers)
         with self._reporting_damage():
-            return [event for row in rows for event in unpack_events(row.events)]
+            events = [event for row in rows for event in unpack_events(row.events)]
+            await restore_events(events, self._pieces)
+        return events
+
+    async def _restored(self, values: dict[str, bytes]) -> dict[str, bytes]:
+        with self._reporting_damage():
+            await restore_values(values, self._pieces)
+        return values
 
     @contextlib.contextmanager
     def _reporting_damage(self) -> Iterator[None]:

@@ -24,6 +24,8 @@ class HostChange:
     session_id: str
     records: dict[str, bytes | None] = attrs.Factory(dict)
     cwd_and_summary: tuple[bytes, bytes] | None = None
+    pieces: dict[bytes, bytes] = attrs.Factory(dict)
+    """Of large values, by digest. One that the session has already is left as it is."""
 
 
 Change = Checkpoint | HostChange

@@ -29,7 +29,7 @@ _PARTING = 3.0
 """Seconds for which leaving a lock, or closing, waits for a server that does not answer."""
 _DOUBT = 2.0
 """Seconds in which an owner whose connection has closed either is back or counts as dead."""
-_VACUUM = "VACUUM log, sessions, entries, records, summaries, messages, locks"
+_VACUUM = "VACUUM log, sessions, entries, records, pieces, summaries, messages, locks"
 
 
 @contextlib.asynccontextmanager
@@ -76,18 +76,12 @@ class PostgresStore(BaseStore):
         with trio.CancelScope(shield=True):
             await trio.to_thread.run_sync(self._listener.close, limiter=trio.CapacityLimiter(1))
 
-    async def load(self, session_id: str, /) -> dict[str, bytes]:
+    async def _entries(self, session_id: str) -> dict[str, bytes]:
         entries: dict[str, bytes] = await self._batches.read(Load(session_id))
         return entries
 
-    async def records(
-        self,
-        session_id: str,
-        prefix: str = "",
-        *,
-        after: str = "",
-        before: str | None = None,
-        last: int | None = None,
+    async def _records(
+        self, session_id: str, prefix: str, after: str, before: str | None, last: int | None
     ) -> dict[str, bytes]:
         return await self._ask(
             lambda db: reads.records(db, session_id, prefix, after, before, last)
@@ -206,6 +200,9 @@ class PostgresStore(BaseStore):
 
     async def _starting_with(self, prefix: str, limit: int, *, whole: bool) -> list[StoredSession]:
         return await self._ask(lambda db: reads.starting_with(db, prefix, limit))
+
+    async def _pieces(self, session_id: str, digests: Sequence[bytes]) -> list[bytes]:
+        return await self._ask(lambda db: reads.pieces(db, session_id, digests))
 
     async def _numbers(self, span: Span, newest: int | None = None) -> list[int]:
         return await self._ask(lambda db: reads.numbers(db, span, newest))

@@ -75,6 +75,8 @@ class Batch:
         summaries: dict[str, tuple[bytes, bytes]] = {}
         for change in changes:
             self.rows["touch"].append(change.session_id)
+            for digest, piece in change.pieces.items():
+                self.rows["pieces"].append((change.session_id, self.span(digest), self.span(piece)))
             if change.cwd_and_summary:
                 summaries.pop(change.session_id, None)
                 summaries[change.session_id] = change.cwd_and_summary

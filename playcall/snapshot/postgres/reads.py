@@ -98,6 +98,11 @@ def records(
     return {key.decode(): value for key, value in reversed(rows)}
 
 
+def pieces(db: Connection, session_id: str, digests: Sequence[bytes]) -> list[bytes]:
+    query = "SELECT piece FROM pieces WHERE session_id = %s AND digest = ANY (%b)"
+    return [piece for (piece,) in fetch(db, query, (session_id, list(digests)))]
+
+
 def shared(db: Connection, key: str) -> bytes | None:
     rows = fetch(db, "SELECT value FROM shared WHERE key = %s", (key.encode(),))
     return rows[0][0] if rows else None

@@ -81,17 +81,11 @@ class SqliteStore(BaseStore):
         await self._poller.aclose()
         await self._batches.close()
 
-    async def load(self, session_id: str, /) -> dict[str, bytes]:
+    async def _entries(self, session_id: str) -> dict[str, bytes]:
         return await self._ask(lambda db: reads.entries(db, session_id), session_id)
 
-    async def records(
-        self,
-        session_id: str,
-        prefix: str = "",
-        *,
-        after: str = "",
-        before: str | None = None,
-        last: int | None = None,
+    async def _records(
+        self, session_id: str, prefix: str, after: str, before: str | None, last: int | None
     ) -> dict[str, bytes]:
         return await self._ask(
             lambda db: reads.values(db, "records", session_id, prefix, after, before, last),
@@ -167,6 +161,9 @@ class SqliteStore(BaseStore):
     async def _starting_with(self, prefix: str, limit: int, *, whole: bool) -> list[StoredSession]:
         query = partial(reads.starting_with, prefix=prefix, limit=limit)
         return self._with_owners(await self._ask(query, prefix if whole else None))
+
+    async def _pieces(self, session_id: str, digests: Sequence[bytes]) -> list[bytes]:
+        return await self._ask(lambda db: reads.pieces(db, session_id, digests), session_id)
 
     async def _numbers(self, span: Span, newest: int | None = None) -> list[int]:
         return await self._ask(lambda db: reads.numbers(db, span, newest), span.session_id)

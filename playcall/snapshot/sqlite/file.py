@@ -74,6 +74,12 @@ MIGRATIONS = [
     ALTER TABLE summaries ADD COLUMN due AS (json_extract(CAST(summary AS TEXT), '$.due'));
     CREATE INDEX statuses ON summaries (status);
     CREATE INDEX queue ON summaries (due) WHERE due IS NOT NULL;
+    CREATE TABLE pieces (
+        session_id TEXT NOT NULL,
+        digest BLOB NOT NULL,
+        piece BLOB NOT NULL,
+        PRIMARY KEY (session_id, digest)
+    );
     CREATE TABLE messages (
         session_id TEXT NOT NULL,
         number INTEGER NOT NULL,

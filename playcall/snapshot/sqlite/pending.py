@@ -32,7 +32,8 @@ _PROGRESS = ""
 
 
 class _File(msgspec.Struct):
-    format: Literal[1]
+    format: Literal[1, 2]
+    """Format 2 adds the pieces of large values."""
     checkpoints: list[tuple[dict[str, Any], CheckpointStatus, dict[str, bytes | None], list[bytes]]]
     host_changes: list[HostChange]
 
@@ -94,7 +95,7 @@ def _encode(changes: Sequence[Change]) -> bytes:
         if isinstance(it, Checkpoint)
     ]
     others = [it for it in changes if isinstance(it, HostChange)]
-    return msgspec.msgpack.encode(_File(1, checkpoints, others))
+    return msgspec.msgpack.encode(_File(2, checkpoints, others))
 
 
 def _decode(data: bytes) -> list[Change]:

@@ -147,6 +147,13 @@ def rows(db: sqlite3.Connection, numbers: Sequence[int]) -> list[LogRow]:
     return list(itertools.starmap(LogRow, db.execute(query, numbers)))
 
 
+def pieces(db: sqlite3.Connection, session_id: str, digests: Sequence[bytes]) -> list[bytes]:
+    query = f"""
+        SELECT piece FROM pieces WHERE session_id = ? AND digest IN ({",".join("?" * len(digests))})
+    """
+    return [piece for (piece,) in db.execute(query, (session_id, *digests))]
+
+
 def messages(db: sqlite3.Connection, root_id: str, after: int) -> list[tuple[int, bytes]]:
     query = "SELECT number, message FROM messages WHERE session_id = ? AND number > ? ORDER BY 1"
     return db.execute(query, (root_id, after)).fetchall()

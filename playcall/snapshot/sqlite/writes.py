@@ -44,6 +44,7 @@ _PUT_VALUES = "INSERT INTO {table} VALUES {{rows}} ON CONFLICT DO UPDATE SET val
 _DROP_VALUES = """
     DELETE FROM {table} WHERE (session_id, key) IN (SELECT * FROM (VALUES {{rows}}))
 """
+_ADD_PIECES = "INSERT OR IGNORE INTO pieces VALUES {rows}"
 _TOUCH_SESSIONS = "UPDATE sessions SET updated = column2 FROM (VALUES {rows}) WHERE id = column1"
 _PUT_SUMMARIES = "REPLACE INTO summaries (session_id, cwd, summary) VALUES {rows}"
 
@@ -79,7 +80,7 @@ def delete(db: sqlite3.Connection, root_id: str) -> None:
     with transaction(db):
         numbers = reads.numbers(db, Span(root_id, nested=True))
         _execute(db, "DELETE FROM trace WHERE number IN (VALUES {rows})", [(it,) for it in numbers])
-        for table in ("entries", "records", "summaries", "messages"):
+        for table in ("entries", "records", "pieces", "summaries", "messages"):
             db.execute(f"DELETE FROM {table} WHERE session_id IN ({family})", (root_id,))
         db.execute("DELETE FROM sessions WHERE root_id = ?", (root_id,))
 
@@ -118,7 +119,9 @@ def _apply_host_changes(db: sqlite3.Connection, changes: list[HostChange], now: 
     summaries = [
         (each.session_id, *each.cwd_and_summary) for each in changes if each.cwd_and_summary
     ]
+    pieces = [(each.session_id, *piece) for each in changes for piece in each.pieces.items()]
     _update(db, "records", records)
+    _execute(db, _ADD_PIECES, pieces)
     _execute(db, _PUT_SUMMARIES, summaries)
     _execute(db, _TOUCH_SESSIONS, [(each.session_id, now) for each in changes])
 
