@@ -5,10 +5,11 @@ from opentelemetry.trace import Span, Tracer, set_span_in_context
 from playcall.agents.cost import Spend
 from playcall.otel import attributes
 from playcall.otel.attributes import Attributes
+from playcall.ports.errors import Aborted, with_subclasses
+from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import JsonObject
 from playcall.trace.reader import TracedCall, TracedStep, TraceReader, child_of
 
-_ABORTS = ("Aborted", "KeyboardInterrupt", "LimitReached", "RateLimited", "SpendCapReached")
 OPENINGS = ("boss.input.received", "apply.started")
 
 
@@ -127,4 +128,4 @@ class BoundarySpans:
 
 
 def is_abort(error: JsonObject) -> bool:
-    return error["name"] in _ABORTS
+    return ErrorInfo(error["name"], "").is_a(KeyboardInterrupt, *with_subclasses(Aborted))

@@ -123,3 +123,8 @@ class InvalidField(AdjudicationError):
 
 class RefusedField(AdjudicationError):
     """The judge wrote a field that only the runtime may fill."""
+
+
+def with_subclasses(*kinds: type[Exception]) -> list[type[Exception]]:
+    """For `ErrorInfo.is_a`, which knows an error only by the name of its own class."""
+    return [it for kind in kinds for it in (kind, *with_subclasses(*kind.__subclasses__()))]

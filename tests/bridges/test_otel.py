@@ -83,6 +83,19 @@ def test_a_failure_is_an_error_whose_text_is_shown_only_if_asked(content):
     ] * 3
 
 
+def test_a_stop_at_a_limit_of_the_host_is_no_error(tmp_path):
+    again = "{role: a, prompt: x, next: work, on_error: done}"
+    states = f"states:\n  work: {again}\n  done: {{final: success}}"
+    (tmp_path / "loop.yaml").write_text(f"{HEAD}id: loop\nroles: [a]\n{states}")
+    agent = AgentSpec("scripted", replies=(DONE,))
+    plan = host.prepare(tmp_path / "loop.yaml", players={"a": agent}, captain=agent)
+    provider, exporter = collecting()
+    settings = host.Settings(observer=otel.SpanObserver(provider), max_visits=1)
+    with sync.open_run(plan, settings) as run:
+        assert run.start("go").cause == "visit_limit"
+    assert {span.status.is_ok for span in exporter.get_finished_spans()} == {True}
+
+
 def test_the_extra_is_loaded_only_on_demand_and_says_how_to_install_it():
     code = (
         "import sys, playcall\n"
