@@ -35,6 +35,10 @@ from playcall.ports.wire import checked_text
 from playcall.snapshot.store import SessionLocked, SessionStore
 
 MAX_GUIDANCE = 100_000
+ALLOWED = Decision("accept", "the Boss allowed it")
+ALWAYS = Decision("accept", "the Boss allowed it for this session", always=True)
+DECLINED = Decision("decline", "the Boss declined it")
+
 _HANDOVER_SECONDS = 2.0
 _HANDOVER_SECONDS_TO_DETACH = 20.0
 _PART_OF_ITEM = re.compile(r"([^/\[\]]+)(\[(?:0|[1-9][0-9]*)\])?")

@@ -1,5 +1,6 @@
 """Where a session stands, for people and programs."""
 
+import re
 from datetime import datetime
 from typing import Literal, TypeAlias
 
@@ -85,6 +86,12 @@ class CallRecord:
     status: CallEnding
     cause: FailureCause | None = None
     spend: Spend
+
+    @property
+    def index(self) -> int | None:
+        """Its item's index, if the call is an item itself and not a step of an item's playbook."""
+        own = re.search(rf"(?:^|/){re.escape(self.state_id or '')}\[([0-9]+)\]$", self.item or "")
+        return int(own[1]) if own else None
 
 
 @attrs.frozen

@@ -25,6 +25,7 @@ from playcall.host.sessions import find_session
 from playcall.host.settings import Settings
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import AskState
+from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import checked_text
 from playcall.runtime.worktree import require_worktree
 from playcall.snapshot.store import SessionStore
@@ -146,6 +147,21 @@ class Run:
         asked = {it.id: it for it in self._controller.root.open_questions()}
         check_answer(self.plan, self.session_id, asked[question_id], text)
         return question_id
+
+
+def choices_for(report: Report, plan: Plan, question: PendingQuestion) -> list[str]:
+    """The outcomes of the `ask` that put a question, unless its id could mean several.
+
+    An id such as ``port[3]/gate`` does not say which playbook has the state.
+    """
+    state_id = question.question_id
+    playbooks = [plan.entries[report.stack[-1].playbook_id].playbook]
+    if "/" in state_id and state_id not in playbooks[0].working:
+        state_id = state_id.rpartition("/")[2]
+        playbooks = [entry.playbook for entry in plan.entries.values()]
+    states = (it.working[state_id] for it in playbooks if state_id in it.working)
+    found = {tuple(it.outcomes) if isinstance(it, AskState) else () for it in states}
+    return list(found.pop()) if len(found) == 1 else []
 
 
 def check_answer(plan: Plan, session_id: str, question: OpenQuestion, text: str) -> None:
@@ -271,8 +287,9 @@ def _require_same_calls(controller: RunController) -> None:
     for called in frames.values():
         if caller := frames.get(called.identity.parent_session_id or ""):
             lone = called.address == caller.address
-            state_id = caller.place.state_id or "" if lone else called.address[-1].partition("[")[0]
-            require_same_call(caller.entry.playbook, state_id, called.identity.playbook_id)
+            key = caller.place.state_id or "" if lone else called.address[-1]
+            playbook = caller.entry.playbook
+            require_same_call(playbook, playbook.split_key(key)[0], called.identity.playbook_id)
 
 
 def _require_own_agents(records: Records, settings: Settings | None) -> None:

@@ -11,7 +11,6 @@ from playcall.git.checkouts import Checkout, Checkouts
 from playcall.git.origin import Origin
 from playcall.git.runner import LOCAL_GIT, GitRunner
 from playcall.host.planning.plan import Plan
-from playcall.machine.each import EachState
 from playcall.ports.errors import GitError
 from playcall.supervision import clock
 from playcall.supervision.script import run_script
@@ -51,9 +50,8 @@ async def kept_worktrees(plan: Plan, root_id: str, described: int) -> dict[Check
     There are fewer or none if Git fails, or is slow.
     """
     kept: dict[Checkout, str | None] = {}
-    states = (it for entry in plan.entries.values() for it in entry.playbook.states.values())
     has_its_own = plan.cwd.is_relative_to((state_folder() / "worktrees").resolve())
-    if not (has_its_own or any(isinstance(it, EachState) and it.worktree for it in states)):
+    if not (has_its_own or any(it.worktree for it in plan.fan_outs)):
         return kept
     with contextlib.suppress(GitError), clock.move_on_after(_GIT_TIMEOUT):
         ours = await Checkouts.of(LOCAL_GIT, str(plan.cwd), root_id)

@@ -1,6 +1,7 @@
 """A whole playbook."""
 
 import functools
+import re
 from collections.abc import Iterator, Mapping
 
 import attrs
@@ -97,6 +98,11 @@ class Playbook(Draft):
         """The states, and their branches, that a run could enter any number of times."""
         states = {state_id for loop in unlimited_loops(self) for state_id in loop}
         return frozenset(name for path, name, _ in self.walk() if path[1] in states)
+
+    def split_key(self, key: str) -> tuple[str, int | None]:
+        """Return the state and the item of a step's key. A state's own id may hold brackets."""
+        item = None if key in self.working else re.fullmatch(r"(.+)\[([0-9]+)\]", key)
+        return (item[1], int(item[2])) if item else (key, None)
 
     def needs(self, state_id: str) -> frozenset[str]:
         """Return the context fields that the placeholders of a state or its branches name."""

@@ -193,8 +193,7 @@ class Timeline:
                 above = above.parent
         for records in self._records.values():
             last = records[-1]
-            item, state_id = (last.item or "").rpartition("/")[2], last.state_id or ""
-            key = item if item.startswith(f"{state_id}[") else state_id
+            key = step_key(last.state_id or "", last.index)
             caller = open_rows.get((last.session_id or "", key))
             if caller and last.status == "unfinished":
                 call = TracedCall(last.kind, {"roleId": last.player_id}, None)

@@ -14,7 +14,7 @@ from starlette.routing import Route
 from starlette.types import Send
 
 from playcall import host
-from playcall.agents.contract import Decision
+from playcall.host.remote import ALLOWED, ALWAYS, DECLINED
 from playcall.ports.errors import PlaycallError
 from playcall.ports.wire import JsonObject, to_json
 from playcall.snapshot.store import SessionStore, UnknownSession
@@ -189,8 +189,7 @@ async def _answer(request: Request) -> Response:
 
 async def _approve(request: Request) -> Response:
     answer, session_id = await body_of(request, _Approval), (await session_of(request)).session_id
-    reason = "the Boss allowed it" if answer.decision == "accept" else "the Boss declined it"
-    decision = Decision(answer.decision, reason, answer.always)
+    decision = DECLINED if answer.decision == "decline" else ALWAYS if answer.always else ALLOWED
     await host.answer_approval(store_of(request), session_id, answer.id, decision)
     return _Json({"sessionId": session_id})
 

@@ -16,10 +16,9 @@ from starlette.routing import Route
 from playcall import host
 from playcall._wording import counted, visible
 from playcall.host.report import OVER, RESUMABLE
-from playcall.machine.states import AskState
+from playcall.host.run import choices_for
 from playcall.pages.diffs import diffs_of, worktrees_of
 from playcall.pages.render import environment, page_values
-from playcall.ports.values import PendingQuestion
 from playcall.web.listing import LISTED, grouped_sessions
 from playcall.web.requests import number_in, session_of, store_of
 from playcall.web.window import Window
@@ -126,17 +125,6 @@ def _first_row(window: Window) -> str:
     return row.id
 
 
-def _choices(session: host.Explanation, question: PendingQuestion) -> list[str]:
-    """The outcomes of the `ask` that put a question, unless its id could mean several."""
-    state_id = question.question_id.rpartition("/")[2]
-    playbooks = [entry.playbook for entry in session.plan.entries.values()]
-    if state_id == question.question_id:
-        playbooks = [session.plan.entries[session.report.stack[-1].playbook_id].playbook]
-    states = [it.working[state_id] for it in playbooks if state_id in it.working]
-    found = {tuple(it.outcomes) if isinstance(it, AskState) else () for it in states}
-    return list(found.pop()) if len(found) == 1 else []
-
-
 def _ago(moment: datetime) -> str:
     seconds = time.time() - moment.timestamp()
     for size, unit in (86_400, "day"), (3600, "hour"), (60, "minute"):
@@ -149,5 +137,5 @@ def _ago(moment: datetime) -> str:
 def _environment() -> jinja2.Environment:
     made = environment(Path(__file__).with_name("templates"), script="live.js")
     made.filters |= {"ago": _ago, "visible": visible, "element_id": lambda it: it.encode().hex()}
-    made.globals |= {"choices": _choices, "OVER": OVER, "RESUMABLE": RESUMABLE, "now": time.time}
+    made.globals |= {"choices": choices_for, "OVER": OVER, "RESUMABLE": RESUMABLE, "now": time.time}
     return made

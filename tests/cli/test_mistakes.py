@@ -82,3 +82,14 @@ def test_a_deleted_directory_is_named(cli):
     done = cli.shell("mkdir gone && cd gone && rm -r ../gone && playcall run code go")
     assert done.code == 1
     assert "the current directory has been deleted" in done.err
+
+
+def test_brackets_and_slashes_in_an_id_are_not_read_as_an_item(cli):
+    cli.playbook("child", {"gate": {"ask": "Go?", "next": "done"}})
+    outcomes = {"ship": {"next": "done"}, "hold": {"next": "done"}}
+    states = {"build[fast]": {"call": "child", "next": "ship/hold"}}
+    job = cli.playbook("job", states | {"ship/hold": {"ask": "Well?", "outcomes": outcomes}})
+    [first, *_] = cli("run", job, "--dry-run", "--json").json["steps"]
+    assert (first["stateId"], "item" in first) == ("build[fast]", False)
+    session = cli("run", job, "--json").json["sessionId"]
+    assert f"reply {session} ship" in cli("reply", session, "yes").out

@@ -144,7 +144,8 @@ class _PrintingGuide:
             self._say(walk, f"  │ {line}".rstrip())
 
     def choose(self, walk: Walk, state_id: str, exits: Sequence[Exit]) -> Exit:
-        for key in (f"{walk.playbook.id}.{_state_of(state_id)}", _state_of(state_id)):
+        name, _ = walk.playbook.split_key(state_id)
+        for key in (f"{walk.playbook.id}.{name}", name):
             if (left := self._choices.get(key)) and (choice := _named(left[0], exits)):
                 left.popleft()
                 return choice
@@ -161,9 +162,10 @@ class _PrintingGuide:
         self._say(walk, f"  {label}{choice}{'  (assumed)' * choice.assumed}")
 
     def _begin(self, walk: Walk, state_id: str) -> JsonObject:
-        step: JsonObject = {"playbookId": walk.playbook.id, "stateId": state_id}
-        if item := state_id.partition("[")[2]:
-            step |= {"stateId": _state_of(state_id), "item": int(item[:-1])}
+        name, item = walk.playbook.split_key(state_id)
+        step: JsonObject = {"playbookId": walk.playbook.id, "stateId": name}
+        if item is not None:
+            step["item"] = item
         step |= {"outcome": None, "next": None, "assumed": False}
         self.steps.append(step)
         self._open[walk.playbook.id, state_id] = step
@@ -191,10 +193,6 @@ def _named(word: str, exits: Sequence[Exit]) -> Exit | None:
     """The best exit with this outcome, or else with this target."""
     matches = [choice for choice in exits if choice.outcome == word]
     return next(iter(matches or [choice for choice in exits if choice.target == word]), None)
-
-
-def _state_of(key: str) -> str:
-    return key.partition("[")[0]
 
 
 def _name(walk: Walk, state_id: str) -> str:

@@ -84,13 +84,14 @@ def approve(
     from playcall.cli.commands.store import complete_id, with_user_store
     from playcall.cli.terminal import approval
     from playcall.host import Refused, answer_approval, pending_approvals
+    from playcall.host.remote import ALLOWED, ALWAYS, DECLINED
     from playcall.ports.wire import to_json
 
     session_id = complete_id(session)
     if deny and always:
         raise Refused("--always only allows; leave out one of --deny and --always")
     if request is not None:
-        decision = approval.DECLINED if deny else approval.ALWAYS if always else approval.ALLOWED
+        decision = DECLINED if deny else ALWAYS if always else ALLOWED
         with_user_store(lambda store: answer_approval(store, session_id, request, decision))
         if json:
             output.print_json({"sessionId": session_id, "id": request, **to_json(decision)})

@@ -11,7 +11,7 @@ from playcall.cli.commands.session_command import find_caveats, print_ending
 from playcall.cli.commands.store import enter_user_store
 from playcall.cli.signals import catch_signals
 from playcall.cli.terminal import approval, output, status
-from playcall.cli.terminal.fan_out_summary import FanOutSummary, fans_out
+from playcall.cli.terminal.fan_out_summary import FanOutSummary
 from playcall.cli.terminal.progress import Progress
 from playcall.cli.terminal.relay import Relay
 from playcall.host import (
@@ -26,6 +26,7 @@ from playcall.host import (
     find_session,
     subscribe,
 )
+from playcall.host.run import choices_for
 from playcall.host.sessions import stored_plan
 from playcall.ports.errors import PlaycallError
 from playcall.snapshot.store import SessionStore
@@ -78,7 +79,7 @@ class _Watcher:
         store, session_id = self._store, self._session_id
         plan = self._progress.plan = await stored_plan(store, session_id)
         relay = Relay(self._progress, plan)
-        if (tail := await self._tail()) and fans_out(plan):  # An item may have begun long ago.
+        if (tail := await self._tail()) and plan.fan_outs:  # An item may have begun long ago.
             tail = await relay.skim(store.trace_pages(session_id, nested=True))
         updates = subscribe(store, session_id, after=tail, recent_calls=_RECENT_CALLS)
         with self._screen.working():
@@ -158,7 +159,7 @@ class _Watcher:
         while (session := await explain(store, session_id, last_calls=0)).report.pending_questions:
             asked = session.report.pending_questions
             question = next((it for it in asked if it == self._prompt_key), asked[0])
-            choices = status.choices(session.report, session.plan, question)
+            choices = choices_for(session.report, session.plan, question)
             with self._screen.paused():
                 output.note(status.asking(question))
                 text = await approval.read_answer(choices)

@@ -12,10 +12,7 @@ from playcall.agents.contract import ApprovalRequest, Decision
 from playcall.cli.terminal.output import command_line, note, one_line
 from playcall.cli.terminal.screen import Screen
 from playcall.host import PendingApproval
-
-ALLOWED = Decision("accept", "the Boss allowed it")
-ALWAYS = Decision("accept", "the Boss allowed it for this session", always=True)
-DECLINED = Decision("decline", "the Boss declined it")
+from playcall.host.remote import ALLOWED, ALWAYS, DECLINED
 
 _VERBS = {"bash": "run", "write": "write", "read": "read", "fetch": "fetch"}
 

@@ -11,7 +11,6 @@ from playcall.cli.terminal.output import one_line
 from playcall.git.checkouts import Checkout
 from playcall.host import Plan, Report
 from playcall.host.worktrees import RUN, kept_worktrees
-from playcall.machine.each import EachState
 from playcall.ports.errors import ItemsFailed
 from playcall.ports.wire import JsonObject, to_json
 from playcall.snapshot.store import SessionStore
@@ -31,7 +30,7 @@ class FanOutSummary:
         """The trace is read from the store, since an earlier process may have run some items."""
         fan_outs, worktrees = FanOuts(), dict[Checkout, str | None]()
         for root in roots:
-            if fans_out(plan):
+            if plan.fan_outs:
                 async for _, events in store.trace_pages(root, nested=True):
                     for event in events:
                         fan_outs.read(event)
@@ -73,11 +72,6 @@ class FanOutSummary:
 
         worktrees = [{"branch": it.branch, "folder": it.folder} for it in self.worktrees]
         return {"fanOuts": list(map(entry, self.fan_outs)), "worktrees": worktrees}
-
-
-def fans_out(plan: Plan) -> bool:
-    states = (it for entry in plan.entries.values() for it in entry.playbook.states.values())
-    return any(isinstance(it, EachState) for it in states)
 
 
 def _name(item: ItemStatus) -> str:

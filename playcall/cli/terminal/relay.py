@@ -62,7 +62,7 @@ class Relay:
             record = stored.record
             if stored.started and (record.session_id, record.call_id) in self._stored:
                 self._progress.delay = time.time() - stored.started.timestamp()
-                await self._catch_up(stored, stored.role, _item_index(stored))
+                await self._catch_up(stored, stored.role, record.index)
             if record.status == "unfinished":  # Its cost is not unknown, only not final.
                 spend = attrs.evolve(
                     spend,
@@ -159,12 +159,6 @@ class Relay:
 def _identity(event: JsonObject) -> Identity:
     keys = "sessionId", "playbookId", "rootSessionId", "parentSessionId", "parentCallId", "depth"
     return Identity(*map(event.get, keys))  # type: ignore[arg-type]
-
-
-def _item_index(stored: LiveCall) -> int | None:
-    """Its index, if the call is an item itself and not a step of an item's playbook."""
-    state_id, bracket, index = (stored.item or "").rpartition("/")[2].partition("[")
-    return int(index[:-1]) if bracket and state_id == stored.record.state_id else None
 
 
 def _item(action: Action) -> Item:

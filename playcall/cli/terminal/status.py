@@ -8,7 +8,8 @@ from playcall._wording import counted
 from playcall.cli.terminal import output
 from playcall.cli.terminal.output import command_line
 from playcall.host import Action, CallRecord, Explanation, Plan, Report
-from playcall.machine.states import AskState, PlayerState
+from playcall.host.run import choices_for
+from playcall.machine.states import PlayerState
 from playcall.ports.errors import ItemsFailed
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import Json
@@ -37,15 +38,6 @@ def asking(question: PendingQuestion) -> str:
     if question.asker.role_id and "[" in question.question_id:
         asker += f" in {question.question_id}"
     return f"? {asker} asks:\n{_indented(question.question)}"
-
-
-def choices(report: Report, plan: Plan, question: PendingQuestion) -> list[str]:
-    """An id such as ``port[3]/gate`` names no playbook, so only one may have such a state."""
-    inside, _, state_id = question.question_id.rpartition("/")
-    names = plan.entries if inside else [report.stack[-1].playbook_id]
-    found = [it for name in names if (it := plan.entries[name].playbook.working.get(state_id))]
-    state = found[0] if len(found) == 1 else None
-    return list(state.outcomes) if isinstance(state, AskState) else []
 
 
 def _lines(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]:
@@ -96,7 +88,7 @@ def _how_to_reply(
 ) -> Iterator[str]:
     if len(report.pending_questions) > 1 or report.status == "running":
         flags = ("--question", question.question_id, *flags)
-    answers = choices(report, plan, question)
+    answers = choices_for(report, plan, question)
     yield "Answer with one of:" if len(answers) > 1 else "Answer with:"
     for answer in answers if len(answers) > 1 else ["YOUR ANSWER"]:
         yield f"  {command_line('reply', report.session_id, answer, *flags)}"

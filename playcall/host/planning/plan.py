@@ -9,6 +9,7 @@ import attrs
 
 from playcall.agents.cost import Rate
 from playcall.agents.spec import AgentSpec
+from playcall.machine.each import EachState
 from playcall.machine.playbook import Playbook
 from playcall.ports.values import RoleBinding
 from playcall.ports.wire import Json
@@ -73,6 +74,12 @@ class Plan:
             entry.playbook.changes or any(state.runs_script for *_, state in entry.playbook.walk())
             for entry in self.entries.values()
         )
+
+    @property
+    def fan_outs(self) -> list[EachState]:
+        """The `each` states of all its playbooks."""
+        states = (it for entry in self.entries.values() for it in entry.playbook.states.values())
+        return [it for it in states if isinstance(it, EachState)]
 
     @property
     def players(self) -> dict[str, AgentSpec]:

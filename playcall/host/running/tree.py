@@ -39,6 +39,7 @@ from playcall.ports.errors import (
     StepTimeout,
     StoreError,
     WorkflowError,
+    with_subclasses,
 )
 from playcall.ports.results import PlaybookResult, Settled, Suspended
 from playcall.ports.values import (
@@ -219,7 +220,7 @@ class Frame:
             return
         who, calls = child.identity, (self.view.pending_calls or {}).items()
         key, call = next(it for it in calls if it[1].child_session_id == who.session_id)
-        timeout = self.entry.playbook.working[key.partition("[")[0]].timeout
+        timeout = self.entry.playbook.working[self.entry.playbook.split_key(key)[0]].timeout
         try:
             if not child.dismissed:
                 with contextlib.nullcontext() if timeout is None else step_timeout(timeout):
@@ -341,7 +342,7 @@ class Frame:
     def _has_failed(self) -> bool:
         """Whether it is an item's or a branch's, and stopped for a fault of its own."""
         error = self._fork and (failure := self._failure()) and failure.error
-        return bool(error and error.is_a(*_family(WorkflowError), *_family(AdjudicationError)))
+        return bool(error and error.is_a(*with_subclasses(WorkflowError, AdjudicationError)))
 
     def _failure(self) -> PlaybookResult | None:
         """Why it stopped short, unless that was an abort or needs the Boss's consent to pass."""
@@ -398,7 +399,3 @@ class Frame:
         except PlaycallError as error:
             if isinstance(error, StoreError) or self.result.error != ErrorInfo.of(error):
                 raise
-
-
-def _family(kind: type[Exception]) -> list[type[Exception]]:
-    return [kind, *(it for child in kind.__subclasses__() for it in _family(child))]
