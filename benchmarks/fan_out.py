@@ -11,7 +11,6 @@ import psutil
 
 from benchmarks.work import PROMPTS, REPLY, TASK, WrongResult, expect
 
-CONCURRENCY = 100
 PROMPT = PROMPTS["coder"].format(task=TASK, findings="{}")
 _VERDICT = '{"guard": "done"}'
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -52,6 +51,6 @@ async def measure(
     return {"per_second": count / wall, "kb": max(0, peak - before) / count / 1024}
 
 
-def stored_kb(folder: Path, count: int) -> float:
+def stored_kb(folder: Path, count: int = 1) -> float:
     """What each item takes on disk, once the store has been closed."""
-    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / count / 1024
+    return sum(file.stat().st_size for file in folder.rglob("sessions.db*")) / count / 1024

@@ -3,11 +3,28 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import trio
 
 Task: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Loop(Protocol):
+    def run(self, main: Callable[[], Coroutine[Any, Any, Any]], /) -> Any: ...
+
+    async def sleep(self, seconds: float, /) -> None: ...
+
+    async def pause(self) -> None:
+        """Let the other sessions run."""
+
+    async def hang(self) -> None:
+        """Wait until cancelled."""
+
+    async def together(
+        self, tasks: Iterable[Task], cancel_after: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        """Run the tasks at once, and cancel them all if ``cancel_after`` returns."""
 
 
 class TrioLoop:

@@ -11,14 +11,16 @@ import resource
 import sys
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks import workloads
+from benchmarks.fan_out import stored_kb
+from benchmarks.rows import OURS
 from benchmarks.sides.base import Side
 from benchmarks.work import Job, expect
 
 _ENGINES = {
     "floor": "floor:Floor",
-    "playcall": "playcall:Playcall",
     "burr": "burr:Burr",
     "langgraph": "langgraph:LangGraph",
     "dbos": "dbos:Dbos",
@@ -29,7 +31,7 @@ _OTHERS = {
     ("inspect", "trials"): "inspect:trials",
     ("playcall", "sandbox"): "sandbox:trials",
     ("bubblewrap", "sandbox"): "sandbox:floor",
-    ("playcall", "fan-out"): "each:fan_out",
+    ("dbos", "fan-out"): "dbos:fan_out",
     ("langgraph", "fan-out"): "send:fan_out",
     ("playcall", "calls"): "built_ins:calls",
 }
@@ -38,10 +40,25 @@ _WARM_UP = 100
 
 def measure(side: str, job: Job, folder: Path) -> workloads.Figures:
     folder.mkdir()
+    if job.workload == "fan-out" and side in OURS:
+        return _load("each:fan_out")(job, folder, side)
     if job.workload not in _ON_ENGINES:
-        return pkgutil.resolve_name(f"benchmarks.sides.{_OTHERS[side, job.workload]}")(job, folder)
-    engine = pkgutil.resolve_name(f"benchmarks.sides.{_ENGINES[side]}")(job, folder)
-    return engine.loop.run(partial(_drive, engine))
+        return _load(_OTHERS[side, job.workload])(job, folder)
+    engine = _engine(side, job, folder)
+    return engine.loop.run(partial(_drive, engine)) | {"stored_mb": stored_kb(folder) / 1024}
+
+
+def _engine(side: str, job: Job, folder: Path) -> Side:
+    if side == "cli":
+        return _load("hosted:Command")(job, folder)
+    if side in OURS:
+        return _load("hosted:Hosted" if job.hosted else "playcall:Playcall")(job, folder, side)
+    return _load(_ENGINES[side])(job, folder)
+
+
+def _load(name: str) -> Any:
+    """Import a side only when it is measured: the others may not be installed."""
+    return pkgutil.resolve_name(f"benchmarks.sides.{name}")
 
 
 async def _drive(engine: Side) -> workloads.Figures:

@@ -6,7 +6,10 @@ from typing import Self
 from benchmarks.work import Job
 
 SIDES = {
-    "playcall": "playcall",
+    "playcall": "playcall, Trio",
+    "asyncio": "playcall, asyncio",
+    "sync": "playcall, sync",
+    "cli": "playcall, CLI",
     "floor": "Bare Trio",
     "bubblewrap": "Bare bubblewrap",
     "burr": "Burr",
@@ -15,10 +18,13 @@ SIDES = {
     "xstate": "XState",
     "inspect": "Inspect AI",
 }
+LIBRARIES = ("playcall", "asyncio", "sync")
+OURS = (*LIBRARIES, "cli")
 FLOORS = ("floor", "bubblewrap")
 """What the work costs with no framework at all. These are no peers."""
-_PYTHON = ("playcall", "floor", "burr", "langgraph")
-_ENGINES = (*_PYTHON, "xstate")
+_OTHER_ENGINES = ("floor", "burr", "langgraph", "xstate")
+_ENGINES = (*LIBRARIES, *_OTHER_ENGINES)
+_ON_SQLITE = ("burr", "langgraph", "dbos")
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,8 @@ class Beat:
     side: str
     times: float = 1
     row: str | None = None
+    ours: str = "playcall"
+    """The interface that has this goal."""
 
 
 @dataclass(frozen=True)
@@ -36,16 +44,20 @@ class Near:
 
     times: float
     floor: str = "floor"
+    ours: str = "playcall"
 
 
 @dataclass(frozen=True)
 class AtMost:
     limit: float
+    ours: str = "playcall"
 
 
 @dataclass(frozen=True)
 class Finish:
     """Get to the end with the checks passed."""
+
+    ours: str = "playcall"
 
 
 Goal = Beat | Near | AtMost | Finish
@@ -61,7 +73,7 @@ class Row:
     """Which of the measurement's figures the row shows."""
     sides: tuple[str, ...]
     goals: tuple[Goal, ...] = ()
-    repeats: int = 5
+    repeats: int = 3
 
     def quick(self) -> Self:
         """The row at a tenth of its size, once."""
@@ -76,6 +88,7 @@ UNITS = {
     "per_second": "per second",
     "kb": "KiB",
     "stored_kb": "KiB",
+    "stored_mb": "MiB",
     "abort_s": "seconds",
     "wall_ms": "ms",
     "wall_s": "seconds",
@@ -83,19 +96,35 @@ UNITS = {
     "calls": "count",
 }
 
+_STEP = Job("steps", 1, 5000, "sink")
+_DURABLE_ALONE = Job("steps", 1, 500, durable=True)
 _LIVE = Job("live", 10_000, trace="sink")
 _FAN_OUT = Job("fan-out", 10_000, durable=True)
 _SHORT_FAN_OUT = replace(_FAN_OUT, count=1000)
 _TRIALS = Job("trials", 10_000)
 
+
+def _off_trio(side: str, times: float) -> tuple[Goal, ...]:
+    return Beat(side, times, ours="asyncio"), Beat(side, times, ours="sync")
+
+
 ROWS = (
     Row(
         "step",
         "CPU per step, 1 session, traced",
-        Job("steps", 1, 5000, "sink"),
+        _STEP,
         "cpu_us",
         _ENGINES,
-        (Beat("langgraph", 3), Beat("burr"), Near(2)),
+        (Beat("langgraph", 4), Beat("burr"), Near(2), *_off_trio("langgraph", 1)),
+        repeats=5,
+    ),
+    Row(
+        "step-rate",
+        "Steps by the clock, 1 session, traced",
+        _STEP,
+        "per_second",
+        _ENGINES,
+        repeats=5,
     ),
     Row(
         "step-file",
@@ -110,24 +139,37 @@ ROWS = (
         Job("steps", 1000, 20, "sink"),
         "cpu_us",
         _ENGINES,
-        (Beat("langgraph", 6), Near(2)),
-        repeats=3,
+        (Beat("langgraph", 6), Near(2), *_off_trio("langgraph", 3)),
     ),
     Row(
         "quiet",
         "CPU per step, {count:,} sessions, nobody listening",
         Job("steps", 1000, 20),
         "cpu_us",
-        ("playcall", "burr", "langgraph", "xstate"),
+        (*LIBRARIES, "burr", "langgraph", "xstate"),
         (Beat("burr"),),
-        repeats=3,
+    ),
+    Row(
+        "durable-one",
+        "Durable steps, 1 session",
+        _DURABLE_ALONE,
+        "per_second",
+        (*LIBRARIES, "floor", *_ON_SQLITE),
+        (Beat("langgraph", 2),),
+    ),
+    Row(
+        "hosted",
+        "Durable steps of a hosted run, 1 session",
+        replace(_DURABLE_ALONE, hosted=True),
+        "per_second",
+        (*OURS, *_ON_SQLITE),
     ),
     Row(
         "durable",
         "Durable steps, {count:,} sessions",
         Job("steps", 100, 20, durable=True),
         "per_second",
-        _PYTHON,
+        (*LIBRARIES, "floor", *_ON_SQLITE),
         (Beat("burr", 2), Beat("langgraph", 20)),
     ),
     Row(
@@ -135,25 +177,32 @@ ROWS = (
         "Durable steps on Postgres, {count:,} sessions",
         Job("steps", 100, 20, durable=True, postgres=True),
         "per_second",
-        ("playcall", "langgraph", "dbos"),
+        (*LIBRARIES, "langgraph", "dbos"),
         (Beat("dbos", 10), Beat("langgraph", 10)),
+    ),
+    Row(
+        "stored",
+        "Stored for {steps} steps whose prompt holds the same 1 MiB",
+        Job("steps", 1, 30, durable=True, task_kb=1024),
+        "stored_mb",
+        ("playcall", "cli", *_ON_SQLITE),
+        (AtMost(2), AtMost(2, "cli")),
+        repeats=1,
     ),
     Row(
         "fan-out",
         "Durable items of a fan-out of {count:,}",
         _FAN_OUT,
         "per_second",
-        ("playcall", "langgraph"),
+        (*LIBRARIES, "langgraph"),
         (Beat("langgraph", 5), Beat("playcall", 0.9, "fan-short")),
-        repeats=3,
     ),
     Row(
         "fan-short",
         "Durable items of a fan-out of {count:,}",
         _SHORT_FAN_OUT,
         "per_second",
-        ("playcall", "langgraph"),
-        repeats=3,
+        ("playcall", "langgraph", "dbos"),
     ),
     Row(
         "fan-stored",
@@ -162,23 +211,29 @@ ROWS = (
         "stored_kb",
         ("playcall", "langgraph"),
         (Beat("playcall", 0.9, "fan-short-stored"),),
-        repeats=3,
     ),
     Row(
         "fan-short-stored",
         "Stored for each item of a fan-out of {count:,}",
         _SHORT_FAN_OUT,
         "stored_kb",
-        ("playcall",),
-        repeats=3,
+        ("playcall", "langgraph", "dbos"),
     ),
     Row(
         "fan-memory",
         "Peak memory for each item of a fan-out of {count:,}",
         _FAN_OUT,
         "kb",
-        ("playcall", "langgraph"),
-        repeats=3,
+        (*LIBRARIES, "langgraph"),
+        (Beat("playcall", 2, "memory"),),
+    ),
+    Row(
+        "fan-wide-memory",
+        "The same, with `concurrency: {concurrency}`",
+        replace(_FAN_OUT, concurrency=1000),
+        "kb",
+        ("playcall",),
+        repeats=1,
     ),
     Row(
         "memory",
@@ -186,8 +241,7 @@ ROWS = (
         _LIVE,
         "kb",
         _ENGINES,
-        (Beat("langgraph", 2),),
-        repeats=3,
+        (Beat("burr"),),
     ),
     Row(
         "hold",
@@ -198,13 +252,27 @@ ROWS = (
         (Finish(),),
         repeats=1,
     ),
-    Row("abort", "Abort {count:,} live sessions", _LIVE, "abort_s", _ENGINES, (Near(2),), 3),
+    Row(
+        "abort",
+        "Abort {count:,} live sessions",
+        _LIVE,
+        "abort_s",
+        ("playcall", "asyncio", *_OTHER_ENGINES),
+        (Near(2),),
+    ),
+    Row(
+        "abort-short",
+        "Abort {count:,} live sessions",
+        replace(_LIVE, count=1000),
+        "abort_s",
+        (*LIBRARIES, "floor", "langgraph"),
+    ),
     Row(
         "shell",
         "Processes left by a cancelled shell step",
         Job("shell"),
         "left",
-        _ENGINES,
+        ("playcall", *_OTHER_ENGINES),
         (AtMost(0),),
         repeats=1,
     ),
@@ -215,7 +283,6 @@ ROWS = (
         "per_second",
         ("playcall", "inspect"),
         (Beat("inspect", 20),),
-        repeats=3,
     ),
     Row(
         "workers",
@@ -224,7 +291,6 @@ ROWS = (
         "per_second",
         ("playcall",),
         (Beat("playcall", 1.6, "trials"),),
-        repeats=3,
     ),
     Row(
         "sandbox",
@@ -233,7 +299,6 @@ ROWS = (
         "wall_ms",
         ("playcall", "bubblewrap"),
         (Near(4, "bubblewrap"),),
-        repeats=3,
     ),
     Row(
         "calls",

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.rows import FLOORS, Row
+from benchmarks.rows import FLOORS, OURS, Row
 from benchmarks.work import POSTGRES_VARIABLE, Job, expect
 from tests.support.postgres import Postgres
 
@@ -62,6 +62,12 @@ def _key(side: str, job: Job) -> tuple[str, Job]:
     """Fit a job to a side. Rows that then ask the same of it share its measurements."""
     if side == "langgraph" or (side in ("burr", "xstate") and job.workload == "live"):
         job = dataclasses.replace(job, trace="none")
+    if side not in OURS:
+        job = dataclasses.replace(job, hosted=False)
+    if side == "burr" and job.trace == "sink":
+        job = dataclasses.replace(job, count=min(job.count, 100))
+    if side == "sync" and job.workload == "live":  # Each session has a thread.
+        job = dataclasses.replace(job, count=min(job.count, 1000))
     if side == "inspect":
         job = dataclasses.replace(job, count=max(2, job.count // 20))
     return side, job
@@ -86,7 +92,7 @@ def run_once(side: str, job: Job, scratch: Path) -> dict[str, float]:
 
 
 def _python(side: str) -> Path:
-    return Path(sys.executable) if side in ("playcall", *FLOORS) else PEERS_PYTHON
+    return Path(sys.executable) if side in (*OURS, *FLOORS) else PEERS_PYTHON
 
 
 def environment(folder: Path) -> dict[str, str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.rows import FLOORS, ROWS, SIDES, UNITS, AtMost, Beat, Finish, Goal, Near, Row
+from benchmarks.rows import FLOORS, OURS, ROWS, SIDES, UNITS, AtMost, Beat, Finish, Goal, Near, Row
 
 Results = dict[str, Any]
 
@@ -66,16 +66,21 @@ def _cell(each: Measured, side: str) -> str:
 def goal_lines(results: Results) -> Iterator[str]:
     rows = measured(results)
     for name, each in rows.items():
-        verdicts = [_verdict(goal, each, rows) for goal in each.row.goals]
-        if any(verdicts):
-            yield f"- `{name}`: {'; '.join(filter(None, verdicts))}."
+        for ours in OURS:
+            verdicts = [_verdict(goal, each, rows) for goal in each.row.goals if goal.ours == ours]
+            if any(verdicts):
+                yield f"- {_through(name, ours)}: {'; '.join(filter(None, verdicts))}."
+
+
+def _through(name: str, ours: str) -> str:
+    return f"`{name}`" + ("" if ours == "playcall" else f", {SIDES[ours].partition(', ')[2]}")
 
 
 def _verdict(goal: Goal, each: Measured, rows: dict[str, Measured]) -> str | None:
     """Say how a goal stands, unless the run left out something that it needs."""
-    if "playcall" not in each.samples:
+    if goal.ours not in each.samples:
         return None
-    ours = each.median("playcall")
+    ours = each.median(goal.ours)
     match goal:
         case Beat(side, times, name):
             other = rows.get(name or each.row.name)
@@ -103,11 +108,12 @@ def _said(wanted: str, met: bool, found: str) -> str:
 def loss_lines(results: Results) -> Iterator[str]:
     """Name every peer whose median is better than ours. A floor is no peer."""
     for name, each in measured(results).items():
-        ours = each.median("playcall")
-        ahead = [
-            f"{SIDES[side]} is {ratio:.2f}x as good"
-            for side in each.samples
-            if side not in FLOORS and (ratio := each.advantage(each.median(side), ours)) > 1
-        ]
-        if ahead:
-            yield f"- `{name}`: {'; '.join(ahead)}."
+        peers = [side for side in each.samples if side not in (*OURS, *FLOORS)]
+        for ours in filter(OURS.__contains__, each.samples):
+            ahead = [
+                f"{SIDES[side]} is {ratio:.2f}x as good"
+                for side in peers
+                if (ratio := each.advantage(each.median(side), each.median(ours))) > 1
+            ]
+            if ahead:
+                yield f"- {_through(name, ours)}: {'; '.join(ahead)}."

@@ -4,11 +4,15 @@ The texts are in work.json, which the Node side reads too. This module also runs
 environment, so it imports only the standard library.
 """
 
+import base64
 import json
-from collections.abc import Awaitable, Callable
+import random
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
+
+T = TypeVar("T")
 
 _TEXTS = json.loads(Path(__file__).with_name("work.json").read_text())
 TASK: str = _TEXTS["task"]
@@ -51,6 +55,18 @@ class Job:
     workers: int = 1
     postgres: bool = False
     """Whether durable steps go to Postgres, not SQLite."""
+    hosted: bool = False
+    """Whether playcall's steps go through the host layer, as a run."""
+    task_kb: int = 0
+    """If set, the task is this much text that does not compress."""
+    concurrency: int = 100
+    """How many items of playcall's fan-out run at once."""
+
+    def task(self) -> str:
+        if not self.task_kb:
+            return TASK
+        size = self.task_kb * 1024
+        return base64.b64encode(random.Random(0).randbytes(size)).decode()[:size]
 
 
 class Agents:
@@ -60,10 +76,10 @@ class Agents:
     framework run its "concurrent" sessions one after another.
     """
 
-    __slots__ = ("_judged", "_last", "_pause", "_played", "_steps")
+    __slots__ = ("_judged", "_last", "_pause", "_played", "_steps", "task")
 
-    def __init__(self, steps: int, pause: Callable[[], Awaitable[None]]) -> None:
-        self._steps, self._pause = steps, pause
+    def __init__(self, steps: int, pause: Callable[[], Awaitable[None]], task: str = TASK) -> None:
+        self._steps, self._pause, self.task = steps, pause, task
         self._played = self._judged = 0
         self._last: tuple[str, str, str | None] | None = None
 
@@ -86,12 +102,12 @@ class Agents:
     def check(self) -> None:
         expect("player and judge calls", (self._played, self._judged), (self._steps, self._steps))
         findings, resume = (FINDINGS, "reviewer") if self._steps > 2 else ("", None)
-        prompt = PROMPTS["reviewer"].format(task=TASK, findings=findings)
+        prompt = PROMPTS["reviewer"].format(task=self.task, findings=findings)
         expect("the last call", self._last, ("reviewer", prompt, resume))
 
 
-def first_state() -> dict[str, Any]:
-    return {"task": TASK, "findings": "", "guard": "", "coder": None, "reviewer": None}
+def first_state(task: str = TASK) -> dict[str, Any]:
+    return {"task": task, "findings": "", "guard": "", "coder": None, "reviewer": None}
 
 
 async def take_step(agents: Agents, role: str, state: Any) -> dict[str, Any]:
@@ -99,6 +115,16 @@ async def take_step(agents: Agents, role: str, state: Any) -> dict[str, Any]:
     prompt = PROMPTS[role].format(task=state["task"], findings=state["findings"])
     reply, token = await agents.play(role, prompt, state[role])
     return {role: token, **json.loads(await agents.judge(BRIEF + reply))}
+
+
+def without_loop(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that waits for no event loop, so that plain code can use the same fakes."""
+    try:
+        while True:
+            work.send(None)
+    except StopIteration as end:
+        result: T = end.value
+        return result
 
 
 def trial_prompt(role: str, task: str) -> str:

@@ -18,8 +18,8 @@ _TIME_TO_DIE = 0.5
 
 async def steps(side: Side) -> Figures:
     """Run the sessions at once, each from its creation to its end."""
-    job = side.job
-    teams = [Agents(job.steps, side.loop.pause) for _ in range(job.count)]
+    job, task = side.job, side.job.task()
+    teams = [Agents(job.steps, side.loop.pause, task) for _ in range(job.count)]
     gc.collect()
     cpu, wall = time.process_time(), time.perf_counter()
     await side.loop.together(partial(side.run, agents) for agents in teams)

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.loops import AsyncioLoop, TrioLoop
+from benchmarks.loops import Loop
 from benchmarks.work import EMISSIONS_PER_STEP, POSTGRES_VARIABLE, Agents, Job, WrongResult, expect
 
 DURABLE = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
@@ -17,7 +17,7 @@ DURABLE = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
 class Side:
     """Whatever sessions can share is built once, here and in ``opened``, outside the timing."""
 
-    loop: type[TrioLoop | AsyncioLoop]
+    loop: Loop
 
     def __init__(self, job: Job, folder: Path) -> None:
         self.job = job

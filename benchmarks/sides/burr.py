@@ -66,7 +66,7 @@ class Burr(Side):
     async def run(self, agents: Agents) -> None:
         _agents.set(agents)
         builder = ApplicationBuilder().with_graph(GRAPH).with_entrypoint("coder")
-        builder = builder.with_state(**first_state())
+        builder = builder.with_state(**first_state(agents.task))
         if self.job.trace != "none":
             builder = builder.with_tracker(LocalTrackingClient("loop", str(self.folder)))
         if self._persister:

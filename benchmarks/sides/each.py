@@ -1,27 +1,25 @@
 """playcall's fan-out: an `each` state of players, in a stored session."""
 
+import contextlib
 import json
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
-import trio
-
 import playcall
-from benchmarks.fan_out import CONCURRENCY, PROMPT, ItemAgents, measure, stored_kb
+from benchmarks.fan_out import PROMPT, ItemAgents, measure, stored_kb
+from benchmarks.interfaces import INTERFACES, Interface, result_of
 from benchmarks.work import Job, expect
 
-_WORK = {"role": "coder", "prompt": PROMPT.format("{{ item }}"), "concurrency": CONCURRENCY}
-_PLAYBOOK = {
-    "schema": 1,
-    "id": "port",
-    "roles": ["coder"],
-    "options": {"files": []},
-    "start": "port",
-    "states": {
-        "port": {"each": "options.files", **_WORK, "into": "results", "next": "done"},
+
+def _playbook(concurrency: int) -> playcall.Playbook:
+    work = {"role": "coder", "prompt": PROMPT.format("{{ item }}"), "concurrency": concurrency}
+    states = {
+        "port": {"each": "options.files", **work, "into": "results", "next": "done"},
         "done": {"final": "success", "output": "{{ results }}"},
-    },
-}
+    }
+    keys = {"schema": 1, "id": "port", "roles": ["coder"], "options": {"files": []}}
+    return playcall.loads(json.dumps(keys | {"start": "port", "states": states}))
 
 
 class _Team(playcall.Ports):
@@ -37,26 +35,30 @@ class _Team(playcall.Ports):
         return await self._agents.judge(prompt)
 
 
-def fan_out(job: Job, folder: Path) -> dict[str, float]:
-    return trio.run(_fan_out, job, folder) | {"stored_kb": stored_kb(folder, job.count)}
+def fan_out(job: Job, folder: Path, interface: str) -> dict[str, float]:
+    api = INTERFACES[interface]()
+    return api.run(partial(_fan_out, job, folder, api)) | {
+        "stored_kb": stored_kb(folder, job.count)
+    }
 
 
-async def _fan_out(job: Job, folder: Path) -> dict[str, float]:
-    playbook, agents = playcall.loads(json.dumps(_PLAYBOOK)), ItemAgents(trio.lowlevel.checkpoint)
+async def _fan_out(job: Job, folder: Path, api: Interface) -> dict[str, float]:
+    playbook, agents = _playbook(job.concurrency), ItemAgents(api.pause)
     identity = playcall.Identity.root(playbook.id)
 
     async def run(items: list[str]) -> list[str]:
-        async with playcall.open_session(
-            playbook, _Team(agents), options={"files": items}, identity=identity, store=store
-        ) as session:
-            result = await session.handle_boss_input("go")
+        options = {"options": {"files": items}, "identity": identity, "store": store}
+        async with contextlib.AsyncExitStack() as stack:
+            session = await api.enter(
+                stack, "open_session", playbook, api.ports(_Team(agents)), **options
+            )
+            result = await result_of(session.handle_boss_input("go"))
         return [it["output"] for it in result.output]
 
-    async with playcall.open_store(folder / "sessions.db") as store:
+    async with contextlib.AsyncExitStack() as stack:
+        store = await api.enter(stack, "open_store", folder / "sessions.db")
         figures = await measure(job.count, agents, run)
-        stored: Counter[str] = Counter()
-        async for _, events in store.trace_pages(identity.session_id):
-            stored.update(event["type"] for event in events)
+        stored = Counter(it["type"] for it in await result_of(store.trace(identity.session_id)))
     kinds = "item.finished", "player.call.finished", "judge.call.finished"
     expect("items and calls in the store", [stored[it] for it in kinds], [job.count] * 3)
     return figures

@@ -87,7 +87,7 @@ class _Session:
         self._agents, self._sink, self._log, self._nursery = agents, sink, log, nursery
         self._id = str(uuid.uuid4())
         self._sequence = self._calls = 0
-        self.state = first_state()
+        self.state = first_state(agents.task)
 
     async def play(self, role: str) -> None:
         state = self.state

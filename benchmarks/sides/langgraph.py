@@ -78,7 +78,7 @@ class LangGraph(Side):
             config["configurable"] = {"thread_id": str(uuid.uuid4())}
             durability = "sync"  # By default the next step starts before the last one is saved.
         state = await self._graph.ainvoke(
-            first_state(), config, context=agents, durability=durability
+            first_state(agents.task), config, context=agents, durability=durability
         )
         expect("the last verdict", state["guard"], "approved")
 

@@ -10,18 +10,15 @@ from typing import Any, BinaryIO
 import msgspec
 
 import playcall
-from benchmarks.loops import TrioLoop
+from benchmarks.interfaces import INTERFACES, result_of
 from benchmarks.sides.base import Side, Sink
-from benchmarks.work import PROMPTS, ROUTES, TASK, Agents, Job, expect
-from playcall.snapshot.opening import open_store
-from playcall.snapshot.store import SessionStore
+from benchmarks.work import PROMPTS, ROUTES, Agents, Job, expect, without_loop
 from playcall.testing import check_trace
 
 
-def _playbook(start: str, states: dict[str, Any], **rest: Any) -> playcall.Playbook:
+def _source(start: str, states: dict[str, Any], **rest: Any) -> str:
     states = {**states, "done": {"final": "success"}}
-    document = {"schema": 1, "id": "loop", "start": start, "states": states, **rest}
-    return playcall.loads(json.dumps(document))
+    return json.dumps({"schema": 1, "id": "loop", "start": start, "states": states, **rest})
 
 
 def _player(role: str, **outcomes: dict[str, Any]) -> dict[str, Any]:
@@ -32,7 +29,7 @@ def _player(role: str, **outcomes: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-LOOP = _playbook(
+SOURCE = _source(
     "coder",
     {
         "coder": _player(
@@ -51,15 +48,15 @@ LOOP = _playbook(
     input="task",
     context={"findings": ""},
 )
+LOOP = playcall.loads(SOURCE)
 
 
 class Playcall(Side):
-    loop = TrioLoop
-
-    def __init__(self, job: Job, folder: Path) -> None:
+    def __init__(self, job: Job, folder: Path, interface: str = "playcall") -> None:
         super().__init__(job, folder)
-        self.sink = Sink()
-        self._store: SessionStore | None = None
+        self.api = self.loop = INTERFACES[interface]()
+        self.sink = _PlainSink() if self.api.is_plain else Sink()
+        self.store: Any = None
         self._file: BinaryIO | None = None
 
     @contextlib.asynccontextmanager
@@ -67,7 +64,7 @@ class Playcall(Side):
         async with contextlib.AsyncExitStack() as stack:
             if self.job.durable:
                 url = self.job.postgres and stack.enter_context(self.new_database())
-                self._store = await stack.enter_async_context(open_store(url or self.database))
+                self.store = await self.api.enter(stack, "open_store", url or self.database)
             if self.job.trace == "file":
                 self._file = stack.enter_context((self.folder / "trace.jsonl").open("wb", 0))
             yield
@@ -75,14 +72,21 @@ class Playcall(Side):
     async def run(self, agents: Agents) -> None:
         # A session that is given its identity takes its lock, so that its writes are fenced.
         identity = playcall.Identity(str(uuid.uuid4()), LOOP.id) if self.job.postgres else None
-        async with playcall.open_session(
-            LOOP, self._ports(agents), store=self._store, identity=identity
-        ) as session:
-            result = await session.handle_boss_input(TASK)
-        expect("success", result.success, True)
+        ports = self._ports(agents)
+        if self.api.is_plain:
+            with self.api.sessions.open_session(
+                LOOP, ports, store=self.store, identity=identity
+            ) as session:
+                result = session.handle_boss_input(agents.task, abort=self.api.abort)
+        else:
+            async with self.api.sessions.open_session(
+                LOOP, ports, store=self.store, identity=identity
+            ) as session:
+                result = await session.handle_boss_input(agents.task)
+        expect("success", bool(result.success), self.job.workload != "live")
 
     async def shell(self, command: str) -> None:
-        playbook = _playbook("script", {"script": {"run": command, "next": "done"}})
+        playbook = playcall.loads(_source("script", {"script": {"run": command, "next": "done"}}))
         async with playcall.open_session(playbook, playcall.Ports()) as session:
             await session.handle_boss_input("go")
 
@@ -91,15 +95,18 @@ class Playcall(Side):
             self.sink.check(self.job, steps)
         if self._file:
             _check_whole([json.loads(line) for line in self.trace_lines()], steps)
-        if self._store:
-            sessions = await self._store.sessions(limit=None)
-            traces = [await self._store.trace(session.session_id) for session in sessions]
+        if self.store:
+            sessions = await result_of(self.store.sessions(limit=None))
+            traces = [await result_of(self.store.trace(it.session_id)) for it in sessions]
             _check_whole([event for trace in traces for event in trace], steps)
 
-    def _ports(self, agents: Agents) -> playcall.Ports:
+    def _ports(self, agents: Agents) -> Any:
         if self._file:
             return _Written(agents, self._file)
-        return _Heard(agents, self.sink) if self.job.trace == "sink" else _Team(agents)
+        team = self.api.ports(_Team(agents))
+        if self.job.trace == "sink":  # Emissions go straight to the sink, as the floor's do.
+            team.emit_status, team.emit_telemetry = self.sink.emit_status, self.sink.emit_telemetry
+        return team
 
 
 def _check_whole(events: list[Any], steps: int) -> None:
@@ -121,13 +128,14 @@ class _Team(playcall.Ports):
         return await self._agents.judge(prompt)
 
 
-class _Heard(_Team):
-    """Emissions go straight to the sink, as the floor's do."""
+class _PlainSink(Sink):
+    """Through `playcall.sync`, an ``async def`` would be run by the engine, and never cross."""
 
-    def __init__(self, agents: Agents, sink: Sink) -> None:
-        super().__init__(agents)
-        self.emit_status = sink.emit_status
-        self.emit_telemetry = sink.emit_telemetry
+    def emit_status(self, message: str, data: Any) -> None:
+        without_loop(super().emit_status(message, data))
+
+    def emit_telemetry(self, topic: str, payload: dict[str, Any]) -> None:
+        without_loop(super().emit_telemetry(topic, payload))
 
 
 class _Written(_Team):

@@ -111,7 +111,7 @@ async function steps(job) {
   };
   const inspect = job.trace === "sink" ? listen : undefined;
   gc();
-  const before = process.cpuUsage();
+  const [before, started] = [process.cpuUsage(), performance.now()];
   await Promise.all(
     teams.map(async (input) => {
       const actor = createActor(machine, { input, inspect }).start();
@@ -120,11 +120,12 @@ async function steps(job) {
     }),
   );
   const { user, system } = process.cpuUsage(before);
+  const wall = (performance.now() - started) / 1000;
 
   const total = job.count * job.steps;
   teams.forEach((agents) => agents.check());
   assert.equal(results, inspect ? 2 * total : 0);
-  return { cpu_us: (user + system) / total };
+  return { cpu_us: (user + system) / total, per_second: total / wall };
 }
 
 async function live(job) {

@@ -26,7 +26,12 @@ def test_a_cell_is_the_median_with_its_spread():
 @pytest.mark.parametrize(
     ("name", "samples", "verdict"),
     [
-        ("step", {"playcall": [50], "langgraph": [150]}, "3x as good as LangGraph is met (3.00x)"),
+        ("step", {"playcall": [50], "langgraph": [200]}, "4x as good as LangGraph is met (4.00x)"),
+        (
+            "step",
+            {"sync": [50], "langgraph": [40]},
+            "sync: ahead of LangGraph is **not met** (0.80x)",
+        ),
         ("step", {"playcall": [50], "floor": [20]}, "2x of bare Trio is **not met** (2.50x)"),
         ("quiet", {"playcall": [50], "burr": [40]}, "ahead of Burr is **not met** (0.80x)"),
         ("durable", {"playcall": [900], "burr": [300]}, "2x as good as Burr is met (3.00x)"),
@@ -49,10 +54,13 @@ def test_two_workers_are_compared_with_one():
 def test_every_peer_that_is_ahead_is_named():
     run = results(
         abort={"playcall": [2], "floor": [0.5], "burr": [1], "langgraph": [3]},
-        durable={"playcall": [900], "burr": [300]},
+        durable={"playcall": [900], "asyncio": [200], "burr": [300]},
         shell={"playcall": [0], "burr": [3], "xstate": [0]},
     )
-    assert list(loss_lines(run)) == ["- `abort`: Burr is 2.00x as good."]
+    assert list(loss_lines(run)) == [
+        "- `abort`: Burr is 2.00x as good.",
+        "- `durable`, asyncio: Burr is 1.50x as good.",
+    ]
 
 
 def test_the_page_and_chart_show_the_published_run(tmp_path):

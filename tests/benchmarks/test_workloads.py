@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from benchmarks import workloads
-from benchmarks.rows import FLOORS, ROWS
+from benchmarks.rows import FLOORS, OURS, ROWS
 from benchmarks.runner import MeasurementFailed, run_once, run_rows
 from benchmarks.sides.floor import Floor
 from benchmarks.sides.playcall import Playcall
@@ -15,7 +15,8 @@ from benchmarks.work import EMISSIONS_PER_STEP, Agents, Job, WrongResult
 
 def tiny(row):
     job = dataclasses.replace(row.job, count=min(row.job.count, 3), steps=min(row.job.steps, 4))
-    sides = tuple(side for side in row.sides if side in ("playcall", *FLOORS))
+    ours = OURS if row.name in ("step", "hosted", "fan-out", "abort-short") else ("playcall",)
+    sides = tuple(side for side in row.sides if side in (*ours, *FLOORS))
     return dataclasses.replace(row, job=job, sides=sides, repeats=1)
 
 
