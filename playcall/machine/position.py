@@ -21,8 +21,11 @@ StepKey = NewType("StepKey", str)
 """Tells a step from the other live ones, in events and in the position. See ``Step.key``."""
 
 
-class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    """Immutable data. A step copies a dozen: 0.16 µs each as a struct, and 3.7 µs with attrs."""
+class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """Immutable data. A step copies a dozen: 0.16 µs each as a struct, and 3.7 µs with attrs.
+
+    Nothing in one may refer back to it, as the garbage collector does not look inside.
+    """
 
 
 class ParkedChild(Record, frozen=True):

@@ -73,11 +73,16 @@ class StandIn(str):
 def check_keys(state: BaseState, scope: Mapping[str, Json]) -> None:
     """Refuse a placeholder that reads a key of a text: its "" would pass for an answer."""
     for _, source in state.templates:
-        for name, _ in () if type(source) is JinjaText else parse(source).rest:
-            for length in range(1, len(name)):
-                if type(value := look_up(name[:length], scope)) is str and value:
-                    placeholder = f"{{{{ {'.'.join(name)} }}}}"
-                    raise PlaceholderError(f"{placeholder} reads a key of a text, which has none")
+        for name, holder in () if type(source) is JinjaText else _holders(source):
+            if type(value := look_up(holder, scope)) is str and value:
+                placeholder = f"{{{{ {'.'.join(name)} }}}}"
+                raise PlaceholderError(f"{placeholder} reads a key of a text, which has none")
+
+
+@functools.lru_cache(maxsize=16384)
+def _holders(source: str) -> list[tuple[Name, Name]]:
+    """Each dotted name, with each value on its way."""
+    return [(name, name[:end]) for name in parse(source).names for end in range(1, len(name))]
 
 
 def as_text(value: Json) -> str:

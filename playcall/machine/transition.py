@@ -300,7 +300,7 @@ def _follow(
         except WorkflowError as error:
             return _fail(position, ErrorInfo.of(error))
     move = _enter(playbook, published, route)
-    if isinstance(state := playbook.states[move[0].at], AskState | FinalState):
+    if isinstance(state := playbook.states[move[0].at], (AskState, FinalState)):
         try:  # Any other state has a step that can fail.
             check_keys(state, published.context)
         except PlaceholderError as error:

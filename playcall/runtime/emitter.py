@@ -33,8 +33,8 @@ class Emitter:
         self, identity: Identity, sequences: dict[str, int], checkpointer: Checkpointer | None
     ) -> None:
         self._header = {"schemaVersion": TRACE_SCHEMA, **to_json(identity)}
-        # With their places kept, an event is a copy that seldom has to grow.
-        self._header |= dict.fromkeys(("sequence", "timestamp", "type", "payload"))
+        # With their places kept, an event is a copy that never has to grow.
+        self._header |= dict.fromkeys(("sequence", "timestamp", "type", "callId", "payload"))
         self.sequences = sequences
         self.checkpointer = checkpointer
         self.has_sinks = self.heard = True
@@ -83,14 +83,16 @@ class Emitter:
         event["sequence"] = sequence
         event["timestamp"] = time.time_ns() // 1_000_000
         event["type"] = kind
-        if call_id is not None:
-            event["callId"] = call_id
         event["payload"] = payload
+        if call_id is None:
+            del event["callId"]
+        else:
+            event["callId"] = call_id
         if self.checkpointer is not None:
             self.checkpointer.record(event)
         if self.has_sinks:
             self._queue.append((TRACE_TOPIC, event))
-        self.is_drained = False
+            self.is_drained = False
 
     def trace_in_turn(
         self, turn_id: int | None, kind: str, payload: JsonObject, call_id: str | None

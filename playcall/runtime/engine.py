@@ -44,10 +44,10 @@ class Engine:
         )
 
     def send(self, event: Event) -> Effect | None:
-        before = self.position
-        self.position, effect = transition(self.setup.playbook, before, event)
-        if self.position.at in self.setup.playbook.timers:  # No checkpoint may lack the deadline.
-            self.position, effect = armed(self.setup.playbook, self.position, effect, time.time())
+        playbook, before = self.setup.playbook, self.position
+        self.position, effect = transition(playbook, before, event)
+        if playbook.timers:  # No checkpoint may lack a deadline.
+            self.position, effect = armed(playbook, self.position, effect, time.time())
         if before.fan is not None and not isinstance(event, _STATE_EVENTS):
             self._announce_item(before, event, effect)
         elif event.__struct_config__.tag:

@@ -124,7 +124,7 @@ class InvocationChain:
         except BaseException as failure:
             self._boundary.absorb(failure)
             return
-        if not self._engine.emitter.is_drained:
+        if self._call.moved or not self._engine.emitter.is_drained:
             await self._call.drain()
         self._start_next(nursery)
 
@@ -171,11 +171,12 @@ class InvocationChain:
                 self._boundary.note_step_error(event.error)
             if type(event) is Failed or self._boundary.errors:
                 self._shield.check()
-        self._effect = self._engine.send(event)
-        if type(self._effect) is CancelBranches:
+        self._effect = effect = self._engine.send(event)
+        self._call.moved = self._engine.emitter.checkpointer is not None
+        if type(effect) is CancelBranches:
             self._boundary.shield.cancel_branches()
-        elif type(self._effect) is Retry:
-            self._back_off(self._effect.step)
+        elif type(effect) is Retry:
+            self._back_off(effect.step)
 
     async def emit_status(
         self, message: str, *, notice: bool = False, **traced: JsonObject

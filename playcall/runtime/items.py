@@ -84,7 +84,7 @@ class ItemChain(InvocationChain):
         assert step.item is not None
         self._pool, self._key, self._index = pool, step.key, step.item
         self._scope = scope_of(setup.playbook, position, step)
-        self._call: _ItemCalls = _ItemCalls(pool.boundary)
+        self._call = _ItemCalls(pool.boundary)
         self._effect = Invoke(step)
         self._successor: Step | None = None
         self._goes_on = False
@@ -186,7 +186,6 @@ class ItemChain(InvocationChain):
 
     def send(self, event: Event) -> None:
         super().send(event)
-        self._call.moved = True
         if type(event) is Replied:  # That frees no place.
             return
         if self._successor is None and self._key not in self._engine.position.steps:
@@ -207,22 +206,12 @@ class ItemChain(InvocationChain):
 class _ItemCalls(CallEvents):
     """An item's calls, which depend on other items as little as they can."""
 
-    __slots__ = ("moved",)
-
-    def __init__(self, boundary: Boundary) -> None:
-        super().__init__(boundary)
-        self.moved = False
+    __slots__ = ()
 
     def _ending(self, failure: BaseException) -> JsonObject:
         if isinstance(failure, PortError) and self._finished == "judge.call.finished":
             return error_ending(failure)  # It fails this item, which keeps its reply.
         return super()._ending(failure)
-
-    async def drain(self, save: bool = False) -> None:
-        """With no sink to tell, wait for the item's own moves to be stored, and for no others."""
-        if save or self.moved or self._boundary.engine.emitter.has_sinks:
-            self.moved = False
-            await self._boundary.drain(save)
 
 
 @attrs.frozen

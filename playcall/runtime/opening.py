@@ -75,7 +75,8 @@ class SessionArguments:
         context = saved.position.context
         if self.options:
             context = {**context, OPTIONS: {**context[OPTIONS], **self.options}}
-        saved = saved._replace(
+        saved = replace(
+            saved,
             identity=identity,
             position=replace(saved.position, context=context),
             sequences=dict(saved.sequences),

@@ -1,5 +1,7 @@
 """Bring a session to rest whose process died during a boundary."""
 
+from msgspec.structs import replace
+
 from playcall.machine.events import Stopped
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import parked_calls
@@ -42,7 +44,7 @@ def recover(playbook: Playbook, remains: LoadedSession) -> SavedSession:
         elif event["type"] == "apply.started":
             receipt = to_json(Receipt("failed", error=_INTERRUPTED))
             unsent.append(_closing(event, "finished", event["payload"] | receipt))
-    return saved._replace(position=position, unsent=tuple(unsent))
+    return replace(saved, position=position, unsent=tuple(unsent))
 
 
 def _closing(opening: JsonObject, suffix: str, payload: JsonObject) -> UnsentEvent:

@@ -30,9 +30,12 @@ from playcall.snapshot.saved import (
 )
 
 _TABLES = ("context", "visits", "steps", "open", "items")
+_CALLS = ("player.call", "captain.call", "judge.call", "playbook.call", "apply")
+_STARTS = frozenset(f"{call}.started" for call in _CALLS)
+_FINISHES = frozenset(f"{call}.finished" for call in _CALLS)
 _UNSTORED = Position("", "ready", {}, {}, {}, 0)
 _NOTHING: Mapping[str, Any] = {}
-_encode = msgspec.json.encode
+_encode = msgspec.json.Encoder().encode
 
 
 @attrs.frozen
@@ -82,11 +85,10 @@ class Checkpointer:
         self._events.append(line := _encode(event))
         self._turn_id = event.get("turnId")
         kind = event["type"]
-        if "callId" in event:
-            key = f"open/{event['callId']}"
-            if kind.endswith("started"):
-                self._opened[key] = line
-            elif kind.endswith("finished") and self._opened.pop(key, None) is None:
+        if kind in _STARTS:
+            self._opened[f"open/{event['callId']}"] = line
+        elif kind in _FINISHES:
+            if self._opened.pop(key := f"open/{event['callId']}", None) is None:
                 self._opened[key] = None
         elif kind == "boss.input.received":
             self._opened["open/turn"] = line

@@ -52,7 +52,8 @@ def reconcile(playbook: Playbook, saved: SavedSession) -> SavedSession:
     for step in position.unfinished_steps():
         if not _step_fits(playbook, step):
             raise _changed(step.key)
-    return saved._replace(
+    return replace(
+        saved,
         position=replace(
             position,
             steps={key: position.steps[key] for key in map(StepKey, expected)},
@@ -61,7 +62,7 @@ def reconcile(playbook: Playbook, saved: SavedSession) -> SavedSession:
                 **position.context,
                 OPTIONS: {**playbook.options, **options},
             },
-        )
+        ),
     )
 
 

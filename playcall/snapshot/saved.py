@@ -1,7 +1,7 @@
 """All that a session needs in order to go on elsewhere, and its form in JSON."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
 import attrs
 
@@ -28,7 +28,7 @@ class UnsentEvent(Record, frozen=True):
     call_id: str | None = None
 
 
-class SavedSession(NamedTuple):
+class SavedSession(Record, frozen=True):
     """A session as data, whether it comes from a snapshot or from a store."""
 
     identity: Identity

@@ -79,8 +79,9 @@ def read_verdict(step: Step, state: WorkingState, verdict: JsonObject, reply: st
                 raise RefusedField(f"the verdict on {state_id} must not hold the field {name}")
 
     fields: JsonObject = dict.fromkeys(whole_reply_fields(state, outcome), reply)
-    for name in asked_for(state, outcome):
-        fields[name] = _filled(state_id, name, outcome.fields[name], verdict)
+    for name, kind in outcome.fields.items():
+        if name not in fields:
+            fields[name] = _filled(state_id, name, kind, verdict)
 
     if guard != NEEDS_REPLY:
         return Chose(step.key, guard, fields)
@@ -98,8 +99,7 @@ def whole_reply_fields(state: WorkingState, outcome: Outcome) -> Iterable[str]:
 
 def asked_for(state: WorkingState, outcome: Outcome) -> Iterable[str]:
     """The fields that a verdict has to fill."""
-    if not (whole := whole_reply_fields(state, outcome)):
-        return outcome.fields
+    whole = whole_reply_fields(state, outcome)
     return [name for name in outcome.fields if name not in whole]
 
 

@@ -117,7 +117,7 @@ def _entered(playbook: Playbook, saved: SavedSession, position: Position) -> Pos
     if state_id in visits:
         visits[state_id] -= 1
     ready = Position(READY, "ready", {}, position.context, visits, position.serial)
-    ready = reconcile(playbook, saved._replace(position=ready, tokens={})).position
+    ready = reconcile(playbook, replace(saved, position=ready, tokens={})).position
     steps = {key: it for key, it in position.steps.items() if it.state_id in playbook.working}
     directive = next((it.directive for it in steps.values()), None)
     position, _ = transition(playbook, replace(ready, steps=steps), Jump(state_id, directive))
