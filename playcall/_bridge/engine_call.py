@@ -1,14 +1,16 @@
 """One call from a host into the engine, and the way back for the ports that it reaches."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 import outcome
 import trio
 
+from playcall._bridge.crossing import Crossing, Port
 from playcall._bridge.thread import hold
 from playcall.supervision.functions import FunctionRunner, function_runner
 
@@ -28,9 +30,24 @@ class EngineCall(FunctionRunner, ABC, Generic[T]):
         self._interruption: BaseException | None = None
         self._trio = hold()
 
-    @abstractmethod
-    async def run_port(self, port: Callable[[], Any], *, is_work: bool) -> Any:
+    async def run_port(self, port: Port, *, is_work: bool) -> Any:
         """From Trio, have the host run ``port``: a step's work, or else a sink or a store."""
+        sinks, work = (deque(), port) if is_work else (deque([port]), None)
+        return await self.send(copy_context(), sinks, work, bool).wait()
+
+    @property
+    def interrupted(self) -> bool:
+        return self._interruption is not None
+
+    def post(self, callback: Callable[[], object]) -> None:
+        """From the host, have Trio call ``callback``."""
+        self._trio.post(callback)
+
+    @abstractmethod
+    def send(
+        self, context: Context, sinks: deque[Port], work: Port | None, may_begin: Callable[[], bool]
+    ) -> Crossing:
+        """From Trio, start a `Crossing`."""
 
     @abstractmethod
     def _wake_caller(self) -> None:
@@ -83,24 +100,3 @@ class Items(Generic[T]):
     async def aclose(self) -> None:
         if isinstance(self._generator, AsyncGenerator):
             await self._generator.aclose()
-
-
-async def wait_for_port(cancel: Callable[[], None], cancelled: type[BaseException]) -> Any:
-    """Wait until the host's port has really ended, which the host tells by rescheduling the task.
-
-    Trio's cancellation calls ``cancel``, and goes on its way once the port raises ``cancelled``.
-    """
-    raise_cancel: trio.lowlevel.RaiseCancelT | None = None
-
-    def pass_on(raiser: trio.lowlevel.RaiseCancelT) -> trio.lowlevel.Abort:
-        nonlocal raise_cancel
-        raise_cancel = raiser
-        cancel()
-        return trio.lowlevel.Abort.FAILED
-
-    try:
-        return await trio.lowlevel.wait_task_rescheduled(pass_on)
-    except cancelled:
-        if raise_cancel is None:
-            raise
-    return raise_cancel()

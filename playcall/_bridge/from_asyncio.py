@@ -3,17 +3,18 @@
 import asyncio
 import contextlib
 import functools
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
-from contextvars import copy_context
+from contextvars import Context
 from typing import Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
 import outcome
-import trio
 
 from playcall._bridge.block import Block
-from playcall._bridge.engine_call import EngineCall, Items, wait_for_port
+from playcall._bridge.crossing import Crossing, Port
+from playcall._bridge.engine_call import EngineCall, Items
 from playcall._bridge.handles import Handle
 from playcall._bridge.relay import inward
 from playcall._bridge.thread import Mailbox, hold
@@ -28,24 +29,30 @@ _mailboxes: WeakValueDictionary[asyncio.AbstractEventLoop, Mailbox] = WeakValueD
 
 class AsyncioCall(EngineCall[T]):
     def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
-        loop = asyncio.get_running_loop()
+        self.loop = loop = asyncio.get_running_loop()
         super().__init__(work)
-        self._mailbox = _mailboxes.setdefault(loop, Mailbox(loop.call_soon_threadsafe))
-        self._ended = asyncio.Event()
+        if (mailbox := _mailboxes.get(loop)) is None:
+            mailbox = _mailboxes[loop] = Mailbox(loop.call_soon_threadsafe)
+        self._mailbox = mailbox
+        self._waiter: asyncio.Future[None] = loop.create_future()
+        self._ended = False
 
     async def wait(self) -> T:
         self._begin()
-        while not self._ended.is_set():
+        while not self._ended:
             try:
-                await self._ended.wait()
+                await self._waiter
             except asyncio.CancelledError as cancellation:
+                self._waiter = self.loop.create_future()
                 self._interrupt(cancellation)
         return self._conclude()
 
-    async def run_port(self, port: Callable[[], Any], *, is_work: bool) -> Any:
-        task = _PortTask(port, functools.partial(self._answer, trio.lowlevel.current_task()))
-        self._mailbox.post(task.start)
-        return await wait_for_port(lambda: self._tell(task.cancel), asyncio.CancelledError)
+    def send(
+        self, context: Context, sinks: deque[Port], work: Port | None, may_begin: Callable[[], bool]
+    ) -> Crossing:
+        crossing = _TaskCrossing(self, context, sinks, work, may_begin)
+        self._mailbox.post(crossing.start)
+        return crossing
 
     async def run_async(self, function: Callable[[], Awaitable[Any]]) -> Any:
         return await self.run_port(function, is_work=True)
@@ -53,46 +60,55 @@ class AsyncioCall(EngineCall[T]):
     def for_async(self, callback: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
         return lambda *args: AsyncioCall(functools.partial(callback, *args)).wait()
 
-    def _answer(self, task: trio.lowlevel.Task, ending: outcome.Outcome[Any]) -> None:
-        self._trio.post(functools.partial(trio.lowlevel.reschedule, task, ending))
+    @property
+    def interrupted(self) -> bool:
+        # A task that has been cancelled learns of it only when the loop gets round to it.
+        return super().interrupted or self._waiter.cancelled()
 
-    def _wake_caller(self) -> None:
-        self._tell(self._ended.set)
+    def answer(self, crossing: Crossing) -> None:
+        if self._waiter.cancelled():  # The engine must hear of that first.
+            self.post(self._scope.cancel)
+        self.post(crossing.finish)
 
-    def _tell(self, callback: Callable[[], None]) -> None:
+    def tell(self, callback: Callable[[], object]) -> None:
         with contextlib.suppress(RuntimeError):  # The loop was closed, with the caller in it.
             self._mailbox.post(callback)
 
+    def _wake_caller(self) -> None:
+        self.tell(self._end)
 
-class _PortTask:
-    __slots__ = ("_answer", "_begun", "_context", "_port", "_task")
+    def _end(self) -> None:
+        self._ended = True
+        if not self._waiter.done():
+            self._waiter.set_result(None)
 
-    def __init__(
-        self, port: Callable[[], Awaitable[Any]], answer: Callable[[outcome.Outcome[Any]], None]
-    ) -> None:
-        self._port = port
-        self._answer = answer
-        self._context = copy_context()
-        self._begun = False
 
-    def start(self) -> None:
-        self._task = asyncio.create_task(self._run(), name="playcall port", context=self._context)
-        self._task.add_done_callback(self._ended)
+class _TaskCrossing(Crossing):
+    __slots__ = ("_task",)
 
-    def cancel(self) -> None:
+    cancellation = asyncio.CancelledError
+    _caller: AsyncioCall[Any]
+
+    def start(self, _: object = None) -> None:
+        loop = self._caller.loop
+        self._task = loop.create_task(self._run(), name="playcall port", context=self.context)
+        # `asyncio.run` ends by cancelling every task, begun or not, but no event may be lost.
+        self._task.add_done_callback(self.start)
+
+    def _cancel(self) -> None:
         # As under Trio, a port always gets as far as its first wait.
-        self._task.get_loop().call_soon(self._task.cancel)
+        self._caller.tell(lambda: self._caller.loop.call_soon(self._task.cancel))
 
-    async def _run(self) -> outcome.Outcome[Any]:
-        self._begun = True
-        ending: outcome.Outcome[Any] = await outcome.acapture(self._port)
-        return ending
-
-    def _ended(self, task: asyncio.Task[outcome.Outcome[Any]]) -> None:
-        if self._begun:
-            self._answer(outcome.capture(lambda: task.result().unwrap()))
-        else:  # `asyncio.run` ends by cancelling every task, but no event may be lost.
-            self.start()
+    async def _run(self) -> None:
+        self._task.remove_done_callback(self.start)
+        result = None
+        try:
+            for port in self.ports():
+                result = await port()
+            self.ending = outcome.Value(result)
+        except BaseException as error:
+            self.ending = outcome.Error(error)
+        self._caller.answer(self)
 
 
 @contextlib.asynccontextmanager

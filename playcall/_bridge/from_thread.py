@@ -7,16 +7,18 @@ import queue
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import outcome
 import trio
 
 from playcall._bridge.block import Block
-from playcall._bridge.engine_call import EngineCall, Items, wait_for_port
+from playcall._bridge.crossing import Caller, Crossing, Port
+from playcall._bridge.engine_call import EngineCall, Items
 from playcall._bridge.handles import Handle
 from playcall._bridge.relay import inward
 from playcall._bridge.thread import hold, post_if_running
@@ -36,25 +38,45 @@ def _longest_wait() -> float:
     return 0.1 if threading.current_thread() is threading.main_thread() else 3600.0
 
 
-class _PortCall:
+class _ThreadCrossing(Crossing):
     """Made and cancelled by Trio, and run by one of the host's threads."""
 
-    def __init__(self, port: Callable[[], Any], is_work: bool) -> None:
-        self.is_work = is_work
-        self.ending: outcome.Outcome[Any] | None = None
-        self.cancelled = False
-        self._waiter: trio.lowlevel.Task | None = trio.lowlevel.current_task()
+    __slots__ = ("_uncancelled", "nested")
+
+    cancellation = Cancelled
+
+    def __init__(
+        self,
+        caller: Caller,
+        context: Context,
+        sinks: deque[Port],
+        work: Port | None,
+        may_begin: Callable[[], bool],
+    ) -> None:
+        super().__init__(caller, context, sinks, work, may_begin)
         # Ctrl-C inside an `Event.wait` can leave its lock held, and Trio would then block in `set`.
         self._uncancelled = threading.Lock()
         self._uncancelled.acquire()
         self.nested: set[Callable[[BaseException], None]] = set()
         """Interrupts each call into the engine that the port is making."""
-        context = copy_context()
-        context.run(_current_port.set, self)
-        self.run: Callable[[], Any] = lambda: context.run(port)
 
-    def cancel(self) -> None:
-        self.cancelled = True
+    def run_once(self) -> None:
+        if self.ending is None:
+            self.ending = outcome.capture(self.context.run, self._run)
+
+    @trio.lowlevel.disable_ki_protection
+    def _run(self) -> Any:
+        result, token = None, _current_port.set(self)
+        try:
+            for port in self.ports():
+                if self.is_work and (self._caller.interrupted or self.cancelled):
+                    raise Cancelled  # Once begun, it might block for as long as it likes.
+                result = port()
+        finally:
+            _current_port.reset(token)  # The two would keep each other alive.
+        return result
+
+    def _cancel(self) -> None:
         self._uncancelled.release()
         for interrupt in self.nested.copy():
             interrupt(Cancelled())
@@ -67,14 +89,8 @@ class _PortCall:
         if self.cancelled:
             raise Cancelled
 
-    def finish(self) -> None:
-        """In Trio, hand over the ending. A second time does nothing."""
-        waiter, self._waiter = self._waiter, None
-        if waiter is not None and self.ending is not None:
-            trio.lowlevel.reschedule(waiter, self.ending)
 
-
-_current_port: ContextVar[_PortCall | None] = ContextVar("port", default=None)
+_current_port: ContextVar[_ThreadCrossing | None] = ContextVar("port", default=None)
 
 
 def sleep(seconds: float) -> None:
@@ -99,8 +115,8 @@ def check_cancelled() -> None:
 class ThreadCall(EngineCall[T]):
     def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
         super().__init__(work)
-        self._inbox: queue.SimpleQueue[_PortCall | None] = queue.SimpleQueue()
-        self._on_caller: _PortCall | None = None
+        self._inbox: queue.SimpleQueue[_ThreadCrossing | None] = queue.SimpleQueue()
+        self._on_caller: _ThreadCrossing | None = None
         self._ended = False
 
     @trio.lowlevel.enable_ki_protection
@@ -110,8 +126,8 @@ class ThreadCall(EngineCall[T]):
             patience = _longest_wait()
             while not self._ended:
                 try:
-                    if port := self._inbox.get(timeout=patience):
-                        self._serve(port)
+                    if crossing := self._inbox.get(timeout=patience):
+                        self._serve(crossing)
                 except queue.Empty:
                     pass
                 except BaseException as error:  # From a signal handler of the host's own.
@@ -119,24 +135,23 @@ class ThreadCall(EngineCall[T]):
                     self._inbox.put(self._on_caller)  # It may have been taken and not answered.
         return self._conclude()
 
-    async def run_port(self, port: Callable[[], Any], *, is_work: bool) -> Any:
+    async def run_port(self, port: Port, *, is_work: bool) -> Any:
         if inspect.iscoroutinefunction(port):
             return await port()
-        call = _PortCall(port, is_work)
-        if self._on_caller is None and not self._ended:
-            self._on_caller = call
-            self._inbox.put(call)
+        return await super().run_port(port, is_work=is_work)
+
+    def send(
+        self, context: Context, sinks: deque[Port], work: Port | None, may_begin: Callable[[], bool]
+    ) -> Crossing:
+        crossing = _ThreadCrossing(self, context, sinks, work, may_begin)
+        if (self._on_caller is None or self._on_caller.finished) and not self._ended:
+            self._on_caller = crossing
+            self._inbox.put(crossing)
         else:  # Branches must overlap; and a block that is cancelled has no caller waiting.
             trio.lowlevel.start_thread_soon(
-                lambda: self._run_once(call),
-                lambda _: self._trio.post(call.finish),
-                "playcall port",
+                crossing.run_once, lambda _: self.post(crossing.finish), "playcall port"
             )
-        try:
-            return await wait_for_port(call.cancel, Cancelled)
-        finally:
-            if self._on_caller is call:
-                self._on_caller = None
+        return crossing
 
     async def run_plain(self, function: Callable[[], Any]) -> Any:
         return await self.run_port(function, is_work=True)
@@ -145,22 +160,12 @@ class ThreadCall(EngineCall[T]):
         return lambda *args: ThreadCall(functools.partial(callback, *args)).wait()
 
     def _wake_caller(self) -> None:
-        self._ended = True
+        self._ended, self._on_caller = True, None
         self._inbox.put(None)
 
-    def _serve(self, port: _PortCall) -> None:
-        self._run_once(port)
-        self._trio.post(port.finish)
-
-    def _run_once(self, port: _PortCall) -> None:
-        if port.ending is None:
-            port.ending = outcome.capture(self._enter, port)
-
-    @trio.lowlevel.disable_ki_protection
-    def _enter(self, port: _PortCall) -> Any:
-        if port.is_work and (self._interruption is not None or port.cancelled):
-            raise Cancelled  # Once begun, it might block for as long as it likes.
-        return port.run()
+    def _serve(self, crossing: _ThreadCrossing) -> None:
+        crossing.run_once()
+        self.post(crossing.finish)
 
     @contextlib.contextmanager
     def _cancelled_with_port(self) -> Iterator[None]:

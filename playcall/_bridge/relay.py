@@ -1,15 +1,17 @@
 """A host's ports, observer and store, in the form that the engine calls."""
 
+import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial, wraps
 from types import SimpleNamespace
-from typing import Any, TypedDict, TypeVar, cast
+from typing import Any, TypeAlias, TypedDict, TypeVar, cast
 
 import attrs
 
 from playcall._bridge.engine_call import bridge_call
 from playcall._bridge.handles import Abort, Handle, StoreHandle
+from playcall._bridge.host_ports import HostPorts
 from playcall.git.runner import GitRunner
 from playcall.host import Observer, Settings
 from playcall.host.planning.functions import Functions
@@ -22,9 +24,10 @@ from playcall.supervision import abort, script
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
+Methods: TypeAlias = dict[str, Callable[..., Any]]
 
-_WORK = ("call_player", "call_captain", "call_judge", "call_playbook")
-_SINKS = ("dismiss_playbook", "emit_status", "emit_notice", "emit_telemetry")
+_AGENTS = ("call_player", "call_captain", "call_judge")
+_SINKS = ("emit_status", "emit_notice", "emit_telemetry")
 _OBSERVATIONS = tuple(name for name in vars(Observer) if not name.startswith("_"))
 
 
@@ -80,10 +83,7 @@ def relayed_session(
     run_script: Callable[..., Any] | None,
     options: SessionOptions,
 ) -> Session:
-    """``defaults`` is the class whose sinks do nothing, and so are not worth a hop."""
-    relayed = _overlay(Ports(), ports, _SINKS, defaults)
-    for name in _WORK:
-        setattr(relayed, name, _relay(getattr(ports, name), is_work=True))
+    relayed = _relayed_ports(ports, defaults)
     if isinstance(store, StoreHandle):
         store = store._inner
     elif store is not None:
@@ -91,10 +91,33 @@ def relayed_session(
     return open_session(playbook, relayed, store=store, run_script=_runner(run_script), **options)
 
 
+def _relayed_ports(ports: Any, defaults: Any) -> Ports:
+    """``defaults`` is the class whose sinks do nothing, and so are not worth a crossing."""
+    agents = {name: getattr(ports, name) for name in _AGENTS}
+    sinks = _own_methods(ports, _SINKS, defaults, Ports)
+    methods = {"call_playbook": _relay(ports.call_playbook, is_work=True)}
+    methods |= _relay_each(_own_methods(ports, ["dismiss_playbook"], defaults, Ports))
+    # Among plain ports, an `async def` is Trio code. It does not cross, so nothing can go with it.
+    stay = not inspect.iscoroutinefunction(defaults.call_player) and any(
+        map(inspect.iscoroutinefunction, (agents | sinks).values())
+    )
+    if stay or not sinks:
+        relayed = Ports()
+        methods |= _relay_each(sinks) | _relay_each(agents, is_work=True)
+    else:
+        relayed = buffered = HostPorts()
+        methods |= {name: partial(buffered.keep, sink) for name, sink in sinks.items()}
+        methods |= {name: partial(buffered.call_agent, port) for name, port in agents.items()}
+    vars(relayed).update(methods)
+    return relayed
+
+
 def _relayed_settings(settings: Settings) -> Settings:
+    observer = Observer()
+    vars(observer).update(_relay_each(_own_methods(settings.observer, _OBSERVATIONS, Observer)))
     return attrs.evolve(
         settings,
-        observer=_overlay(Observer(), settings.observer, _OBSERVATIONS, Observer),
+        observer=observer,
         approve=settings.approve and _relay(settings.approve, is_work=True),
         run_script=_runner(settings.run_script),
     )
@@ -106,13 +129,18 @@ def _runner(run_script: Callable[..., Any] | None) -> Callable[..., Awaitable[An
     return _relay(run_script, is_work=True)
 
 
-def _overlay(blank: T, source: object, names: Iterable[str], defaults: type) -> T:
-    for name in names:
-        method = getattr(source, name, None)
-        inherited = getattr(defaults, name), getattr(type(blank), name)
-        if method and getattr(method, "__func__", None) not in inherited:
-            setattr(blank, name, _relay(method))
-    return blank
+def _own_methods(source: object, names: Iterable[str], *bases: type) -> Methods:
+    """Those of ``names`` that ``source`` has, and does not merely inherit from a base."""
+    methods = {name: method for name in names if (method := getattr(source, name, None))}
+    return {
+        name: method
+        for name, method in methods.items()
+        if getattr(method, "__func__", None) not in [getattr(base, name) for base in bases]
+    }
+
+
+def _relay_each(methods: Methods, *, is_work: bool = False) -> Methods:
+    return {name: _relay(method, is_work=is_work) for name, method in methods.items()}
 
 
 def _relay(function: Callable[..., Any], *, is_work: bool = False) -> Callable[..., Awaitable[Any]]:

@@ -25,6 +25,7 @@ from playcall.ports.errors import (
     WorkflowError,
 )
 from playcall.ports.values import ErrorInfo
+from playcall.runtime.buffered import BufferedPorts, next_agent
 from playcall.runtime.emitter import NOTICE
 from playcall.runtime.engine import Engine
 from playcall.runtime.shared_drains import SharedDrains
@@ -202,8 +203,22 @@ class Boundary:
                     await ports.emit_telemetry(topic, payload)
             except BaseException as failure:
                 self._sink_failed(failure)
+        if isinstance(ports, BufferedPorts) and (save or not self._defer(ports)):
+            await ports.flush(self._sink_failed)
         if drains is not None:
             drains.leave()
+
+    def _defer(self, ports: BufferedPorts) -> bool:
+        """Leave the delivery to the call of an agent, if that is what comes next."""
+        state = next_agent(self.engine.setup.playbook, self.engine.position)
+        if state is None or not self._may_go_on():
+            return False
+        ports.defer(self._sink_failed, self._may_go_on, state.timeout is not None)
+        return True
+
+    def _may_go_on(self) -> bool:
+        abort = self._abort
+        return not (self.shield.stopped or (abort and (abort.aborted or abort.winding_down)))
 
     def _sink_failed(self, failure: BaseException) -> None:
         self.sink_aborted |= self._is_reason(failure)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
 import attrs
@@ -68,6 +68,13 @@ def timeout_paused() -> Iterator[None]:
     finally:
         for timer in timers:
             timer.resume()
+
+
+def pause_own_timeout() -> Callable[[], None]:
+    """Stop the clock of the innermost timeout alone, and return what starts it again."""
+    timer = _timers.get()[-1]
+    timer.pause()
+    return timer.resume
 
 
 def backoff_delay(backoff: float, attempt: int) -> float:

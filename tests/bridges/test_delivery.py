@@ -1,0 +1,218 @@
+"""Emissions travel with the next call of an agent, and a host cannot tell but by the speed."""
+
+import asyncio
+import contextlib
+import time
+
+import pytest
+import trio
+
+import playcall
+from playcall import aio, sync
+from playcall.supervision import shield
+from playcall.testing import check_trace
+from tests.bridges.books import DONE, OK, ONE, book
+
+
+def chain(second):
+    return playcall.loads(
+        "schema: 1\nid: two\nroles: [a]\ninput: task\nstart: one\nstates:\n"
+        "  one: {role: a, prompt: '{{ task }}', next: two}\n"
+        f"  two: {{{second}, next: done}}\n  done: {{final: success}}\n"
+    )
+
+
+TWO = chain("role: a, prompt: again")
+
+
+class Plain(sync.Ports):
+    """Logs all that reaches it, and calls ``react`` with each entry."""
+
+    def __init__(self, react=lambda entry: None):
+        self.react, self.log, self.trace = react, [], []
+
+    def note(self, entry):
+        self.log.append(entry)
+        return self.react(entry)
+
+    def call_player(self, role, prompt, *, resume):
+        self.note(f"WORK {playcall.current_call().call_id}")
+        return OK
+
+    def call_judge(self, prompt):
+        self.note(f"WORK {playcall.current_call().call_id}")
+        return DONE
+
+    def run_script(self, request):
+        self.note("WORK script")
+        return playcall.ScriptResult(0, "")
+
+    def emit_status(self, message, data):
+        self.note(message)
+
+    def emit_telemetry(self, topic, payload):
+        with pytest.raises(RuntimeError, match="only inside"):
+            playcall.current_call()
+        if topic == "playbook.trace":
+            self.trace.append(payload)
+        self.note(payload.get("type", topic))
+
+    @property
+    def work(self):
+        return [entry for entry in self.log if entry.startswith("WORK")]
+
+
+class Failing(Plain):
+    """Raises the entry's number at each entry from ``at`` on."""
+
+    def __init__(self, at):
+        super().__init__()
+        self.at = at
+
+    def note(self, entry):
+        super().note(entry)
+        if len(self.log) > self.at:
+            raise LookupError(len(self.log) - 1)
+
+
+class Awaited:
+    def __init__(self, plain):
+        self.plain = plain
+
+    def __getattr__(self, name):
+        async def port(*args, **kwargs):
+            return getattr(self.plain, name)(*args, **kwargs)
+
+        return port
+
+
+def run(interface, playbook, host, abort=None):
+    async def main(module):
+        ports = Awaited(host)
+        async with module.open_session(playbook, ports, run_script=ports.run_script) as session:
+            return await session.handle_boss_input("go", abort=abort)
+
+    if interface == "sync":
+        with sync.open_session(playbook, host, run_script=host.run_script) as session:
+            return session.handle_boss_input("go", abort=abort)
+    return asyncio.run(main(aio)) if interface == "aio" else trio.run(main, playcall)
+
+
+def log_on_trio(playbook):
+    host = Plain()
+    assert run("trio", playbook, host).success
+    return host.log
+
+
+bridges = pytest.mark.parametrize("interface", ["aio", "sync"])
+SECONDS = ["role: a, prompt: again", "role: a, prompt: x, timeout: 600", "run: 'true'"]
+
+
+@bridges
+@pytest.mark.parametrize("second", SECONDS)
+def test_events_and_work_come_in_the_same_order_as_on_trio(interface, second):
+    assert run(interface, chain(second), host := Plain()).success
+    assert host.log == log_on_trio(chain(second))
+
+
+@bridges
+@pytest.mark.parametrize("second", SECONDS)
+def test_no_work_follows_a_sinks_error_and_no_event_is_lost(interface, second):
+    whole = log_on_trio(playbook := chain(second))
+    for at in range(len(whole)):
+        host = Failing(at)
+        with pytest.raises((LookupError, ExceptionGroup)) as raised:
+            run(interface, playbook, host)
+        assert host.log[: at + 1] == whole[: at + 1]
+        assert not any(entry.startswith("WORK") for entry in host.log[at + 1 :])
+        # The disposal fails too, with the call's error as its context.
+        assert (raised.value.__context__ or raised.value).args == (at,)
+        check_trace(host.trace)
+
+
+@bridges
+def test_no_work_follows_an_abort_by_a_sink(interface):
+    whole = log_on_trio(TWO)
+    for at in range(whole.index("boss.input.received"), whole.index("WORK judge-2")):
+        abort = aio.Abort()
+        host = Plain(lambda _, at=at, abort=abort: len(host.log) > at and abort.abort())  # noqa: B023
+        assert run(interface, TWO, host, abort).outcome == "aborted"
+        assert not any(entry.startswith("WORK") for entry in host.log[at + 1 :])
+        check_trace(host.trace)
+
+
+def test_no_work_follows_a_sink_that_cancels_the_caller():
+    host = Plain(lambda entry: entry == "judge.call.started" and caller[0].cancel())
+    caller = []
+
+    async def main():
+        caller.append(asyncio.current_task())
+        async with aio.open_session(TWO, Awaited(host)) as session:
+            with pytest.raises(asyncio.CancelledError):
+                await session.handle_boss_input("go")
+
+    asyncio.run(main())
+    assert host.work == ["WORK player-1"]
+    check_trace(host.trace)
+
+
+@bridges
+def test_events_are_heard_before_a_wait_and_before_the_pause_of_a_restart(interface):
+    abort = aio.Abort()
+    host = Plain(lambda entry: entry.startswith("Waiting") and abort.abort())
+    assert run(interface, chain("wait: 3000"), host, abort).outcome == "aborted"
+
+    abort = aio.Abort()
+    host = Plain(lambda entry: entry.startswith("Starting attempt") and abort.abort())
+    host.call_player = lambda *_, **__: playcall.PlayerResult("error", error="down")
+    playbook = book("role: a, prompt: x, restart: {attempts: 2, backoff: 3000}")
+    assert run(interface, playbook, host, abort).outcome == "aborted"
+
+
+@bridges
+def test_a_slow_sink_does_not_use_up_the_timeout_but_slow_work_does(interface):
+    def outcome(slow, timeout):
+        host = Plain(lambda entry: entry == slow and time.sleep(1.5 * timeout))
+        return run(interface, book(f"role: a, prompt: x, timeout: {timeout}"), host)
+
+    # A busy machine can use up a short timeout by itself.
+    assert any(outcome("player.call.started", timeout).success for timeout in (0.2, 2, 20))
+    assert any(
+        "timed out" in (result.error.message if result.error else "")
+        for result in (outcome("WORK player-1", timeout) for timeout in (0.2, 2, 20))
+    )
+
+
+@pytest.mark.parametrize("stuck", [False, True])
+def test_an_abort_spares_a_sink_until_the_grace_is_over(stuck, monkeypatch):
+    host, abort = Plain(), aio.Abort()
+    if stuck:
+        monkeypatch.setattr(shield, "GRACE", 0.01)
+        monkeypatch.setattr(shield, "_MIN_GRACE", 0.1)
+
+    class Slow(Awaited):
+        async def emit_telemetry(self, topic, payload):
+            host.emit_telemetry(topic, payload)
+            if payload.get("type") == "player.call.finished":
+                abort.abort()
+                await asyncio.sleep(3000 if stuck else 0.1)
+                host.note("spared")
+
+    async def main():
+        async with aio.open_session(ONE, Slow(host)) as session:
+            with pytest.raises(playcall.EmissionTimeout) if stuck else contextlib.nullcontext():
+                assert (await session.handle_boss_input("go", abort=abort)).outcome == "aborted"
+
+    asyncio.run(main())
+    assert ("spared" in host.log, host.work) == (not stuck, ["WORK player-1"])
+    check_trace(host.trace)
+
+
+def test_a_trio_port_among_plain_ones_keeps_its_place():
+    class Mixed(Plain):
+        async def call_judge(self, prompt):
+            await trio.lowlevel.checkpoint()
+            return super().call_judge(prompt)
+
+    assert run("sync", TWO, host := Mixed()).success
+    assert host.log == log_on_trio(TWO)
