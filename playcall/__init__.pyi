@@ -3,6 +3,7 @@ from .files import ValidationError as ValidationError
 from .machine.each import EachState as EachState
 from .machine.load import load as load
 from .machine.load import loads as loads
+from .machine.parallel import ParallelState as ParallelState
 from .machine.playbook import Playbook as Playbook
 from .machine.states import AskState as AskState
 from .machine.states import CallState as CallState
@@ -10,7 +11,6 @@ from .machine.states import CaptainState as CaptainState
 from .machine.states import FinalState as FinalState
 from .machine.states import FunctionState as FunctionState
 from .machine.states import Outcome as Outcome
-from .machine.states import ParallelState as ParallelState
 from .machine.states import PlayerState as PlayerState
 from .machine.states import Restart as Restart
 from .machine.states import Route as Route

@@ -23,8 +23,8 @@ _COMMANDS = {
         ("sessions", "sessions:sessions", "List sessions, newest first."),
         ("show", "sessions:show", "Explain where a session stands."),
         ("stop", "sessions:stop", "End a session for good, with no model call."),
-        ("delete", "tidy:delete", "Remove a session, with its worktrees."),
-        ("prune", "tidy:prune", "Remove old sessions."),
+        ("delete", "deleting:delete", "Remove a session, with its worktrees."),
+        ("prune", "deleting:prune", "Remove old sessions."),
     ),
     "Following a run": (
         ("watch", "remote:watch", "Follow a session that another process runs."),

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import attrs
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from playcall.cli.terminal.output import warn
 from playcall.ports.errors import PlaycallError
@@ -34,6 +34,9 @@ MaxUsd: TypeAlias = Annotated[
         validator=_check_amount,
         help="Stop, resumably, once the session has cost this.",
     ),
+]
+Count: TypeAlias = Annotated[
+    int, Parameter(metavar="N", validator=validators.Number(gt=0, lt=2**63), show_default=True)
 ]
 Reload: TypeAlias = Annotated[
     bool, Parameter(help="Take the agents from the config, not those that the session began with.")

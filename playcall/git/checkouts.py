@@ -17,6 +17,7 @@ import msgspec
 import trio
 
 from playcall._state_folder import state_folder
+from playcall._wording import counted
 from playcall.git.baseline import differences
 from playcall.git.runner import GitRunner, Output, failure
 from playcall.git.worktree import Worktree, WorktreeState
@@ -138,9 +139,9 @@ class Checkouts:
                 files = len(await uncommitted(worktree, now))
                 tips += [now.head] if now.head else []
         others = f"--exclude={self.branch('*')}", "--branches", "--remotes", "--tags", "--"
-        counted = await self.query("rev-list", "--count", *tips, "--not", *others) if tips else None
-        counts = {"commit": int(counted.stdout) if counted else 0, "uncommitted file": files}
-        return " and ".join(f"{n:,} {it}{'s' * (n > 1)}" for it, n in counts.items() if n) or None
+        found = await self.query("rev-list", "--count", *tips, "--not", *others) if tips else None
+        counts = {"commit": int(found.stdout) if found else 0, "uncommitted file": files}
+        return " and ".join(counted(n, it) for it, n in counts.items() if n) or None
 
     async def remove(self, checkout: Checkout) -> None:
         """Remove the worktree and the branch, whatever they hold."""

@@ -154,7 +154,7 @@ def _choose(
             left_out.append(path)
         elif not links.isdisjoint(_folders(path)):
             continue  # The link that took its folder's place replaces it.
-        elif found is None or is_placeholder(found):
+        elif found is None or is_placeholder(found.mode, found.size):
             if entry.committed and not entry.hidden:
                 taken.append(path)
         elif stat.S_ISDIR(found.mode):

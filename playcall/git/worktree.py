@@ -199,13 +199,13 @@ def _within_limits(stats: dict[bytes, Stat]) -> list[bytes]:
     return chosen[:MAX_COPIED_FILES]
 
 
-def is_placeholder(it: Stat) -> bool:
+def is_placeholder(mode: int, size: int) -> bool:
     """An agent's sandbox mounts over empty read-only files, which a kill leaves behind."""
-    return stat.S_ISREG(it.mode) and not it.size and not it.mode & 0o222
+    return stat.S_ISREG(mode) and not size and not mode & 0o222
 
 
 def _describe(it: Stat | None) -> tuple[str, str]:
-    if it is None or is_placeholder(it):
+    if it is None or is_placeholder(it.mode, it.size):
         return "gone", ""
     if stat.S_ISDIR(it.mode):
         return "folder", ""

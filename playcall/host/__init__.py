@@ -11,6 +11,7 @@
 """
 
 from playcall.git.snapshots import FileChange
+from playcall.host.deleting import Deleted, Kept, Pruned, delete_session, prune_sessions
 from playcall.host.detached import start_detached
 from playcall.host.errors import (
     FunctionsMissing,
@@ -61,7 +62,6 @@ from playcall.host.sessions import (
 )
 from playcall.host.settings import Settings
 from playcall.host.shell import Chat, ChatTurn, Settlement, latest_chat, open_chat, reopen_chat
-from playcall.host.tidy import Deleted, Kept, Pruned, delete_session, prune_sessions
 from playcall.host.workers.submitting import submit
 from playcall.host.workers.worker import run_worker
 from playcall.host.worktrees import in_worktree

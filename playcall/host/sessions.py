@@ -9,6 +9,7 @@ from typing import get_args
 
 import attrs
 
+from playcall._defaults import SESSIONS_LISTED
 from playcall._state_folder import state_folder
 from playcall.host.errors import Refused
 from playcall.host.inbox import OpenQuestion
@@ -61,7 +62,7 @@ def default_store_path() -> Path:
 async def list_sessions(
     store: SessionStore,
     *,
-    limit: int | None = 20,
+    limit: int | None = SESSIONS_LISTED,
     cwd: StrPath | None = None,
     chats: bool = False,
     status: Status | Collection[Status] | None = None,

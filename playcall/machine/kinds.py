@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias, get_args
 
 from playcall.machine.each import EachState
+from playcall.machine.parallel import ParallelState
 from playcall.machine.states import (
     AskState,
     CallState,
     CaptainState,
     FinalState,
     FunctionState,
-    ParallelState,
     PlayerState,
     ScriptState,
 )

@@ -14,7 +14,8 @@ from playcall.files.fields import fields_of
 from playcall.machine.draft import SCHEMA, Draft
 from playcall.machine.each import WORK_KINDS, EachState
 from playcall.machine.kinds import KINDS, State
-from playcall.machine.states import Branch, ParallelState, ScriptState
+from playcall.machine.parallel import Branch, ParallelState
+from playcall.machine.states import ScriptState
 from playcall.ports.wire import Json, JsonObject
 
 _CONVERTER = Converter(blank_is_default=True)

@@ -378,41 +378,6 @@ class AskState(WorkingState):
                 yield Fault(("outcomes", guard), f"a reply cannot tell this from {twin!r}")
 
 
-Branch: TypeAlias = PlayerState | ScriptState | FunctionState | CallState
-
-
-@attrs.frozen(kw_only=True, slots=False)
-class ParallelState(PassingState):
-    """Runs its branches side by side, and goes on when all have ended."""
-
-    kind, noun, caption = "parallel", "a parallel state", ""
-
-    parallel: Mapping[str, Branch]
-
-    @functools.cached_property
-    def branches(self) -> Mapping[str, WorkingState]:
-        return self.parallel
-
-    def faults(self, playbook_id: str) -> Iterator[Fault]:
-        if not self.parallel:
-            yield Fault(("parallel",), "has no branches")
-        players: dict[str, str] = {}
-        writers: dict[str, str] = {}
-        for name, branch in self.parallel.items():
-            if isinstance(branch, PlayerState) and players.setdefault(branch.role, name) != name:
-                message = f"the branch {players[branch.role]!r} has this role too"
-                yield Fault(("parallel", name, "role"), message, "a role does one thing at a time")
-            for path, field in branch.writes():
-                if writers.setdefault(field, name) != name:
-                    message = f"the branch {writers[field]!r} writes {field!r} too"
-                    yield Fault(("parallel", name, *path), message, "give each its own field")
-        agents = sum(isinstance(it, AgentState) or it.nests for it in self.parallel.values())
-        for name, branch in self.parallel.items():
-            if changes_of(branch) == "commit" and agents > 1:
-                message = "Git cannot tell this branch's commits from another player's"
-                yield Fault(("parallel", name, "changes"), message, "give it a state of its own")
-
-
 def changes_of(state: BaseState | None) -> Changes | None:
     return state.changes if isinstance(state, AgentState) else None
 

@@ -13,7 +13,6 @@ import msgspec
 from msgspec.structs import replace
 
 from playcall.actors.changes import NOTE
-from playcall.actors.function import read_answer
 from playcall.actors.judging.judge import without_reason
 from playcall.actors.script import digest_of
 from playcall.machine import events
@@ -34,24 +33,25 @@ from playcall.machine.position import (
 from playcall.machine.states import EXIT_STATUS, NEEDS_REPLY, AgentState, FunctionState, ScriptState
 from playcall.ports.errors import (
     AdjudicationError,
-    ChangesBreach,
     GitError,
     InputError,
     WorkflowError,
 )
 from playcall.ports.results import (
-    CaptainResult,
-    PlaybookResult,
-    PlayerResult,
     ScriptRequest,
     ScriptResult,
-    Settled,
 )
-from playcall.ports.values import ErrorInfo
 from playcall.ports.wire import Json, JsonObject, to_json
 from playcall.runtime.control import result_of
 from playcall.runtime.item_events import PUBLIC_NOTES
 from playcall.testing.divergence import Aspect, Divergence
+from playcall.testing.recorded import (
+    Unfinished,
+    as_git_found,
+    as_returned,
+    port_result,
+    script_fields,
+)
 from playcall.testing.simulation import CallRequest, Request, Simulation
 from playcall.trace.reader import ItemMove, TracedCall, TracedStep, TraceReader, Transition, key_in
 
@@ -59,10 +59,6 @@ _FROM_OUTSIDE = events.Start | events.Answer | events.Jump | events.Resume | eve
 _ANNOUNCED = _FROM_OUTSIDE | Chose | Asked | Failed | events.Joined | events.Stopped | events.Roused
 _NOBODY = "no further call"
 _ENDINGS = {True: "success", False: "failure", None: "not final"}
-
-
-class _Unfinished(Exception):
-    """The step has reached a call whose end the trace has not told yet."""
 
 
 class SessionReplay(Simulation):
@@ -119,7 +115,7 @@ class SessionReplay(Simulation):
             if isinstance(self._ending, Failed):
                 raise WorkflowError("the script did not end")
         elif recorded is None and self._ending is None:
-            raise _Unfinished
+            raise Unfinished
         was = "a script" if recorded is None and digest else _callee(recorded)
         _compare(state_id, "call", "the call", was, _callee(request))
         assert recorded is not None
@@ -132,7 +128,7 @@ class SessionReplay(Simulation):
         elif note := recorded.details.get(NOTE):
             was = "".join(was.rsplit(note, 1))
         _compare(state_id, "prompt", what, was, now)
-        return _result(recorded)
+        return port_result(recorded)
 
     def _take_call(self, call: TracedCall, traced: TracedStep) -> None:
         state_id = traced.key
@@ -149,7 +145,7 @@ class SessionReplay(Simulation):
             # Git contradicted that reply, or it came just as another branch broke the run.
             self.move(events.Breached(step.key, ""))
             self._replayed[state_id] = len(traced.calls) - 1
-        with contextlib.suppress(_Unfinished):
+        with contextlib.suppress(Unfinished):
             if isinstance(event := self._attempt(state_id, None), Replied):
                 self.move(event)
                 self._replayed[state_id] = len(traced.calls)
@@ -267,11 +263,11 @@ class SessionReplay(Simulation):
             raise Divergence(state_id, "route", "the outcome", was, str(error)) from None
         state = self.playbook.working[self._traced.state_id]
         if isinstance(event, Chose) and isinstance(state, AgentState) and state.changes:
-            event = _as_git_found(event, recorded, state.commits)
+            event = as_git_found(event, recorded, state.commits)
         _compare(state_id, "route", "the outcome", was, _label(event))
         if isinstance(state, ScriptState) and isinstance(event, Chose | Failed):
             # As they were recorded: an earlier release kept a capture's last newline.
-            event = replace(event, fields=_script_fields(state, recorded))
+            event = replace(event, fields=script_fields(state, recorded))
         if isinstance(event, Failed) and isinstance(recorded, Failed):
             return replace(event, error=recorded.error)
         return event
@@ -287,7 +283,7 @@ class SessionReplay(Simulation):
             was = "a script" if self._traced.script_digest else _callee(next(self._unread, None))
             _compare(state_id, "call", "the call", was, _NOBODY)
             assert ending is not None
-            return _as_returned(step, state, ending)
+            return as_returned(step, state, ending)
         event = self.attempt(step)
         _compare(state_id, "call", "the call", _callee(next(self._unread, None)), _NOBODY)
         return event
@@ -301,7 +297,7 @@ class SessionReplay(Simulation):
             raise Divergence(state_id, "script", "the command or its env", was, "\n".join(script))
         state = self.playbook.working[request.state_id]
         assert isinstance(state, ScriptState)
-        fields = _script_fields(state, ending)
+        fields = script_fields(state, ending)
         if new := [f"{key}: {name}" for (key, *_), name in state.writes() if name not in fields]:
             raise Divergence(state_id, "script", "what is captured", "nothing", new[0])
         # After exit 0, only a want of JSON fails a step.
@@ -329,51 +325,6 @@ def _status_of(position: Position, index: int) -> str:
         return "retrying" if step.finished is None else "landing"
     item = position.fan.items.get(index) if position.fan else None
     return item.status if item else "no item"
-
-
-def _script_fields(state: ScriptState, recorded: Event) -> JsonObject:
-    """The fields that a script wrote, under the names that its state has for them now."""
-    fields = dict(getattr(recorded, "fields", {}))
-    kept = {EXIT_STATUS, state.capture, state.capture_json}
-    renamed = [value for name, value in fields.items() if name not in kept]
-    if state.capture and len(renamed) == 1 and isinstance(renamed[0], str):
-        fields.setdefault(state.capture, renamed[0])
-    return {name: value for name, value in fields.items() if name in kept}
-
-
-def _as_returned(step: Step, state: FunctionState, recorded: Event) -> Event:
-    """A function is not called again: what it returned is read as its state now asks."""
-    if not isinstance(recorded, Chose):
-        return recorded
-    try:
-        return read_answer(step, state, {"guard": recorded.guard, **recorded.fields})
-    except WorkflowError as error:
-        raise Divergence(step.key, "route", "the outcome", recorded.guard, str(error)) from None
-
-
-def _as_git_found(event: Chose, recorded: Event, commits: str | None) -> Event:
-    if isinstance(recorded, Failed) and recorded.error.is_a(ChangesBreach):
-        return recorded
-    if isinstance(recorded, Chose) and commits and commits in recorded.fields:
-        return replace(event, fields={**event.fields, commits: recorded.fields[commits]})
-    return event
-
-
-def _result(call: TracedCall) -> object:
-    """What the port gave for a recorded call."""
-    details = call.details
-    if (status := details.get("status")) is None:
-        raise _Unfinished
-    if call.kind == "playbook" and "childSessionId" in details:
-        ids = details["playbookId"], details["childSessionId"]
-        error = msgspec.convert(details.get("error"), ErrorInfo | None)
-        return Settled(PlaybookResult(status, *ids, None, details.get("output"), error))
-    if status != "ok":
-        raise WorkflowError(status)
-    if call.kind == "judge":
-        return details["reply"]
-    result = PlayerResult if call.kind == "player" else CaptainResult
-    return result("ok", details.get("finalText"))
 
 
 def _callee(call: Request | TracedCall | None) -> str:

@@ -5,10 +5,10 @@ import pytest
 
 from playcall.files import ValidationError
 from playcall.machine.load import loads, to_data
+from playcall.machine.parallel import ParallelState
 from playcall.machine.playbook import Playbook, checked_options
 from playcall.machine.states import (
     FinalState,
-    ParallelState,
     PlayerState,
     Route,
     ScriptState,

@@ -5,7 +5,6 @@ import contextlib
 import os
 import re
 import shutil
-import stat
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +17,7 @@ from playcall.agents.base import Failure
 from playcall.agents.programs.child import open_child
 from playcall.agents.programs.executable import environment
 from playcall.agents.spec import AgentSpec
+from playcall.git.worktree import is_placeholder
 from playcall.ports.wire import JsonObject
 
 _PROBE = "bwrap --ro-bind / / --dev /dev --proc /proc --unshare-all /bin/sh -c :"
@@ -171,12 +171,11 @@ def _remove_if_empty(folder: Path) -> None:
 
 
 def _is_placeholder(path: Path) -> bool:
-    """Seen from outside, one is an empty file that nobody may write. Git checks out none such."""
     try:
         facts = path.lstat()
     except OSError:
         return False
-    return stat.S_ISREG(facts.st_mode) and not facts.st_size and not facts.st_mode & 0o222
+    return is_placeholder(facts.st_mode, facts.st_size)
 
 
 def _escaped(path: Path) -> str:

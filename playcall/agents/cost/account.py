@@ -6,7 +6,7 @@ from typing import Self
 
 import attrs
 
-from playcall._wording import dollars
+from playcall._wording import counted, dollars
 from playcall.agents.contract import Usage
 from playcall.agents.cost.estimates import estimate
 from playcall.agents.cost.prices import Rates, is_free
@@ -75,7 +75,7 @@ class Spend:
             if amount
         ]
         if unpriced := self.unpriced_calls:
-            amounts.append(f"{unpriced} call{'s' * (unpriced > 1)} of unknown cost")
+            amounts.append(f"{counted(unpriced, 'call')} of unknown cost")
         tokens = f"{self.input + self.output:,} tokens"
         if self.uncounted_calls:
             tokens = f"over {tokens}" if self.input + self.output else "tokens unknown"

@@ -1,4 +1,4 @@
-"""``eval``, ``report`` and ``verify``: running a lab, and reading its run directory."""
+"""``eval``, ``rescore``, ``report`` and ``verify``: running a lab, and reading its evidence."""
 
 import contextlib
 import sys
@@ -6,15 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from playcall._wording import duration
 from playcall.cli.flags import AsJson
 from playcall.cli.terminal import output
 
 if TYPE_CHECKING:
     from playcall.harness import Lab, Run, RunDirectory
     from playcall.harness.report import RunComparison, Summary
-
-_FINDINGS_SHOWN = 3
 
 
 def evaluate(
@@ -42,7 +39,8 @@ def evaluate(
         sample: Only so many cases, drawn at random. The same number draws the same ones.
         seed: Draws another sample.
         limit: Only the first so many cases.
-        retry_errors: Also run again the participants whose agent crashed.
+        retry_errors: Also run again those whose agent crashed, or whose work cannot be judged.
+            A new try replaces the evidence of the old one.
         workers: How many processes share the lab's concurrency (with --ray: one for each CPU).
         ray: Run the workers on the Ray cluster at this address; `local` starts a node.
         dry_run: Check the lab and print its plan, even if it says `mode: live`.
@@ -50,12 +48,12 @@ def evaluate(
         json: Print run.json, with the path of the run directory.
     """
     import attrs
-    import msgspec
     import trio
 
     from playcall import harness
     from playcall.cli.signals import catch_signals
     from playcall.cli.terminal.evaluate_view import EvaluationView
+    from playcall.cli.terminal.report_view import print_summary
     from playcall.cli.terminal.validation_view import print_validation
     from playcall.harness.evidence.rundir import REPORT_FILE
     from playcall.harness.execution import validation
@@ -92,9 +90,9 @@ def evaluate(
             return signals.exit_code(output.OK if found.ok else output.FAILED)
         run = directory.run()
         if json:
-            output.print_json({**msgspec.to_builtins(run), "path": str(directory.path)})
+            output.print_json({**run.to_json(), "path": str(directory.path)})
         elif loaded.live:
-            _print(summarize(directory.path), directory.path / REPORT_FILE)
+            print_summary(summarize(directory.path), directory.path / REPORT_FILE)
         if not loaded.live:
             place = "" if loaded.schema == "humanish.study.v3" else " under `scenario`"
             switch = "leave out --dry-run" if dry_run else f"set `mode: live`{place}"
@@ -125,6 +123,7 @@ def rescore(
     from playcall import harness
     from playcall.cli.signals import catch_signals
     from playcall.cli.terminal.evaluate_view import EvaluationView
+    from playcall.cli.terminal.report_view import print_summary
     from playcall.harness.evidence.rundir import REPORT_FILE
 
     async def main() -> int:
@@ -142,7 +141,7 @@ def rescore(
         if json:
             output.print_json({**run.to_json(), "path": str(done.path)})
         else:
-            _print(harness.summarize(done.path), done.path / REPORT_FILE)
+            print_summary(harness.summarize(done.path), done.path / REPORT_FILE)
         return output.OK if run.ok else output.FAILED
 
     return trio.run(main)
@@ -159,7 +158,7 @@ def report(
         baseline: The actor that the others are compared with. The default is the lab's first or,
             between runs, the first run's actor of the same name.
     """
-    from playcall.cli.terminal.comparison_view import print_runs
+    from playcall.cli.terminal.report_view import print_runs, print_summary
     from playcall.harness.evidence.rundir import RunDirectory
     from playcall.harness.report import compare_runs, write_comparison
     from playcall.harness.report.page import write_page
@@ -172,7 +171,7 @@ def report(
         show = partial(print_runs, found)
     else:
         found, tally = survey(source := RunDirectory(directory), baseline)
-        write, show = partial(write_page, source, found, tally), partial(_print, found)
+        write, show = partial(write_page, source, found, tally), partial(print_summary, found)
     page = None
     try:
         page = write().absolute()
@@ -218,91 +217,3 @@ def _why_capped(directory: "RunDirectory") -> str:
     if "unpriced" in directory.run().totals.excluded:
         return "Stopped, as the total spend cap cannot see what a call cost; check the `rates`"
     return "Stopped by the total spend cap; raise `maxTotalUsd` to go on"
-
-
-def _print(summary: "Summary", page: Path | None) -> None:
-    from rich.text import Text
-
-    from playcall.cli.terminal.comparison_view import print_comparison
-
-    run = summary.run
-    output.say(Text(output.one_line(run.title or run.lab_id), "bold"))
-    if summary.warning:
-        output.say(Text(summary.warning, "yellow"))
-    if run.totals.participants:
-        for print_part in _print_rates, _print_costs, _print_endings:
-            output.say()
-            print_part(summary)
-    for comparison in summary.comparisons:
-        print_comparison(comparison)
-    for finding in summary.feedback[:_FINDINGS_SHOWN]:
-        said = output.one_line(f"{finding.feedback.summary} {finding.feedback.actual}")
-        output.say(f"Feedback ({finding.count:,} of {summary.feedback_count:,}): {said}")
-    for note in summary.notes:
-        output.say(output.one_line(note, 1000))
-    if run.totals.participants:
-        output.say(f"Spent: {run.totals.spend}")
-    if run.totals.grading:
-        output.say(f"Grading: {run.totals.grading.spend}")
-    if page:
-        output.say(f"Page: {page}")
-
-
-def _print_rates(summary: "Summary") -> None:
-    from playcall.cli.terminal.comparison_view import print_means
-    from playcall.harness.report.wording import percent, rate_range
-
-    k = max((k for actor in summary.actors for k in actor.pass_at), default=1)
-    any_excluded = bool(summary.run.totals.excluded)
-    header = [
-        "actor",
-        "passed",
-        *["excluded"] * any_excluded,
-        "rate",
-        "95% interval",
-        *[f"pass@{k}"] * (k > 1),
-    ]
-    lines = []
-    for actor in summary.actors:
-        rate, best = actor.pass_rate, actor.pass_at.get(k)
-        line = [actor.name, f"{actor.passed:,}/{actor.finished:,}"]
-        line += [f"{actor.excluded:,}"] * any_excluded
-        line += [percent(rate.value), rate_range(rate)] if rate else ["-", "-"]
-        lines.append([*line, percent(best.value) if best else "-"][: len(header)])
-    output.print_table(header, lines)
-    print_means(summary)
-
-
-def _print_costs(summary: "Summary") -> None:
-    from playcall.harness.report.wording import cost_each
-
-    output.print_table(
-        ("actor", "median time", "cost per participant", "cost per pass"),
-        (
-            (
-                actor.name,
-                duration(actor.duration_ms.median / 1000) if actor.duration_ms else "-",
-                cost_each(actor.finished_cost, actor.finished),
-                cost_each(actor.finished_cost, actor.passed),
-            )
-            for actor in summary.actors
-        ),
-    )
-
-
-def _print_endings(summary: "Summary") -> None:
-    names = [output.one_line(actor.name) for actor in summary.actors]
-    for excluded, heading in (False, "outcome"), (True, "exclusion"):
-        lines = [
-            (
-                " ".join(filter(None, (it.exclusion or it.completion_reason, it.stop_cause))),
-                it.verdict,
-                *(f"{count:,}" for count in counts),
-                it.reason,
-            )
-            for it, counts in summary.endings()
-            if bool(it.exclusion) == excluded
-        ]
-        if lines:
-            output.print_table((heading, "verdict", *names, "for example"), lines)
-            output.say()

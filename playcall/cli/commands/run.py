@@ -1,4 +1,4 @@
-"""``run``, ``reply`` and ``resume``: the commands that make a session work."""
+"""``run``, ``reply``, ``resume`` and ``fork``: the commands that make a session work."""
 
 import functools
 import os
@@ -24,7 +24,7 @@ from playcall.cli.flags import (
     TracePath,
 )
 from playcall.cli.terminal import output
-from playcall.cli.terminal.stdin import boss_text
+from playcall.cli.terminal.stdin import boss_text, task_for
 
 if TYPE_CHECKING:
     from playcall.cli.commands.detaching import Stage
@@ -96,13 +96,10 @@ def run(
     from playcall.cli.commands.own_worktree import own_worktree
     from playcall.cli.commands.session_command import SessionCommand
     from playcall.host import open_run
-    from playcall.host.planning.task import task_text
 
     config = agents.load()
     plan = agents.plan(playbook, config, option, cwd)
-    task = task_text(plan, boss_text(text, "task") if plan.playbook.input else text or "")
-    if task and not plan.playbook.input:
-        output.warn(f"{plan.root} has no `input`, so the text only labels the session")
+    task = task_for(plan, text)
     command = SessionCommand(
         notifications=config.notifications,
         max_usd=max_usd,
@@ -266,7 +263,7 @@ def _continue(
     if in_background:
         import trio
 
-        from playcall.cli.commands.lingering import stay_for_timers
+        from playcall.cli.commands.timers import stay_for_timers
 
         trio.run(stay_for_timers, command, session)
     return code

@@ -5,10 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
-from cyclopts import Parameter, validators
+from cyclopts import Parameter
 
+from playcall._defaults import SESSIONS_LISTED
 from playcall._wording import counted
-from playcall.cli.flags import AsJson, SessionId, TracePath
+from playcall.cli.flags import AsJson, Count, SessionId, TracePath
 from playcall.cli.terminal import output
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ _CALLS_SHOWN = 50
 
 def sessions(
     *,
-    limit: Annotated[int, Parameter(metavar="N", validator=validators.Number(gt=0, lt=2**63))] = 20,
+    limit: Count = SESSIONS_LISTED,
     here: bool = False,
     status: Annotated[list[str] | None, Parameter(metavar="STATUS")] = None,
     json: AsJson = False,
@@ -30,7 +31,7 @@ def sessions(
     """List sessions, the last used first.
 
     Args:
-        limit: How many to list. The default is 20.
+        limit: How many to list.
         here: List only those that work in this directory.
         status: List only those with this status, such as waiting or queued.
     """

@@ -1,24 +1,31 @@
 """``submit`` and ``worker``: queueing runs, and taking them."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 from cyclopts import Parameter, validators
 
+from playcall._defaults import WORKER_CONCURRENCY, WORKER_GRACE
 from playcall.cli.flags import (
     DEFAULT_AGENTS,
     AgentFlags,
     AsJson,
+    Count,
     Cwd,
     MaxUsd,
     Options,
     PlaybookName,
 )
 from playcall.cli.terminal import output
-from playcall.cli.terminal.stdin import boss_text
+from playcall.cli.terminal.stdin import task_for
 
 if TYPE_CHECKING:
     from playcall.host import Report
+
+
+Seconds: TypeAlias = Annotated[
+    float, Parameter(metavar="SECONDS", validator=validators.Number(gte=0), show_default=True)
+]
 
 
 def submit(
@@ -45,7 +52,7 @@ def submit(
     # It is the worker's machine that needs the agents installed.
     plan = agents.plan(playbook, config := agents.load(), option, cwd, check_agents=False)
     hook = config.notifications.command
-    task = boss_text(text, "task") if plan.playbook.input else text or ""
+    task = task_for(plan, text)
     session_id = with_user_store(
         lambda store: host.submit(store, plan, task, key=key, max_usd=max_usd, notify=hook)
     )
@@ -57,8 +64,8 @@ def submit(
 
 def worker(
     *,
-    concurrency: Annotated[int, Parameter(metavar="N", validator=validators.Number(gt=0))] = 8,
-    grace: Annotated[float, Parameter(metavar="SECONDS", validator=validators.Number(gte=0))] = 25,
+    concurrency: Count = WORKER_CONCURRENCY,
+    grace: Seconds = WORKER_GRACE,
     json: Annotated[bool, Parameter(help="Print a JSON line for each run.")] = False,
 ) -> None:
     """Run what is queued, what a timer has made due, and what a dead process left.
@@ -66,8 +73,8 @@ def worker(
     SIGTERM or Ctrl-C lets each run finish its step, and leaves it for another worker.
 
     Args:
-        concurrency: The most runs at once. The default is 8.
-        grace: How long after the signal steps are interrupted. The default is 25.
+        concurrency: The most runs at once.
+        grace: How long after the signal steps are interrupted.
     """
     import contextlib
 

@@ -5,11 +5,11 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import trio
 
-from playcall._wording import duration
+from playcall._wording import duration, shorten
 from playcall.actors.judging import marker
 from playcall.agents.contract import ApprovalRequest, Decision, Item, Reply, Usage
 from playcall.agents.cost import Spend
@@ -43,6 +43,10 @@ class _Step(NamedTuple):
     nested: bool
     state_id: str
     item: int | None
+
+    @classmethod
+    def of(cls, who: Identity, state_id: str, item: int | None) -> Self:
+        return cls(who.session_id, who.playbook_id, bool(who.depth), state_id, item)
 
 
 class Progress(Observer):
@@ -166,13 +170,12 @@ class Progress(Observer):
             _notify(self._notifications.player_finished, f"{_who(call)} has finished")
 
     async def script_started(self, request: ScriptRequest) -> None:
-        call = current_call()
-        index = call.item.index if call.item else None
-        self.script_began(call.identity, request.state_id, index, request.command)
-        self._script_output[_current_step(request)] = watched_output()
+        step = _current_step(request)
+        self.script_began(current_call().identity, step.state_id, step.item, request.command)
+        self._script_output[step] = watched_output()
 
     def script_began(self, who: Identity, state_id: str, item: int | None, command: str) -> None:
-        step = _Step(who.session_id, who.playbook_id, bool(who.depth), state_id, item)
+        step = _Step.of(who, state_id, item)
         what = "script"
         if isinstance(state := self._state(step), EachState):
             own = (path[-1] for path, it in state.scripts.items() if it.run == command)
@@ -268,7 +271,7 @@ class Progress(Observer):
 
     def _quote(self, step: _Step | None, lines: list[str], style: str = "") -> None:
         for line in lines:
-            self._detail(step, ("│ ", "dim"), (line[:400] + "…" * (len(line) > 400), style))
+            self._detail(step, ("│ ", "dim"), (shorten(line, 400), style))
 
     def _detail(self, step: _Step | None, *parts: Part) -> None:
         """Add a line to a step, naming the step unless it is the only one under way."""
@@ -311,13 +314,12 @@ class Progress(Observer):
 def _step_of(call: AgentCall) -> _Step | None:
     if (who := call.identity) is None or call.state_id is None:
         return None
-    return _Step(who.session_id, who.playbook_id, bool(who.depth), call.state_id, call.item)
+    return _Step.of(who, call.state_id, call.item)
 
 
 def _current_step(request: ScriptRequest) -> _Step:
-    who, item = (call := current_call()).identity, call.item
-    index = item.index if item else None
-    return _Step(who.session_id, who.playbook_id, bool(who.depth), request.state_id, index)
+    call = current_call()
+    return _Step.of(call.identity, request.state_id, call.item.index if call.item else None)
 
 
 def _who(call: AgentCall) -> str:

@@ -3,8 +3,24 @@
 import io
 import sys
 from json import detect_encoding
+from typing import TYPE_CHECKING
 
+from playcall.cli.terminal import output
 from playcall.ports.errors import PlaycallError
+
+if TYPE_CHECKING:
+    from playcall.host import Plan
+
+
+def task_for(plan: "Plan", given: str | None) -> str:
+    """Read and check the task of a new run."""
+    from playcall.host.planning.task import task_text
+
+    if plan.playbook.input:
+        return task_text(plan, boss_text(given, "task"))
+    if given:
+        output.warn(f"{plan.root} has no `input`, so the text only labels the session")
+    return task_text(plan, given or "")
 
 
 def boss_text(given: str | None, what: str) -> str:

@@ -1,7 +1,6 @@
 """A new session that begins just before one step of another."""
 
 import contextlib
-import os
 import time
 import uuid
 from collections.abc import Iterable, Mapping
@@ -12,6 +11,7 @@ import trio
 
 from playcall.agents.spec import AgentSpec
 from playcall.git.checkouts import Checkouts
+from playcall.git.origin import Origin
 from playcall.git.rules import MAX_NAMED
 from playcall.git.runner import LOCAL_GIT
 from playcall.git.snapshots import Snapshot, Snapshots, forget, restore
@@ -43,6 +43,7 @@ from playcall.host.worktrees import RUN
 from playcall.machine.playbook import Playbook
 from playcall.ports.errors import GitError
 from playcall.snapshot.store import SessionStore
+from playcall.supervision.script import run_script
 
 
 async def fork_session(
@@ -150,18 +151,16 @@ async def _move_to_worktree(
     plan: Plan, files: Snapshot, session_id: str
 ) -> tuple[Plan, Worktree, str]:
     git, cwd = LOCAL_GIT, str(plan.cwd)
-    checkouts = await Checkouts.of(git, cwd, session_id)
+    origin = await Origin.of(git, cwd, session_id, run_script)
     if (await git.git(cwd, "cat-file", "-e", files.tree, check=False)).exit_status:
         raise Refused(f"the repository at {cwd} does not have the files of that step")
 
     start = files.head or await _empty_commit(cwd)
-    worktree = await checkouts.open(RUN, start)
+    worktree = await origin.checkouts.open(RUN, start)
     # Not as its set-up, which `delete` would drop unasked: these files may be nowhere else.
     await restore(git, worktree.top, files)
-    prefix = os.fsdecode((await git.git(cwd, "rev-parse", "--show-prefix")).stdout[:-1])
-    folder = Path(checkouts.folder(RUN), prefix)
-    await trio.Path(folder).mkdir(parents=True, exist_ok=True)
-    return attrs.evolve(plan, cwd=folder), worktree, checkouts.branch(RUN)
+    folder = Path(await origin.directory_in(worktree.top))
+    return attrs.evolve(plan, cwd=folder), worktree, origin.checkouts.branch(RUN)
 
 
 async def _discard(cwd: str, session_id: str, name: str) -> None:

@@ -57,7 +57,7 @@ class Chat:
             raise Refused(f"session {run.session_id} is a run of {run.plan.root}, not a chat")
         self.run = run
         """The session underneath, for its ``session_id``, ``plan``, ``report`` and ``calls``."""
-        self._controller = run._controller
+        self._controller = run.controller
         self.mode: Mode = self._resting_mode()
         self._captain = Captain(self._controller.agents)
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from playcall._wording import shorten
 from playcall.host.planning.plan import Plan
 from playcall.host.running.tree import Frame
 from playcall.ports.wire import Json, JsonObject, to_json
@@ -101,6 +102,4 @@ def _capped(value: Json) -> Json:
         return {_capped(key): _capped(item) for key, item in list(value.items())[:ITEMS]}
     if isinstance(value, list):
         return [_capped(item) for item in value[:ITEMS]]
-    if isinstance(value, str) and len(value) > VALUE_LENGTH:
-        return value[:VALUE_LENGTH] + "…"
-    return value
+    return shorten(value, VALUE_LENGTH) if isinstance(value, str) else value

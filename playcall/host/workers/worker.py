@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 import trio
 
+from playcall._defaults import WORKER_CONCURRENCY, WORKER_GRACE
 from playcall.host import inbox
 from playcall.host.errors import Refused, RetryNeeded
 from playcall.host.planning.functions import Functions
@@ -33,9 +34,6 @@ from playcall.supervision.abort import Abort, until_aborted
 from playcall.supervision.background import in_background
 from playcall.supervision.functions import call_function
 
-CONCURRENCY = 8
-GRACE = 25.0
-"""Seconds that a drain allows. Kubernetes kills a pod 30 seconds after its SIGTERM."""
 PARK_AFTER = 10.0
 """Seconds of a ``wait`` for which a run keeps its place in a worker."""
 
@@ -50,12 +48,12 @@ async def run_worker(
     store: SessionStore,
     settings: Settings | None = None,
     *,
-    concurrency: int = CONCURRENCY,
+    concurrency: int = WORKER_CONCURRENCY,
     functions: Functions | None = None,
     playbooks: Iterable[Playbook] = (),
     check_agents: bool = True,
     drain: Abort | None = None,
-    grace: float = GRACE,
+    grace: float = WORKER_GRACE,
     on_report: Callable[[Report], object] | None = None,
 ) -> None:
     """Run queued sessions, those whose timer is due, and those whose owner died.
