@@ -8,7 +8,7 @@ import attrs
 from playcall.git.checkouts import Checkout, Checkouts
 from playcall.git.runner import LOCAL_GIT
 from playcall.git.snapshots import forget
-from playcall.host.detached import log_path
+from playcall.host.detached import log_path, previous_log
 from playcall.host.errors import UnlandedWork
 from playcall.host.history.diffs import git_folder
 from playcall.host.records import Records
@@ -110,7 +110,8 @@ async def _delete(
                 await forget(LOCAL_GIT, found.git_dir, repository.name)
             for checkouts, checkout in owned:
                 await checkouts.remove(checkout)
-            log_path(store, session_id).unlink(missing_ok=True)
+            (log := log_path(store, session_id)).unlink(missing_ok=True)
+            previous_log(log).unlink(missing_ok=True)
             for root_id in roots:  # Each playbook that a chat began is a root of its own.
                 await store.delete(root_id)
     return Deleted(session_id, tuple(it.folder for _, it in owned if it.folder))

@@ -30,6 +30,11 @@ def log_path(store: SessionStore, session_id: str) -> Path:
     return state_folder() / "logs" / f"{safe_name(session_id)}-{of_store}.log"
 
 
+def previous_log(log: Path) -> Path:
+    """What a log is renamed to once it is full."""
+    return log.with_suffix(".log.1")
+
+
 def found_log(store: SessionStore, session_id: str) -> Path | None:
     return path if (path := log_path(store, session_id)).exists() else None
 

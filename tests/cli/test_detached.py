@@ -220,3 +220,22 @@ def test_a_real_agent_is_detached_watched_steered_killed_and_forked(adapter, cli
     check_trace(trace := cli.trace("../trace.jsonl"))
     [delivered] = payloads(trace, "guidance.delivered")
     assert (delivered["stateId"], delivered["midTurn"]) == ("build", True)
+
+
+def test_a_full_log_makes_way_for_a_new_one(cli):
+    (cli.work / "noisy.py").write_text(
+        "import os, time\n"
+        "def step(context):\n"
+        "    print('x' * 11 * 2**20, flush=True)\n"
+        "    while os.fstat(1).st_size > 2**20:\n"
+        "        time.sleep(0.05)\n"
+        "    print('after', flush=True)\n"
+    )
+    job = cli.playbook("job", {"one": {"function": "noisy:step", "next": "done"}})
+    session = cli("run", job, "--detach").out.strip()
+    assert cli("watch", session).code == 0
+    new, old = sorted(cli.database.parent.glob("logs/*"))
+    assert "after" in new.read_text()
+    assert old.stat().st_size > 11 * 2**20 > 2**20 > new.stat().st_size
+    wait_until(lambda: cli("delete", session).code == 0)
+    assert not any(new.parent.iterdir())

@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import os
+import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -14,11 +15,12 @@ from playcall.cli.terminal import output
 from playcall.cli.terminal.progress import Progress
 from playcall.cli.trace_file import TraceFile
 from playcall.host import Refused, Run, Settings, answer_question, find_session, start_detached
-from playcall.host.detached import STARTED
+from playcall.host.detached import STARTED, previous_log
 from playcall.host.remote import store_answer
 from playcall.host.report import OVER
 from playcall.snapshot.store import SessionLocked, SessionStore
 
+MAX_LOG_BYTES = 10 * 2**20
 Stage: TypeAlias = Callable[[Run], Awaitable[object]]
 """Checks and stores all that a plain ``resume`` needs in order to do the command's work."""
 
@@ -90,14 +92,35 @@ def reply_to_running(prefix: str, text: str, question_id: str | None, *, as_json
 
 def leave_starter(log: Path) -> None:
     """Tell `start_detached` that the work has begun, and write to ``log`` instead of its pipe."""
-    log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    written = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    os.write(written, f"{time.strftime('%Y-%m-%d %H:%M:%S %Z')}: pid {os.getpid()}\n".encode())
+    written = _open_log(log)
     with contextlib.suppress(BrokenPipeError):  # If it has gone, the run still goes on.
         output.print_json(STARTED)
-    nothing = os.open(os.devnull, os.O_RDONLY)
-    for source, descriptor in (nothing, 0), (written, 1), (written, 2):
-        os.dup2(source, descriptor)
-    os.close(nothing)
-    os.close(written)
+    _redirect(os.open(os.devnull, os.O_RDONLY), 0)
+    _redirect(written, 1, 2)
     faulthandler.enable(2)
+    # A thread, because a user's function may print too, and the process may run Trio several times.
+    threading.Thread(target=_rotate, args=[log], name="playcall log", daemon=True).start()
+
+
+def _rotate(log: Path) -> None:
+    """Whenever the log is full, have it replace the one before it, and begin another."""
+    while True:
+        with contextlib.suppress(OSError):
+            if (written := os.fstat(2)).st_size > MAX_LOG_BYTES:
+                if os.path.samestat(written, log.stat()):  # Else another process has done that.
+                    log.replace(previous_log(log))
+                _redirect(_open_log(log), 1, 2)
+        time.sleep(1)
+
+
+def _open_log(log: Path) -> int:
+    log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    opened = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    os.write(opened, f"{time.strftime('%Y-%m-%d %H:%M:%S %Z')}: pid {os.getpid()}\n".encode())
+    return opened
+
+
+def _redirect(opened: int, *descriptors: int) -> None:
+    for descriptor in descriptors:
+        os.dup2(opened, descriptor)
+    os.close(opened)
