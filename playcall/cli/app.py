@@ -1,6 +1,7 @@
 """The table of commands. A command's module is imported only when the command is used."""
 
 import difflib
+from collections.abc import Sequence
 
 from cyclopts import App, Group, Parameter
 
@@ -20,7 +21,7 @@ _COMMANDS = {
         ("resume", "run:resume", "Continue after a crash, an abort, a failure or a cap."),
         ("fork", "run:fork", "Run a new session from an earlier step of another."),
         ("chat", "chat:chat", "Talk to the Captain, who starts and steers playbooks."),
-        ("sessions", "sessions:sessions", "List sessions, newest first."),
+        ("sessions", "sessions:sessions", "List sessions, the last used first."),
         ("show", "sessions:show", "Explain where a session stands."),
         ("stop", "sessions:stop", "End a session for good, with no model call."),
         ("delete", "deleting:delete", "Remove a session, with its worktrees."),
@@ -54,7 +55,8 @@ _COMMANDS = {
 }
 
 
-def build_app() -> App:
+def build_app(chosen: Sequence[str] = ()) -> App:
+    """The ``chosen`` command has its whole docstring as its help, and the others a summary."""
     app = App(
         name="playcall",
         help="Run playbooks: state machines that direct AI coding agents.",
@@ -71,7 +73,8 @@ def build_app() -> App:
         group = Group(title, sort_key=rank)
         for place, (name, function, summary) in enumerate(commands):
             path = f"{__package__}.commands.{function}"
-            app.command(path, name=name, help=summary, group=group, sort_key=place)
+            about = None if name in chosen else summary
+            app.command(path, name=name, help=about, group=group, sort_key=place)
     app["--help"].group = app["--version"].group = Group("Options", sort_key=len(_COMMANDS))
     return app
 

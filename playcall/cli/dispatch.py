@@ -31,7 +31,8 @@ def run_command(words: list[str]) -> int:
 
 def _dispatch(words: list[str]) -> int:
     try:
-        code: int = build_app()(store_flag.take(words))
+        line = store_flag.take(words)
+        code: int = build_app(line[:1])(line)
         sys.stdout.flush()
     except BrokenPipeError:
         raise

@@ -89,8 +89,8 @@ def compile_prose(
         file: The workflow, as text or Markdown.
         out: Where the playbook goes. The default is FILE with the suffix .yaml.
         force: Replace that file if it exists.
-        agent: A player of the config, or adapter[:model][@effort]. The default is the player
-            `author`, else the Captain, else the first player.
+        agent: A player of the config, or adapter[:model][@effort].
+            The default is the player `author`, else the Captain, else the first player.
         rounds: The most drafts to ask for. The default is 3.
     """
     import trio

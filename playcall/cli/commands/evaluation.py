@@ -4,7 +4,9 @@ import contextlib
 import sys
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, TypeAlias
+
+from cyclopts import Parameter
 
 from playcall.cli.flags import AsJson
 from playcall.cli.terminal import output
@@ -14,18 +16,22 @@ if TYPE_CHECKING:
     from playcall.harness.report import RunComparison, Summary
 
 
+OutDir: TypeAlias = Annotated[Path | None, Parameter(metavar="DIR")]
+Number: TypeAlias = Annotated[int | None, Parameter(metavar="N")]
+
+
 def evaluate(
     lab: Path,
     /,
     *,
-    out: Path | None = None,
-    filter: tuple[str, ...] = (),
-    sample: int | None = None,
-    seed: int = 0,
-    limit: int | None = None,
+    out: OutDir = None,
+    filter: Annotated[tuple[str, ...], Parameter(metavar="GLOB")] = (),
+    sample: Number = None,
+    seed: Annotated[int, Parameter(metavar="N")] = 0,
+    limit: Number = None,
     retry_errors: bool = False,
-    workers: int | None = None,
-    ray: str | None = None,
+    workers: Number = None,
+    ray: Annotated[str | None, Parameter(metavar="ADDRESS")] = None,
     dry_run: bool = False,
     validate: bool = False,
     json: bool = False,
@@ -108,7 +114,12 @@ def evaluate(
 
 
 def rescore(
-    directory: Path, /, *, lab: Path | None = None, out: Path | None = None, json: bool = False
+    directory: Path,
+    /,
+    *,
+    lab: Annotated[Path | None, Parameter(metavar="FILE")] = None,
+    out: OutDir = None,
+    json: bool = False,
 ) -> int:
     """Check and score a run's kept patches again, as its lab now says. No actor runs.
 
@@ -148,15 +159,19 @@ def rescore(
 
 
 def report(
-    directory: Path, /, *later: Path, baseline: str | None = None, json: AsJson = False
+    directory: Path,
+    /,
+    *later: Path,
+    baseline: Annotated[str | None, Parameter(metavar="ACTOR")] = None,
+    json: AsJson = False,
 ) -> int:
     """Print a run's pass rates, comparisons and cost, and write its report.html afresh.
 
     Args:
         directory: The run directory that `eval` wrote. The run may still be going.
         later: Runs to compare with it, case by case. The last one gets a comparison.html.
-        baseline: The actor that the others are compared with. The default is the lab's first or,
-            between runs, the first run's actor of the same name.
+        baseline: The actor that the others are compared with.
+            The default is the lab's first or, between runs, the first run's actor of the same name.
     """
     from playcall.cli.terminal.report_view import print_runs, print_summary
     from playcall.harness.evidence.rundir import RunDirectory

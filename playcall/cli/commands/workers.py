@@ -33,7 +33,7 @@ def submit(
     text: str | None = None,
     /,
     *,
-    key: str | None = None,
+    key: Annotated[str | None, Parameter(metavar="KEY")] = None,
     agents: AgentFlags = DEFAULT_AGENTS,
     option: Options = None,
     cwd: Cwd = Path(),
