@@ -74,20 +74,18 @@ class Boundary:
             self._reason = Aborted("the caller was cancelled") if given is None else given
         return self._reason
 
-    @trio.lowlevel.enable_ki_protection
-    async def run(self, work: Awaitable[T]) -> T:
+    def run(self, work: Awaitable[T]) -> Awaitable[T]:
         """Run ``work`` to its end behind the shield. Failures are left in ``errors``."""
         self.engine.emitter.connect(self.engine.setup.ports)
-        try:
-            result: T = await self.shield.run(work, "playcall boundary", self._abort, self.absorb)
-        finally:
-            self.engine.emitter.set_turn(None)
-            if self._ended is not None:
-                self._ended.set()
-        return result
+        return self.shield.run(work, "playcall boundary", self._abort, self.absorb)
+
+    def end(self) -> None:
+        self.engine.emitter.set_turn(None)
+        if self._ended is not None:
+            self._ended.set()
 
     async def wait_ended(self) -> None:
-        """Wait, shielded, for the end of a `run` that is under way or is yet to come."""
+        """Wait, shielded, for the `end` of a boundary that is under way or is yet to come."""
         self._ended = self._ended or trio.Event()
         with trio.CancelScope(shield=True):
             await self._ended.wait()

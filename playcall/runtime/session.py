@@ -144,18 +144,11 @@ class Session:
             InputError: That object does not fit. The session stays where it was.
             SessionStateError: The pending question has timed out, so its timer must fire first.
         """
-        engine = self._idle()
+        boundary = Boundary(self._idle(), abort)
         text = input_text(text, "the Boss's text")
-        playbook, position = engine.setup.playbook, engine.position
-        sent_at = time.time() if sent_at is None else sent_at
-        if position.phase == "waiting" and is_overdue(playbook, position, sent_at):
-            raise SessionStateError(f"it is too late to answer {position.at}, which has timed out")
-        if question_id is not None:
-            question_id = checked_text(question_id, "the question's id")
-            pending = pending_questions(playbook, position)
-            if all(question.question_id != question_id for question in pending):
-                raise SessionStateError(f"no question with the id {question_id!r} is pending")
-        return await self._run(abort, Driver.take_input, text, question_id)
+        question_id = _checked_question(boundary.engine, question_id, sent_at)
+        result = await self._run(boundary, Driver.take_input, text, question_id)
+        return await _returned(boundary, result)
 
     async def resume_playbook_call(
         self, call_id: str, result: PlaybookResult, *, abort: Abort | None = None
@@ -167,7 +160,9 @@ class Session:
         given = PendingCall(call_id, result.playbook_id, result.child_session_id)
         for step, child in parked:
             if child.call == given:
-                return await self._run(abort, Driver.take_child_result, step, child, result)
+                boundary = Boundary(self._engine, abort)
+                run = await self._run(boundary, Driver.take_child_result, step, child, result)
+                return await _returned(boundary, run)
         if len(parked) > 1:
             raise SessionStateError(f"none of the {len(parked):,} pending calls is {given}")
         pending = parked[0][1].call if parked else None
@@ -183,14 +178,14 @@ class Session:
         action_id, key = checked_text(action_id, "the action's id"), checked_text(key, "the key")
         if key in self._receipts:
             return copy.deepcopy(self._receipts[key])
-        receipt = await self._run_boundary(boundary, Driver.apply, action_id, key)
+        receipt = await self._run(boundary, Driver.apply, action_id, key)
         accepted = receipt is not None and receipt.disposition != "rejected"
         if receipt is not None and accepted:
             self._receipts[key] = copy.deepcopy(receipt)
             self._late_error = boundary.take_error()
         boundary.raise_failure()
         if not accepted:
-            await trio.lowlevel.checkpoint_if_cancelled()
+            await boundary.shield.raise_if_cancelled()
         if receipt is None:
             raise boundary.cause
         return receipt
@@ -258,13 +253,12 @@ class Session:
 
     async def _start(self) -> None:
         boundary = Boundary(self._engine)
-        await boundary.run(Driver(boundary).start())
+        await self._run(boundary, Driver.start)
         try:
             boundary.raise_failure()
-            await trio.lowlevel.checkpoint_if_cancelled()
+            await boundary.shield.raise_if_cancelled()
         except BaseException:
-            disposal = Boundary(self._engine)
-            await disposal.run(Driver(disposal).dispose())
+            await self._run(Boundary(self._engine), Driver.dispose)
             raise
 
     @trio.lowlevel.enable_ki_protection
@@ -278,7 +272,7 @@ class Session:
             await running.wait_ended()
         if boundary is None:
             return
-        await self._run_boundary(boundary, Driver.dispose)
+        await self._run(boundary, Driver.dispose)
         self._engine.setup.conversations.forget()
         if len(boundary.errors) > 1:
             raise BaseExceptionGroup("disposal failed in several ways", boundary.errors)
@@ -291,20 +285,8 @@ class Session:
             raise SessionStateError("the session is busy with another call")
         return self._engine
 
-    async def _run(
-        self, abort: Abort | None, body: Callable[..., Awaitable[RunResult]], *args: object
-    ) -> RunResult:
-        boundary = Boundary(self._engine, abort)
-        result = await self._run_boundary(boundary, body, *args)
-        boundary.raise_failure()
-        if result.outcome != "terminal":  # Finished work is reported, whoever was cancelled.
-            await trio.lowlevel.checkpoint_if_cancelled()
-        return result
-
     @trio.lowlevel.enable_ki_protection
-    async def _run_boundary(
-        self, boundary: Boundary, body: Callable[..., Awaitable[T]], *args: object
-    ) -> T:
+    async def _run(self, boundary: Boundary, body: Callable[..., Awaitable[T]], *args: object) -> T:
         self._boundary = boundary
         if self._late_error is not None:
             boundary.fail(self._late_error)
@@ -312,8 +294,29 @@ class Session:
         try:
             return await boundary.run(body(Driver(boundary), *args))
         finally:
+            boundary.end()
             if self._boundary is boundary:
                 self._boundary = None
+
+
+def _checked_question(engine: Engine, question_id: str | None, sent_at: float | None) -> str | None:
+    playbook, position = engine.setup.playbook, engine.position
+    sent_at = time.time() if sent_at is None else sent_at
+    if position.phase == "waiting" and is_overdue(playbook, position, sent_at):
+        raise SessionStateError(f"it is too late to answer {position.at}, which has timed out")
+    if question_id is not None:
+        question_id = checked_text(question_id, "the question's id")
+        if all(it.question_id != question_id for it in pending_questions(playbook, position)):
+            raise SessionStateError(f"no question with the id {question_id!r} is pending")
+    return question_id
+
+
+async def _returned(boundary: Boundary, result: RunResult) -> RunResult:
+    """Return a boundary's result, unless it has a failure or a cancellation to raise."""
+    boundary.raise_failure()
+    if result.outcome != "terminal":  # Finished work is reported, whoever was cancelled.
+        await boundary.shield.raise_if_cancelled()
+    return result
 
 
 def position_of(session: Session) -> Position:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any, TypeAlias
 
 import trio
@@ -26,7 +25,7 @@ def is_cancelled() -> bool:
 
 
 def is_cancellation(failure: BaseException) -> bool:
-    return isinstance(failure, trio.Cancelled | _Halted)
+    return isinstance(failure, (trio.Cancelled, _Halted))
 
 
 class _Halted(BaseException):
@@ -40,7 +39,17 @@ class AbortShield:
     It costs no cancel scope: the one shield is lowered when there is a cancellation to let in.
     """
 
-    __slots__ = ("_branches", "_deadline", "_open", "_outer", "_result", "_scope", "stopped")
+    __slots__ = (
+        "_branches",
+        "_deadline",
+        "_on_failure",
+        "_open",
+        "_outer",
+        "_raise_cancel",
+        "_result",
+        "_scope",
+        "stopped",
+    )
 
     def __init__(self, outer: trio.CancelScope | None = None) -> None:
         self._scope = trio.CancelScope(shield=True)
@@ -48,6 +57,7 @@ class AbortShield:
         self._branches: dict[AbortShield, None] | tuple[()] = ()
         self._open = False
         self._deadline = math.inf
+        self._raise_cancel: trio.lowlevel.RaiseCancelT | None = None
         self._result: Any = None
         self.stopped = False
 
@@ -62,20 +72,26 @@ class AbortShield:
         if is_cancelled():
             self.cancel()  # With no cancellation left to wait for, the caller can do the work.
             await self._shielded(work, on_failure, None)
-        else:
-            async with trio.open_nursery() as nursery:
-                self._outer = scope = nursery.cancel_scope
-                if abort:
-                    abort.attach(scope)
-                nursery.start_soon(self._shielded, work, on_failure, nursery.parent_task, name=name)
-                # Trio calls back at the very moment of a cancellation. An ordinary wait would
-                # learn of it a turn of the scheduler later, after the next block might be entered.
-                await trio.lowlevel.wait_task_rescheduled(
-                    partial(self._caller_cancelled, on_failure)
-                )
-                if abort:
-                    abort.detach(scope)
+            return self._result
+        self._on_failure = on_failure
+        async with trio.open_nursery() as nursery:
+            self._outer = scope = nursery.cancel_scope
+            if abort:
+                abort.attach(scope)
+            nursery.start_soon(self._shielded, work, on_failure, nursery.parent_task, name=name)
+            # Trio calls back at the very moment of a cancellation. An ordinary wait would
+            # learn of it a turn of the scheduler later, after the next block might be entered.
+            await trio.lowlevel.wait_task_rescheduled(self._caller_cancelled)
+            if abort:
+                abort.detach(scope)
+        del self._on_failure  # Its owner refers to this shield.
         return self._result
+
+    async def raise_if_cancelled(self) -> None:
+        """After `run`, let a cancellation of the caller go on its way."""
+        if self._raise_cancel is not None and is_cancelled():
+            self._raise_cancel()  # It was only put off, so Trio need not deliver it again.
+        await trio.lowlevel.checkpoint_if_cancelled()
 
     async def run_branches(
         self, begin: Callable[[StartBranch], None], on_failure: _OnFailure
@@ -165,13 +181,13 @@ class AbortShield:
             trio.lowlevel.reschedule(waiter)
 
     @trio.lowlevel.enable_ki_protection
-    def _caller_cancelled(
-        self, on_failure: _OnFailure, raise_cancel: trio.lowlevel.RaiseCancelT
-    ) -> trio.lowlevel.Abort:
+    def _caller_cancelled(self, raise_cancel: trio.lowlevel.RaiseCancelT) -> trio.lowlevel.Abort:
         try:
             raise_cancel()
         except KeyboardInterrupt as interrupt:
-            on_failure(interrupt)
+            self._on_failure(interrupt)
+            return trio.lowlevel.Abort.FAILED
         except trio.Cancelled:
-            self.cancel()
+            self._raise_cancel = raise_cancel
+        self.cancel()  # Outside the handler, or the port's `Cancelled` would keep this one alive.
         return trio.lowlevel.Abort.FAILED

@@ -187,6 +187,17 @@ async def test_a_cancelled_caller_gets_a_bare_cancellation_after_the_same_settle
         assert (await session.handle_boss_input("it")).success
 
 
+async def test_a_caller_that_is_shielded_after_its_cancellation_gets_the_aborted_result():
+    async def play(call):
+        outer.cancel()
+        inner.shield = True
+        await trio.sleep_forever()
+
+    with trio.CancelScope() as outer, trio.CancelScope() as inner:
+        result = await run(ONE, team([play]))
+    assert (result.outcome, outer.cancelled_caught) == ("aborted", False)
+
+
 async def test_a_control_error_is_raised_in_place_of_the_callers_cancellation():
     async def fail(call):
         scope.cancel()
