@@ -10,6 +10,8 @@ from playcall.ports.wire import Json, detach
 
 T = TypeVar("T")
 
+_SCALARS = frozenset((str, int, float, bool, type(None)))
+
 
 class Converter:
     """Converts between JSON values and records: attrs classes and msgspec structs, both as objects.
@@ -42,9 +44,11 @@ class Converter:
 
     def unstructure(self, value: object) -> Json:
         """Return the plain data that `structure` reads. Attributes at their default are omitted."""
+        if type(value) in _SCALARS:
+            return detach(value, "the value")
         if is_record(type(value)):
-            return self.unstructure(entries_of(value, self._keys))
-        if isinstance(value, Mapping):
+            value = entries_of(value, self._keys)
+        if isinstance(value, dict | Mapping):  # The first is much quicker to check.
             return {key: self.unstructure(item) for key, item in value.items()}
         if isinstance(value, list | tuple | frozenset):
             items = sorted(value) if isinstance(value, frozenset) else value

@@ -74,20 +74,28 @@ def fields_of(record: Any, style: KeyStyle) -> Mapping[str, Field]:
 def entries_of(record: Any, style: KeyStyle) -> dict[str, Any]:
     """Return a record's values by key, but for those at their default."""
     entries: dict[str, Any] = {}
-    for key, field in fields_of(record.__class__, style).items():
-        value = getattr(record, field.name)
-        if field.rest:
+    for key, name, rest, omitted in _written_fields(record.__class__, style):
+        value = getattr(record, name)
+        if rest:
             entries |= value
-        elif field.required or not _is_default(value, field.default):
+        elif type(value) is not type(omitted) or value != omitted:  # True is not 1.
             entries[key] = value
     return entries
 
 
-def _is_default(value: object, default: Any) -> bool:
-    if type(default) is attrs.Factory:
+@functools.cache
+def _written_fields(record: Any, style: KeyStyle) -> list[tuple[str, str, bool, object]]:
+    return [(key, it.name, it.rest, _omitted(it)) for key, it in fields_of(record, style).items()]
+
+
+def _omitted(field: Field) -> object:
+    """The value that need not be written, or ``attrs.NOTHING``."""
+    if field.required:
+        return attrs.NOTHING
+    if type(default := field.default) is attrs.Factory:
         # Any other factory may give another value next time.
-        return default.factory in (dict, list, tuple) and is_among(value, [default.factory()])
-    return is_among(value, [default])
+        return default.factory() if default.factory in (dict, list, tuple) else attrs.NOTHING
+    return default
 
 
 def is_among(value: object, choices: Iterable[object]) -> bool:
