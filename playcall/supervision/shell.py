@@ -2,8 +2,7 @@
 
 import re
 
-from playcall.supervision.confinement import confined
-from playcall.supervision.process import open_process
+from playcall.supervision.shell_syntax import split_script, succeeds
 
 SHELL = "/bin/sh"
 
@@ -18,6 +17,7 @@ _GUARD = re.compile(r"(?m)^.*&&\s*(\{[^{}]*[\s;])?(exit|return|continue|break)\b
 # under pipefail, `git log | head` fails and `! git diff | grep -q TODO` may pass, both by SIGPIPE.
 _PASSED_ON = re.compile(r"(?<!\|)\|\s*(tee|tail)\b")
 _SWITCH = '_pipefail() { set -- $? "$1"; set "$2"o pipefail; return "$1"; }; '  # It keeps `$?`.
+_PIPEFAIL = "set -o pipefail"
 # For where `sh` is an older dash, which has no pipefail. The flags make bash behave as that does.
 _BASH = ["/bin/bash", "-p", "-O", "xpg_echo", "-O", "inherit_errexit"]
 
@@ -26,30 +26,15 @@ async def shell_argv(command: str) -> list[str]:
     """Return the arguments that run ``command``. The shell's messages keep their line numbers."""
     sets_it_itself = "o pipefail" in command
     switches = not sets_it_itself and _PASSED_ON.search(command) is not None
-    needs_bash = (switches or sets_it_itself) and not await _succeeds("-c", "set -o pipefail")
-    script = (_SWITCH if switches else "") + ("set -e; " if "\n" in command.strip() else "")
-    *lines, last = command.split("\n")
-    unfinished = ""
-    for line in lines:
-        unfinished += f"{line}\n"
-        overlooked = _OVERLOOKED.search(_GUARD.sub("", unfinished))
-        if (switches or overlooked) and await _is_complete(script + unfinished):
-            if switches and _PASSED_ON.search(unfinished):
-                script += f"_pipefail -; {unfinished}_pipefail +; "
-            else:
-                script += unfinished + (_FAIL_AGAIN if overlooked else "")
-            unfinished = ""
-    if switches and _PASSED_ON.search(unfinished + last):
-        script += "_pipefail -; "
-    return [*(_BASH if needs_bash else [SHELL]), "-c", script + unfinished + last]
-
-
-async def _is_complete(script: str) -> bool:
-    """Whether a new command would start here. Only the shell knows its grammar; it runs nothing."""
-    return await _succeeds("-nc", f"{{ {script}}}")
-
-
-async def _succeeds(flags: str, script: str) -> bool:
-    with confined(None):
-        async with open_process([SHELL, flags, script], cwd="/", env={}) as shell:
-            return await shell.wait() == 0
+    needs_bash = (switches or sets_it_itself) and not await succeeds(SHELL, "-c", _PIPEFAIL)
+    shell = _BASH if needs_bash else [SHELL]
+    script = [_SWITCH if switches else "", "set -e; " if "\n" in command.strip() else ""]
+    *parts, last = await split_script(command, shell[0], after=None if switches else _OVERLOOKED)
+    for part in parts:
+        if switches and _PASSED_ON.search(part):
+            script += "_pipefail -; ", part, "_pipefail +; "
+        else:
+            script += part, _FAIL_AGAIN if _OVERLOOKED.search(_GUARD.sub("", part)) else ""
+    if switches and _PASSED_ON.search(last):
+        script.append("_pipefail -; ")
+    return [*shell, "-c", "".join([*script, last])]

@@ -126,10 +126,27 @@ async def test_the_manuals_server_answers_after_its_script_has_ended(tmp_path):
         ("set +e\n(exit 3) | tee log\necho $? | tee log\n", 0, "3\n"),
         ("tee log <<END | tail -1\na\nb\nEND\n# done", 0, "b\n"),
         ("set -o pipefail\n(exit 3) | sort", 3, ""),
+        ("true && # why\n(exit 3) && true\necho b", 3, ""),
+        ("(exit 3) && true \\\n\necho b", 3, ""),
+        ("cat <<A && cat <<'B' &&\na\nA\n\nB\n(exit 3) && true\necho b", 3, "a\n\n"),
+        ("echo $((1<<2)) && echo '\n2\n'\n(exit 3) && true\necho b", 3, "4\n\n2\n\n"),
+        ("echo '\na && b\n\"it'\\\"\n(exit 3) && true\necho b", 3, '\na && b\n"it"\n'),
     ],
 )
 async def test_several_lines_stop_at_the_first_that_fails(tmp_path, script, status, output):
     assert await run_script(request(script, tmp_path)) == ScriptResult(status, output)
+
+
+async def test_a_long_script_does_not_start_a_shell_for_each_line(tmp_path, monkeypatch):
+    started, start = [], trio.lowlevel.open_process
+    monkeypatch.setattr(
+        trio.lowlevel, "open_process", lambda argv, **keys: started.append(1) or start(argv, **keys)
+    )
+    lines, code = 'true && x="a $x"\n' * 1000, "if (a && b) {\n\n}\n" * 1000
+    script = f"{lines}if true; then\n{lines}fi\ncat >a <<'E'\n{code}E\n(exit 3) && true\necho b"
+    assert await run_script(request(script, tmp_path)) == ScriptResult(3, "")
+    assert (tmp_path / "a").read_text() == code
+    assert 1 < len(started) < 10
 
 
 async def test_a_script_that_leaves_nothing_needs_no_timer_and_no_scan(
