@@ -64,10 +64,15 @@ class Redaction:
         self._blur = blur
         # Ids, titles and statuses are short, and the same for many participants.
         self._redact_short = functools.lru_cache(maxsize=2048)(self._redact)
+        self._redact_common = functools.lru_cache(maxsize=32)(self._redact)
 
     def redact_text(self, text: str) -> str:
         """Replace secrets, plain or encoded, and then local paths. Cut text only after this."""
         return self._redact(text) if len(text) > _REMEMBERED_LENGTH else self._redact_short(text)
+
+    def redact_common(self, text: str) -> str:
+        """As `redact_text`, for a long text that is likely to come again. The last few are kept."""
+        return self._redact_common(text)
 
     def redact_secrets(self, text: str) -> str:
         """Replace secrets, and leave paths: for text that stays on the user's own machine."""

@@ -54,6 +54,10 @@ class Evidence:
         """Redact text, once rid of the control codes that could hide a secret or harm a reader."""
         return self._redaction.redact_text(self._plain(text))
 
+    def clean_common(self, text: str) -> str:
+        """As `clean`, for what other participants have too, such as a file before its change."""
+        return self._redaction.redact_common(self._plain(text))
+
     def reason(self, ending: Ending) -> str:
         """An ending's words, to store. If an error loses a path here, the user is shown it."""
         stored = shorten(self.clean(ending.reason), MAX_OUTPUT)

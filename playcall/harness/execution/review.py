@@ -32,7 +32,7 @@ from playcall.harness.suites.formats import grade_output
 from playcall.harness.suites.grading import Grade, by_exit_status
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError
 from playcall.harness.workspaces.commands import last_line, run_command
-from playcall.harness.workspaces.patch import TooLargeError, patched
+from playcall.harness.workspaces.patch import TooLargeError, patched, stage
 from playcall.ports.errors import GitError, PlaycallError, WorkflowError
 from playcall.supervision.sandboxes.workspace import Change, Workspace
 from playcall.supervision.timeouts import time_limit
@@ -56,8 +56,8 @@ class Review:
         self._input = input
         self._evidence = Evidence(input)
         self._remarks: list[str] = []
-        self._patched = trio.Event()
-        """Until then nothing may run in the fresh workspace, which shares the actor's files."""
+        self._may_patch, self._patched = trio.Event(), trio.Event()
+        """The patch is made while the check runs. Any sooner, redaction would delay its start."""
 
     @property
     def grading(self) -> Spending | None:
@@ -71,10 +71,15 @@ class Review:
             trace.work.left_out = _left_out(changes)
             if is_hollow(self.trace) and any(map(_is_work, changes)):  # It may work without a word.
                 self._add(TraceItem("changes", "file_change", "completed", "Changed the workspace"))
+            files = patched(changes)
+            trace.work.needs_patch = bool(files)
+            # The fresh workspace shares the actor's files, and the check may write to them.
+            staged = files if files and await self._stage(files) else []
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._keep_patch, patched(changes))
+                nursery.start_soon(self._keep_patch, staged)
                 with self._reading():
                     await self._judge(changes)
+                self._may_patch.set()
         self._store()
 
     async def again(self, diff: str) -> None:
@@ -123,27 +128,35 @@ class Review:
             reason, cause = f"The work cannot be read: {error}", shortage_behind(error)
             self._conclude(excluded(cause, reason) if cause else Ending("step_failed", reason))
 
-    async def _keep_patch(self, files: list[Change]) -> None:
+    @contextlib.contextmanager
+    def _patching(self) -> Iterator[None]:
         with self._reading():
-            assert self.trace.work
-            self.trace.work.needs_patch = bool(files)
-            if files:
-                await self._write_patch(files)
+            try:
+                yield
+            except (TooLargeError, GitError) as error:
+                self._remarks.append(f"There is no patch: {error}.")
+
+    async def _stage(self, files: list[Change]) -> bool:
+        with self._patching():
+            await trio.to_thread.run_sync(stage, self._attempt.work, files, self._attempt.folder)
+            return True
+        return False
+
+    async def _keep_patch(self, staged: list[Change]) -> None:
+        attempt, evidence = self._attempt, self._evidence
+        if staged:
+            await self._may_patch.wait()
+            with self._patching():
+                patch, diff = await attempt.shared.patches.make(staged, attempt.folder, evidence)
+                patch.chmod(0o600)
+                shutil.move(patch, evidence.folder / PATCH_FILE)
+                evidence.write(DIFF_FILE, diff.encode())
+                self._diff = diff
         self._patched.set()
 
-    async def _write_patch(self, files: list[Change]) -> None:
-        attempt, clean = self._attempt, self._evidence.clean
-        try:
-            patch, diff = await attempt.shared.patches.make(
-                attempt.work, files, attempt.folder, clean
-            )
-        except (TooLargeError, GitError) as error:
-            self._remarks.append(f"There is no patch: {error}.")
-            return
-        patch.chmod(0o600)
-        shutil.move(patch, self._evidence.folder / PATCH_FILE)
-        self._evidence.write(DIFF_FILE, diff.encode())
-        self._diff = diff
+    async def _wait_for_patch(self) -> None:
+        self._may_patch.set()
+        await self._patched.wait()
 
     async def _judge(self, changes: list[Change]) -> None:
         """The check and the scorer each get as long as the actor had."""
@@ -172,7 +185,7 @@ class Review:
                 else:
                     self._conclude(excluded(cause or "check", f"The check cannot run: {error}"))
         if self._scorer is not None and not exclusion_of(self.trace):
-            await self._patched.wait()
+            await self._wait_for_patch()
             folder = await self._attempt.for_scorer(workspace)
             problem: BaseException | str | None = "it ran out of time"
             with self._in_time(seconds):
@@ -186,12 +199,16 @@ class Review:
         attempt, task, result = self._attempt, self._attempt.task, None
         seconds = task.check_timeout_ms / 1000 if task.check_timeout_ms else seconds
         await attempt.add_check_files(workspace)
-        async with attempt.confine(workspace):
-            await self._patched.wait()
-            with time_limit(seconds, trio.CancelScope()):
-                request, result = await run_command(
-                    command, workspace.path, attempt.env, task.check_input, whole=bool(task.grader)
-                )
+        stdin, whole = task.check_input, bool(task.grader)
+        try:
+            async with attempt.confine(workspace):
+                self._may_patch.set()
+                with time_limit(seconds, trio.CancelScope()):
+                    request, result = await run_command(
+                        command, workspace.path, attempt.env, stdin, whole=whole
+                    )
+        finally:
+            await self._wait_for_patch()  # What went wrong with that is concluded first.
         if result is None:
             self.trace.check = "timed_out"
             return Ending("timed_out", "The check ran out of time.")

@@ -168,6 +168,10 @@ class Caps:
     def limit_spend(self) -> bool:
         return self.max_usd is not None or self.max_total_usd is not None
 
+    @property
+    def max_ms(self) -> int | None:
+        return max(1, round(self.max_minutes * 60_000)) if self.max_minutes else None
+
 
 @attrs.frozen(kw_only=True)
 class Execution:

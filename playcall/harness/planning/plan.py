@@ -43,10 +43,9 @@ class Participant(NamedTuple):
     @property
     def timeout_ms(self) -> int:
         """The case's time, or else the lab's. The cap ``maxMinutes`` holds over both."""
-        own, minutes = self.case.timeout_ms, self.seat.actor.setup.lab.caps.max_minutes
-        if own is None:
+        if (own := self.case.timeout_ms) is None:
             return self.seat.timeout_ms
-        return min(own, max(1, round(minutes * 60_000))) if minutes else own
+        return min(own, self.seat.actor.setup.lab.caps.max_ms or own)
 
 
 @attrs.frozen(kw_only=True)

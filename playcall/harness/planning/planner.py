@@ -250,8 +250,7 @@ class _Planner:
         route = lane_kind_of(type(actor), lab.subject.source)
         assert route
         arm = Arm(entry.name, entry.type, route, lane.id, persona.id if persona else None, traits)
-        minutes = lab.caps.max_minutes
-        limits = [lab.execution.timeout_ms, minutes and max(1, round(minutes * 60_000))]
+        limits = lab.execution.timeout_ms, lab.caps.max_ms
         timeout = int(min(filter(None, limits), default=actor.default_timeout_ms))
         given = entry.lane_focus or Focus()
         name = given.id or lane.id or entry.name

@@ -21,7 +21,7 @@ from playcall.harness.suites.grading import Grade
 from playcall.harness.workspaces import commands
 from playcall.harness.workspaces.bases import Bases, discard
 from playcall.harness.workspaces.patch import Patches
-from playcall.harness.workspaces.sandboxes import Sandboxes
+from playcall.harness.workspaces.sandboxes import Confining, Sandboxes
 from playcall.harness.workspaces.submission import Submission
 from playcall.ports.results import ScriptResult
 from playcall.supervision.confinement import with_environment
@@ -128,6 +128,10 @@ class Attempt:
         confines = shared.sandboxes.backend.confines
         self._is_mounted = confines and who.seat.actor.works_through_programs
         self.path = shared.mount_point if self._is_mounted else folder / "workspace"
+        self._overlays = self._is_mounted and shared.sandboxes.backend.overlays
+        self._fresh: Workspace | None = None
+        """The check's workspace, if its sandbox was begun while the actor worked."""
+        self._begun: dict[Workspace, Callable[[], Confining]] = {}
 
     async def prepare(self) -> None:
         """Make the actor's workspace, or raise `HarnessError` or OSError."""
@@ -148,12 +152,15 @@ class Attempt:
 
     def confine(self, workspace: Workspace) -> contextlib.AbstractAsyncContextManager[object]:
         """Run the block's programs as those of a set-up or a check."""
+        if confine := self._begun.pop(workspace, None):
+            return confine()
         return self.shared.sandboxes.for_script(workspace, self.refused_hosts, self.case)
 
     @contextlib.asynccontextmanager
     async def confine_actor(self) -> AsyncIterator[None]:
         sandboxes = self.shared.sandboxes
         async with sandboxes.for_actor(self._seat, self.work, self.refused_hosts, self.case):
+            await self._begin_check()
             with with_environment(self.env):
                 yield
 
@@ -166,11 +173,7 @@ class Attempt:
 
     async def submit(self, changes: Sequence[Change], goal: str) -> tuple[Workspace, list[str]]:
         """Return a fresh workspace with the changes that carry over, and the names of the rest."""
-        is_scored = self.shared.plan.scorer is not None  # A scorer reads the folder itself.
-        copy = _reusing(self.work, changes)
-        fresh = await self._new(
-            self.work.base, self._place("check"), copy, may_overlay=not is_scored
-        )
+        fresh = self._fresh or await self._new_for_check(_reusing(self.work, changes))
         carry_over, task = self._submission.carry_over, f"{goal}\n{self.check or ''}"
         return fresh, await trio.to_thread.run_sync(carry_over, changes, self.work, fresh, task)
 
@@ -234,6 +237,17 @@ class Attempt:
             raise
         self._confirm_unchanged(origin)
 
+    async def _begin_check(self) -> None:
+        """A sandbox takes longer to start than many a check to run. A copy would have to wait."""
+        if self.check and self._overlays and self.shared.plan.scorer is None:
+            fresh = self._fresh = await self._new_for_check()
+            begun = self.shared.sandboxes.for_later_script(fresh, self.refused_hosts, self.case)
+            self._begun[fresh] = await self._held.enter_async_context(begun)
+
+    async def _new_for_check(self, copy: _Copy | None = None) -> Workspace:
+        is_read = self.shared.plan.scorer is not None  # A scorer reads the folder itself.
+        return await self._new(self.work.base, self._place("check"), copy, may_overlay=not is_read)
+
     def _hides(self, path: Path) -> bool:
         if self._origin and any(it.resolve() == self._origin for it in (path, *path.parents)):
             path = path.resolve()  # The original's path leads to the copy, which has its links.
@@ -248,7 +262,7 @@ class Attempt:
         self, base: Path, folder: Path, copy: _Copy | None = None, *, may_overlay: bool = True
     ) -> Workspace:
         workspace = self._workspace(base, folder)
-        if may_overlay and self._is_mounted and self.shared.sandboxes.backend.overlays:
+        if may_overlay and self._overlays:
             return attrs.evolve(workspace, is_overlay=True).create()
         return await trio.to_thread.run_sync(workspace.create, copy or _copy)
 

@@ -1,11 +1,13 @@
 """An actor's changes as Git writes them: exact for the user, and redacted for sharing.
 
-Git never sees a workspace. It compares two folders of ours, which hold links to the changed files.
+Git never sees a workspace. It compares two folders of ours, which hold only the changed files.
 """
 
 import contextlib
 import errno
+import functools
 import os
+import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import attrs
 import trio
 
 from playcall.git.runner import Command, GitRunner, Output, failure
+from playcall.harness.actors.folder import Evidence
 from playcall.harness.planning.folders import DERIVED
 from playcall.supervision.confinement import confined
 from playcall.supervision.process import communicate, open_process
@@ -31,6 +34,7 @@ _DIFF = (
     *("-c", "core.quotePath=false", "diff", "--output=patch"),
     *("--no-index", "--binary", "--no-renames", "--no-prefix", "a", "b"),
 )
+_EXACT = "exact"
 _DISK_FULL = os.strerror(errno.ENOSPC)
 
 
@@ -64,20 +68,18 @@ class Patches:
             (self._git.repository / name).write_text(text)
 
     async def make(
-        self, work: Workspace, changes: Sequence[Change], folder: Path, clean: Callable[[str], str]
+        self, changes: Sequence[Change], folder: Path, evidence: Evidence
     ) -> tuple[Path, str]:
-        """Return the file of the exact patch, which lies in ``folder``, and the redacted diff.
+        """Return the exact patch and the redacted diff, from what `stage` put in ``folder``.
 
         Raises:
-            TooLargeError, GitError, OSError: There is no patch.
+            GitError, OSError: There is no patch.
         """
-        exact, shown = folder / "exact", folder / "shown"
-        await trio.to_thread.run_sync(_stage_exact, work, changes, exact)
+        exact, shown = folder / _EXACT, folder / "shown"
         patch = await self._diff(exact)
-        # Redaction holds the GIL, so it comes last, when the check's sandbox is already starting.
-        notes = await trio.to_thread.run_sync(_stage_shown, work, changes, shown, clean)
+        notes = await trio.to_thread.run_sync(_stage_shown, exact, changes, shown, evidence)
         source = await self._diff(shown) if notes is not None else patch
-        return patch, await trio.to_thread.run_sync(_shared, source, notes or [], clean)
+        return patch, await trio.to_thread.run_sync(_shared, source, notes or [], evidence.clean)
 
     async def _diff(self, folder: Path) -> Path:
         output = await self._git.git(str(folder), *_DIFF, check=False)
@@ -99,28 +101,33 @@ def patched(changes: Sequence[Change]) -> list[Change]:
     ]
 
 
-def _sides(work: Workspace, change: Change) -> tuple[dict[str, Path], int]:
+def stage(work: Workspace, changes: Sequence[Change], folder: Path) -> None:
+    """Keep both sides of the changes in ``folder``, so that the work may change. This blocks.
+
+    Raises:
+        TooLargeError, OSError: There will be no patch.
+    """
+    _make_sides(exact := folder / _EXACT)
+    total = 0
+    for change in changes:
+        sides, size = _sides(work.base, work.folder, change)
+        if (total := total + size) > MAX_PATCHED:
+            raise TooLargeError(f"the changed files hold over {MAX_PATCHED // 2**20} MiB")
+        for label, path in sides.items():
+            _put(path, exact / label, os.link if label.startswith("a/") else shutil.copy)
+
+
+def _sides(old: Path, new: Path, change: Change) -> tuple[dict[str, Path], int]:
     """A change's files before and after, by their names in a patch, and their size in all."""
     trio.from_thread.check_cancelled()
     name, before, after = change
-    both = (f"a/{name}", before, work.base / name), (f"b/{name}", after, work.folder / name)
+    both = (f"a/{name}", before, old / name), (f"b/{name}", after, new / name)
     sides = {label: path for label, kind, path in both if kind in ("file", "link")}
     return sides, sum(path.lstat().st_size for path in sides.values())
 
 
-def _stage_exact(work: Workspace, changes: Sequence[Change], exact: Path) -> None:
-    _make_sides(exact)
-    total = 0
-    for change in changes:
-        sides, size = _sides(work, change)
-        if (total := total + size) > MAX_PATCHED:
-            raise TooLargeError(f"the changed files hold over {MAX_PATCHED // 2**20} MiB")
-        for label, path in sides.items():
-            _link(path, exact / label)
-
-
 def _stage_shown(
-    work: Workspace, changes: Sequence[Change], shown: Path, clean: Callable[[str], str]
+    exact: Path, changes: Sequence[Change], shown: Path, evidence: Evidence
 ) -> list[str] | None:
     """Lay out both sides, redacted. Return a line for each file that the shared diff only names.
 
@@ -129,14 +136,15 @@ def _stage_shown(
     """
     notes, to_show = list[str](), list[tuple[str, Path, bytes | None]]()
     room, is_exact = MAX_SHOWN, True
+    cleans = {"a": evidence.clean_common, "b": evidence.clean}
     for change in changes:
-        name, (sides, size) = change.name, _sides(work, change)
+        name, (sides, size) = change.name, _sides(exact / "a", exact / "b", change)
         texts = {label: _text(path) for label, path in sides.items()} if size <= room else {}
         if not texts or None in texts.values():
             notes.append(f"Binary or large file {name} differs\n")
             continue
         room -= size
-        cleaned = {label: clean(text or "") for label, text in texts.items()}
+        cleaned = {label: cleans[label[0]](text or "") for label, text in texts.items()}
         if len(set(texts.values())) > len(set(cleaned.values())):
             notes.append(f"File {name} differs in line ends or in what is redacted\n")
         is_exact &= cleaned == texts
@@ -149,7 +157,7 @@ def _stage_shown(
     _make_sides(shown)
     for label, path, data in to_show:
         trio.from_thread.check_cancelled()
-        _link(path, shown / label, data)
+        _put(path, shown / label, os.link if data is None else functools.partial(_write, data))
     return notes
 
 
@@ -158,15 +166,17 @@ def _make_sides(folder: Path) -> None:
         (folder / side).mkdir(parents=True)
 
 
-def _link(source: Path, target: Path, data: bytes | None = None) -> None:
+def _put(source: Path, target: Path, copy: Callable[[Path, Path], object]) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_symlink():
         target.symlink_to(source.readlink())
-    elif data is None:
-        target.hardlink_to(source)
     else:
-        target.write_bytes(data)
-        target.chmod(source.stat().st_mode & 0o777)
+        copy(source, target)
+
+
+def _write(data: bytes, source: Path, target: Path) -> None:
+    target.write_bytes(data)
+    target.chmod(source.stat().st_mode & 0o777)
 
 
 def _text(path: Path) -> str | None:

@@ -1,11 +1,13 @@
 """A lab's sandboxes: which kind they are, and what those of actors and of scripts may reach."""
 
 import contextlib
+import functools
 import os
 import pwd
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import attrs
 
@@ -15,7 +17,7 @@ from playcall.harness.lab.cases import Case
 from playcall.harness.planning.plan import Plan, Seat
 from playcall.harness.workspaces.containers import ContainerAccess
 from playcall.supervision.confinement import confined
-from playcall.supervision.sandboxes.backend import Access, Backend, SandboxError, Unconfined
+from playcall.supervision.sandboxes.backend import Access, Backend, Opener, SandboxError, Unconfined
 from playcall.supervision.sandboxes.bubblewrap import open_bubblewrap
 from playcall.supervision.sandboxes.containers.backend import Containers, open_containers
 from playcall.supervision.sandboxes.containers.programs import Container
@@ -24,6 +26,8 @@ from playcall.supervision.sandboxes.tools import project_tool_paths, tool_paths,
 from playcall.supervision.sandboxes.workspace import Workspace
 
 _HOME = {".gitconfig": "[user]\nname = Participant\nemail = participant@playcall.invalid\n"}
+
+Confining: TypeAlias = contextlib.AbstractAsyncContextManager[None]
 
 
 class Sandboxes:
@@ -48,7 +52,7 @@ class Sandboxes:
 
     def for_actor(
         self, seat: Seat, workspace: Workspace, refused: list[str], case: Case | None = None
-    ) -> contextlib.AbstractAsyncContextManager[None]:
+    ) -> Confining:
         """A container is of the case's image, or else of the lab's."""
         if not (self.backend.confines and seat.actor.uses_workspace):
             return contextlib.nullcontext()
@@ -60,10 +64,15 @@ class Sandboxes:
 
     def for_script(
         self, workspace: Workspace, refused: list[str], case: Case | None = None
-    ) -> contextlib.AbstractAsyncContextManager[None]:
+    ) -> Confining:
         """For a set-up or a check, which get no key and reach no model."""
-        access = self._containers.of(case) if self._containers else self._script
-        return self._open(access, workspace, refused)
+        return self._open(self._of_script(case), workspace, refused)
+
+    def for_later_script(
+        self, workspace: Workspace, refused: list[str], case: Case
+    ) -> contextlib.AbstractAsyncContextManager[Callable[[], Confining]]:
+        """Begin `for_script` before the workspace is filled, and yield what does the rest."""
+        return self._begin(self._of_script(case), workspace, refused)
 
     @contextlib.asynccontextmanager
     async def whole_image(
@@ -73,8 +82,9 @@ class Sandboxes:
         assert isinstance(self.backend, Containers)
         assert self._containers
         async with contextlib.AsyncExitStack() as stack:
-            with _starting(parent) as folder:
-                opening = self.backend.open(None, self._containers.of(case, seat), folder)
+            with _starting():
+                access = self._containers.of(case, seat)
+                opening = self.backend.open(None, access, _new_folder(parent))
                 container = await stack.enter_async_context(opening)
             yield container
 
@@ -82,25 +92,46 @@ class Sandboxes:
         """Whether a set-up or a check can read this path of the machine's. This blocks."""
         return self.backend.shows(self._script, path)
 
+    def _of_script(self, case: Case | None) -> Access:
+        return self._containers.of(case) if self._containers else self._script
+
     @contextlib.asynccontextmanager
     async def _open(
         self, access: Access, workspace: Workspace, refused: list[str]
     ) -> AsyncIterator[None]:
+        async with self._begin(access, workspace, refused) as confine, confine():
+            yield
+
+    @contextlib.asynccontextmanager
+    async def _begin(
+        self, access: Access, workspace: Workspace, refused: list[str]
+    ) -> AsyncIterator[Callable[[], Confining]]:
         async with contextlib.AsyncExitStack() as stack:
-            with _starting(workspace.folder.parent) as folder:
-                opening = self.backend.open(workspace, access, folder)
-                sandbox = await stack.enter_async_context(opening)
-            if sandbox:
-                stack.callback(refused.extend, sandbox.refused_hosts)
-            with confined(sandbox):
-                yield
+            with _starting():
+                begun = self.backend.begin(workspace, access, _new_folder(workspace.folder.parent))
+                opener = await stack.enter_async_context(begun)
+            yield functools.partial(_confine, opener, refused)
+
+
+@contextlib.asynccontextmanager
+async def _confine(opener: Opener, refused: list[str]) -> AsyncIterator[None]:
+    async with contextlib.AsyncExitStack() as stack:
+        with _starting():
+            sandbox = await stack.enter_async_context(opener())
+        if sandbox:
+            stack.callback(refused.extend, sandbox.refused_hosts)
+        with confined(sandbox):
+            yield
+
+
+def _new_folder(parent: Path) -> Path:
+    return Path(tempfile.mkdtemp(prefix="sandbox-", dir=parent))
 
 
 @contextlib.contextmanager
-def _starting(parent: Path) -> Iterator[Path]:
-    """Yield a folder for the sandbox that the block starts."""
+def _starting() -> Iterator[None]:
     try:
-        yield Path(tempfile.mkdtemp(prefix="sandbox-", dir=parent))
+        yield
     except (SandboxError, OSError) as error:
         raise HarnessError(str(error), shortage_behind(error) or "setup") from error
 

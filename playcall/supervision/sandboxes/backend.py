@@ -2,9 +2,10 @@
 
 import abc
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+import functools
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import attrs
 
@@ -12,6 +13,8 @@ from playcall.ports.errors import SpawnError
 from playcall.supervision.confinement import Sandbox
 from playcall.supervision.sandboxes.hosts import Host
 from playcall.supervision.sandboxes.workspace import Workspace
+
+Opener: TypeAlias = Callable[[], contextlib.AbstractAsyncContextManager[Sandbox | None]]
 
 
 class SandboxError(SpawnError):
@@ -82,6 +85,16 @@ class Backend(abc.ABC):
             SandboxError: It cannot be started.
             TeardownError: Its end could not be confirmed.
         """
+
+    @contextlib.asynccontextmanager
+    async def begin(
+        self, workspace: Workspace, access: Access, folder: Path
+    ) -> AsyncIterator[Opener]:
+        """Do as much of `open` as can be done while the workspace's folder is still being filled.
+
+        What it yields does the rest. Call that at most once, inside the block.
+        """
+        yield functools.partial(self.open, workspace, access, folder)
 
 
 class Unconfined(Backend):

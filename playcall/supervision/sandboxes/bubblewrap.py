@@ -15,20 +15,19 @@ import contextlib
 import functools
 import os
 import shutil
-import signal
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
-from subprocess import PIPE
 
 import attrs
 import trio
 
-from playcall.ports.errors import SpawnError, TeardownError
+from playcall.ports.errors import SpawnError
 from playcall.supervision.confinement import HOME, Launch, Sandbox, confined
 from playcall.supervision.process import open_process
-from playcall.supervision.sandboxes.backend import Access, Backend, SandboxError
+from playcall.supervision.sandboxes.backend import Access, Backend, Opener, SandboxError
+from playcall.supervision.sandboxes.holder import Holder, Unmounter, open_holder
 from playcall.supervision.sandboxes.hosts import Host
 from playcall.supervision.sandboxes.listeners import Listeners
 from playcall.supervision.sandboxes.proxy import (
@@ -42,7 +41,6 @@ from playcall.supervision.sandboxes.view import View
 from playcall.supervision.sandboxes.workspace import Change, Workspace
 
 _NOBODY = 65534
-_END_SECONDS = 30.0
 _LOADER_VARIABLES = ("LD_", "GCONV_PATH", "LOCPATH")
 _INSTALL = "install it, as with `apt install bubblewrap` or `conda install bubblewrap`"
 _ALLOW = (
@@ -61,8 +59,10 @@ async def open_bubblewrap(scratch: Path) -> AsyncIterator[Backend]:
         raise SandboxError(f"bubblewrap is not on the search path; {_INSTALL}")
     if not (nsenter := shutil.which("nsenter") or shutil.which("nsenter", path=os.defpath)):
         raise SandboxError("bubblewrap needs `nsenter` beside it; install util-linux")
-    with contextlib.closing(Listeners()) as listeners:
-        backend = Bubblewrap(os.path.abspath(bwrap), os.path.abspath(nsenter), listeners)  # noqa: ASYNC240, PTH100
+    async with contextlib.AsyncExitStack() as stack:
+        listeners = stack.enter_context(contextlib.closing(Listeners()))
+        unmounter = await stack.enter_async_context(contextlib.aclosing(Unmounter()))
+        backend = Bubblewrap(os.path.abspath(bwrap), os.path.abspath(nsenter), listeners, unmounter)  # noqa: ASYNC240, PTH100
         backend.overlays = not await _try_out(backend, scratch, overlay=True)
         if not backend.overlays and (fault := await _try_out(backend, scratch, overlay=False)):
             raise SandboxError(f"bubblewrap does not work here ({fault}); {_ALLOW}")
@@ -94,9 +94,11 @@ async def _try_out(backend: Backend, scratch: Path, *, overlay: bool) -> str | N
 class Bubblewrap(Backend):
     name = "bubblewrap"
 
-    def __init__(self, bwrap: str, nsenter: str, listeners: Listeners) -> None:
+    def __init__(
+        self, bwrap: str, nsenter: str, listeners: Listeners, unmounter: Unmounter
+    ) -> None:
         self.bwrap, self.nsenter = bwrap, nsenter
-        self.listeners = listeners
+        self.listeners, self._unmounter = listeners, unmounter
         self._view_for = functools.cache(View)
 
     def shows(self, access: Access, path: Path) -> bool:
@@ -106,40 +108,59 @@ class Bubblewrap(Backend):
     async def open(
         self, workspace: Workspace, access: Access, folder: Path
     ) -> AsyncIterator[Sandbox]:
+        async with self.begin(workspace, access, folder) as finish, finish() as sandbox:
+            assert sandbox
+            yield sandbox
+
+    @contextlib.asynccontextmanager
+    async def begin(
+        self, workspace: Workspace, access: Access, folder: Path
+    ) -> AsyncIterator[Opener]:
         for name in "root", "tmp", "work", "inbox":
             (folder / name).mkdir()
         view = self._view_for(access.readable, access.hidden)
-        argv = [self.bwrap, *_holder_options(workspace, access, view, folder)]
+        options = functools.partial(_holder_options, workspace, access, view, folder)
+        async with open_holder(self.bwrap, options, self._unmounter) as holder:
+            yield functools.partial(
+                self._finish, holder, access, folder, _new_home(folder, access.home)
+            )
+        with contextlib.suppress(FileNotFoundError):  # overlayfs leaves it closed to its owner.
+            (folder / "work/work").chmod(0o700)
+
+    @contextlib.asynccontextmanager
+    async def _finish(
+        self, holder: Holder, access: Access, folder: Path, home: Path
+    ) -> AsyncIterator[Sandbox]:
         proxy, error = Proxy(access.hosts or ()), None
-        async with _open_holder(argv) as holder, trio.open_nursery() as nursery:
+        async with contextlib.aclosing(holder), trio.open_nursery() as nursery:
             try:
-                network = await self._connect(holder, access.hosts, proxy, nursery)
+                await holder.mount_workspace()
+                network = await self._connect(holder.pid, access.hosts, proxy, nursery)
                 env = {**access.env, **network, "HOME": str(HOME), "TMPDIR": "/tmp"}
-                home = _new_home(folder, access.home)
                 yield _Sandbox(self, holder, access, folder, home, env, proxy.refused)
             except Exception as raised:
                 error = raised  # Raised below, where the nursery cannot put it in a group.
             nursery.cancel_scope.cancel()
-        with contextlib.suppress(FileNotFoundError):  # overlayfs leaves it closed to its owner.
-            (folder / "work/work").chmod(0o700)
         if error:
             raise error
 
     async def _connect(
-        self, holder: "_Holder", hosts: frozenset[Host] | None, proxy: Proxy, nursery: trio.Nursery
+        self, pid: int, hosts: frozenset[Host] | None, proxy: Proxy, nursery: trio.Nursery
     ) -> dict[str, str]:
         """Serve the sandbox's network, and return the variables that lead programs to it."""
         if hosts is None:
             names = PROXY_VARIABLES + NO_PROXY_VARIABLES
             return {name: os.environ[name] for name in names if name in os.environ}
         forwards = forwarded(hosts)
-        *ports, main = await self.listeners.open(holder.pid, [*forwards, ("127.0.0.1", 0)])
+        *ports, main = await self.listeners.open(pid, [*forwards, ("127.0.0.1", 0)])
         for listener, host in (*zip(ports, forwards.values(), strict=True), (main, None)):
             nursery.start_soon(proxy.serve, listener, host)
         return proxy_variables(main.getsockname()[1])
 
 
-def _holder_options(workspace: Workspace, access: Access, view: View, folder: Path) -> list[str]:
+def _holder_options(
+    workspace: Workspace, access: Access, view: View, folder: Path, gate: int
+) -> list[str]:
     root = f"{folder}/root"
     words: list[object] = ["--unshare-all", "--unshare-user", "--as-pid-1"]
     words += ["--share-net"] * (access.hosts is None)
@@ -165,6 +186,7 @@ def _holder_options(workspace: Workspace, access: Access, view: View, folder: Pa
             words += ["--tmpfs", f"{root}{path}"]
             sealed.append(f"{root}{path}")
     words += ["--ro-bind", folder / "inbox", f"{root}{folder}/inbox"]
+    words += ["--file", gate, f"{root}/dev/gate"]  # Each program has a /dev of its own over this.
     if workspace.is_overlay:
         words += ["--overlay-src", workspace.base, "--overlay", workspace.folder, folder / "work"]
     else:
@@ -184,50 +206,6 @@ def _is_under(path: Path, folder: Path | None) -> bool:
     return folder is not None and path.parts[: len(folder.parts)] == folder.parts
 
 
-@attrs.frozen
-class _Holder:
-    process: trio.Process
-    pid: int
-    """Of ``cat``. It is safe to use while ``process``, its parent, has not ended."""
-
-
-@contextlib.asynccontextmanager
-@trio.lowlevel.enable_ki_protection
-async def _open_holder(argv: Sequence[str]) -> AsyncIterator[_Holder]:
-    try:
-        process = await trio.lowlevel.open_process(
-            argv,
-            cwd="/",
-            env={"PATH": os.defpath},
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=PIPE,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise SandboxError(f"cannot start {argv[0]}: {error.strerror}") from error
-    assert process.stdin
-    assert process.stdout
-    assert process.stderr
-    holder = None
-    try:
-        if not (greeting := await process.stdout.receive_some()):
-            said = b"".join([chunk async for chunk in process.stderr]).decode(errors="replace")
-            raise SandboxError(f"the sandbox cannot be started: {said.strip()}")
-        yield (holder := _Holder(process, int(greeting.split()[0])))
-    finally:
-        # The end of its input would do, unless a fork of ours still holds the pipe open.
-        if holder and process.poll() is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(holder.pid, signal.SIGKILL)
-        with trio.move_on_after(_END_SECONDS, shield=True):
-            for pipe in process.stdin, process.stdout, process.stderr:
-                await pipe.aclose()
-            await process.wait()  # Process 1 is the last of its namespace to go.
-        if process.returncode is None:
-            raise TeardownError(f"could not confirm the end of the sandbox of {process.pid}")
-
-
 def _new_home(folder: Path, files: Mapping[str, str]) -> Path:
     home = Path(tempfile.mkdtemp(prefix="home-", dir=folder))
     for name, data in files.items():
@@ -239,7 +217,7 @@ def _new_home(folder: Path, files: Mapping[str, str]) -> Path:
 @attrs.define
 class _Sandbox(Sandbox):
     _backend: Bubblewrap
-    _holder: _Holder
+    _holder: Holder
     _access: Access
     _folder: Path
     _home: Path
