@@ -33,10 +33,6 @@ class AgentActor(agent_setup.AgentsActor):
         protocol: Protocol = "json-stream" if spec.adapter in _STREAMING else "json-rpc"
         self._driver = Driver(provider, protocol, "code", self.capabilities(), ("approvals",))
 
-    @staticmethod
-    def capabilities() -> Capabilities:
-        return Capabilities(lanes=("code",), byo_model=True, pre_grantable_approvals=True)
-
     def obstacles(self) -> Iterable[str]:
         return agent_setup.obstacles_of(self.specs, self.setup.lab, self.setup.lab.rates)
 

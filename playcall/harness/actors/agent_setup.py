@@ -15,6 +15,7 @@ from playcall.agents.secrets.redaction import secrets_in
 from playcall.agents.spec import AgentSpec, AgentSpecError, parse_agent
 from playcall.files import Fault, ValidationError
 from playcall.harness.actors.contract import Actor, Setup
+from playcall.harness.evidence.trace import Capabilities
 from playcall.harness.lab.definition import Lab
 
 _WITHOUT_FILES = ("scripted", "openai")
@@ -24,6 +25,10 @@ class AgentsActor(Actor):
     """An actor that runs agents. It sets ``specs`` when it is made."""
 
     specs: list[AgentSpec]
+
+    @staticmethod
+    def capabilities() -> Capabilities:
+        return Capabilities(lanes=("code",), byo_model=True, pre_grantable_approvals=True)
 
     def agents(self) -> Iterable[AgentSpec]:
         return self.specs

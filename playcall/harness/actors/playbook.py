@@ -22,7 +22,6 @@ from playcall.harness.actors.folder import script_item
 from playcall.harness.actors.provider_failures import ending_of, is_provider_failure, note_wait
 from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.evidence.outcomes import Ending, excluded
-from playcall.harness.evidence.trace import Capabilities
 from playcall.host.planning.functions import with_functions
 from playcall.machine.each import EachState
 from playcall.ports.current import current_call
@@ -53,10 +52,6 @@ class PlaybookActor(agent_setup.AgentsActor):
         self._driver = Driver(
             "playcall", "json-stream", "code", self.capabilities(), ("approvals", "calls")
         )
-
-    @staticmethod
-    def capabilities() -> Capabilities:
-        return Capabilities(lanes=("code",), byo_model=True, pre_grantable_approvals=True)
 
     def obstacles(self) -> Iterable[str]:
         return agent_setup.obstacles_of(self.specs, self.setup.lab, self._plan.rates)
