@@ -11,7 +11,7 @@ from playcall.git.snapshots import forget
 from playcall.host.detached import log_path, previous_log
 from playcall.host.errors import UnlandedWork
 from playcall.host.history.diffs import git_folder
-from playcall.host.records import Records
+from playcall.host.records import read_only
 from playcall.host.report import Listing
 from playcall.host.running.file_history import Repository
 from playcall.host.sessions import find_session, list_sessions
@@ -96,8 +96,7 @@ async def _delete(
     """The store's part goes last, so that whatever a failure leaves can be found again."""
     session_id = listing.session_id
     async with store.lock(session_id):
-        records = Records(session_id, store, read_only=True)
-        await records.read()
+        records = await read_only(store, session_id, 0)
         repository = records.get("repository", Repository)
         folder = git_folder(repository, Path(listing.cwd))
         roots = list(dict.fromkeys([*(it for _, it in records.under("root", str)), session_id]))

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import attrs
 import trio
 
+from playcall.host.records import read_folder, read_record
 from playcall.host.report import CallRecord, Listing
 from playcall.host.running.actions import Action
 from playcall.host.running.live import (
@@ -18,7 +19,6 @@ from playcall.host.running.live import (
     PendingApproval,
 )
 from playcall.host.sessions import find_session, live_questions
-from playcall.host.stored_records import read_folder
 from playcall.ports.values import PendingQuestion
 from playcall.ports.wire import JsonObject
 from playcall.snapshot.store import SessionStore
@@ -188,8 +188,9 @@ class _CallReader:
         return ended
 
     async def _record(self, key: str) -> CallRecord:
-        found = await read_folder(self._store, self._session_id, "call", CallRecord, only=key)
-        return found[key]
+        found = await read_record(self._store, self._session_id, f"call/{key}", CallRecord)
+        assert found is not None
+        return found
 
     async def _call(self, key: str, record: CallRecord, seen: CallUnderWay | None) -> LiveCall:
         actions = await read_folder(self._store, self._session_id, f"action/{key}", Action)

@@ -4,10 +4,9 @@ import bisect
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from playcall.files import Converter, ValidationError
-from playcall.host.recent import recent_records
+from playcall.files import Converter
 from playcall.ports.errors import StoreError
 from playcall.ports.ports import Checkpoint
 from playcall.ports.values import Identity
@@ -20,6 +19,8 @@ FORMAT = 3
 """Each version only adds records and keys, so an earlier session is read as it is."""
 CONVERTER = Converter()
 _TITLE_LENGTH = 100
+_LOGS = ("action", "bookmark", "call", "files", "journal", "visits")
+"""The folders of records that grow as a session goes on, and that its status does not need."""
 
 
 class Records:
@@ -52,7 +53,7 @@ class Records:
         if last_calls is None:
             self._loaded = await self.store.records(self.session_id)
         else:
-            self._loaded = await recent_records(self.store, self.session_id, last_calls)
+            self._loaded = await _recent(self.store, self.session_id, last_calls)
         self._keys = sorted(self._loaded)
         if (version := self.get("format", int)) is None:
             raise StoreError(f"session {self.session_id} was stored by another program's host")
@@ -66,13 +67,14 @@ class Records:
         self.title = self.get("title", str)
 
     def get(self, key: str, kind: type[T]) -> T | None:
-        return self._decode(key, kind) if key in self._loaded else None
+        return _decode(self.session_id, key, raw, kind) if (raw := self._loaded.get(key)) else None
 
     def under(self, folder: str, kind: type[T]) -> Iterator[tuple[str, T]]:
         """The records in a folder, by key. Each of many items may ask for its own."""
         first, end = (bisect.bisect_left(self._keys, folder + it) for it in "/0")  # 0 follows /.
         for key in self._keys[first:end]:
-            yield key.removeprefix(f"{folder}/"), self._decode(key, kind)
+            value = _decode(self.session_id, key, self._loaded[key], kind)
+            yield key.removeprefix(f"{folder}/"), value
 
     def put(self, key: str, value: Json) -> None:
         if self._writable:
@@ -133,9 +135,47 @@ class Records:
             self._summary = self._summary or summary
             raise
 
-    def _decode(self, key: str, kind: Any) -> Any:
-        try:
-            return CONVERTER.structure(json.loads(self._loaded[key]), kind)
-        except (ValidationError, ValueError) as error:
-            damage = f"the record {key!r} of session {self.session_id} is damaged: {error}"
-            raise StoreError(damage) from error
+
+async def read_only(store: SessionStore, session_id: str, last_calls: int | None = None) -> Records:
+    """A session's records, for one who does not own it. ``last_calls`` leaves out the logs."""
+    records = Records(session_id, store, read_only=True)
+    await records.read(last_calls)
+    return records
+
+
+async def read_record(store: SessionStore, session_id: str, key: str, kind: type[T]) -> T | None:
+    raw = (await store.records(session_id, key)).get(key)
+    return _decode(session_id, key, raw, kind) if raw else None
+
+
+async def read_folder(
+    store: SessionStore, session_id: str, folder: str, kind: type[T], *, after: str = ""
+) -> dict[str, T]:
+    """The records in a folder by their names: all, or those ``after`` a name."""
+    found = await store.records(session_id, f"{folder}/", after=f"{folder}/{after}")
+    return {
+        key.removeprefix(f"{folder}/"): _decode(session_id, key, raw, kind)
+        for key, raw in found.items()
+    }
+
+
+async def _recent(store: SessionStore, session_id: str, last_calls: int) -> dict[str, bytes]:
+    """Return all records but the logs, and of those only the last calls with their actions."""
+    found: dict[str, bytes] = {}
+    after = ""
+    for folder in sorted(_LOGS):
+        found |= await store.records(session_id, after=after, before=f"{folder}/")
+        after = f"{folder}/\U0010ffff"
+    found |= await store.records(session_id, after=after)
+    if calls := await store.records(session_id, "call/", last=last_calls):
+        first = min(calls).replace("call/", "action/")
+        found |= calls | await store.records(session_id, "action/", after=first)
+    return found
+
+
+def _decode(session_id: str, key: str, raw: bytes, kind: type[T]) -> T:
+    try:
+        return CONVERTER.structure(json.loads(raw), kind)
+    except ValueError as error:
+        damage = f"the record {key!r} of session {session_id} is damaged: {error}"
+        raise StoreError(damage) from error

@@ -25,11 +25,11 @@ from playcall.host.inbox import (
     Steer,
 )
 from playcall.host.planning.plan import Plan
+from playcall.host.records import read_folder, read_record
 from playcall.host.report import OVER, Listing, Report
 from playcall.host.run import check_answer
 from playcall.host.running.live import QUESTIONS
 from playcall.host.sessions import find_session, open_questions, restored, stored_plan
-from playcall.host.stored_records import read_folder
 from playcall.ports.errors import PlaycallError
 from playcall.ports.wire import checked_text
 from playcall.snapshot.store import SessionLocked, SessionStore
@@ -235,8 +235,8 @@ async def _taken(store: SessionStore, session_id: str, answer: QuestionAnswer) -
     if (await find_session(store, session_id)).status != "running":
         return False
     # An owner that has read it takes it in this turn, and the turn may last for hours.
-    shown = await read_folder(store, session_id, QUESTIONS, OpenQuestion, only=answer.question_id)
-    return any(it.answered and it.asking == answer.asking for it in shown.values())
+    shown = await read_record(store, session_id, f"{QUESTIONS}/{answer.question_id}", OpenQuestion)
+    return shown is not None and shown.answered and shown.asking == answer.asking
 
 
 async def _mark_due(store: SessionStore, session_id: str) -> None:

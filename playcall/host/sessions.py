@@ -16,12 +16,11 @@ from playcall.host.inbox import OpenQuestion
 from playcall.host.planning.config import StrPath
 from playcall.host.planning.plan import Plan
 from playcall.host.planning.stored_plan import get_plan
-from playcall.host.records import CONVERTER, Records
+from playcall.host.records import CONVERTER, read_folder, read_only
 from playcall.host.report import CallRecord, Fork, Listing, Report, Status, Summary
 from playcall.host.running.actions import Action, stored_actions
 from playcall.host.running.controller import RunController
 from playcall.host.running.live import QUESTIONS
-from playcall.host.stored_records import read_folder
 from playcall.ports.errors import StoreError
 from playcall.ports.values import PendingQuestion
 from playcall.snapshot.store import SessionStore, StoredSession
@@ -147,17 +146,14 @@ async def restored(
     store: SessionStore, session_id: str, last_calls: int | None = 0
 ) -> AsyncIterator[RunController]:
     """A session as it was last stored, to look at. Nothing is written."""
-    records = Records(session_id, store, read_only=True)
-    await records.read(last_calls)
+    records = await read_only(store, session_id, last_calls)
     async with contextlib.aclosing(RunController(get_plan(records), records)) as controller:
         await controller.restore()
         yield controller
 
 
 async def stored_plan(store: SessionStore, session_id: str) -> Plan:
-    records = Records(session_id, store, read_only=True)
-    await records.read(0)
-    return get_plan(records)
+    return get_plan(await read_only(store, session_id, 0))
 
 
 def _listing(stored: StoredSession) -> Listing:

@@ -1,6 +1,5 @@
 """What each step of a stored session did to the files."""
 
-import json
 from pathlib import Path
 
 import attrs
@@ -9,7 +8,7 @@ from playcall.git.runner import LOCAL_GIT
 from playcall.git.snapshots import FileChange, changed_files, patch_between
 from playcall.host.history.steps import At, Past, StoredStep
 from playcall.host.planning.stored_plan import path_of
-from playcall.host.records import CONVERTER
+from playcall.host.records import read_record
 from playcall.host.running.file_history import Repository, StepFiles, files_key
 from playcall.snapshot.store import SessionStore
 
@@ -42,16 +41,10 @@ async def step_diffs(
 
 async def step_diff(store: SessionStore, root_id: str, at: tuple[str, int]) -> StepDiff | None:
     """One step's diff and patch, by its ``session_id`` and ``sequence``. No history is read."""
-    key = files_key(*at)
-    if not (files := (await store.records(root_id, key)).get(key)):
+    if (files := await read_record(store, root_id, files_key(*at), StepFiles)) is None:
         return None
-    repository = (await store.records(root_id, "repository"))["repository"]
-    return await _diff(
-        CONVERTER.structure(json.loads(repository), Repository),
-        Path((await store.find(root_id)).cwd or ""),
-        CONVERTER.structure(json.loads(files), StepFiles),
-        patch=True,
-    )
+    repository = await read_record(store, root_id, "repository", Repository)
+    return await _diff(repository, Path((await store.find(root_id)).cwd or ""), files, patch=True)
 
 
 def git_folder(repository: Repository | None, cwd: Path) -> str:

@@ -24,7 +24,7 @@ from playcall.host.planning.config import Config, StrPath
 from playcall.host.planning.plan import Plan, Player
 from playcall.host.planning.prepare import rebind
 from playcall.host.planning.reload import revised
-from playcall.host.planning.stored_plan import get_plan, put_plan
+from playcall.host.planning.stored_plan import put_plan
 from playcall.host.records import FORMAT, Records
 from playcall.host.report import Fork
 from playcall.host.running.context import RunContext
@@ -37,7 +37,6 @@ from playcall.host.running.file_history import (
     owed_key,
     shared_git_dir,
 )
-from playcall.host.sessions import find_session
 from playcall.host.settings import Settings
 from playcall.host.worktrees import RUN
 from playcall.machine.playbook import Playbook
@@ -73,9 +72,7 @@ async def fork_session(
         ValidationError, SnapshotError: An edited playbook has faults, or does not fit.
         GitError: The worktree cannot be made.
     """
-    source = Records((await find_session(store, session_id)).session_id, store, read_only=True)
-    await source.read()
-    past = await Past.read(store, source.session_id, get_plan(source, playbooks))
+    past = await Past.read(store, session_id, playbooks)
     step = past.step(at)
     if step.within:
         raise Refused(
@@ -98,7 +95,7 @@ async def fork_session(
             plan, worktree, branch = await _move_to_worktree(plan, files, records.session_id)
         fork = Fork(
             session_id=records.session_id,
-            origin=source.session_id,
+            origin=past.records.session_id,
             at=step.at,
             cwd=str(plan.cwd),
             branch=branch,

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -13,8 +13,9 @@ from playcall.files import did_you_mean
 from playcall.host.errors import NoHistory, Refused
 from playcall.host.planning.plan import Plan
 from playcall.host.planning.stored_plan import get_plan
-from playcall.host.records import Records
+from playcall.host.records import Records, read_only
 from playcall.host.sessions import find_session, has_history
+from playcall.machine.playbook import Playbook
 from playcall.machine.states import CallState
 from playcall.ports.errors import StoreError
 from playcall.ports.values import Identity
@@ -56,7 +57,9 @@ class Past:
     steps: list[StoredStep]
 
     @classmethod
-    async def read(cls, store: SessionStore, session_id: str, plan: Plan | None = None) -> "Past":
+    async def read(
+        cls, store: SessionStore, session_id: str, playbooks: Iterable[Playbook] = ()
+    ) -> "Past":
         """Raises `NoHistory` for a chat, and for a session that an earlier release began."""
         listing = await find_session(store, session_id)
         if listing.playbook_id is None:
@@ -64,10 +67,9 @@ class Past:
         if not await has_history(store, listing.session_id):
             why = "an earlier playcall began it"
             raise NoHistory(f"session {listing.session_id} has no history to fork from: {why}")
-        records = Records(listing.session_id, store, read_only=True)
-        await records.read()
+        records = await read_only(store, listing.session_id)
         family = {it.session_id: it.identity for it in await store.family(listing.session_id)}
-        past = cls(store, records, plan or get_plan(records), family, [])
+        past = cls(store, records, get_plan(records, playbooks), family, [])
         await past._find_steps()
         return past
 

@@ -7,7 +7,7 @@ import trio
 from playcall.host.errors import Refused
 from playcall.host.planning.plan import Plan
 from playcall.host.planning.task import Task, task_text
-from playcall.host.records import Records
+from playcall.host.records import read_record
 from playcall.host.run import open_run
 from playcall.host.running.controller import RootTask
 from playcall.host.settings import Settings
@@ -59,9 +59,7 @@ async def submit(
 async def _is_submitted(store: SessionStore, session_id: str, plan: Plan, text: str) -> bool:
     if not await store.records(session_id, "format"):
         return False
-    records = Records(session_id, store, read_only=True)
-    await records.read()
-    task = records.get("engagement", RootTask)
+    task = await read_record(store, session_id, "engagement", RootTask)
     if task is None or task.playbook_id != plan.root or (text.strip() and task.text != text):
         raise Refused(f"that key was used for another task, which is session {session_id}")
     return True
