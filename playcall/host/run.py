@@ -8,10 +8,11 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from playcall.actors.judging.judge import named_outcome
 from playcall.actors.script import script_key
 from playcall.agents.registry import make_agent
+from playcall.files.text import StrPath
 from playcall.host.errors import FunctionsMissing, Refused
 from playcall.host.inbox import OpenQuestion
 from playcall.host.observer import Observer
-from playcall.host.planning.config import Config, StrPath
+from playcall.host.planning.config import Config
 from playcall.host.planning.functions import AgentChoice, Functions, with_functions
 from playcall.host.planning.plan import Plan, Player
 from playcall.host.planning.prepare import rebind

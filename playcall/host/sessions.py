@@ -11,9 +11,9 @@ import attrs
 
 from playcall._defaults import SESSIONS_LISTED
 from playcall._state_folder import state_folder
+from playcall.files.text import StrPath
 from playcall.host.errors import Refused
 from playcall.host.inbox import OpenQuestion
-from playcall.host.planning.config import StrPath
 from playcall.host.planning.plan import Plan
 from playcall.host.planning.stored_plan import get_plan
 from playcall.host.records import CONVERTER, read_folder, read_only

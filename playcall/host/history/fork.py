@@ -10,6 +10,7 @@ import attrs
 import trio
 
 from playcall.agents.spec import AgentSpec
+from playcall.files.text import StrPath
 from playcall.git.checkouts import Checkouts
 from playcall.git.origin import Origin
 from playcall.git.rules import MAX_NAMED
@@ -20,7 +21,7 @@ from playcall.host.errors import Refused
 from playcall.host.history.conversations import forked_conversations
 from playcall.host.history.moment import Moment, first_checkpoints
 from playcall.host.history.steps import At, Past, StoredStep
-from playcall.host.planning.config import Config, StrPath
+from playcall.host.planning.config import Config
 from playcall.host.planning.plan import Plan, Player
 from playcall.host.planning.prepare import rebind
 from playcall.host.planning.reload import revised

@@ -13,12 +13,12 @@ from playcall.agents.cost import Rate
 from playcall.agents.spec import AgentSpec, AgentSpecError, parse_agent
 from playcall.files import REST, Converter, Document, Fault, ValidationError, merge, read_yaml
 from playcall.files.faults import KeyPath
+from playcall.files.text import StrPath
 from playcall.ports.wire import Json, JsonObject
 
 CAPTAIN = "captain"
 
 Notice: TypeAlias = Literal["off", "bell", "desktop"]
-StrPath: TypeAlias = str | os.PathLike[str]
 
 _PLAYER_ID = re.compile(r"[a-z][a-z0-9_-]*+(\.[a-z][a-z0-9_-]*+)*+")
 _COMMAND = re.compile(r"[^\s/]+")

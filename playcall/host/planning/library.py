@@ -10,7 +10,8 @@ from pathlib import Path
 import attrs
 
 from playcall.files import Fault, ValidationError, did_you_mean, read_text, read_yaml
-from playcall.host.planning.config import Config, StrPath
+from playcall.files.text import StrPath
+from playcall.host.planning.config import Config
 from playcall.machine.load import load
 from playcall.machine.playbook import Playbook
 from playcall.machine.prompts import in_prompt_file

@@ -9,8 +9,9 @@ import attrs
 
 from playcall.agents.spec import AgentSpec
 from playcall.files import Fault, ValidationError
+from playcall.files.text import StrPath
 from playcall.host.planning import library
-from playcall.host.planning.config import Config, PlaybookBlock, StrPath
+from playcall.host.planning.config import Config, PlaybookBlock
 from playcall.host.planning.functions import (
     AgentChoice,
     Functions,

@@ -8,8 +8,9 @@ from pathlib import Path
 import attrs
 
 from playcall.files import Fault, ValidationError
+from playcall.files.text import StrPath
 from playcall.host.planning import library
-from playcall.host.planning.config import Config, StrPath
+from playcall.host.planning.config import Config
 from playcall.host.planning.library import Source
 from playcall.host.planning.plan import Entry, Plan, Player
 from playcall.host.planning.prepare import follow_calls

@@ -6,8 +6,9 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from playcall.files.text import StrPath
 from playcall.host.errors import Refused
-from playcall.host.planning.config import Config, StrPath
+from playcall.host.planning.config import Config
 from playcall.host.planning.functions import AgentChoice, Functions
 from playcall.host.planning.plan import Plan, Player
 from playcall.host.report import Listing, Report
