@@ -9,6 +9,8 @@ XSTATE := xstate@5.33.4
 bench: .venv/.dev .tools/.sandbox .tools/.postgres .tools/peers/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
 
+breadth: .tools/.sandbox .tools/.postgres
+
 breadth stress: .venv/.dev
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 

@@ -30,7 +30,7 @@ def write(path: Path, document: Document) -> Path:
     return path
 
 
-def write_lab(folder: Path, actor: Document, cases: int, concurrency: int) -> Path:
+def write_lab(folder: Path, actor: Document, cases: int, concurrency: int, **keys: Any) -> Path:
     """A live lab whose goals are its cases' ids: ``case-0`` and so on."""
     names = (f"case-{n}" for n in range(cases))
     lines = (json.dumps({"id": name, "goal": name}) for name in names)
@@ -44,4 +44,4 @@ def write_lab(folder: Path, actor: Document, cases: int, concurrency: int) -> Pa
         # The stress test's agents note each of their runs in a file outside.
         "execution": {"concurrency": concurrency, "sandbox": "none"},
     }
-    return write(folder / "lab.yaml", lab)
+    return write(folder / "lab.yaml", lab | keys)

@@ -5,15 +5,17 @@ To time or profile one here, in an empty folder:
 """
 
 import json
+import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
-from benchmarks.breadth import commands, labs, library, works
-from benchmarks.breadth.library import through_each
+from benchmarks.breadth import commands, features, labs, library, service, stored, works, workspaces
+from benchmarks.breadth.library import Driver, through_each
 from benchmarks.breadth.watch import Timed, Watch
 from benchmarks.breadth.works import Work
 
@@ -29,11 +31,27 @@ class Case:
     interfaces: dict[str, Timed]
 
 
+def _with_command(driver: Driver, command: Timed) -> dict[str, Timed]:
+    return through_each(driver) | {"cli": command}
+
+
+def _outside_labs(make: Callable[[int, Path], Work]) -> dict[str, Timed]:
+    return _with_command(library.run(make), commands.run(make))
+
+
 def _everywhere(make: Callable[[int, Path], Work]) -> dict[str, Timed]:
-    return through_each(library.run(make)) | {"cli": commands.run(make), "harness": labs.run(make)}
+    return _outside_labs(make) | {"harness": labs.run(make)}
+
+
+def _of_labs(command: Timed, function: Timed, driver: Driver | None = None) -> dict[str, Timed]:
+    """The harness's own function is for Trio. Some are in the other libraries too."""
+    bridged = through_each(driver) if driver else {}
+    bridged.pop("trio", None)
+    return bridged | {"cli": command, "harness": function}
 
 
 _KILOBYTES, _LONG = (1, 1_000, 10_000), (20, 200, 2_000)
+_TENS, _FIVES, _TWOS, _FEW = (10, 100, 1_000), (5, 50, 500), (2, 20, 200), (1, 3, 30)
 CASES = {
     "states": Case("Load and run a chain of {} states", _LONG, _everywhere(works.states)),
     "check": Case("`check` and `graph` a chain of {} states", _LONG, {"cli": commands.check}),
@@ -43,11 +61,79 @@ CASES = {
     "branches": Case("Run {} parallel branches", (2, 20, 200), _everywhere(works.branches)),
     "nesting": Case("Nest {} playbooks of ten steps", (2, 6, 60), _everywhere(works.nesting)),
     "scripts": Case("Run and tear down {} scripts", (2, 10, 100), _everywhere(works.scripts)),
+    "items": Case("Fan out over {} items", _TENS, _everywhere(features.items)),
+    "item-calls": Case("Fan out over {} playbooks", _TWOS, _everywhere(features.item_calls)),
+    "budget": Case(
+        "Fan out over {} paid calls, under a cap", _FIVES, _outside_labs(features.budget)
+    ),
+    "landing": Case(
+        "Land {} items from their worktrees", (1, 2, 20), _outside_labs(features.landing)
+    ),
+    "changes": Case(
+        "Check {} steps' commits, and keep their files", _FEW, _outside_labs(features.changes)
+    ),
+    "functions": Case(
+        "Call {} function steps and as many function agents", _TWOS, _everywhere(features.functions)
+    ),
+    "data": Case(
+        "Pass {} objects from typed input through a script to a Jinja prompt",
+        (10, 1_000, 10_000),
+        _outside_labs(features.data),
+    ),
+    "typed": Case(
+        "Take a typed field of {} objects", (10, 1_000, 10_000), _everywhere(features.typed)
+    ),
+    "timers": Case("Wait out {} timers", _TWOS, _everywhere(features.timers)),
+    "texts": Case(
+        "Store 30 steps whose prompt holds the same {} KiB",
+        (40, 400, 4_000),
+        _outside_labs(features.texts),
+    ),
+    "postgres": Case("Take {} steps on Postgres", _FIVES, _outside_labs(features.postgres)),
     "snapshot": Case("Park and restore {} KB", _KILOBYTES, through_each(library.snapshot)),
     "resume": Case(
         "Go on after {} stored steps, or trials",
         _LONG,
         through_each(library.resume) | {"cli": commands.resume, "harness": labs.resume},
+    ),
+    "reload": Case(
+        "Go on with an edited chain of {} states",
+        _TWOS,
+        _with_command(stored.reload, stored.reload_command),
+    ),
+    "steer": Case(
+        "Send {} pieces of guidance, and have them heard",
+        (1, 10, 100),
+        _with_command(stored.steer, stored.steer_command),
+    ),
+    "subscribe": Case(
+        "Subscribe to a session of {} steps, or `watch` it",
+        _FIVES,
+        _with_command(stored.subscribe, stored.watch_command),
+    ),
+    "approvals": Case(
+        "Follow a run, and answer {} requests through the store",
+        (1, 5, 50),
+        through_each(service.approvals),
+    ),
+    "diffs": Case(
+        "Read the diffs of {} steps", _FEW, _with_command(stored.diffs, stored.diffs_command)
+    ),
+    "fork": Case(
+        "Fork a session of {} steps at its last",
+        _FIVES,
+        _with_command(stored.fork, stored.fork_command),
+    ),
+    "prune": Case("Prune {} sessions", _TWOS, _with_command(stored.prune, stored.prune_command)),
+    "workers": Case(
+        "Submit {} runs, and have a worker take them",
+        (1, 10, 100),
+        _with_command(service.workers, service.workers_command),
+    ),
+    "web": Case(
+        "Serve a session of {} steps, or `show --html` it",
+        _TENS,
+        {"trio": service.pages, "cli": stored.html_command},
     ),
     "show": Case("`show --trace` a session of {} steps", _LONG, {"cli": commands.show}),
     "replay": Case("`replay` a trace of {} steps", _LONG, {"cli": commands.replay}),
@@ -61,7 +147,33 @@ CASES = {
         _KILOBYTES,
         {"sync": library.redact, "harness": labs.run(works.secrets)},
     ),
-    "trials": Case("Run {} trials", _LONG, {"cli": labs.trials_command, "harness": labs.trials}),
+    "trials": Case(
+        "Run {} trials", _LONG, _of_labs(labs.trials_command, labs.trials, labs.trials_through)
+    ),
+    "sandboxed": Case(
+        "Run and check {} trials in the sandbox",
+        _FEW,
+        _of_labs(workspaces.command(workspaces.trials), workspaces.function(workspaces.trials)),
+    ),
+    "patch": Case(
+        "Carry {} new files over to a trial's check",
+        _TENS,
+        _of_labs(workspaces.command(workspaces.files), workspaces.function(workspaces.files)),
+    ),
+    "suite": Case(
+        "Validate a HumanEval suite of {} problems",
+        (1, 2, 20),
+        _of_labs(workspaces.suite_command, workspaces.suite),
+    ),
+    "rescore": Case(
+        "Rescore {} trials",
+        _FEW,
+        _of_labs(workspaces.rescore_command, workspaces.rescore, workspaces.rescore_through),
+    ),
+    "compare": Case(
+        "Compare two runs of {} trials", _TENS, _of_labs(labs.compare_command, labs.compare)
+    ),
+    "export": Case("Export {} trajectories", _TENS, _of_labs(labs.export_command, labs.export)),
     "report": Case(
         "Report on {} trials", _LONG, {"cli": labs.report_command, "harness": labs.report}
     ),
@@ -71,18 +183,21 @@ CASES = {
 
 def measure(timed: Timed, sizes: list[int], folder: Path) -> list[float]:
     """The CPU seconds of each size, after a warm-up. Quick work is repeated, and its best kept."""
-    _once(timed, min(2, *sizes), folder)
+    once(timed, min(2, *sizes), folder)
     best = []
     for size in sizes:
-        enough, samples = time.monotonic() + _ENOUGH_SECONDS, [_once(timed, size, folder)]
+        enough, samples = time.monotonic() + _ENOUGH_SECONDS, [once(timed, size, folder)]
         while len(samples) < _MOST_SAMPLES and time.monotonic() < enough:
-            samples.append(_once(timed, size, folder))
+            samples.append(once(timed, size, folder))
         best.append(min(samples))
     return best
 
 
-def _once(timed: Timed, size: int, folder: Path) -> float:
-    with tempfile.TemporaryDirectory(dir=folder) as inner:
+def once(timed: Timed, size: int, folder: Path) -> float:
+    with (
+        tempfile.TemporaryDirectory(dir=folder) as inner,
+        mock.patch.dict(os.environ, XDG_STATE_HOME=inner),  # For the store and the worktrees.
+    ):
         timed(size, Path(inner), watch := Watch())
     return watch.seconds
 

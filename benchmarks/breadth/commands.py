@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,6 @@ RUN = ("run", "main.yaml", TASK, "--config", "team.yaml")
 
 def playcall(folder: Path, watch: Watch, *words: str, code: int = 0) -> str:
     """Run a command in the folder, with its store there too, and return its stdout."""
-    os.environ["XDG_STATE_HOME"] = str(folder)
     out, err = folder / "stdout", folder / "stderr"
     with (
         out.open("w") as stdout,
@@ -42,7 +40,11 @@ def answer(folder: Path, watch: Watch, *words: str, code: int = 0) -> Any:
 def run(make: Callable[[int, Path], Work]) -> Timed:
     def timed(size: int, folder: Path, watch: Watch) -> None:
         (work := make(size, folder)).write(folder)
-        report = answer(folder, watch, *RUN, "--trace", "trace")
+        words = ["run", "main.yaml", work.task, "--config", "team.yaml", "--trace", "trace"]
+        if work.max_usd:
+            words += ["--max-usd", str(work.max_usd)]
+        with work.store(folder) as address:
+            report = answer(folder, watch, *words, "--store", address)
         work.check(folder, _calls_traced(folder), report["output"])
 
     return timed
@@ -56,13 +58,13 @@ def check(size: int, folder: Path, watch: Watch) -> None:
 
 
 def resume(size: int, folder: Path, watch: Watch) -> None:
-    work, session_id = _parked(size, folder)
+    work, session_id = parked(size, folder)
     report = answer(folder, watch, "reply", session_id, "yes", "--trace", "trace")
     work.check(folder, _calls_traced(folder), report["output"])
 
 
 def show(size: int, folder: Path, watch: Watch) -> None:
-    work, session_id = _parked(size, folder)
+    work, session_id = parked(size, folder)
     playcall(folder, watch, "show", session_id, "--trace", "shown")
     work.check(folder, _calls_traced(folder, "shown"))
 
@@ -75,6 +77,13 @@ def replay(size: int, folder: Path, watch: Watch) -> None:
 
 
 def sessions(size: int, folder: Path, watch: Watch) -> None:
+    fill(size, folder)
+    listing = playcall(folder, watch, "sessions", "--limit", str(size))
+    expect("sessions listed", listing.count("waiting"), size)
+
+
+def fill(size: int, folder: Path) -> None:
+    """Store so many sessions that wait for an answer."""
     works.question(1, folder).write(folder)
     plan = host.prepare(folder / "main.yaml", host.load_config(folder / "team.yaml"), cwd=folder)
 
@@ -82,18 +91,17 @@ def sessions(size: int, folder: Path, watch: Watch) -> None:
         async with host.open_run(plan, store=store) as run:
             await run.start(TASK)
 
-    async def fill() -> None:
-        async with host.open_store(folder / "playcall/sessions.db") as store:  # noqa: SIM117
+    async def all_at_once() -> None:
+        async with host.open_store(folder / works.STORE) as store:  # noqa: SIM117
             async with trio.open_nursery() as nursery:
                 for _ in range(size):
                     nursery.start_soon(one, store)
 
-    trio.run(fill)
-    listing = playcall(folder, watch, "sessions", "--limit", str(size))
-    expect("sessions listed", listing.count("waiting"), size)
+    trio.run(all_at_once)
 
 
-def _parked(size: int, folder: Path) -> tuple[Work, str]:
+def parked(size: int, folder: Path) -> tuple[Work, str]:
+    """Store a session that has taken so many steps, and waits for an answer."""
     (work := works.steps(size, folder, parks=True)).write(folder)
     return work, answer(folder, Watch(), *RUN, "--trace", "trace", code=3)["sessionId"]
 

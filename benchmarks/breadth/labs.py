@@ -1,5 +1,7 @@
 """The cases of the harness, from Python and from the command."""
 
+import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import trio
 
 from benchmarks.breadth import works
 from benchmarks.breadth.commands import answer, playcall
+from benchmarks.breadth.library import Library
 from benchmarks.breadth.watch import Timed, Watch
 from benchmarks.breadth.works import Work
 from benchmarks.documents import write_lab
@@ -43,6 +46,13 @@ def trials(size: int, folder: Path, watch: Watch) -> None:
     write(works.states(2, folder), folder, size)
     with watch:
         _evaluate(folder)
+    _check_rows(folder, size)
+
+
+async def trials_through(library: Library, size: int, folder: Path, watch: Watch) -> None:
+    write(works.states(2, folder), folder, size)
+    with watch:
+        await library.call("evaluate", folder / "lab.yaml", folder / "out")
     _check_rows(folder, size)
 
 
@@ -85,6 +95,38 @@ def verify(size: int, folder: Path, watch: Watch) -> None:
 def verify_command(size: int, folder: Path, watch: Watch) -> None:
     trials(size, folder, Watch())
     expect("verified", answer(folder, watch, "verify", "out")["ok"], True)
+
+
+def compare(size: int, folder: Path, watch: Watch) -> None:
+    _two_runs(size, folder)
+    with watch:
+        found = harness.compare_runs(folder / "out", folder / "later")
+        page = harness.write_comparison(found, folder / "later")
+    expect("pairs, and the page", (len(found.pairs), page.exists()), (1, True))
+
+
+def compare_command(size: int, folder: Path, watch: Watch) -> None:
+    _two_runs(size, folder)
+    found = answer(folder, watch, "report", "out", "later")
+    expect("runs and pairs", (len(found["runs"]), len(found["pairs"])), (2, 1))
+
+
+def export(size: int, folder: Path, watch: Watch) -> None:
+    trials(size, folder, Watch())
+    with watch:
+        written = harness.export_trajectories(folder / "out", folder / "atif")
+    expect("trajectories", len(written), size)
+
+
+def export_command(size: int, folder: Path, watch: Watch) -> None:
+    trials(size, folder, Watch())
+    playcall(folder, watch, "export", "out", "--format", "atif", "--out", "atif")
+    expect("trajectories", len(list((folder / "atif").rglob("*.json"))), size)
+
+
+def _two_runs(size: int, folder: Path) -> None:
+    trials(size, folder, Watch())
+    shutil.copytree(folder / "out", folder / "later", copy_function=os.link)
 
 
 def _evaluate(folder: Path) -> harness.RunDirectory:

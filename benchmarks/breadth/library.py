@@ -1,21 +1,18 @@
 """The cases of the Trio, asyncio and sync libraries, each written once for all three."""
 
-import asyncio
 import contextlib
-import inspect
 import json
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import trio
-
 import playcall
-import playcall.aio
 import playcall.sync
 from benchmarks.breadth import works
 from benchmarks.breadth.watch import Timed, Watch
 from benchmarks.breadth.works import Work
+from benchmarks.interfaces import Asyncio, Interface, Sync, Trio, result_of
 from benchmarks.work import TASK, expect
 from playcall import host
 from playcall.agents.secrets.redaction import Redaction
@@ -26,21 +23,29 @@ Driver: TypeAlias = Callable[["Library", int, Path, Watch], Coroutine[Any, Any, 
 class Library(contextlib.AsyncExitStack):
     """One of the three. What it opens stays open until the end of its ``async with`` block."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, api: Interface) -> None:
         super().__init__()
-        self.name = name
-        self._sessions = {"trio": playcall, "asyncio": playcall.aio, "sync": playcall.sync}[name]
-        self._runs = host if name == "trio" else self._sessions
+        self.api = api
 
     async def open(self, opener: str, *arguments: Any, **options: Any) -> Any:
-        module = self._sessions if opener == "open_session" else self._runs
-        opening = getattr(module, opener)(*arguments, **options)
-        if self.name == "sync":
-            return self.enter_context(opening)
-        return await self.enter_async_context(opening)
+        return await self.api.enter(self, opener, *arguments, **options)
+
+    async def call(self, function: str, *arguments: Any, **options: Any) -> Any:
+        return await result_of(getattr(self.api.host, function)(*arguments, **options))
+
+    async def updates(self, store: Any, session_id: str) -> AsyncGenerator[host.Update, None]:
+        updates = self.api.host.subscribe(store, session_id)
+        if self.api.is_plain:
+            with contextlib.closing(updates):
+                for update in updates:
+                    yield update
+        else:
+            async with contextlib.aclosing(updates):
+                async for update in updates:
+                    yield update
 
     def team(self, work: Work) -> "Team | SyncTeam":
-        return (SyncTeam if self.name == "sync" else Team)(work.marked)
+        return (SyncTeam if self.api.is_plain else Team)(work.marked)
 
 
 class SyncTeam(playcall.sync.Ports):
@@ -75,44 +80,41 @@ class Team(playcall.Ports):
 
 
 def through_each(driver: Driver) -> dict[str, Timed]:
-    def on(name: str) -> Timed:
+    def on(interface: type[Interface]) -> Timed:
         def timed(size: int, folder: Path, watch: Watch) -> None:
-            work = driver(Library(name), size, folder, watch)
-            if name == "trio":
-                trio.run(lambda: work)
-            elif name == "asyncio":
-                asyncio.run(work)
-            else:  # Nothing that it awaits ever waits, so it needs no event loop.
-                expect("what a sync case awaited", list(work.__await__()), [])
+            api = interface()
+            api.run(partial(driver, Library(api), size, folder, watch))
 
         return timed
 
-    return {name: on(name) for name in ("trio", "asyncio", "sync")}
+    return {"trio": on(Trio), "asyncio": on(Asyncio), "sync": on(Sync)}
 
 
-async def _result(value: Any) -> Any:
-    return await value if inspect.isawaitable(value) else value
-
-
-def _plan(folder: Path) -> host.Plan:
+def plan(folder: Path) -> host.Plan:
     return host.prepare(folder / "main.yaml", host.load_config(folder / "team.yaml"), cwd=folder)
 
 
 def run(make: Callable[[int, Path], Work]) -> Driver:
-    """Load a playbook and run it: with ports of our own or, if it nests, with the host's."""
+    """Load a playbook and run it: with ports of our own or with the host's."""
 
     async def driver(library: Library, size: int, folder: Path, watch: Watch) -> None:
         (work := make(size, folder)).write(folder)
-        with watch:
+        with work.store(folder) as address, watch:
             async with library:
-                store = await library.open("open_store", folder / "db") if work.durable else None
-                if len(work.playbooks) > 1:
-                    run = await library.open("open_run", _plan(folder), store=store)
-                    result, calls = (await _result(run.start(TASK))).result, len(run.calls)
+                store = await library.open("open_store", address) if work.durable else None
+                if work.hosted:
+                    settings = host.Settings(max_usd=work.max_usd)
+                    run = await library.open("open_run", plan(folder), settings, store=store)
+                    report = await result_of(run.start(work.task))
+                    expect(f"the status ({report.error})", report.status, "succeeded")
+                    result, calls = report.result, len(run.calls)
                 else:
                     playbook, team = playcall.load(folder / "main.yaml"), library.team(work)
                     session = await library.open("open_session", playbook, team, store=store)
-                    result, calls = await _result(session.handle_boss_input(TASK)), team.calls
+                    result, calls = (
+                        await result_of(session.handle_boss_input(work.task)),
+                        team.calls,
+                    )
         work.check(folder, calls, result.output or "")
 
     return driver
@@ -124,13 +126,13 @@ async def snapshot(library: Library, size: int, folder: Path, watch: Watch) -> N
     playbook, task = playcall.load(folder / "main.yaml"), works.text(size * works.KB)
     async with library:
         session = await library.open("open_session", playbook, library.team(work))
-        await _result(session.handle_boss_input(task))
+        await result_of(session.handle_boss_input(task))
         with watch:
             saved = json.loads(json.dumps(session.park()))
             session = await library.open(
                 "open_session", playbook, library.team(work), snapshot=saved
             )
-        result = await _result(session.handle_boss_input("yes", question_id="ask"))
+        result = await result_of(session.handle_boss_input("yes", question_id="ask"))
     expect("the task came back whole", result.output == task, True)
 
 
@@ -138,13 +140,13 @@ async def resume(library: Library, size: int, folder: Path, watch: Watch) -> Non
     (work := works.steps(size, folder, parks=True)).write(folder)
     async with library:
         store = await library.open("open_store", folder / "db")
-        run = await library.open("open_run", _plan(folder), store=store)
-        session_id = (await _result(run.start(TASK))).session_id
+        run = await library.open("open_run", plan(folder), store=store)
+        session_id = (await result_of(run.start(TASK))).session_id
     with watch:
         async with library:
             store = await library.open("open_store", folder / "db")
             run = await library.open("reopen_run", store, session_id)
-            report, calls = await _result(run.reply("yes")), len(run.calls)
+            report, calls = await result_of(run.reply("yes")), len(run.calls)
     work.check(folder, calls, report.result.output or "")
 
 
@@ -156,9 +158,9 @@ async def sessions(library: Library, size: int, folder: Path, watch: Watch) -> N
         async with library:
             held = [await library.open("open_session", playbook, team) for _ in range(size)]
             for n, session in enumerate(held):
-                await _result(session.handle_boss_input(f"task {n}"))
+                await result_of(session.handle_boss_input(f"task {n}"))
             for session in held:
-                outputs.add((await _result(session.handle_boss_input("yes"))).output)
+                outputs.add((await result_of(session.handle_boss_input("yes"))).output)
     expect("outputs and calls", (len(outputs - {None}), team.calls), (size, size))
 
 

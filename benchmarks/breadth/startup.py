@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.breadth import labs, works
 from benchmarks.breadth.commands import RUN
+from benchmarks.breadth.service import first_lines
 from benchmarks.breadth.watch import Watch
 from benchmarks.documents import write
 from benchmarks.runner import PLAYCALL
@@ -32,6 +33,12 @@ def _round(folder: Path) -> dict[str, float]:
         seconds[words[0]] = watch.seconds
         return done.stdout
 
+    def until(sign: str, *words: str) -> None:
+        with (watch := Watch()):
+            (line,) = first_lines(folder, 1, *words)
+        expect(f"{words[0]} ({line})", sign in line, True)
+        seconds[words[0]] = watch.seconds
+
     def parked() -> str:
         return str(json.loads(playcall("waiting", *RUN, "--json", code=3))["sessionId"])
 
@@ -52,11 +59,23 @@ def _round(folder: Path) -> dict[str, float]:
     playcall("Go on?", "resume", session, code=3)
     playcall("CSV reader", "reply", session, "yes", "--trace", "trace")
     playcall("matches", "replay", "main.yaml", "trace")
-    playcall("stopped", "stop", parked(), "--json")
+    playcall("CSV reader", "watch", session)
+    playcall("Go on?", "fork", session, "--at", "loop", code=3)
+    playcall(session[:8], "delete", session)
+    playcall("", "steer", session := parked(), "Be brief.")
+    playcall("", "approve", session)
+    playcall("not running", "abort", session, code=1)
+    playcall("stopped", "stop", session, "--json")
+    playcall(session[:8], "prune", "--older-than", "0")
+    playcall("-", "submit", *RUN[1:])
+    until("waiting", "worker", "--json")
+    until("token", "serve", "--json")
     playcall("Hello, Boss.", "chat", "Hello.", *_TEAM, "--with", "captain.yaml")
     playcall("1/1", "eval", "lab/lab.yaml", "--out", "out")
     playcall("1/1", "report", "out")
     playcall("share_ready", "verify", "out")
+    playcall("1/1", "rescore", "out")
+    playcall("atif", "export", "out", "--format", "atif", "--out", "atif")
     return seconds
 
 

@@ -7,8 +7,7 @@ import pytest
 
 from benchmarks.breadth import __main__ as command
 from benchmarks.breadth import commands, labs, library, page, works
-from benchmarks.breadth.cases import CASES
-from benchmarks.breadth.watch import Watch
+from benchmarks.breadth.cases import CASES, once
 from benchmarks.work import WrongResult
 
 CELLS = [(name, interface) for name, case in CASES.items() for interface in case.interfaces]
@@ -16,8 +15,7 @@ CELLS = [(name, interface) for name, case in CASES.items() for interface in case
 
 @pytest.mark.parametrize(("name", "interface"), CELLS)
 def test_a_case_times_its_work_and_passes_its_own_checks(name, interface, tmp_path):
-    CASES[name].interfaces[interface](2, tmp_path, watch := Watch())
-    assert watch.seconds > 0
+    assert once(CASES[name].interfaces[interface], 2, tmp_path) > 0
 
 
 def test_the_largest_size_is_ten_times_the_one_before():
@@ -32,7 +30,7 @@ def test_a_case_that_skips_work_gives_no_figure(interface, tmp_path):
     runs = library.through_each(library.run(short))
     runs |= {"cli": commands.run(short), "harness": labs.run(short)}
     with pytest.raises(WrongResult, match="agent calls"):
-        runs[interface](3, tmp_path, Watch())
+        once(runs[interface], 3, tmp_path)
 
 
 @pytest.mark.parametrize(
