@@ -66,9 +66,12 @@ class Progress:
     """The warnings that this agent has given, in earlier turns too."""
     place: str | None = None
     """How far the conversation has got, for a `ForkPoint`."""
+    last_message: str | None = None
     _notes: int = 0
 
     async def emit(self, item: Item) -> None:
+        if item.kind == "message":
+            self.last_message = item.text
         if self.turn.on_item:
             await self.turn.on_item(item)
 

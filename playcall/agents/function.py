@@ -50,6 +50,8 @@ class FunctionAgent:
         if not isinstance(answer, Reply):
             kind = type(answer).__name__
             return Failure(f"the function must return text or a Reply, not {kind}").reply(progress)
+        if answer.status == "ok" and answer.text and answer.text != progress.last_message:
+            await progress.note("message", valid_text(answer.text))
         usage = progress.usage if answer.usage == Usage() else answer.usage
         return attrs.evolve(
             answer,

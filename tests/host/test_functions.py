@@ -10,7 +10,7 @@ import trio
 
 import playcall
 from playcall import aio, host, sync
-from playcall.agents.contract import Reply, Usage
+from playcall.agents.contract import Item, Reply, Usage
 from playcall.agents.registry import make_agent
 from playcall.agents.spec import AgentSpec
 from playcall.testing import Divergence, replay
@@ -87,6 +87,24 @@ def test_a_function_that_passes_the_cap_is_cancelled_and_waited_for(call, sleep,
     report = call(order(spends_plainly if plain else spends), host.Settings(max_usd=1))
     assert (report.status, report.cause, report.spend.usd) == ("failed", "spend_cap", 3)
     assert ended == ["thank"]
+
+
+@pytest.mark.parametrize("told", [False, True])
+def test_the_text_of_a_reply_is_its_one_message(told):
+    """With no message, a lab would fail the participant for having said nothing."""
+    heard = []
+
+    class Listener(host.Observer):
+        async def item(self, call, item):
+            heard.append((item.kind, item.text))
+
+    def writer(turn):
+        if told:
+            turn.on_item(Item("own", "message", "completed", "Message", text=THANKS))
+        return Reply("ok", THANKS, usage=Usage(cost_usd=0.02))
+
+    under_trio(order(writer), host.Settings(observer=Listener()))
+    assert heard == [("message", THANKS)]
 
 
 @pytest.mark.parametrize(("call", "sleep"), CALLERS)
