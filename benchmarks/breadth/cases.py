@@ -62,7 +62,7 @@ CASES = {
     "nesting": Case("Nest {} playbooks of ten steps", (2, 6, 60), _everywhere(works.nesting)),
     "scripts": Case("Run and tear down {} scripts", (2, 10, 100), _everywhere(works.scripts)),
     "items": Case("Fan out over {} items", _TENS, _everywhere(features.items)),
-    "item-calls": Case("Fan out over {} playbooks", _TWOS, _everywhere(features.item_calls)),
+    "item-calls": Case("Fan out over {} playbooks", (1, 10, 100), _everywhere(features.item_calls)),
     "budget": Case(
         "Fan out over {} paid calls, under a cap", _FIVES, _outside_labs(features.budget)
     ),
@@ -124,7 +124,9 @@ CASES = {
         _FIVES,
         _with_command(stored.fork, stored.fork_command),
     ),
-    "prune": Case("Prune {} sessions", _TWOS, _with_command(stored.prune, stored.prune_command)),
+    "prune": Case(
+        "Prune {} sessions", (1, 10, 100), _with_command(stored.prune, stored.prune_command)
+    ),
     "workers": Case(
         "Submit {} runs, and have a worker take them",
         (1, 10, 100),

@@ -121,7 +121,12 @@ def secrets(size: int, folder: Path) -> Work:
 def steps(size: int, folder: Path, *, fields: int = 0, parks: bool = False) -> Work:
     """One state, again and again. With ``parks``, the run then asks a question."""
     routes = again(size, "ask" if parks else "done")
-    loop = {"role": "coder", "prompt": PROMPT, "outcomes": _keeping("said", routes)}
+    loop = {
+        "role": "coder",
+        "prompt": PROMPT,
+        "outcomes": _keeping("said", routes),
+        "max_visits": size,
+    }
     context = {f"field_{n}": f"{n} {text(KB)}" for n in range(fields)}
     document = main({"loop": loop, **({"ask": ASK} if parks else {})}, context=context)
     return Work([document], calls=size, durable=True)

@@ -10,12 +10,24 @@ from benchmarks.breadth import commands, labs, library, page, works
 from benchmarks.breadth.cases import CASES, once
 from benchmarks.work import WrongResult
 
-CELLS = [(name, interface) for name, case in CASES.items() for interface in case.interfaces]
+# The three libraries share each case's code, so the cases take turns among them.
+LIBRARIES = ("trio", "asyncio", "sync")
+CELLS = [
+    (name, interface)
+    for turn, (name, case) in enumerate(CASES.items())
+    for shared in [[it for it in LIBRARIES if it in case.interfaces]]
+    for interface in case.interfaces
+    if interface not in shared or interface == shared[turn % len(shared)]
+]
 
 
 @pytest.mark.parametrize(("name", "interface"), CELLS)
 def test_a_case_times_its_work_and_passes_its_own_checks(name, interface, tmp_path):
     assert once(CASES[name].interfaces[interface], 2, tmp_path) > 0
+
+
+def test_a_long_loop_is_not_stopped_by_the_hosts_limit(tmp_path):
+    assert once(CASES["steps"].interfaces["cli"], 101, tmp_path) > 0
 
 
 def test_the_largest_size_is_ten_times_the_one_before():
