@@ -12,7 +12,8 @@ from playcall.ports.errors import StoreError
 from playcall.ports.ports import Checkpoint
 from playcall.ports.wire import JsonObject, detach
 from playcall.snapshot.batches import Batches
-from playcall.snapshot.changes import HostChange, unpack_entries, unpack_events
+from playcall.snapshot.blocks import entries_at, events_at
+from playcall.snapshot.changes import HostChange
 from playcall.snapshot.store import (
     AmbiguousSession,
     StoredCheckpoint,
@@ -36,12 +37,13 @@ class Span(NamedTuple):
 
 
 class LogRow(NamedTuple):
-    """A checkpoint as `pack` left it."""
+    """A checkpoint's block and its place there. One of store format 1 has only its own events."""
 
     number: int
     session_id: str
     events: bytes
-    entries: bytes | None
+    entries: bytes
+    place: int | None
 
 
 class BaseStore(abc.ABC):
@@ -159,10 +161,10 @@ class BaseStore(abc.ABC):
     async def history(self, root_id: str, after: int = 0) -> AsyncGenerator[StoredCheckpoint, None]:
         span = Span(root_id, True, after)
         for page in _pages(await self._numbers(span)):
-            for number, session_id, events, entries in await self._rows(span, page):
+            for number, session_id, events, entries, place in await self._rows(span, page):
                 with self._reporting_damage():
-                    changed = None if entries is None else unpack_entries(events, entries)
-                    stored = StoredCheckpoint(number, session_id, changed, unpack_events(events))
+                    changed = None if place is None else entries_at(entries, place)
+                    stored = StoredCheckpoint(number, session_id, changed, events_at(events, place))
                     await restore_values(changed or {}, self._pieces)
                     await restore_events(stored.events, self._pieces)
                 yield stored
@@ -170,7 +172,7 @@ class BaseStore(abc.ABC):
     async def _events(self, span: Span, numbers: Sequence[int]) -> list[JsonObject]:
         rows = await self._rows(span, numbers)
         with self._reporting_damage():
-            events = [event for row in rows for event in unpack_events(row.events)]
+            events = [event for row in rows for event in events_at(row.events, row.place)]
             await restore_events(events, self._pieces)
         return events
 

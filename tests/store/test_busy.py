@@ -120,18 +120,19 @@ async def test_no_commit_can_fall_into_a_checkpoint(path, monkeypatch):
     """That is what sets off SQLite's WAL-reset bug. The race itself cannot be made to happen."""
     connect, connections, refusals = sqlite3.connect, [], []
 
-    def try_to_write(statement):
-        if "wal_checkpoint" in statement:
+    def try_to_write(action, name, *rest):
+        if name == "wal_checkpoint":
             with contextlib.closing(connect(path, timeout=0)) as writer:
                 try:
                     writer.execute("BEGIN IMMEDIATE")
                     refusals.append(None)
                 except sqlite3.OperationalError as error:
                     refusals.append(error.sqlite_errorname)
+        return sqlite3.SQLITE_OK
 
     def watched(*arguments, **options):
         connections.append(db := connect(*arguments, **options))
-        db.set_trace_callback(try_to_write)
+        db.set_authorizer(try_to_write)
         return db
 
     monkeypatch.setattr(sqlite3, "connect", watched)

@@ -86,7 +86,7 @@ async def test_a_database_that_is_not_for_us_is_refused(path, script, cause):
         (lambda data: b"some notes\n" * 100, "not a playcall store"),
         (lambda data: data[: len(data) // 2], "damaged"),
         (lambda data: data[:16384] + b"\xa5" * (len(data) - 16384), "damaged"),
-        (lambda data: data.replace(b'{"n": 1}', b'{"n": ?}'), "trace is damaged"),
+        (lambda data: data.replace(b'{"n": 1}', b'{"n": 2}'), "trace is damaged"),
     ],
     ids=["text", "cut short", "overwritten", "one event"],
 )
@@ -140,5 +140,5 @@ async def test_a_long_checkpoint_is_compressed_and_damage_to_it_is_noticed(path)
         await store.save(checkpoint("root", {}, *range(200_000)))
         assert numbers(await store.trace("root")) == list(range(200_000))
     assert path.stat().st_size < 1_000_000
-    sql(path, "UPDATE trace SET events = substr(events, 1, length(events) - 1)")
+    sql(path, "UPDATE blocks SET events = substr(events, 1, length(events) - 1)")
     await assert_refused_and_untouched(path, "trace is damaged")

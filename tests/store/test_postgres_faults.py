@@ -83,7 +83,7 @@ async def test_a_commit_whose_answer_was_lost_is_applied_once(address, relay):
         relay.lose_answer_to = b'"take"'
         async with store.lock("a"):
             assert relay.lose_answer_to is None
-            relay.lose_answer_to = b'{"n": 7}'
+            relay.lose_answer_to = b'"blocks"'
             await store.save(checkpoint("a", {}, 7))
             assert relay.lose_answer_to is None
             relay.lose_answer_to = b"hello"

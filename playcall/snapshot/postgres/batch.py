@@ -1,6 +1,5 @@
 """Many sessions' changes as the two arguments of ``commit_batch``: JSON rows, and their bytes."""
 
-import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,15 +7,12 @@ from typing import Any
 import msgspec
 
 from playcall.ports.ports import Checkpoint
-from playcall.snapshot.changes import Change, HostChange, pack
+from playcall.snapshot.blocks import pack
+from playcall.snapshot.changes import Change, HostChange, identity_columns
 from playcall.snapshot.watches import Topic
 
 MAX_BYTES = 500_000_000
 """Postgres takes no message above 1 GB."""
-
-_IDENTITY = operator.attrgetter(
-    "session_id", "playbook_id", "root_session_id", "parent_session_id", "parent_call_id", "depth"
-)
 
 
 class _Indexed(msgspec.Struct):
@@ -52,15 +48,16 @@ class Batch:
 
     def _add_checkpoints(self, checkpoints: Iterable[Checkpoint]) -> None:
         sessions = {}
-        for checkpoint in checkpoints:
-            who = checkpoint.identity
-            sessions[who.session_id] = (*_IDENTITY(who), checkpoint.status)
-            if checkpoint.events or checkpoint.entries:
-                events, entries = pack(checkpoint)
-                row = who.session_id, who.root_session_id, self.span(events), self.span(entries)
-                self.rows["log"].append(row)
-            else:
-                self.rows["touch"].append(who.session_id)
+        for block in pack(checkpoints):
+            log = []
+            for (who, status, _, _), place in block.places:
+                sessions[who.session_id] = (*identity_columns(who), status)
+                if place is None:
+                    self.rows["touch"].append(who.session_id)
+                else:
+                    log.append((who.session_id, who.root_session_id))
+            if log:
+                self.rows["blocks"].append((self.span(block.events), self.span(block.entries), log))
         self.rows["sessions"] += sessions.values()
 
     def _add_host_changes(self, changes: Sequence[HostChange]) -> None:

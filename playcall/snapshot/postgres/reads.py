@@ -14,7 +14,7 @@ import psycopg
 
 from playcall.ports.values import Identity
 from playcall.snapshot.base import LogRow, Span
-from playcall.snapshot.changes import unpack_entries
+from playcall.snapshot.blocks import entries_at, without
 from playcall.snapshot.postgres.link import Connection, Row
 from playcall.snapshot.store import StoredSession
 
@@ -33,11 +33,21 @@ _JOINED = "sessions LEFT JOIN summaries ON session_id = id"
 _SUMMARISED = "sessions JOIN summaries ON session_id = id"
 _OWN_LOG = "log WHERE session_id = %(session_id)s"
 _NESTED_LOG = "log WHERE root_id = %(session_id)s AND session_id <> root_id"
-_UNFOLDED = """
-    SELECT id, folded, log.number, events, entries
+_EVENTS = "(SELECT events FROM blocks WHERE blocks.number = block)"
+_ENTRIES = "(SELECT entries FROM blocks WHERE blocks.number = block)"
+_UNFOLDED = f"""
+    SELECT id, folded, log.number, place, NULL::bytea, {_ENTRIES}
     FROM sessions JOIN log ON session_id = id AND log.number > folded WHERE id = ANY (%(ids)b)
 """
-_FOLDED = "SELECT session_id, NULL, 0, key, value FROM entries WHERE session_id = ANY (%(ids)b)"
+_FOLDED = "SELECT session_id, 0, 0, 0, key, value FROM entries WHERE session_id = ANY (%(ids)b)"
+_OUTDATED = "SELECT number, remaining, gone, events, entries FROM blocks WHERE gone IS NOT NULL"
+# If another deletion has come between, the block stays marked, and is read again.
+_REWRITE = """
+    UPDATE blocks SET events = new.events, entries = new.entries, gone = NULL
+    FROM unnest(%b::bigint[], %b::integer[], %b::bytea[], %b::bytea[])
+        AS new (number, remaining, events, entries)
+    WHERE blocks.number = new.number AND blocks.remaining = new.remaining
+"""
 
 
 @attrs.define
@@ -47,12 +57,12 @@ class Loaded:
     session_id: str
     folded: dict[str, bytes | None] = attrs.Factory(dict)
     since: int = 0
-    log: list[tuple[int, bytes, bytes]] = attrs.Factory(list)
+    log: list[tuple[int, bytes, int]] = attrs.Factory(list)
 
     def changes(self) -> dict[str, bytes | None]:
         changed: dict[str, bytes | None] = {}
-        for _, events, entries in sorted(self.log):
-            changed |= unpack_entries(events, entries)
+        for _, part, place in sorted(self.log):
+            changed |= entries_at(part, place)
         return changed
 
     def entries(self) -> dict[str, bytes]:
@@ -64,12 +74,12 @@ def load(db: Connection, ids: Collection[str], *, whole: bool = True) -> list[Lo
     """Read sessions' entries, or only their logs, and fold the logs that have grown long."""
     found = {it: Loaded(it) for it in ids}
     query = f"{_UNFOLDED} UNION ALL {_FOLDED}" if whole else _UNFOLDED
-    for session_id, since, number, first, second in fetch(db, query, {"ids": list(found)}):
+    for session_id, since, number, place, key, value in fetch(db, query, {"ids": list(found)}):
         if number:
             found[session_id].since = since
-            found[session_id].log.append((number, first, second))
+            found[session_id].log.append((number, value, place))
         else:
-            found[session_id].folded[first.decode()] = second
+            found[session_id].folded[key.decode()] = value
     for loaded in found.values():
         if len(loaded.log) >= FOLD_EVERY:
             _fold(db, loaded)
@@ -82,6 +92,17 @@ def _fold(db: Connection, loaded: Loaded) -> None:
         keys, values = [key.encode() for key in changed], list(changed.values())
         arguments = loaded.session_id, loaded.since, max(loaded.log)[0], keys, values
         db.execute("SELECT fold(%s, %s, %s, %s, %s)", arguments)
+
+
+def erase_deleted(db: Connection) -> bool:
+    """Take deleted checkpoints out of some blocks that others share. Say if there were any."""
+    rewritten = [
+        (number, remaining, without(events, gone), without(entries, gone))
+        for number, remaining, gone, events, entries in fetch(db, f"{_OUTDATED} LIMIT 256", ())
+    ]
+    if rewritten:
+        db.execute(_REWRITE, [list(column) for column in zip(*rewritten, strict=True)])
+    return bool(rewritten)
 
 
 def records(
@@ -159,7 +180,8 @@ def numbers(db: Connection, span: Span, newest: int | None) -> list[int]:
 
 def rows(db: Connection, span: Span, numbers: Sequence[int]) -> list[LogRow]:
     """The numbers follow one another in the span, so their first and last are enough."""
-    columns, wanted = "number, session_id, events, entries", "number BETWEEN %(first)s AND %(last)s"
+    columns = f"number, session_id, {_EVENTS}, {_ENTRIES}, place"
+    wanted = "number BETWEEN %(first)s AND %(last)s"
     found = _log(db, span, columns, wanted, first=numbers[0], last=numbers[-1])
     return list(itertools.starmap(LogRow, sorted(found)))
 

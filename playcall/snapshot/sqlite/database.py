@@ -1,5 +1,6 @@
 """The store's connection, and the writes that wait for its lock."""
 
+import contextlib
 import functools
 import sqlite3
 import time
@@ -13,7 +14,7 @@ from playcall.snapshot.sqlite.busy import PATIENCE, Busy, log, raising_busy
 from playcall.snapshot.sqlite.errors import explain
 from playcall.snapshot.sqlite.file import trim_log
 from playcall.snapshot.sqlite.pending import PendingWrites
-from playcall.snapshot.sqlite.writes import apply, transaction
+from playcall.snapshot.sqlite.writes import apply, fold
 
 
 class Query(NamedTuple):
@@ -29,6 +30,8 @@ class Database:
         self.db = db
         self.path = path
         self._pending = PendingWrites(path)
+        self._long_logs: set[str] = set()
+        db.create_function("fold_later", 1, self._long_logs.add)
 
     def write(self, changes: Sequence[Change], before_waiting: Callable[[], None]) -> None:
         """Commit, or else make the changes durable as pending writes."""
@@ -38,10 +41,8 @@ class Database:
                 with raising_busy(self.path):
                     if self._pending.has_own:
                         self._pending.replay(self.db)
-                    with transaction(self.db):
-                        apply(self.db, changes)
-                        before_waiting()
-                return trim_log(self.db, self.path)
+                    apply(self.db, changes, before_waiting)
+                break
             except Busy as busy:
                 before_waiting()
                 if not self._pending.has_own:
@@ -49,6 +50,11 @@ class Database:
                         continue
                     log.warning("%s; meanwhile, steps are saved in %s", busy, self._pending.folder)
                 return self._pending.add(changes)
+        if self._long_logs:
+            with contextlib.suppress(sqlite3.Error, ValueError):  # It only makes loads quicker.
+                fold(self.db, self._long_logs)
+            self._long_logs.clear()
+        return trim_log(self.db, self.path)
 
     def fails_all(self, error: Exception) -> bool:
         return isinstance(error, sqlite3.OperationalError)

@@ -10,7 +10,7 @@ import psutil
 
 from playcall.ports.errors import StoreError
 from playcall.snapshot.sqlite.busy import raising_busy
-from playcall.snapshot.sqlite.writes import transaction
+from playcall.snapshot.sqlite.writes import define_changes, transaction
 
 APPLICATION_ID = int.from_bytes(b"plcl")
 _BUSY_SECONDS = 0.1
@@ -67,7 +67,14 @@ MIGRATIONS = [
     CREATE INDEX places ON summaries (cwd)
     """,
     """
-    ALTER TABLE trace ADD COLUMN entries BLOB;
+    CREATE TABLE blocks (
+        number INTEGER PRIMARY KEY,
+        remaining INTEGER NOT NULL,
+        entries BLOB NOT NULL,
+        events BLOB NOT NULL
+    );
+    ALTER TABLE trace ADD COLUMN block INTEGER;
+    ALTER TABLE trace ADD COLUMN place INTEGER;
     ALTER TABLE sessions ADD COLUMN unfolded INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX descendants ON sessions (root_id, last_trace) WHERE depth > 0;
     ALTER TABLE summaries ADD COLUMN status AS (json_extract(CAST(summary AS TEXT), '$.status'));
@@ -118,6 +125,7 @@ def connect(path: Path) -> sqlite3.Connection:
             db.execute(f"PRAGMA journal_mode = {'TRUNCATE' if _is_remote(path) else 'WAL'}")
             if version < SCHEMA_VERSION:
                 _migrate(db)
+            define_changes(db)
     except BaseException:
         db.close()
         raise
@@ -132,6 +140,7 @@ def compact(db: sqlite3.Connection, path: Path) -> None:
             db.executescript("PRAGMA temp_store = FILE; VACUUM")
         finally:
             db.executescript(_SETTINGS)
+            define_changes(db)  # A new `temp_store` drops all that is temporary.
         trim_log(db, path, longer_than=0)
 
 
@@ -144,7 +153,7 @@ def trim_log(db: sqlite3.Connection, path: Path, longer_than: int = _LOG_BYTES) 
     """
     # What was committed is safe in the log, and the next commit tries again.
     with contextlib.suppress(sqlite3.Error, OSError):
-        if Path(f"{path}-wal").stat().st_size > longer_than:
+        if os.stat(f"{path}-wal").st_size > longer_than:  # noqa: PTH116 (at each commit)
             with transaction(db), contextlib.closing(plain_connection(path)) as other:
                 other.executescript(f"{_SETTINGS} PRAGMA wal_checkpoint(PASSIVE);")
 

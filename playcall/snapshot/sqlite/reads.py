@@ -13,7 +13,7 @@ import msgspec
 
 from playcall.ports.values import Identity
 from playcall.snapshot.base import LogRow, Span
-from playcall.snapshot.changes import unpack_entries
+from playcall.snapshot.blocks import entries_at
 from playcall.snapshot.store import StoredSession
 from playcall.snapshot.watches import Topic
 
@@ -23,6 +23,7 @@ _COLUMNS = """
     sessions.status, created, updated, cwd, summary
 """
 _JOINED = "sessions LEFT JOIN summaries ON session_id = id"
+_LOG = "trace LEFT JOIN blocks ON blocks.number = block"
 
 
 def values(
@@ -60,25 +61,25 @@ def entries(db: sqlite3.Connection, session_id: str) -> dict[str, bytes]:
 
 
 def _logged_entries(db: sqlite3.Connection, number: int) -> dict[str, bytes | None]:
-    query = "SELECT events, entries FROM trace WHERE number = ?"
-    return unpack_entries(*db.execute(query, (number,)).fetchone())
+    query = f"SELECT entries, place FROM {_LOG} WHERE trace.number = ?"
+    return entries_at(*db.execute(query, (number,)).fetchone())
 
 
 def unfolded(db: sqlite3.Connection, session_id: str) -> dict[str, tuple[int, bytes | None]]:
     """What a session's log has changed since its entries were brought up to date, and where."""
-    query = """
-        WITH RECURSIVE chain (link, remaining) AS (
+    query = f"""
+        WITH RECURSIVE chain (link, depth) AS (
             SELECT last_trace, unfolded FROM sessions WHERE id = ? AND unfolded
             UNION ALL
-            SELECT previous, remaining - 1 FROM chain JOIN trace ON number = link
-            WHERE remaining > 1
+            SELECT previous, depth - 1 FROM chain JOIN trace ON number = link
+            WHERE depth > 1
         )
-        SELECT link, events, entries FROM chain JOIN trace ON number = link
+        SELECT link, entries, place FROM chain CROSS JOIN {_LOG} WHERE trace.number = link
     """
     return {
         key: (number, value)
-        for number, events, packed in sorted(db.execute(query, (session_id,)))
-        for key, value in unpack_entries(events, packed).items()
+        for number, part, place in sorted(db.execute(query, (session_id,)))
+        for key, value in entries_at(part, place).items()
     }
 
 
@@ -141,8 +142,8 @@ def numbers(db: sqlite3.Connection, span: Span, newest: int | None = None) -> li
 
 def rows(db: sqlite3.Connection, numbers: Sequence[int]) -> list[LogRow]:
     query = f"""
-        SELECT number, session_id, events, entries FROM trace
-        WHERE number IN ({",".join("?" * len(numbers))}) ORDER BY number
+        SELECT trace.number, session_id, coalesce(blocks.events, trace.events), entries, place
+        FROM {_LOG} WHERE trace.number IN ({",".join("?" * len(numbers))}) ORDER BY 1
     """
     return list(itertools.starmap(LogRow, db.execute(query, numbers)))
 

@@ -1,52 +1,78 @@
-"""Apply many sessions' changes in one transaction of a few statements."""
+"""Apply many sessions' changes in one statement.
+
+Python gives up the GIL for each call into SQLite, and a busy event loop is slow to hand it back.
+So the changes are rows of one INSERT into a temporary view, whose triggers do all the work.
+"""
 
 import contextlib
-import itertools
-import operator
+import functools
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from playcall.ports.ports import Checkpoint
 from playcall.snapshot.base import Span
-from playcall.snapshot.changes import Change, HostChange, pack
+from playcall.snapshot.blocks import pack, without
+from playcall.snapshot.changes import Change, HostChange, identity_columns
 from playcall.snapshot.sqlite import reads
 
-_MAX_ROWS = 512
+_MAX_ROWS = 1024
 _FOLD_EVERY = 64
 """How many of a session's checkpoints are only in the log before ``entries`` takes them in."""
 _LONG_VALUE = 1024
 """For a value of more bytes, ``entries`` has only the number of the log's row that holds it."""
-_IDENTITY = operator.attrgetter(
-    "session_id", "playbook_id", "root_session_id", "parent_session_id", "parent_call_id", "depth"
-)
 
-_PUT_SESSIONS = """
-    INSERT INTO sessions (
-        id, playbook_id, root_id, parent_id, parent_call_id, depth,
-        status, last_trace, unfolded, created, updated
-    )
-    SELECT *, column10 FROM (VALUES {rows}) WHERE true
-    ON CONFLICT (id) DO UPDATE SET
-        status = excluded.status,
-        updated = excluded.updated,
-        last_trace = coalesce(excluded.last_trace, last_trace),
-        unfolded = unfolded + excluded.unfolded
-    RETURNING id, unfolded
+# A row is its kind and up to eight values, which its trigger knows as new.a to new.h.
+_WIDTH = 9
+_BLOCK, _CHECKPOINT, _TOUCH, _RECORD, _ENTRY, _PIECE, _SUMMARY = range(1, 8)
+_PUT_OR_DROP = """
+    INSERT INTO {table} SELECT new.a, new.b, new.c WHERE new.c IS NOT NULL
+    ON CONFLICT DO UPDATE SET value = excluded.value;
+    DELETE FROM {table} WHERE new.c IS NULL AND session_id = new.a AND key = new.b
 """
-_ADD_TRACE = """
-    INSERT INTO trace (number, session_id, previous, events, entries)
-    SELECT column1, column2, coalesce(column3, last_trace), column4, column5
-    FROM (VALUES {rows}) LEFT JOIN sessions ON id = column2
+_TRIGGERS = {
+    _BLOCK: "INSERT INTO blocks (remaining, events, entries) VALUES (new.a, new.b, new.c)",
+    # Its identity, its status, and its place in the last block.
+    _CHECKPOINT: f"""
+        INSERT INTO trace (session_id, previous, events, block, place)
+        SELECT new.a, (SELECT last_trace FROM sessions WHERE id = new.a), x'',
+            (SELECT max(number) FROM blocks), new.h
+        WHERE new.h IS NOT NULL;
+        INSERT INTO sessions (
+            id, playbook_id, root_id, parent_id, parent_call_id, depth, status,
+            created, updated, last_trace, unfolded
+        ) VALUES (
+            new.a, new.b, new.c, new.d, new.e, new.f, new.g,
+            new.now, new.now, iif(new.h IS NULL, NULL, last_insert_rowid()), new.h IS NOT NULL
+        )
+        ON CONFLICT (id) DO UPDATE SET
+            status = excluded.status,
+            updated = excluded.updated,
+            last_trace = coalesce(excluded.last_trace, last_trace),
+            unfolded = unfolded + excluded.unfolded;
+        SELECT fold_later(id) FROM sessions
+        WHERE id = new.a AND unfolded > 0 AND unfolded % {_FOLD_EVERY} = 0
+    """,
+    _TOUCH: "UPDATE sessions SET updated = new.now WHERE id = new.a",
+    _RECORD: _PUT_OR_DROP.format(table="records"),
+    _ENTRY: _PUT_OR_DROP.format(table="entries"),
+    _PIECE: "INSERT OR IGNORE INTO pieces VALUES (new.a, new.b, new.c)",
+    _SUMMARY: "REPLACE INTO summaries (session_id, cwd, summary) VALUES (new.a, new.b, new.c)",
+}
+_VIEW = f"""
+    CREATE TEMP VIEW IF NOT EXISTS changes (now, kind, a, b, c, d, e, f, g, h)
+    AS SELECT 0{", 0" * _WIDTH}
 """
-_PUT_VALUES = "INSERT INTO {table} VALUES {{rows}} ON CONFLICT DO UPDATE SET value = excluded.value"
-_DROP_VALUES = """
-    DELETE FROM {table} WHERE (session_id, key) IN (SELECT * FROM (VALUES {{rows}}))
-"""
-_ADD_PIECES = "INSERT OR IGNORE INTO pieces VALUES {rows}"
-_TOUCH_SESSIONS = "UPDATE sessions SET updated = column2 FROM (VALUES {rows}) WHERE id = column1"
-_PUT_SUMMARIES = "REPLACE INTO summaries (session_id, cwd, summary) VALUES {rows}"
+
+
+def define_changes(db: sqlite3.Connection) -> None:
+    """Make the view. The connection also needs a function ``fold_later`` of a session's id."""
+    db.execute(_VIEW)
+    for kind, statements in _TRIGGERS.items():
+        db.execute(
+            f"CREATE TEMP TRIGGER IF NOT EXISTS change_{kind} INSTEAD OF INSERT ON changes"
+            f" WHEN new.kind = {kind} BEGIN {statements}; END"
+        )
 
 
 @contextlib.contextmanager
@@ -57,11 +83,34 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
-def apply(db: sqlite3.Connection, changes: Sequence[Change]) -> None:
-    """Make the changes in order, inside a `transaction`."""
-    now = time.time()
-    _apply_checkpoints(db, [each for each in changes if isinstance(each, Checkpoint)], now)
-    _apply_host_changes(db, [each for each in changes if isinstance(each, HostChange)], now)
+def apply(
+    db: sqlite3.Connection,
+    changes: Sequence[Change],
+    before_waiting: Callable[[], None] = lambda: None,
+) -> None:
+    """Make all the changes in order, or none. Outside a `transaction`, this commits them."""
+    rows: list[object] = []
+    for block in pack([it for it in changes if isinstance(it, Checkpoint)]):
+        if block.size:
+            rows += _row(_BLOCK, block.size, block.events, block.entries)
+        for (who, status, _, _), place in block.places:
+            rows += (_CHECKPOINT, *identity_columns(who), status, place)
+    for change in changes:
+        if isinstance(change, HostChange):
+            _add_host_change(rows, change)
+    _insert(db, rows, before_waiting)
+
+
+def fold(db: sqlite3.Connection, session_ids: Iterable[str]) -> None:
+    """Bring these sessions' entries up to date from their logs."""
+    rows: list[object] = []
+    with transaction(db):
+        for session_id in session_ids:
+            for key, (number, value) in reads.unfolded(db, session_id).items():
+                is_long = value and len(value) > _LONG_VALUE
+                rows += _row(_ENTRY, session_id, key, number if is_long else value)
+            db.execute("UPDATE sessions SET unfolded = 0 WHERE id = ?", (session_id,))
+        _insert(db, rows)
 
 
 def send(db: sqlite3.Connection, root_id: str, message: bytes) -> None:
@@ -78,76 +127,67 @@ def delete(db: sqlite3.Connection, root_id: str) -> None:
     family = "SELECT id FROM sessions WHERE root_id = ?1 UNION SELECT ?1"
     db.execute("PRAGMA secure_delete = ON")
     with transaction(db):
-        numbers = reads.numbers(db, Span(root_id, nested=True))
-        _execute(db, "DELETE FROM trace WHERE number IN (VALUES {rows})", [(it,) for it in numbers])
+        _delete_log(db, reads.numbers(db, Span(root_id, nested=True)))
         for table in ("entries", "records", "pieces", "summaries", "messages"):
             db.execute(f"DELETE FROM {table} WHERE session_id IN ({family})", (root_id,))
         db.execute("DELETE FROM sessions WHERE root_id = ?", (root_id,))
 
 
-def _apply_checkpoints(db: sqlite3.Connection, checkpoints: list[Checkpoint], now: float) -> None:
-    (number,) = db.execute("SELECT coalesce(max(number), 0) FROM trace").fetchone()
-    sessions, trace = [], []
-    last_trace: dict[str, int] = {}
-    for checkpoint in checkpoints:
-        who, status, entries, events = checkpoint
-        session_id = who.session_id
-        if logged := bool(events or entries):
-            number += 1
-            trace.append((number, session_id, last_trace.get(session_id), *pack(checkpoint)))
-            last_trace[session_id] = number
-        sessions.append((*_IDENTITY(who), status, last_trace.get(session_id), logged, now))
-    _execute(db, _ADD_TRACE, trace)
-    for session_id, unfolded in dict(_execute(db, _PUT_SESSIONS, sessions)).items():
-        if unfolded >= _FOLD_EVERY:
-            _fold(db, session_id)
-
-
-def _fold(db: sqlite3.Connection, session_id: str) -> None:
-    entries = {
-        (session_id, key): number if value and len(value) > _LONG_VALUE else value
-        for key, (number, value) in reads.unfolded(db, session_id).items()
-    }
-    _update(db, "entries", entries)
-    db.execute("UPDATE sessions SET unfolded = 0 WHERE id = ?", (session_id,))
-
-
-def _apply_host_changes(db: sqlite3.Connection, changes: list[HostChange], now: float) -> None:
-    records = {
-        (each.session_id, key): value for each in changes for key, value in each.records.items()
-    }
-    summaries = [
-        (each.session_id, *each.cwd_and_summary) for each in changes if each.cwd_and_summary
-    ]
-    pieces = [(each.session_id, *piece) for each in changes for piece in each.pieces.items()]
-    _update(db, "records", records)
-    _execute(db, _ADD_PIECES, pieces)
-    _execute(db, _PUT_SUMMARIES, summaries)
-    _execute(db, _TOUCH_SESSIONS, [(each.session_id, now) for each in changes])
-
-
-def _update(
-    db: sqlite3.Connection, table: str, values: Mapping[tuple[str, str], bytes | int | None]
-) -> None:
-    kept = [(*key, value) for key, value in values.items() if value is not None]
-    _execute(db, _PUT_VALUES.format(table=table), kept)
-    dropped = [key for key, value in values.items() if value is None]
-    _execute(db, _DROP_VALUES.format(table=table), dropped)
-
-
-def _execute(
-    db: sqlite3.Connection, statement: str, rows: Sequence[tuple[object, ...]]
-) -> list[Any]:
-    # Not executemany: it gives up the GIL for each row, and a busy event loop is slow to hand it
-    # back. Row counts are powers of two, so that few statements are ever compiled.
-    done = 0
-    returned: list[Any] = []
-    while left := len(rows) - done:
-        count = min(1 << (left.bit_length() - 1), _MAX_ROWS)
-        row = f"({','.join('?' * len(rows[0]))})"
-        returned += db.execute(
-            statement.format(rows=",".join([row] * count)),
-            list(itertools.chain.from_iterable(rows[done : done + count])),
+def _delete_log(db: sqlite3.Connection, numbers: list[int]) -> None:
+    """A block that other sessions share is made anew, without these rows."""
+    rows = "trace WHERE number IN (SELECT value FROM json_each(:numbers))"
+    given = {"numbers": str(numbers)}
+    counts = (
+        f"(SELECT block, count(*) AS gone, group_concat(place) AS places FROM {rows} GROUP BY 1)"
+    )
+    shared = (
+        f"SELECT block, places FROM {counts} JOIN blocks ON number = block AND remaining > gone"
+    )
+    kept = db.execute(shared, given).fetchall()
+    emptied = f"SELECT block FROM {counts} JOIN blocks ON number = block AND remaining <= gone"
+    db.execute(f"DELETE FROM blocks WHERE number IN ({emptied})", given)
+    db.execute(f"DELETE FROM {rows}", given)
+    for number, listed in kept:
+        places = set(map(int, listed.split(",")))
+        (parts,) = db.execute("SELECT events, entries FROM blocks WHERE number = ?", (number,))
+        db.execute(
+            "UPDATE blocks SET events = ?, entries = ?, remaining = remaining - ? WHERE number = ?",
+            (*(without(it, places) for it in parts), len(places), number),
         )
-        done += count
-    return returned
+
+
+def _add_host_change(rows: list[object], change: HostChange) -> None:
+    rows += _row(_TOUCH, session_id := change.session_id)
+    for kind, table in (_RECORD, change.records), (_PIECE, change.pieces):
+        for key, value in table.items():
+            rows += _row(kind, session_id, key, value)
+    if change.cwd_and_summary:
+        rows += _row(_SUMMARY, session_id, *change.cwd_and_summary)
+
+
+def _row(*values: object) -> tuple[object, ...]:
+    return values + (0,) * (_WIDTH - len(values))
+
+
+def _insert(
+    db: sqlite3.Connection, rows: list[object], before_waiting: Callable[[], None] = lambda: None
+) -> None:
+    """``rows`` has the values of one row after another."""
+    now, most, statements = time.time(), _MAX_ROWS * _WIDTH, []
+    for start in range(0, len(rows), most):
+        values = rows[start : start + most]
+        # Rows of no kind round the count up, so that few statements are ever compiled.
+        count = len(values) // _WIDTH
+        padding = -count % (1 << max(count.bit_length() - 3, 0))
+        statements.append((_statement(count + padding), [now, *values, *[0] * padding * _WIDTH]))
+    before_waiting()
+    is_atomic = len(statements) == 1 or db.in_transaction
+    with contextlib.nullcontext() if is_atomic else transaction(db):
+        for statement in statements:
+            db.execute(*statement)
+
+
+@functools.cache
+def _statement(count: int) -> str:
+    row = f"({','.join('?' * _WIDTH)})"
+    return f"INSERT INTO changes SELECT ?, * FROM (VALUES {','.join([row] * count)})"

@@ -20,27 +20,29 @@ CREATE INDEX roots ON sessions (number) WHERE depth = 0;
 CREATE INDEX kinds ON sessions (playbook_id, number) WHERE depth = 0;
 CREATE INDEX families ON sessions (root_id);
 
+-- Checkpoints that were compressed together. `remaining` counts their rows in the log, and `gone`
+-- has the places of those that were deleted, until a client has made the block anew without them.
+CREATE TABLE blocks (
+    number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    remaining integer NOT NULL,
+    gone integer[],
+    entries bytea NOT NULL,
+    events bytea NOT NULL
+) WITH (toast_tuple_target = 8160);
+ALTER TABLE blocks ALTER entries SET STORAGE EXTERNAL, ALTER events SET STORAGE EXTERNAL;
+CREATE INDEX outdated ON blocks (number) WHERE gone IS NOT NULL;
+
 -- A family has one writer at a time, so its numbers rise in the order of their commits.
 CREATE TABLE log (
     number bigint GENERATED ALWAYS AS IDENTITY,
     saved timestamptz NOT NULL DEFAULT now(),
+    block bigint NOT NULL,
+    place integer NOT NULL,
     session_id text COLLATE "C" NOT NULL,
     root_id text COLLATE "C" NOT NULL,
-    events bytea NOT NULL,
-    entries bytea NOT NULL,
     PRIMARY KEY (session_id, number)
-) WITH (toast_tuple_target = 8160);
+);
 CREATE INDEX descendants ON log (root_id, number) WHERE session_id <> root_id;
-
--- lz4 halves a row, and so what a commit flushes. A server that lacks it keeps rows of a few kB
--- as they are, since pglz would cost more than all the rest of the commit.
-DO $$ BEGIN
-    ALTER TABLE log RESET (toast_tuple_target),
-        ALTER events SET COMPRESSION lz4, ALTER events SET STORAGE MAIN,
-        ALTER entries SET COMPRESSION lz4, ALTER entries SET STORAGE MAIN;
-EXCEPTION WHEN feature_not_supported THEN
-    NULL;
-END $$;
 
 CREATE TABLE entries (
     session_id text COLLATE "C",
@@ -174,8 +176,16 @@ END $$;
 CREATE FUNCTION delete_family(root text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     family text[] := root || ARRAY(SELECT id FROM sessions WHERE root_id = root);
+    emptied bigint[];
 BEGIN
-    DELETE FROM log WHERE session_id = ANY (family);
+    WITH deleted AS (DELETE FROM log WHERE session_id = ANY (family) RETURNING block, place),
+    marked AS (
+        UPDATE blocks SET remaining = remaining - cardinality(places), gone = gone || places
+        FROM (SELECT block, array_agg(place) AS places FROM deleted GROUP BY 1 ORDER BY 1) AS it
+        WHERE number = block RETURNING number, remaining
+    )
+    SELECT array_agg(number) INTO emptied FROM marked WHERE remaining = 0;
+    DELETE FROM blocks WHERE number = ANY (emptied);
     DELETE FROM sessions WHERE id = ANY (family);  -- Before its entries: this waits for a fold.
     DELETE FROM entries WHERE session_id = ANY (family);
     DELETE FROM records WHERE session_id = ANY (family);
@@ -190,6 +200,8 @@ CREATE FUNCTION texts(list jsonb) RETURNS text[] IMMUTABLE LANGUAGE sql
 -- `batch` has a list of rows for each kind of change, and their bytes are spans of `data`.
 CREATE FUNCTION apply_batch(me bigint, batch jsonb, data bytea) RETURNS void
 SET plan_cache_mode = force_generic_plan LANGUAGE plpgsql AS $$
+DECLARE
+    packed jsonb;
 BEGIN
     IF me IS NOT NULL THEN
         PERFORM FROM owners WHERE id = me AND expires > clock_timestamp() FOR KEY SHARE;
@@ -207,11 +219,17 @@ BEGIN
         WHERE it->>6 IS DISTINCT FROM (SELECT status FROM sessions WHERE id = it->>0)
         ON CONFLICT (id) DO UPDATE SET status = excluded.status, updated = now();
     END IF;
-    IF batch ? 'log' THEN
-        INSERT INTO log (session_id, root_id, events, entries)
-        SELECT it->>0, it->>1, slice(data, it->2), slice(data, it->3)
-        FROM jsonb_array_elements(batch->'log') AS it;
-    END IF;
+    FOR each_block IN 0 .. coalesce(jsonb_array_length(batch->'blocks'), 0) - 1 LOOP
+        packed := batch->'blocks'->each_block;
+        WITH added AS (
+            INSERT INTO blocks (remaining, events, entries)
+            VALUES (jsonb_array_length(packed->2), slice(data, packed->0), slice(data, packed->1))
+            RETURNING number
+        )
+        INSERT INTO log (block, place, session_id, root_id)
+        SELECT (SELECT number FROM added), nth - 1, it->>0, it->>1
+        FROM jsonb_array_elements(packed->2) WITH ORDINALITY AS listed (it, nth);
+    END LOOP;
     IF batch ? 'touch' THEN
         UPDATE sessions SET updated = now() WHERE id = ANY (texts(batch->'touch'));
     END IF;
