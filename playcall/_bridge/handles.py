@@ -6,8 +6,6 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-import trio
-
 from playcall._bridge.block import Block
 from playcall._bridge.thread import post_if_running
 from playcall.host import CallRecord, Chat, Plan, Report, Run
@@ -44,7 +42,7 @@ class Abort(abort.Abort):
             self._reasons.append(reason if isinstance(reason, BaseException) else Aborted(reason))
             post_if_running(partial(super().abort, self._reasons[0]))
 
-    def attach(self, scope: trio.CancelScope) -> None:
+    def attach(self, scope: abort.Cancellable) -> None:
         super().attach(scope)
         if self._reasons:
             scope.cancel()

@@ -45,8 +45,8 @@ async def ask_player(
             finish["resume"] = resume or False
             finish["prompt"] = prompt
             finish |= traced
-            start = finish | identities_named(runtime, state)
-            async with (trace := runtime.call("player", start, finish)) as call_id:
+            trace = runtime.call("player", finish | identities_named(runtime, state), finish)
+            async with trace as call_id:
                 active = ActiveCall(setup, "player", step, call_id, trace=trace)
                 with runtime.cancellable(state.timeout), active:
                     answer = await setup.ports.call_player(role, prompt, resume=resume)

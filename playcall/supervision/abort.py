@@ -2,10 +2,17 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
+from typing import Protocol
 
 import trio
 
 from playcall.ports.errors import Aborted
+
+
+class Cancellable(Protocol):
+    """A ``trio.CancelScope``, or something else that can be cancelled like one."""
+
+    def cancel(self) -> None: ...
 
 
 class Abort:
@@ -15,7 +22,7 @@ class Abort:
 
     def __init__(self) -> None:
         self._reason: BaseException | None = None
-        self._scopes: set[trio.CancelScope] = set()
+        self._scopes: set[Cancellable] = set()
         self.winding_down = False
         """A subclass sets this to have new work call `wind_down` instead of beginning."""
 
@@ -35,13 +42,13 @@ class Abort:
             for scope in self._scopes:
                 scope.cancel()
 
-    def attach(self, scope: trio.CancelScope) -> None:
+    def attach(self, scope: Cancellable) -> None:
         """Have the abort cancel ``scope``: at once, if it has happened."""
         self._scopes.add(scope)
         if self._reason is not None:
             scope.cancel()
 
-    def detach(self, scope: trio.CancelScope) -> None:
+    def detach(self, scope: Cancellable) -> None:
         self._scopes.discard(scope)
 
     @property

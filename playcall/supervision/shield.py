@@ -75,15 +75,15 @@ class AbortShield:
             return self._result
         self._on_failure = on_failure
         async with trio.open_nursery() as nursery:
-            self._outer = scope = nursery.cancel_scope
+            self._outer = nursery.cancel_scope
             if abort:
-                abort.attach(scope)
+                abort.attach(self)
             nursery.start_soon(self._shielded, work, on_failure, nursery.parent_task, name=name)
             # Trio calls back at the very moment of a cancellation. An ordinary wait would
             # learn of it a turn of the scheduler later, after the next block might be entered.
             await trio.lowlevel.wait_task_rescheduled(self._caller_cancelled)
             if abort:
-                abort.detach(scope)
+                abort.detach(self)
         del self._on_failure  # Its owner refers to this shield.
         return self._result
 

@@ -14,7 +14,7 @@ from playcall.host.running.meter import Meter
 from playcall.host.running.provider_limits import ProviderLimits
 from playcall.host.running.visits import VisitCounter
 from playcall.ports.current import current_call
-from playcall.supervision.abort import Abort
+from playcall.supervision.abort import Abort, Cancellable
 from playcall.supervision.timeouts import timeout_paused
 
 
@@ -47,11 +47,11 @@ class TurnAbort(Abort):
     def wound_down(self) -> bool:
         return isinstance(self.reason, HandedOver)
 
-    def attach(self, scope: trio.CancelScope) -> None:
+    def attach(self, scope: Cancellable) -> None:
         super().attach(scope)
         self._outer.attach(scope)
 
-    def detach(self, scope: trio.CancelScope) -> None:
+    def detach(self, scope: Cancellable) -> None:
         super().detach(scope)
         self._outer.detach(scope)
 
