@@ -15,6 +15,7 @@ from playcall.ports.wire import JsonObject
 from playcall.runtime.session import Session
 from playcall.snapshot.store import SessionStore
 from playcall.supervision import abort, timeouts
+from playcall.supervision.abort import Cancellable
 
 T = TypeVar("T")
 Inner = TypeVar("Inner")
@@ -42,7 +43,7 @@ class Abort(abort.Abort):
             self._reasons.append(reason if isinstance(reason, BaseException) else Aborted(reason))
             post_if_running(partial(super().abort, self._reasons[0]))
 
-    def attach(self, scope: abort.Cancellable) -> None:
+    def attach(self, scope: Cancellable) -> None:
         super().attach(scope)
         if self._reasons:
             scope.cancel()
