@@ -50,22 +50,22 @@ class Spend:
         return exact_usd(self.charged_usd + self.estimated_usd)
 
     def __add__(self, other: Self) -> Self:
-        return self._plus(other, 1)
+        return self._swap(_NOTHING, other)
 
     def __sub__(self, other: Self) -> Self:
-        return self._plus(other, -1)
+        return self._swap(other, _NOTHING)
 
-    def _plus(self, other: Self, sign: int) -> Self:
+    def _swap(self, old: "Spend", new: "Spend") -> Self:
         return type(self)(
-            self.calls + sign * other.calls,
-            self.input + sign * other.input,
-            self.output + sign * other.output,
-            self.cached_input + sign * other.cached_input,
-            self.cache_write_input + sign * other.cache_write_input,
-            exact_usd(self.charged_usd + sign * other.charged_usd),
-            exact_usd(self.estimated_usd + sign * other.estimated_usd),
-            self.uncounted_calls + sign * other.uncounted_calls,
-            self.unpriced_calls + sign * other.unpriced_calls,
+            self.calls - old.calls + new.calls,
+            self.input - old.input + new.input,
+            self.output - old.output + new.output,
+            self.cached_input - old.cached_input + new.cached_input,
+            self.cache_write_input - old.cache_write_input + new.cache_write_input,
+            exact_usd(self.charged_usd - old.charged_usd + new.charged_usd),
+            exact_usd(self.estimated_usd - old.estimated_usd + new.estimated_usd),
+            self.uncounted_calls - old.uncounted_calls + new.uncounted_calls,
+            self.unpriced_calls - old.unpriced_calls + new.unpriced_calls,
         )
 
     def __str__(self) -> str:
@@ -87,7 +87,7 @@ def exact_usd(amount: float) -> float:
 
     As plain floats, ten times $0.10 is less than $1.00 and three times is more than $0.30.
     """
-    return round(amount, 9)
+    return amount and round(amount, 9)  # Rounding is slow, and one of two amounts is mostly 0.
 
 
 UNKNOWN = Spend.of(Usage())
@@ -141,9 +141,9 @@ class SpendAccount:
 
     def update(self, call: Hashable, spend: Spend) -> None:
         """Take a call's running total, in the place of the one before."""
-        before, self._calls[call] = self._calls.get(call), spend
-        if before is not spend:
-            self.spend = spend + (self.spend if before is None else self.spend - before)
+        before, self._calls[call] = self._calls.get(call, _NOTHING), spend
+        if before != spend:
+            self.spend = self.spend._swap(before, spend)
 
     def close(self, call: Hashable) -> None:
         """Keep a call's latest figure for good, and forget the call."""

@@ -1,7 +1,9 @@
 """``eval``, ``rescore``, ``report`` and ``verify``: running a lab, and reading its evidence."""
 
 import contextlib
+import gc
 import sys
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeAlias
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 OutDir: TypeAlias = Annotated[Path | None, Parameter(metavar="DIR")]
 Number: TypeAlias = Annotated[int | None, Parameter(metavar="N")]
+
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 def evaluate(
@@ -75,6 +79,7 @@ def evaluate(
         with (
             catch_signals() as signals,
             EvaluationView(quiet=json) as view,
+            _collecting_seldom(),
             # Ray prints there when it loses a node, and a scorer may print too.
             contextlib.redirect_stdout(sys.stderr if json else sys.stdout),
         ):
@@ -232,3 +237,14 @@ def _why_capped(directory: "RunDirectory") -> str:
     if "unpriced" in directory.run().totals.excluded:
         return "Stopped, as the total spend cap cannot see what a call cost; check the `rates`"
     return "Stopped by the total spend cap; raise `maxTotalUsd` to go on"
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Participants leave few cycles, and looking for those takes up to a fifth of their time."""
+    before = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

@@ -1,6 +1,7 @@
 """A shard in several processes of this machine. Each writes evidence, and the driver the rows."""
 
 import contextlib
+import gc
 import fcntl
 import functools
 import multiprocessing
@@ -93,7 +94,8 @@ async def _run_worker(
     worker: int, shard: Shard, memory: _SharedMemory, writer: RunWriter, signal: Abort
 ) -> str | None:
     ours, theirs = socket.socketpair()
-    process = _SPAWN.Process(target=_worker, args=(worker, shard, memory, theirs))
+    given = worker, shard, memory, theirs, gc.get_threshold()
+    process = _SPAWN.Process(target=_worker, args=given)
     lines, errors = Lines(), list[str]()
 
     async def relay() -> None:
@@ -135,7 +137,14 @@ def _start_without_sigint(process: multiprocessing.process.BaseProcess) -> None:
         signals.pthread_sigmask(signals.SIG_SETMASK, before)
 
 
-def _worker(worker: int, shard: Shard, memory: _SharedMemory, channel: socket.socket) -> None:
+def _worker(
+    worker: int,
+    shard: Shard,
+    memory: _SharedMemory,
+    channel: socket.socket,
+    thresholds: tuple[int, ...],
+) -> None:
+    gc.set_threshold(*thresholds)  # Those that the driver's program chose.
     # The driver decides when to stop. SIG_IGN would be handed down to the agents.
     signals.signal(signals.SIGINT, lambda *_: None)
     signals.pthread_sigmask(signals.SIG_UNBLOCK, [signals.SIGINT])
