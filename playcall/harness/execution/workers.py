@@ -1,9 +1,9 @@
 """A shard in several processes of this machine. Each writes evidence, and the driver the rows."""
 
 import contextlib
-import gc
 import fcntl
 import functools
+import gc
 import multiprocessing
 import pickle
 import signal as signals

@@ -100,6 +100,7 @@ async def open_holder(
     """``options`` is given the descriptor of the holder's end of the gate."""
     gate, theirs = socket.socketpair()
     with gate, theirs:
+        theirs.setblocking(True)  # The program may have set a default timeout.
         try:
             process = await trio.lowlevel.open_process(
                 [bwrap, *options(theirs.fileno())],
