@@ -212,7 +212,8 @@ def test_a_machine_with_no_sandbox_refuses_only_a_live_lab_that_starts_programs(
 
 def test_nothing_survives_a_kill_of_the_host_and_its_watchdog(tmp_path):
     actor = shell("trap '' TERM HUP; (setsid env -i /bin/sleep 601 &); sleep 602")
-    with start_eval(tmp_path, write_lab(tmp_path / "lab", actor)) as driver:
+    lab = write_lab(tmp_path / "lab", actor, scenario={"check": "true"})  # Its sandbox waits too.
+    with start_eval(tmp_path, lab) as driver:
         host = psutil.Process(driver.pid)
 
         def family():
