@@ -302,6 +302,16 @@ async def test_a_lab_lets_through_what_it_names(tmp_path, desks, monkeypatch):
     assert not (tmp_path / "lab/data/b").exists()
 
 
+async def test_a_default_timeout_for_sockets_changes_nothing(tmp_path):
+    socket.setdefaulttimeout(PATIENCE)
+    try:
+        keys = {"scenario": {"check": "test -e a"}, "execution": {"repeats": 3}}
+        run = (await run_lab(tmp_path, shell("touch a"), **keys)).run()
+    finally:
+        socket.setdefaulttimeout(None)
+    assert run.totals.verdicts == {"pass": 3}
+
+
 async def test_the_manuals_example(tmp_path):
     (tmp_path / "agent").mkdir()
     (tmp_path / "agent/main.py").write_text("import helper")

@@ -94,6 +94,7 @@ async def _run_worker(
     worker: int, shard: Shard, memory: _SharedMemory, writer: RunWriter, signal: Abort
 ) -> str | None:
     ours, theirs = socket.socketpair()
+    theirs.setblocking(True)  # The program may have set a default timeout.
     given = worker, shard, memory, theirs, gc.get_threshold()
     process = _SPAWN.Process(target=_worker, args=given)
     lines, errors = Lines(), list[str]()

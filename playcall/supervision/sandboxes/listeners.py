@@ -57,6 +57,7 @@ class Listeners:
             self.close()
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
+                theirs.setblocking(True)  # The program may have set a default timeout.
                 process = subprocess.Popen(
                     [sys.executable, "-I", "-S", _PROGRAM],
                     cwd="/",
