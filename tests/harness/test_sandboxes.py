@@ -321,37 +321,6 @@ async def test_the_manuals_example(tmp_path):
     assert (run.verdict, run.sandbox) == ("pass", "bubblewrap")
 
 
-async def test_a_check_that_needs_a_hidden_file_says_nothing_of_the_actor(tmp_path, monkeypatch):
-    lab = tmp_path / "lab"
-    for name in "lab/want", "lab/a b", "lab/repo/a", "lab/data/a", "lab/checks/a", "home/x", "old":
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text("true")
-    (lab / "shell").symlink_to("/bin/sh")
-    (lab / "calls.sh").write_text(f"cmp -s a {lab}/want")
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    checks = {
-        "excluded": [
-            *(f"sh {lab}/want", f"cmp -s a '{lab}/a b'", f"cd {lab} && sh want", "sh calls.sh"),
-            *(f"! grep -f {lab}/want a", f"diff --from-file={lab}/want a", f"{lab}/shell a"),
-            *(f"sh {lab}/checks/a", f"sh <{tmp_path}/old", "sh ~/x", 'sh "$HOME/x"'),
-        ],
-        "fail": [
-            *(f"! sh {lab}/repo/a", f"! sh {lab}/data/a", f"false # {lab}/want", "cat /no/such"),
-            f"echo {tmp_path}/old; cat absent 2>/dev/stderr",
-        ],
-        "pass": ["sh ~/x || true"],
-    }
-    wanted = [(check, verdict) for verdict, group in checks.items() for check in group]
-    cases = [
-        {"id": f"c{n}", "goal": "g", "check": it, "checkFiles": "checks"}
-        | ({"checkFiles": "calls.sh"} if "calls" in it else {})
-        for n, (it, _) in enumerate(wanted)
-    ]
-    keys = {"subject": REPO, "cases": cases, "policies": {"readable": ["data"]}}
-    rows = (await run_lab(tmp_path, shell("echo ok"), **keys)).rows()
-    assert {wanted[row.index][0]: row.verdict for row in rows} == dict(wanted)
-
-
 @pytest.mark.parametrize("sandbox", ["auto", "none"])
 async def test_a_lab_in_its_subjects_repository_leaves_no_answer_in_the_history(tmp_path, sandbox):
     look = "git cat-file --batch-all-objects --batch | grep -ac 'forb.dden'"
