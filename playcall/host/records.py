@@ -3,7 +3,7 @@
 import bisect
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from playcall.files import Converter
@@ -51,7 +51,8 @@ class Records:
         """``last_calls`` is for a reader alone: an owner would count the other calls as free."""
         assert self.store is not None
         if last_calls is None:
-            self._loaded = await self.store.records(self.session_id)
+            unread = ["action"] if self._writable else []  # Most of the bytes, and only for show.
+            self._loaded = await _without(self.store, self.session_id, unread)
         else:
             self._loaded = await _recent(self.store, self.session_id, last_calls)
         self._keys = sorted(self._loaded)
@@ -159,14 +160,20 @@ async def read_folder(
     }
 
 
-async def _recent(store: SessionStore, session_id: str, last_calls: int) -> dict[str, bytes]:
-    """Return all records but the logs, and of those only the last calls with their actions."""
+async def _without(
+    store: SessionStore, session_id: str, folders: Iterable[str]
+) -> dict[str, bytes]:
     found: dict[str, bytes] = {}
     after = ""
-    for folder in sorted(_LOGS):
+    for folder in sorted(folders):
         found |= await store.records(session_id, after=after, before=f"{folder}/")
         after = f"{folder}/\U0010ffff"
-    found |= await store.records(session_id, after=after)
+    return found | await store.records(session_id, after=after)
+
+
+async def _recent(store: SessionStore, session_id: str, last_calls: int) -> dict[str, bytes]:
+    """Return all records but the logs, and of those only the last calls with their actions."""
+    found = await _without(store, session_id, _LOGS)
     if calls := await store.records(session_id, "call/", last=last_calls):
         first = min(calls).replace("call/", "action/")
         found |= calls | await store.records(session_id, "action/", after=first)

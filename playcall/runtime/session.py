@@ -324,6 +324,12 @@ def position_of(session: Session) -> Position:
     return session._engine.position
 
 
+def is_stored(session: Session) -> bool:
+    """For the host: whether a session at rest could be parked, and come back from its store."""
+    checkpointer = session._idle().emitter.checkpointer
+    return checkpointer is not None and checkpointer.is_confirmed and not session._late_error
+
+
 def wake(session: Session, key: StepKey, answer: str | None = None) -> bool:
     """For the host: have a branch or an item that waits go on, if others are at work.
 

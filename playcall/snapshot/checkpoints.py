@@ -95,6 +95,11 @@ class Checkpointer:
         elif kind == "boss.input.settled":
             self._opened["open/turn"] = None
 
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether the store is known to have every event so far."""
+        return not (self._events or self._unconfirmed)
+
     def is_behind(self, position: Position) -> bool:
         """Whether a crash now would lose a move. In ``ready`` none has been made."""
         return position is not self._position and position.phase != "ready"

@@ -1,6 +1,8 @@
 """Fan-out under the host: a tree of frames, with questions, failures and crashes in it."""
 
 import contextlib
+import gc
+import tracemalloc
 from collections import Counter
 
 import pytest
@@ -8,7 +10,7 @@ import trio
 
 from playcall import Abort, ValidationError
 from playcall.agents.contract import Reply
-from playcall.host import Refused, RetryNeeded, open_run, reopen_run
+from playcall.host import Refused, RetryNeeded, Settings, open_run, reopen_run
 from tests.host.support import FREE, Actor, Team, asks, assert_whole, marked, write
 
 CHILD = """
@@ -70,19 +72,19 @@ class Coder(Actor):
 BROKEN = Reply("error", None, None, FREE, error="broken")
 
 
-@pytest.fixture(params=["stored", "in memory"])
+@pytest.fixture(params=["reopened", "stored", "in memory"])
 def opening(request, store):
     """Gives a run anew for each step: reopened from the store, or else the same one."""
 
     @contextlib.asynccontextmanager
     async def open_tree(team, path):
-        plan, stored = team.plan(path, path.parent), request.param == "stored"
+        plan, stored = team.plan(path, path.parent), request.param != "in memory"
         async with contextlib.AsyncExitStack() as stack:
             opened = open_run(plan, team.settings(), store=store if stored else None)
             run = await stack.enter_async_context(opened)
 
             async def again():
-                if not stored:
+                if request.param != "reopened":
                     return run
                 await stack.aclose()
                 reopened = reopen_run(store, run.session_id, team.settings(), check_agents=False)
@@ -142,6 +144,33 @@ async def test_a_failed_child_resumes_at_the_step_that_stopped(tmp_path, opening
         assert report.error.message == "1 of 3 items failed: port[1] (b): coder: broken"
         assert outputs(await (await again()).resume()) == ["a done", "b done", "c done"]
     assert coder.repeated == ["second b"]
+
+
+@pytest.mark.parametrize(("reply", "status"), [(BROKEN, "failed"), (asks("Why?"), "waiting")])
+async def test_children_at_rest_keep_no_context_in_memory(tmp_path, store, reply, status):
+    child = """
+    roles: [coder]
+    adjudicate: marker
+    start: fill
+    states:
+      fill: {function: fill, outcomes: {done: {fields: {big: Text}, next: work}}}
+      work: {role: coder, prompt: Go., next: done}
+      done: {final: success}
+    """
+    team = Team(coder=Actor(reply))
+    functions = {"fill": lambda context: {"big": "x" * 500_000}}
+    path = write(tmp_path, top=fanning(each=list("abcdefghijkl")), child=child)
+    plan = team.plan(path, tmp_path, functions=functions)
+    async with open_run(plan, Settings(make_agent=lambda _: team["coder"]), store=store) as run:
+        tracemalloc.start()
+        try:
+            assert (await run.start("go")).status == status
+            gc.collect()
+            kept = sum(it.size >= 500_000 for it in tracemalloc.take_snapshot().traces)
+        finally:
+            tracemalloc.stop()
+    assert len(team["coder"].turns) == 12
+    assert kept < 4
 
 
 async def test_a_child_that_fails_after_its_answer_fails_its_item(tmp_path, opening):

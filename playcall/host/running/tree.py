@@ -26,9 +26,8 @@ from playcall.host.errors import HandedOver
 from playcall.host.inbox import OpenQuestion
 from playcall.host.report import Place
 from playcall.host.running.agent_calls import AgentCaller
-from playcall.host.running.agent_ports import AgentPorts
-from playcall.host.running.conversations import RoleTokens
 from playcall.host.running.forks import Fork, admit_call, fork_of
+from playcall.host.running.frame_session import FrameSession
 from playcall.host.running.waiters import Callers, Waiter
 from playcall.machine.states import READY
 from playcall.ports.current import current_call
@@ -51,7 +50,7 @@ from playcall.ports.values import (
     RunResult,
     View,
 )
-from playcall.runtime.session import Session, open_session, position_of
+from playcall.runtime.session import Session
 from playcall.supervision.timeouts import step_timeout
 
 FrameWork: TypeAlias = Callable[["Frame"], Awaitable[object]]
@@ -60,7 +59,6 @@ FrameWork: TypeAlias = Callable[["Frame"], Awaitable[object]]
 class Frame:
     """One node of a run's tree: a playbook's session, and the frames of the playbooks it called."""
 
-    session: Session
     _unpark: FrameWork
 
     def __init__(self, agents: AgentCaller, identity: Identity, callers: tuple[str, ...]) -> None:
@@ -76,11 +74,8 @@ class Frame:
         self._untold: set[str] = set()
         """The children that had failed when this frame was cut short, perhaps before it knew."""
         self._path = (*callers, identity.playbook_id)
-        self._exit = contextlib.AsyncExitStack()
-        self._result: RunResult | None = None
-        self._view: View | None = None
+        self._session = FrameSession(identity, agents)
         self.closed = False
-        self._failed_state_id: str | None = None
 
     @classmethod
     async def open(
@@ -97,29 +92,14 @@ class Frame:
         """
         frame = cls(agents, identity, callers)
         frame._unpark = unpark
-        entry, records = frame.entry, agents.context.records
-        ports = AgentPorts(agents, entry.roles, frame._call)
-        frame._exit.callback(ports.disconnect)
-        opening = open_session(
-            entry.playbook,
-            ports,
-            cwd=agents.cwd,
-            options=dict(entry.options),
-            identity=identity,
-            role_bindings=entry.bindings,
-            player_sessions=RoleTokens(agents.conversations, entry.roles),
-            store=agents.context.files.store(alone=not agents.address),
-            run_script=ports.run_script,
-            functions=agents.context.plan.functions,
-            park_after=agents.context.settings.park_after,
-            git=agents.context.settings.git,
-        )
-        frame.session = await frame._exit.enter_async_context(opening)
+        records = agents.context.records
+        await frame._advancing()
         frame._restored_finished = frame.result.outcome == "terminal"
         parked = {call.child_session_id for call in (frame.view.pending_calls or {}).values()}
         for child_id in frame._open_calls() if records.store else ():
             if child := await records.identity_of(child_id):
-                await frame._open_child(child, records.get(f"child/{child_id}", Fork))
+                opened = await frame._open_child(child, records.get(f"child/{child_id}", Fork))
+                await opened._rest()
             elif child_id in parked:
                 waits = f"session {identity.session_id} waits for {child_id}"
                 raise StoreError(f"{waits}, which is gone")
@@ -127,22 +107,18 @@ class Frame:
 
     @property
     def result(self) -> RunResult:
-        if self._result is None:
-            self._result = self.session.result
-        return self._result
+        return self._session.result
 
     @property
     def view(self) -> View:
-        if self._view is None:
-            self._view = self.session.describe()
-        return self._view
+        return self._session.view
 
     @property
     def place(self) -> Place:
         result, view = self.result, self.view
         state_id = result.state.state_id
         if result.outcome == "failed":
-            state_id = self._failed_state_id if self.closed else self.session.failed_state_id
+            state_id = self._session.position.at
         elif len(view.pending_questions) == 1 and result.state.items is None:
             state_id = view.pending_questions[0].question_id
         elif state_id is None:
@@ -200,14 +176,14 @@ class Frame:
 
     def waiters(self, callers: Callers = ()) -> Iterator[Waiter]:
         """Each step with a question or a parked timer, at any depth. Frames may be at work."""
-        if self.closed or position_of(self.session).phase == "failed":
+        if self.closed or self._session.position.phase == "failed":
             return
         playbook, inbox = self.entry.playbook, self._context.inbox
-        for step in position_of(self.session).unfinished_steps():
-            if waiter := Waiter.at(self.session, playbook, self.address, step, inbox, callers):
+        for step in self._session.position.unfinished_steps():
+            if waiter := Waiter.at(self._session, playbook, self.address, step, inbox, callers):
                 yield waiter
             elif child := self._children.get(self.identity.child_id(step.number)):
-                yield from child.waiters(callers + ((self.session, step.key),) * bool(step.child))
+                yield from child.waiters(callers + ((self._session, step.key),) * bool(step.child))
 
     def open_questions(self) -> list[OpenQuestion]:
         return [it.question for it in self.waiters() if it.question]
@@ -232,8 +208,9 @@ class Frame:
             result = PlaybookResult("error", who.playbook_id, who.session_id, error=error)
         if result is not None:
             abort = self._context.limits.abort
+            session = await self._advancing()
             with self._keeping_failures():
-                await self._advancing().resume_playbook_call(call.call_id, result, abort=abort)
+                await session.resume_playbook_call(call.call_id, result, abort=abort)
 
     async def go_on(self, text: str) -> None:
         """Do what is left to do, if anything. ``text`` is the task, should it not have begun."""
@@ -248,16 +225,17 @@ class Frame:
     async def tell(
         self, text: str, question_id: str | None = None, sent_at: float | None = None
     ) -> RunResult:
+        session = await self._advancing()
         with self._keeping_failures():
-            return await self._advancing().handle_boss_input(
+            return await session.handle_boss_input(
                 text, abort=self._context.limits.abort, question_id=question_id, sent_at=sent_at
             )
         return self.result
 
     async def apply(self, action_id: str) -> None:
-        abort = self._context.limits.abort
+        abort, session = self._context.limits.abort, await self._advancing()
         try:
-            await self._advancing().apply(action_id, str(uuid.uuid4()), abort=abort)
+            await session.apply(action_id, str(uuid.uuid4()), abort=abort)
         except BaseException as failure:
             if failure is not abort.reason:
                 raise
@@ -275,13 +253,11 @@ class Frame:
             # A trace ends with one disposal, which an earlier process may have written.
             park = await self._context.records.was_disposed(self.identity.session_id)
         live = set(self._called())
-        self._result, self.closed = self.result, True
-        self._failed_state_id = self.session.failed_state_id
-        async with self._exit:  # Its callbacks run in reverse.
-            if park:
-                self._exit.callback(self.session.park)
+        self.closed = True
+        async with contextlib.AsyncExitStack() as closing:  # Its callbacks run in reverse.
+            closing.push_async_callback(self._session.close, park=park)
             for child in self._children.values():
-                self._exit.push_async_callback(child.close, park=park and child in live)
+                closing.push_async_callback(child.close, park=park and child in live)
 
     async def _call(self, request: PlaybookRequest) -> Settled | Suspended:
         fork = fork_of(current_call(), self.entry.playbook, self._agents.cwd)
@@ -329,6 +305,7 @@ class Frame:
     async def _collect(self, child: "Frame") -> PlaybookResult | None:
         """Return a child's result and close it, or ``None`` if its caller is to wait for it."""
         if not child.dismissed and child.result.outcome != "terminal":
+            await child._rest()
             return child._failure() if child._fork else None
         await child.close(park=False)
         how = "stopped; returning" if child.dismissed else "returned"
@@ -338,6 +315,12 @@ class Frame:
             error = ErrorInfo("Aborted", f"the Boss dismissed {who.playbook_id}")
             return PlaybookResult("aborted", who.playbook_id, who.session_id, error=error)
         return PlaybookResult.of(child.identity, child.result)
+
+    async def _rest(self) -> None:
+        """If it is an item's, leave its sessions to the store until they move again."""
+        if self._fork and self._fork.visit is not None:
+            for frame in self.frames():
+                await frame._session.unload()
 
     def _has_failed(self) -> bool:
         """Whether it is an item's or a branch's, and stopped for a fault of its own."""
@@ -355,11 +338,8 @@ class Frame:
         state = self.result.state
         return PlaybookResult("error", who.playbook_id, who.session_id, state, error=errors[-1])
 
-    def _advancing(self) -> Session:
-        """Return the session for a call that moves it, and forget its `result` and `view`."""
-        if not self.closed:
-            self._result = self._view = None
-        return self.session
+    async def _advancing(self) -> Session:
+        return await self._session.advancing(self._call)
 
     def _open_calls(self) -> tuple[str, ...]:
         """The ids of the children that it waits for, or that resuming would go back to."""

@@ -5,20 +5,20 @@ from typing import Self, TypeAlias
 import attrs
 
 from playcall.host.inbox import OpenQuestion
+from playcall.host.running.frame_session import FrameSession
 from playcall.host.running.listener import Listener
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Step, StepKey, due_time, question_of
 from playcall.ports.values import Identity
-from playcall.runtime.session import Session, position_of, wake
 
-Callers: TypeAlias = tuple[tuple[Session, StepKey], ...]
+Callers: TypeAlias = tuple[tuple[FrameSession, StepKey], ...]
 
 
 @attrs.frozen
 class Waiter:
     """A step that has a question, a ``due`` time, or both."""
 
-    session: Session
+    session: FrameSession
     step: Step
     question: OpenQuestion | None
     due: float | None
@@ -28,22 +28,22 @@ class Waiter:
     @classmethod
     def at(
         cls,
-        session: Session,
+        session: FrameSession,
         playbook: Playbook,
         address: tuple[str, ...],
         step: Step,
         inbox: Listener,
         callers: Callers,
     ) -> Self | None:
-        due = due_time(playbook, position_of(session))
+        due = due_time(playbook, session.position)
         asked = _open_question(session.identity, playbook, address, step, inbox)
         return cls(session, step, asked, due, callers) if asked or due is not None else None
 
     def wake(self, answer: str | None, inbox: Listener) -> bool:
         """Have its item or branch go on, if others of that state are at work."""
-        if any(wake(session, key) for session, key in self.callers):
+        if any(session.wake(key) for session, key in self.callers):
             return True  # The call is made again, and takes what its child waits for.
-        if answer is None or not wake(self.session, self.step.key, answer):
+        if answer is None or not self.session.wake(self.step.key, answer):
             return False
         self.close_once_answered(inbox)
         return True
@@ -53,7 +53,7 @@ class Waiter:
         inbox.close_when(self.question.id, self.session.identity.session_id, self._has_gone_on)
 
     def _has_gone_on(self) -> bool:
-        steps = position_of(self.session).unfinished_steps()
+        steps = self.session.position.unfinished_steps()
         return not any(it.waiting and it.number == self.step.number for it in steps)
 
 
