@@ -18,6 +18,7 @@ T = TypeVar("T")
 FORMAT = 3
 """Each version only adds records and keys, so an earlier session is read as it is."""
 CONVERTER = Converter()
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 _TITLE_LENGTH = 100
 _LOGS = ("action", "bookmark", "call", "files", "journal", "visits")
 """The folders of records that grow as a session goes on, and that its status does not need."""
@@ -81,7 +82,7 @@ class Records:
         if self._writable:
             # UTF-8, as in checkpoints, so that a text in both is stored once. A path may hold
             # lone surrogates, which become JSON's own escapes.
-            text = json.dumps(CONVERTER.unstructure(value), ensure_ascii=False)
+            text = _encode(CONVERTER.unstructure(value))
             self._unsaved[key] = text.encode(errors="backslashreplace")
 
     def delete(self, key: str) -> None:

@@ -133,8 +133,9 @@ class _Clock:
     async def _run(self) -> None:
         paused = self._paused
         while self._sleep is not None:
-            with self._sleep:
-                await trio.sleep_forever()
+            if self._callbacks:  # A timer is often stopped before this task begins.
+                with self._sleep:
+                    await trio.sleep_forever()
             now, self._sleep = self.now(), trio.CancelScope()
             self._catching_up = self._paused > paused and not self._catching_up
             paused = self._paused

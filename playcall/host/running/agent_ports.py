@@ -9,7 +9,7 @@ import attrs
 from playcall.host.observer import CallKind
 from playcall.host.planning.plan import Player
 from playcall.host.running.agent_calls import AgentCaller, Purpose
-from playcall.ports.current import current_call
+from playcall.ports.current import CallInfo, current_call
 from playcall.ports.errors import PortError
 from playcall.ports.ports import STATE_TOPIC, Ports
 from playcall.ports.results import (
@@ -37,9 +37,9 @@ class AgentPorts(Ports):
         self._call_playbook = None
 
     async def call_player(self, role: str, prompt: str, *, resume: str | None) -> PlayerResult:
-        await self._agents.context.limits.count_visit()
-        player, purpose = self._roles[role], _purpose("player")
-        agents = self._caller()
+        await self._agents.context.limits.count_visit(call := current_call())
+        player, purpose = self._roles[role], _purpose("player", call)
+        agents = self._caller(call)
         if is_item := agents is not self._agents:  # Only these records know of a change of agent.
             resume = agents.conversations.token(player)
         reply = await agents.ask(player, purpose, prompt, tools=True, resume=resume)
@@ -56,19 +56,20 @@ class AgentPorts(Ports):
         resume: str | None,
         allowed_tools: Sequence[str] | None = None,
     ) -> CaptainResult:
-        await self._agents.context.limits.count_visit()
-        purpose = _purpose("captain")
+        await self._agents.context.limits.count_visit(call := current_call())
+        purpose = _purpose("captain", call)
         reply = await self._agents.ask_captain(purpose, prompt, tools=allowed_tools is None)
         return CaptainResult(reply.status, reply.text, reply.error and f"captain: {reply.error}")
 
     async def call_judge(self, prompt: str) -> str:
-        reply = await self._caller().ask_captain(_purpose("judge"), prompt)
+        call = current_call()
+        reply = await self._caller(call).ask_captain(_purpose("judge", call), prompt)
         if reply.status != "ok" or not reply.text or reply.text.isspace():
             raise PortError(f"the judge failed: {reply.error or 'it gave an empty reply'}")
         return reply.text
 
     async def call_playbook(self, request: PlaybookRequest) -> Settled | Suspended:
-        await self._agents.context.limits.count_visit()
+        await self._agents.context.limits.count_visit(current_call())
         assert self._call_playbook is not None
         return await self._call_playbook(request)
 
@@ -92,17 +93,15 @@ class AgentPorts(Ports):
             self._agents.context.inbox.note_news()  # A join may have dropped those who asked.
         await self._agents.context.observer.telemetry(topic, payload)
 
-    def _caller(self) -> AgentCaller:
+    def _caller(self, call: CallInfo) -> AgentCaller:
         """An item's calls have its directory, and conversations of their own."""
-        call = current_call()
         if call.item is None:
             return self._agents
         scope = f"{call.identity.session_id}/{call.item.visit}.{call.item.index}"
         return self._agents.apart(call.key or "", scope, Path(call.cwd))
 
 
-def _purpose(kind: CallKind) -> Purpose:
-    call = current_call()
+def _purpose(kind: CallKind, call: CallInfo) -> Purpose:
     place = call.identity, call.state_id, call.role, call.call_id, call.step_id
     item = call.item.index if call.item else None
     return Purpose(kind, *place, call.changes == "none", call.reply_schema, item)

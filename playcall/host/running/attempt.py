@@ -4,6 +4,7 @@ import attrs
 import trio
 
 from playcall.agents.contract import Agent, ApprovalRequest, Decision, Item, Reply, Turn, Usage
+from playcall.agents.cost import Spend
 from playcall.host.errors import SpendCapReached
 from playcall.host.observer import AgentCall
 from playcall.host.running.actions import ActionLog
@@ -35,6 +36,7 @@ class CallAttempt:
         self._actions = ActionLog(context.records, call, turn.cwd)
         self._scope = trio.CancelScope()
         self._usage = Usage(model=call.agent.model)
+        self._saved: tuple[Spend, str | None] | None = None
         self._resume_token: str | None = None
         self._limit: SpendCapReached | None = None
         self._guidance: CallGuidance | None = None
@@ -78,11 +80,15 @@ class CallAttempt:
 
     async def _save(self) -> None:
         """Make the call known to the store, so that a crash cannot pass it off as free."""
-        if self._context.records.store is not None:
-            self._context.meter.note(self._call, self._usage, "unfinished")
-            self._context.live.call_changed(self._call)
-            self._context.summarise("running")
-            await self._context.records.flush()
+        context = self._context
+        if context.records.store is None:
+            return
+        known = context.meter.note(self._call, self._usage, "unfinished"), self._usage.model
+        if known != self._saved:
+            context.live.call_changed(self._call)
+            context.summarise("running")
+            await context.records.flush()
+            self._saved = known
 
     async def _finish(self, reply: Reply) -> None:
         context, call = self._context, self._call

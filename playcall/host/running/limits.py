@@ -13,7 +13,7 @@ from playcall.host.records import Records
 from playcall.host.running.meter import Meter
 from playcall.host.running.provider_limits import ProviderLimits
 from playcall.host.running.visits import VisitCounter
-from playcall.ports.current import current_call
+from playcall.ports.current import CallInfo
 from playcall.supervision.abort import Abort, Cancellable
 from playcall.supervision.timeouts import timeout_paused
 
@@ -107,9 +107,9 @@ class Limits:
         self.abort.limit = self.abort.limit or HandedOver("its worker shut down")
         self.abort.winding_down = True
 
-    async def count_visit(self) -> None:
+    async def count_visit(self, call: CallInfo) -> None:
         """Count the step that is calling a port. If it has had too many visits, abort."""
-        if limit := self._visits.count(current_call()):
+        if limit := self._visits.count(call):
             await self.abort.stop_for(limit)
 
     async def stop_if_reached(self) -> None:
