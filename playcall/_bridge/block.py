@@ -1,8 +1,7 @@
 """Being inside one of the engine's context managers, for a host that is on another thread."""
 
-import contextlib
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from contextvars import copy_context
 from typing import Any, Generic, TypeVar
@@ -30,7 +29,8 @@ class Block(Generic[Inner]):
         self._scope = trio.CancelScope()
         self._entered, self._leaving, self._left = trio.Event(), trio.Event(), trio.Event()
         self._leaver: EngineCall[Any] | None = None
-        self._calls: dict[trio.CancelScope, trio.Event] = {}
+        self._calls: set[trio.CancelScope] = set()
+        self._calls_ended: trio.Event | None = None
         self._cancelled = False
         self._error: BaseException | None = None
         self._users = 0
@@ -44,31 +44,33 @@ class Block(Generic[Inner]):
     async def leave(self) -> None:
         self._leaver = bridge_call.get()
         self._leaving.set()
-        await self._wait_for(self._left)
+        try:
+            await self._wait_for(self._left)
+        finally:
+            self._leaver = None  # It refers to this, and so would keep the session alive.
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do ``work`` for the host, unless or until the manager cancels its block."""
         if not self._cancelled:
             with trio.CancelScope() as scope:
-                self._calls[scope] = ended = trio.Event()
+                self._calls.add(scope)
                 try:
                     return await work()
                 finally:
-                    del self._calls[scope]
-                    ended.set()
+                    self._calls.remove(scope)
+                    if self._calls_ended is not None and not self._calls:
+                        self._calls_ended.set()
         await self._left.wait()
         raise self._error or trio.ClosedResourceError("its block has ended")
 
-    @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         """On the host's thread, mark a call during which the engine may change ``inner``."""
         with self._lock:
             self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
+
+    def __exit__(self, *exc_info: object) -> None:
+        with self._lock:
+            self._users -= 1
 
     def look(self, function: Callable[[], T]) -> T:
         """On the host's thread, read the engine's objects."""
@@ -96,9 +98,10 @@ class Block(Generic[Inner]):
             self._cancelled = True
             for scope in self._calls:
                 scope.cancel()
-            with trio.CancelScope(shield=True):
-                for ended in list(self._calls.values()):
-                    await ended.wait()
+            if self._calls:
+                self._calls_ended = trio.Event()
+                with trio.CancelScope(shield=True):
+                    await self._calls_ended.wait()
             raise
         finally:
             if self._leaver is not None:

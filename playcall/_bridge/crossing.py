@@ -1,8 +1,7 @@
 """One trip from the engine's thread to the host, and back."""
 
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextvars import Context
 from typing import Any, ClassVar, Protocol, TypeAlias
 
@@ -14,25 +13,39 @@ Port: TypeAlias = Callable[[], Any]
 
 
 class Caller(Protocol):
+    """The host's call into the engine that a crossing belongs to."""
+
     @property
     def interrupted(self) -> bool: ...
 
+    def wait_briefly(self) -> None: ...
+
+
+class Backlog(Protocol):
+    """Emissions that go before a crossing's port. The host's thread calls these."""
+
+    @property
+    def emissions(self) -> Sized: ...
+
+    def deliver_one(self) -> Any:
+        """Take the first emission, and return what its sink returns."""
+
+    def may_go_on(self) -> bool:
+        """Whether the port is still wanted, now that the sinks have ended."""
+
+    def enter_call(self) -> None:
+        """The port is about to begin."""
+
 
 class Crossing(ABC):
-    """The host runs the ``sinks`` and then the ``work``, in ``context``, until one of them raises.
-
-    The sinks, among which a store and an observer count, are taken from their queue one by one.
-    After sinks, the work begins only if ``may_begin``, which is called on the host's thread.
-    """
+    """The host delivers the ``backlog`` and runs the ``port``, in ``context``, until one raises."""
 
     __slots__ = (
+        "_backlog",
         "_caller",
-        "_may_begin",
-        "_raise_cancel",
-        "_sinks",
+        "_port",
         "_unclaimed",
         "_waiter",
-        "_work",
         "cancelled",
         "context",
         "ending",
@@ -48,34 +61,31 @@ class Crossing(ABC):
         self,
         caller: Caller,
         context: Context,
-        sinks: deque[Port],
-        work: Port | None,
-        may_begin: Callable[[], bool],
+        port: Port | None,
+        is_work: bool,
+        backlog: Backlog | None,
     ) -> None:
-        self._caller = caller
-        self.context = context
+        self._caller, self.context, self._port, self._backlog = caller, context, port, backlog
+        self.is_work = is_work
+        """Whether it has got as far as a step's work. A sink, a store or an observer is none."""
         self.ending: outcome.Outcome[Any] | None = None
-        self.cancelled = False
-        self.is_work = not sinks
-        """Whether it has got as far as the work."""
-        self._sinks, self._work, self._may_begin = sinks, work, may_begin
-        self._unclaimed = [work] if sinks and work else []
-        self.finished = self.withdrawn = False
+        self.cancelled = self.finished = self.withdrawn = False
+        self._unclaimed = [port] if backlog and port else []
         self._waiter: trio.lowlevel.Task | None = None
-        self._raise_cancel: trio.lowlevel.RaiseCancelT | None = None
 
     def ports(self) -> Iterator[Port]:
-        """On the host's thread, yield each port when its turn has come."""
-        if not self.is_work:
-            while self._sinks:
-                yield self._sinks.popleft()
+        """On the host's thread, yield each thing to call when its turn has come."""
+        if backlog := self._backlog:
+            while backlog.emissions:
+                yield backlog.deliver_one
                 if self.cancelled:
                     return
-            if self._caller.interrupted or not self._may_begin() or not self._claim():
+            if self._caller.interrupted or not backlog.may_go_on() or not self._claim():
                 return
+            backlog.enter_call()
             self.is_work = True
-        assert self._work is not None
-        yield self._work
+        assert self._port is not None
+        yield self._port
 
     async def wait(self) -> Any:
         """In Trio, wait until the host has really ended, and return what its last port returned.
@@ -85,15 +95,16 @@ class Crossing(ABC):
         once. The sinks then go on, and must be waited for again.
         """
         if not self.finished:
+            self._caller.wait_briefly()
+        if not self.finished:
             self._waiter = trio.lowlevel.current_task()
             await trio.lowlevel.wait_task_rescheduled(self._pass_on)
         assert self.ending is not None
         try:
             return self.ending.unwrap()
         except self.cancellation:
-            if self._raise_cancel is None:
-                raise
-        return self._raise_cancel()
+            await trio.lowlevel.checkpoint_if_cancelled()
+            raise
 
     def finish(self) -> None:
         """In Trio, learn that ``ending`` is set. A second time does nothing."""
@@ -106,11 +117,11 @@ class Crossing(ABC):
     def _cancel(self) -> None:
         """In Trio, have the host cancel the port that it runs."""
 
-    def _pass_on(self, raise_cancel: trio.lowlevel.RaiseCancelT) -> trio.lowlevel.Abort:
+    def _pass_on(self, _: trio.lowlevel.RaiseCancelT) -> trio.lowlevel.Abort:
         if self._claim():
             self._waiter, self.withdrawn = None, True
             return trio.lowlevel.Abort.SUCCEEDED
-        self._raise_cancel, self.cancelled = raise_cancel, True
+        self.cancelled = True
         self._cancel()
         return trio.lowlevel.Abort.FAILED
 

@@ -1,7 +1,6 @@
 """One call from a host into the engine, and the way back for the ports that it reaches."""
 
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
@@ -10,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import outcome
 import trio
 
-from playcall._bridge.crossing import Crossing, Port
+from playcall._bridge.crossing import Backlog, Crossing, Port
 from playcall._bridge.thread import hold
 from playcall.supervision.functions import FunctionRunner, function_runner
 
@@ -30,10 +29,12 @@ class EngineCall(FunctionRunner, ABC, Generic[T]):
         self._interruption: BaseException | None = None
         self._trio = hold()
 
-    async def run_port(self, port: Port, *, is_work: bool) -> Any:
+    def run_port(self, port: Port, *, is_work: bool) -> Awaitable[Any]:
         """From Trio, have the host run ``port``: a step's work, or else a sink or a store."""
-        sinks, work = (deque(), port) if is_work else (deque([port]), None)
-        return await self.send(copy_context(), sinks, work, bool).wait()
+        return self.send(copy_context(), port, is_work=is_work).wait()
+
+    def wait_briefly(self) -> None:
+        self._trio.wait_briefly()
 
     @property
     def interrupted(self) -> bool:
@@ -45,7 +46,7 @@ class EngineCall(FunctionRunner, ABC, Generic[T]):
 
     @abstractmethod
     def send(
-        self, context: Context, sinks: deque[Port], work: Port | None, may_begin: Callable[[], bool]
+        self, context: Context, port: Port | None, *, is_work: bool, backlog: Backlog | None = None
     ) -> Crossing:
         """From Trio, start a `Crossing`."""
 

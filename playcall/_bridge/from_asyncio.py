@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
 from contextvars import Context
@@ -13,7 +12,7 @@ from weakref import WeakValueDictionary
 import outcome
 
 from playcall._bridge.block import Block
-from playcall._bridge.crossing import Crossing, Port
+from playcall._bridge.crossing import Backlog, Crossing, Port
 from playcall._bridge.engine_call import EngineCall, Items
 from playcall._bridge.handles import Handle
 from playcall._bridge.relay import inward
@@ -48,9 +47,9 @@ class AsyncioCall(EngineCall[T]):
         return self._conclude()
 
     def send(
-        self, context: Context, sinks: deque[Port], work: Port | None, may_begin: Callable[[], bool]
+        self, context: Context, port: Port | None, *, is_work: bool, backlog: Backlog | None = None
     ) -> Crossing:
-        crossing = _TaskCrossing(self, context, sinks, work, may_begin)
+        crossing = _TaskCrossing(self, context, port, is_work, backlog)
         self._mailbox.post(crossing.start)
         return crossing
 
@@ -128,7 +127,7 @@ async def entered(
 
 
 async def _within(block: Block[Any], work: Callable[[], Awaitable[T]]) -> T:
-    with block.in_use():
+    with block:
         return await AsyncioCall(functools.partial(block.run, work)).wait()
 
 

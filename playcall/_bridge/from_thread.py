@@ -7,17 +7,16 @@ import queue
 import signal
 import threading
 import time
-from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from contextvars import Context, ContextVar
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import outcome
 import trio
 
 from playcall._bridge.block import Block
-from playcall._bridge.crossing import Caller, Crossing, Port
+from playcall._bridge.crossing import Backlog, Caller, Crossing, Port
 from playcall._bridge.engine_call import EngineCall, Items
 from playcall._bridge.handles import Handle
 from playcall._bridge.relay import inward
@@ -49,11 +48,11 @@ class _ThreadCrossing(Crossing):
         self,
         caller: Caller,
         context: Context,
-        sinks: deque[Port],
-        work: Port | None,
-        may_begin: Callable[[], bool],
+        port: Port | None,
+        is_work: bool,
+        backlog: Backlog | None,
     ) -> None:
-        super().__init__(caller, context, sinks, work, may_begin)
+        super().__init__(caller, context, port, is_work, backlog)
         # Ctrl-C inside an `Event.wait` can leave its lock held, and Trio would then block in `set`.
         self._uncancelled = threading.Lock()
         self._uncancelled.acquire()
@@ -135,15 +134,15 @@ class ThreadCall(EngineCall[T]):
                     self._inbox.put(self._on_caller)  # It may have been taken and not answered.
         return self._conclude()
 
-    async def run_port(self, port: Port, *, is_work: bool) -> Any:
+    def run_port(self, port: Port, *, is_work: bool) -> Awaitable[Any]:
         if inspect.iscoroutinefunction(port):
-            return await port()
-        return await super().run_port(port, is_work=is_work)
+            return cast(Awaitable[Any], port())
+        return super().run_port(port, is_work=is_work)
 
     def send(
-        self, context: Context, sinks: deque[Port], work: Port | None, may_begin: Callable[[], bool]
+        self, context: Context, port: Port | None, *, is_work: bool, backlog: Backlog | None = None
     ) -> Crossing:
-        crossing = _ThreadCrossing(self, context, sinks, work, may_begin)
+        crossing = _ThreadCrossing(self, context, port, is_work, backlog)
         if (self._on_caller is None or self._on_caller.finished) and not self._ended:
             self._on_caller = crossing
             self._inbox.put(crossing)
@@ -222,7 +221,7 @@ def entered(
 
 
 def _within(block: Block[Any], work: Callable[[], Awaitable[T]]) -> T:
-    with block.in_use():
+    with block:
         return ThreadCall(functools.partial(block.run, work)).wait()
 
 

@@ -11,7 +11,7 @@ import attrs
 
 from playcall._bridge.engine_call import bridge_call
 from playcall._bridge.handles import Abort, Handle, StoreHandle
-from playcall._bridge.host_ports import HostPorts
+from playcall._bridge.host_ports import BufferedHostPorts, HostPorts
 from playcall.git.runner import GitRunner
 from playcall.host import Observer, Settings
 from playcall.host.planning.functions import Functions
@@ -91,33 +91,28 @@ def relayed_session(
     return open_session(playbook, relayed, store=store, run_script=_runner(run_script), **options)
 
 
-def _relayed_ports(ports: Any, defaults: Any) -> Ports:
+def _relayed_ports(ports: object, defaults: type) -> Ports:
     """``defaults`` is the class whose sinks do nothing, and so are not worth a crossing."""
-    agents = {name: getattr(ports, name) for name in _AGENTS}
     sinks = _own_methods(ports, _SINKS, defaults, Ports)
-    methods = {"call_playbook": _relay(ports.call_playbook, is_work=True)}
-    methods |= _relay_each(_own_methods(ports, ["dismiss_playbook"], defaults, Ports))
-    # Among plain ports, an `async def` is Trio code. It does not cross, so nothing can go with it.
-    stay = not inspect.iscoroutinefunction(defaults.call_player) and any(
-        map(inspect.iscoroutinefunction, (agents | sinks).values())
+    if sinks and _can_travel_together(ports, defaults):
+        return BufferedHostPorts(ports)
+    return _with_relays(HostPorts(ports), sinks)
+
+
+def _can_travel_together(ports: object, defaults: type) -> bool:
+    """Among plain ports, an ``async def`` is Trio code, which stays on the engine's thread."""
+    if not all(hasattr(ports, name) for name in _SINKS):
+        return False
+    return defaults is Ports or not any(
+        inspect.iscoroutinefunction(getattr(ports, name, None)) for name in _AGENTS + _SINKS
     )
-    if stay or not sinks:
-        relayed = Ports()
-        methods |= _relay_each(sinks) | _relay_each(agents, is_work=True)
-    else:
-        relayed = buffered = HostPorts()
-        methods |= {name: partial(buffered.keep, sink) for name, sink in sinks.items()}
-        methods |= {name: partial(buffered.call_agent, port) for name, port in agents.items()}
-    vars(relayed).update(methods)
-    return relayed
 
 
 def _relayed_settings(settings: Settings) -> Settings:
-    observer = Observer()
-    vars(observer).update(_relay_each(_own_methods(settings.observer, _OBSERVATIONS, Observer)))
+    observations = _own_methods(settings.observer, _OBSERVATIONS, Observer)
     return attrs.evolve(
         settings,
-        observer=observer,
+        observer=_with_relays(Observer(), observations),
         approve=settings.approve and _relay(settings.approve, is_work=True),
         run_script=_runner(settings.run_script),
     )
@@ -139,8 +134,10 @@ def _own_methods(source: object, names: Iterable[str], *bases: type) -> Methods:
     }
 
 
-def _relay_each(methods: Methods, *, is_work: bool = False) -> Methods:
-    return {name: _relay(method, is_work=is_work) for name, method in methods.items()}
+def _with_relays(blank: T, methods: Methods) -> T:
+    for name, method in methods.items():
+        setattr(blank, name, _relay(method))
+    return blank
 
 
 def _relay(function: Callable[..., Any], *, is_work: bool = False) -> Callable[..., Awaitable[Any]]:

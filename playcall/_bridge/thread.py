@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import queue
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -13,6 +14,9 @@ import trio
 
 T = TypeVar("T")
 
+_BRIEFLY = 0.0005
+"""Seconds: enough for a host to wake up and run ports that do not wait."""
+
 
 class Mailbox:
     """Runs callbacks on another thread's event loop, in order. A signal handler may post too.
@@ -23,31 +27,34 @@ class Mailbox:
     def __init__(self, wake: Callable[[Callable[[], None]], object]) -> None:
         self._wake = wake
         self._callbacks: deque[Callable[[], object]] = deque()
-        self._woken = False
+        self.is_woken = False
 
     def post(self, callback: Callable[[], object]) -> None:
         self._callbacks.append(callback)
-        if not self._woken:
+        if not self.is_woken:
             try:
-                self._woken = True
-                self._wake(self._deliver)
+                self.is_woken = True
+                self._wake(self.deliver)
             except BaseException:
-                self._woken = False
+                self.is_woken = False
                 raise
 
-    def _deliver(self) -> None:
+    def deliver(self) -> None:
         try:
-            self._woken = False
+            self.is_woken = False
             for _ in range(len(self._callbacks)):
                 self._callbacks.popleft()()
         except BaseException:  # Ctrl-C, on an asyncio loop that will run again to wind down.
-            self._wake(self._deliver)
+            self._wake(self.deliver)
             raise
 
 
 class TrioThread:
     def __init__(self) -> None:
         self.holders = 0
+        self._last_nursery = 0
+        self._listening = False
+        self._posted: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stop = trio.Event()
         started: Future[trio.lowlevel.TrioToken] = Future()
         # A daemon, so that a session which nobody closed cannot keep the process alive.
@@ -55,12 +62,32 @@ class TrioThread:
             target=self._run, args=[started], name="playcall", daemon=True
         )
         self.thread.start()
-        self._mailbox = Mailbox(started.result().run_sync_soon)
+        self._token = started.result()
+        self._mailbox = Mailbox(self._wake)
 
     def post(self, callback: Callable[[], object]) -> None:
         # Another thread's wake-up can deliver the callback, and the run end, before ours is sent.
         with contextlib.suppress(trio.RunFinishedError):
             self._mailbox.post(callback)
+
+    def wait_briefly(self) -> None:
+        """In Trio, after a crossing is sent, block for a moment until something is posted.
+
+        That costs a fifth less than a wake-up through Trio's socket, but in a crowd many answers
+        share one. So it is only for a chain of tasks that also sent the crossing before.
+        """
+        last, self._last_nursery = (
+            self._last_nursery,
+            id(trio.lowlevel.current_task().parent_nursery),
+        )
+        if last != self._last_nursery:
+            return
+        self._listening = True
+        if not self._mailbox.is_woken:
+            with contextlib.suppress(queue.Empty):
+                self._posted.get(timeout=_BRIEFLY)
+        self._listening = False
+        self._mailbox.deliver()
 
     def release(self) -> None:
         """Undo one `hold`. Every call is a holder, so the last finds no task to wait for."""
@@ -72,6 +99,12 @@ class TrioThread:
             _current = None
         self.post(self._stop.set)
         self.thread.join()
+
+    def _wake(self, deliver: Callable[[], None]) -> None:
+        if self._listening:
+            self._posted.put(None)
+        else:
+            self._token.run_sync_soon(deliver)
 
     def _run(self, started: Future[trio.lowlevel.TrioToken]) -> None:
         async def idle() -> None:

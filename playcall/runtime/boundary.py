@@ -26,7 +26,7 @@ from playcall.ports.errors import (
 )
 from playcall.ports.values import ErrorInfo
 from playcall.runtime.buffered import BufferedPorts, next_agent
-from playcall.runtime.emitter import NOTICE
+from playcall.runtime.emitter import emit
 from playcall.runtime.engine import Engine
 from playcall.runtime.shared_drains import SharedDrains
 from playcall.supervision.abort import Abort
@@ -86,7 +86,8 @@ class Boundary:
 
     async def wait_ended(self) -> None:
         """Wait, shielded, for the `end` of a boundary that is under way or is yet to come."""
-        self._ended = self._ended or trio.Event()
+        if self._ended is None:
+            self._ended = trio.Event()
         with trio.CancelScope(shield=True):
             await self._ended.wait()
 
@@ -191,18 +192,16 @@ class Boundary:
                 await checkpointer.save(engine.saved)
             except BaseException as failure:
                 self._sink_failed(failure)
-        for topic, payload in batch:
-            try:
-                if topic is None:
-                    await ports.emit_status(*payload)
-                elif topic is NOTICE:
-                    await ports.emit_notice(*payload)
-                else:
-                    await ports.emit_telemetry(topic, payload)
-            except BaseException as failure:
-                self._sink_failed(failure)
-        if isinstance(ports, BufferedPorts) and (save or not self._defer(ports)):
-            await ports.flush(self._sink_failed)
+        if isinstance(ports, BufferedPorts):
+            ports.keep(batch)
+            if save or not self._defer(ports):
+                await ports.flush(self._sink_failed)
+        else:
+            for topic, payload in batch:
+                try:
+                    await emit(ports, topic, payload)
+                except BaseException as failure:
+                    self._sink_failed(failure)
         if drains is not None:
             drains.leave()
 

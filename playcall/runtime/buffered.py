@@ -1,18 +1,23 @@
 """Ports that are costly to reach, as those on another thread are."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Position
 from playcall.machine.states import AgentState
 from playcall.ports.ports import Ports
 
+Emission: TypeAlias = tuple[str | None, Any]
+"""A topic and its payload, or ``None`` or ``NOTICE`` and a status with its data."""
 OnFailure: TypeAlias = Callable[[BaseException], None]
 
 
 class BufferedPorts(Ports):
-    """Its ``emit_`` ports only keep what they are given. Each drain ends with one of these."""
+    """Takes emissions in batches. Each drain calls `keep`, and then `flush` or `defer`."""
+
+    def keep(self, batch: list[Emission]) -> None:
+        raise NotImplementedError
 
     async def flush(self, on_failure: OnFailure) -> None:
         """Deliver all that is kept, one at a time, and wait for that."""

@@ -1,15 +1,26 @@
 """The order of all that a session emits."""
 
 import time
+from collections.abc import Awaitable
 from typing import Any
 
 from playcall.ports.ports import TRACE_TOPIC, Ports
 from playcall.ports.values import Identity
 from playcall.ports.wire import JsonObject, to_json
+from playcall.runtime.buffered import BufferedPorts, Emission
 from playcall.snapshot.checkpoints import Checkpointer
 
 TRACE_SCHEMA = 3
 NOTICE = "notice"
+
+
+def emit(ports: Ports, topic: str | None, payload: Any) -> Awaitable[None]:
+    """Call the sink that an `Emission` is for."""
+    if topic is None:
+        return ports.emit_status(*payload)
+    if topic is NOTICE:
+        return ports.emit_notice(*payload)
+    return ports.emit_telemetry(topic, payload)
 
 
 class Emitter:
@@ -40,8 +51,7 @@ class Emitter:
         self.has_sinks = self.heard = True
         """Whether a sink or a store takes the events. If not, they are only numbered."""
         self.is_drained = True
-        self._queue: list[tuple[str | None, Any]] = []
-        """Each is a topic and its payload, or ``None`` or `NOTICE` and a status with its data."""
+        self._queue: list[Emission] = []
 
     @property
     def turn_id(self) -> int | None:
@@ -55,7 +65,7 @@ class Emitter:
             self._header["turnId"] = turn_id
 
     def connect(self, ports: Ports) -> None:
-        self.has_sinks = not (
+        self.has_sinks = isinstance(ports, BufferedPorts) or not (
             getattr(ports.emit_telemetry, "__func__", None) is Ports.emit_telemetry
             and getattr(ports.emit_status, "__func__", None) is Ports.emit_status
             and getattr(ports.emit_notice, "__func__", None) is Ports.emit_notice
@@ -71,7 +81,7 @@ class Emitter:
             self._queue.append((topic, payload))
             self.is_drained = False
 
-    def take_queue(self) -> list[tuple[str | None, Any]]:
+    def take_queue(self) -> list[Emission]:
         queue, self._queue, self.is_drained = self._queue, [], True
         return queue
 
