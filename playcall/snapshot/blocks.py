@@ -13,7 +13,7 @@ import zstandard
 from playcall.ports.ports import Checkpoint
 from playcall.ports.wire import JsonObject
 
-_BLOCK_BYTES = 64 << 10
+_BLOCK_BYTES = 128 << 10
 """Before compression. To read one checkpoint is to read its block, so only one alone is larger."""
 
 _encode = msgspec.msgpack.Encoder().encode

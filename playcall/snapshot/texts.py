@@ -55,14 +55,17 @@ class _Reference(NamedTuple):
 def with_references(change: Change) -> tuple[Change, ...]:
     """Return the change with references for its large values, and before it their pieces."""
     if isinstance(change, Checkpoint):
-        owner, values = change.identity.root_session_id, (*change.events, *change.entries.values())
+        values = (*change.events, *change.entries.values())
     else:
-        owner, values = change.session_id, (*change.records.values(),)
+        values = (*change.records.values(),)
     large = [
         it for it in values if type(it) is bytes and (len(it) >= _LARGE or it.startswith(_START))
     ]
-    if not large:
-        return (change,)
+    return _shortened(change, large) if large else (change,)
+
+
+def _shortened(change: Change, large: list[bytes]) -> tuple[Change, ...]:
+    owner = change.identity.root_session_id if isinstance(change, Checkpoint) else change.session_id
     holder = HostChange(owner)
     references = {id(it): _store(it, holder) for it in {id(it): it for it in large}.values()}
 

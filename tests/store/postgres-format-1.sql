@@ -8,9 +8,9 @@ INSERT INTO format_1.blocks (number, remaining, gone, entries, events) OVERRIDIN
 INSERT INTO format_1.entries (session_id, key, value) VALUES ('a', '\x78', '\x31');
 INSERT INTO format_1.entries (session_id, key, value) VALUES ('a', '\x79', '\x32');
 INSERT INTO format_1.locks (session_id, owner) VALUES ('a', NULL);
-INSERT INTO format_1.log (number, saved, block, place, session_id, root_id) OVERRIDING SYSTEM VALUE VALUES (1, '2027-01-04 16:59:10.788528+00', 1, 0, 'a', 'a');
+INSERT INTO format_1.log (number, saved, block, place, session_id, root_id) OVERRIDING SYSTEM VALUE VALUES (1, '2027-01-04 16:59:10.788528+00', 1, 0, 'a', NULL);
 INSERT INTO format_1.log (number, saved, block, place, session_id, root_id) OVERRIDING SYSTEM VALUE VALUES (2, '2027-01-04 16:59:10.796077+00', 1, 1, 'kid', 'a');
-INSERT INTO format_1.log (number, saved, block, place, session_id, root_id) OVERRIDING SYSTEM VALUE VALUES (3, '2027-01-04 16:59:10.797597+00', 2, 0, 'a', 'a');
+INSERT INTO format_1.log (number, saved, block, place, session_id, root_id) OVERRIDING SYSTEM VALUE VALUES (3, '2027-01-04 16:59:10.797597+00', 2, 0, 'a', NULL);
 INSERT INTO format_1.messages (session_id, number, message) OVERRIDING SYSTEM VALUE VALUES ('a', 1, '\x68656c6c6f');
 INSERT INTO format_1.playcall_formats (version) VALUES (1);
 INSERT INTO format_1.records (session_id, key, value) VALUES ('a', '\x7469746c65', '\x2246697820697422');

@@ -50,7 +50,7 @@ async def test_a_block_stays_small_and_many_changes_commit_as_one(store, address
     async with trio.open_nursery() as nursery:
         for name in NAMES:
             nursery.start_soon(store.save, checkpoint(name, {"x": bytes(20_000)}))
-    assert max(map(len, stored(address))) < 66_000
+    assert max(map(len, stored(address))) < 132_000
     with pytest.raises(StoreError):
         await store.put("a", records | {"\ud800": b""})
     assert await store.records("a") == {}

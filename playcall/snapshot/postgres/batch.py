@@ -8,7 +8,7 @@ import msgspec
 
 from playcall.ports.ports import Checkpoint
 from playcall.snapshot.blocks import pack
-from playcall.snapshot.changes import Change, HostChange, identity_columns
+from playcall.snapshot.changes import Change, HostChange, identity_columns, topics
 from playcall.snapshot.watches import Topic
 
 MAX_BYTES = 500_000_000
@@ -34,11 +34,12 @@ class Batch:
         return start, len(data)
 
     def add(self, changes: Sequence[Change]) -> None:
-        self._add_checkpoints(it for it in changes if isinstance(it, Checkpoint))
-        self._add_host_changes([it for it in changes if isinstance(it, HostChange)])
+        self._add_checkpoints([it for it in changes if isinstance(it, Checkpoint)])
+        self._add_host_changes(others := [it for it in changes if isinstance(it, HostChange)])
+        self.touches(topics(others))  # The server knows those of checkpoints.
 
-    def touches(self, topics: Iterable[Topic]) -> None:
-        self.rows["topics"] += map(topic_name, topics)
+    def touches(self, touched: Iterable[Topic]) -> None:
+        self.rows["topics"] += map(topic_name, touched)
 
     def encode(self) -> tuple[str, bytes]:
         if self._size > MAX_BYTES:
@@ -55,7 +56,7 @@ class Batch:
                 if place is None:
                     self.rows["touch"].append(who.session_id)
                 else:
-                    log.append((who.session_id, who.root_session_id))
+                    log.append((who.session_id, who.root_session_id if who.depth else None))
             if log:
                 self.rows["blocks"].append((self.span(block.events), self.span(block.entries), log))
         self.rows["sessions"] += sessions.values()

@@ -5,7 +5,6 @@ import logging
 import math
 import secrets
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -15,12 +14,12 @@ import psycopg
 
 from playcall.ports.errors import StoreError
 from playcall.ports.ports import Checkpoint
-from playcall.snapshot.changes import Change, topics
+from playcall.snapshot.changes import Change
 from playcall.snapshot.postgres import reads, schema
 from playcall.snapshot.postgres.address import Address
 from playcall.snapshot.postgres.batch import Batch
 from playcall.snapshot.postgres.lease import Lease
-from playcall.snapshot.postgres.link import Connection, GaveUp, Link, describe
+from playcall.snapshot.postgres.link import Connection, GaveUp, Link, Row, describe
 from playcall.snapshot.store import OwnershipLost, SessionLocked, StoreUnreachable
 from playcall.snapshot.watches import Topic
 
@@ -34,8 +33,9 @@ _WARN_AFTER = 2.0
 _LEASE_ENDED, _SESSION_LOST, _SESSION_OWNED = "PC001", "PC002", "PC003"
 
 _COMMIT = "CALL commit_batch(%s::bigint, %s::bigint, %s::bigint, %s::jsonb, %b)"
+_OURS = "SELECT session_id FROM locks WHERE session_id = ANY (%b) AND owner = %s"
 _HOLDERS = """
-    SELECT session_id, id, name, alive AND connected FROM locks JOIN liveness ON id = owner
+    SELECT session_id, name, alive AND connected FROM locks JOIN liveness ON id = owner
     WHERE session_id = ANY (%b)
 """
 _LEAVE = """
@@ -66,6 +66,9 @@ class Holder(NamedTuple):
     """If not, it is in the middle of a commit, or may have died a moment ago."""
 
 
+_UNKNOWN = Holder("another process", is_certain=False)
+
+
 class Release(NamedTuple):
     hold: Hold
 
@@ -87,10 +90,11 @@ class Database:
         self._link = Link(address, self._is_wanted)
         self._number = 0
         self._lease: Lease | None = None
+        self._next_lease = Lease(address, self._tell_holders)
         self._held: dict[str, Hold] = {}
         self._lost: set[str] = set()
         self._ending: list[Hold] = []
-        self._unfolded: Counter[str] = Counter()
+        self._unfolded: dict[str, int] = {}
         self._waited = self._checked = 0.0
         self._limit = self._closing_at = math.inf
         self._gave_up = self._warned = False
@@ -98,12 +102,14 @@ class Database:
     def open(self) -> None:
         self._start_waiting(self._address.patience)
         self._link.run(partial(schema.prepare, schema=self._address.schema), retry=False)
+        self._next_lease.connect(self._is_wanted)
 
     def hurry(self, seconds: float) -> None:
         """Let no wait go on for more than this, from now. Any thread may call it."""
         self._closing_at = min(self._closing_at, time.monotonic() + seconds)
 
     def close(self) -> None:
+        self._next_lease.close()
         if self._lease:
             self._lease.close()
             with contextlib.suppress(GaveUp, psycopg.Error):  # It will be found dead anyway.
@@ -125,7 +131,6 @@ class Database:
     def write(self, changes: Sequence[Change], before_waiting: Callable[[], None]) -> None:
         batch = Batch()
         batch.add(changes)
-        batch.touches(topics(changes))
         fenced = {self._lock_for(change) for change in changes}
         before_waiting()
         self.commit(batch, fenced)
@@ -224,7 +229,8 @@ class Database:
     def _take(self, holds: list[Hold]) -> list[Holder | None]:
         if not (lease := self._current_lease()):
             self._start_waiting(self._address.patience)
-            (lease := Lease(self._address, self._tell_holders)).begin(self._is_wanted)
+            lease, self._next_lease = self._next_lease, Lease(self._address, self._tell_holders)
+            lease.begin(self._is_wanted)
             self._lease = lease
         ids = [hold.session_id for hold in holds if not hold.is_over]
         try:
@@ -233,16 +239,20 @@ class Database:
             if error.sqlstate != _LEASE_ENDED:
                 raise
         with _ending_on_error(lease):
-            rows = self.run(lambda db: reads.fetch(db, _HOLDERS, (ids,)))
-        holders = {session_id: rest for session_id, *rest in rows}
+            ours = {it for (it,) in self._fetch(_OURS, ids, lease.id)}
+            others = [it for it in ids if it not in ours]
+            rows = self._fetch(_HOLDERS, others) if others else []
+        holders = {session_id: Holder(*rest) for session_id, *rest in rows}
         answers: list[Holder | None] = []
         for hold in holds:
-            owner, name, is_certain = holders.get(hold.session_id, (0, "another process", False))
-            if owner == lease.id and hold.session_id in ids:
+            if hold.session_id in ours:
                 hold.lease, self._held[hold.session_id] = lease, hold
                 self._lost.discard(hold.session_id)
-            answers.append(None if hold.lease else Holder(name, is_certain))
+            answers.append(None if hold.lease else holders.get(hold.session_id, _UNKNOWN))
         return answers
+
+    def _fetch(self, query: str, *values: object) -> list[Row]:
+        return self.run(lambda db: reads.fetch(db, query, values))
 
     def _release(self, holds: list[Hold]) -> list[None]:
         lease = self._current_lease()
@@ -273,7 +283,7 @@ class Database:
         for who, status, _, _ in checkpoints:
             if status != "running":
                 self._unfolded.pop(who.session_id, None)
-            elif (count := self._unfolded[who.session_id] + 1) < reads.FOLD_EVERY:
+            elif (count := self._unfolded.get(who.session_id, 0) + 1) < reads.FOLD_EVERY:
                 self._unfolded[who.session_id] = count
             else:
                 del self._unfolded[who.session_id]

@@ -55,6 +55,12 @@ class Lease:
         name = f"process {os.getpid()} on {socket.gethostname()}"
         self._values = {"id": self.id, "name": name, "seconds": self._seconds}
 
+    def connect(self, is_wanted: Callable[[], bool]) -> None:
+        """Do the slow part of `begin` ahead. It writes nothing."""
+        self._is_wanted = is_wanted
+        with contextlib.suppress(GaveUp, psycopg.Error):  # Then `begin` tries again.
+            self._link.run(lambda db: None, retry=False)
+
     def begin(self, is_wanted: Callable[[], bool]) -> None:
         def register(db: Connection) -> None:
             while not (db.execute(_BEGIN, self._values) and self._renew(db) and self.is_valid()):
@@ -80,7 +86,9 @@ class Lease:
 
     def close(self) -> None:
         self._ended.set()
-        self._thread.join()
+        if self._thread.ident:
+            self._thread.join()
+        self._link.close()
 
     def _announce(self, db: Connection) -> None:
         # Shared, because the server may not know yet that our last connection has broken.

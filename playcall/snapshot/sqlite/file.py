@@ -97,12 +97,10 @@ MIGRATIONS = [
 ]
 SCHEMA_VERSION = len(MIGRATIONS)
 
-# A checkpoint's events are a few KB, which fill large pages with less waste and fewer writes.
 # Without `fullfsync`, macOS leaves a commit in the drive's cache. Other systems ignore it.
 _SETTINGS = f"""
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
-    PRAGMA page_size = 16384;
     PRAGMA wal_autocheckpoint = 0;
     PRAGMA journal_size_limit = {_LOG_BYTES};
     PRAGMA temp_store = MEMORY;

@@ -39,10 +39,10 @@ CREATE TABLE log (
     block bigint NOT NULL,
     place integer NOT NULL,
     session_id text COLLATE "C" NOT NULL,
-    root_id text COLLATE "C" NOT NULL,
+    root_id text COLLATE "C",  -- Only for a nested session.
     PRIMARY KEY (session_id, number)
 );
-CREATE INDEX descendants ON log (root_id, number) WHERE session_id <> root_id;
+CREATE INDEX descendants ON log (root_id, number) WHERE root_id IS NOT NULL;
 
 CREATE TABLE entries (
     session_id text COLLATE "C",
@@ -131,6 +131,9 @@ CREATE FUNCTION slice(data bytea, span jsonb) RETURNS bytea IMMUTABLE LANGUAGE s
 -- One that is in the middle of a commit is skipped.
 CREATE FUNCTION evict_dead_owners(ids text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    IF NOT EXISTS (SELECT FROM locks WHERE session_id = ANY (ids) AND owner IS NOT NULL) THEN
+        RETURN;  -- Reading `liveness` lists every lock of the server.
+    END IF;
     DELETE FROM owners WHERE id IN (
         SELECT id FROM owners
         WHERE id IN (
@@ -293,7 +296,9 @@ BEGIN
     -- Only now: transactions that notify commit one at a time, and this one has nothing to flush.
     -- A watcher that this does not see yet will find the batch when it next reads.
     PERFORM pg_notify('playcall_' || writer, topic) FROM watches
-    WHERE topic = ANY (texts(changes->'topics')) AND writer <> sender;
+    WHERE writer <> sender AND topic = ANY (texts(changes->'topics') || ARRAY(
+        SELECT 'session ' || (it->>2) FROM jsonb_array_elements(changes->'sessions') AS it
+    ));
 END $$;
 
 -- Bring a session's entries from one row of its log up to a later one. A null value deletes.
