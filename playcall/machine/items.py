@@ -8,8 +8,7 @@ from playcall.files.faults import describe
 from playcall.machine.conditions import value_of
 from playcall.machine.each import MAX_CONCURRENCY, MAX_ITEMS, EachState
 from playcall.machine.playbook import Playbook
-from playcall.machine.position import FanOut, Position, Step, item_key
-from playcall.machine.states import VISITS
+from playcall.machine.position import FanOut, Position, Step, expression_scope, item_key
 from playcall.machine.template import as_text
 from playcall.ports.errors import ItemsFailed, ListError
 from playcall.ports.values import ErrorInfo
@@ -59,8 +58,7 @@ def window_of(playbook: Playbook, position: Position, state: EachState) -> int:
 def _evaluate(playbook: Playbook, position: Position, given: object) -> object:
     if not isinstance(given, str):
         return given
-    visits = {**dict.fromkeys(playbook.counted, 0), **position.visits}
-    return value_of(given, {**position.context, VISITS: visits})
+    return value_of(given, expression_scope(playbook, position))
 
 
 def scope_of(playbook: Playbook, position: Position, step: Step) -> Mapping[str, Json]:

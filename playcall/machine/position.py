@@ -9,7 +9,16 @@ from typing import Literal, NewType, TypeAlias
 import msgspec
 
 from playcall.machine.playbook import Playbook
-from playcall.machine.states import AWAIT_REPLY, DONE, FAILED, OPTIONS, READY, PlayerState
+from playcall.machine.states import (
+    AWAIT_REPLY,
+    DONE,
+    EXIT_STATUS,
+    FAILED,
+    OPTIONS,
+    READY,
+    VISITS,
+    PlayerState,
+)
 from playcall.ports.values import Asker, ErrorInfo, PendingCall, PendingQuestion
 from playcall.ports.wire import Json, JsonObject
 
@@ -238,6 +247,22 @@ class Position(Record, frozen=True):
 
 def initial(playbook: Playbook, options: Mapping[str, Json]) -> Position:
     return Position(READY, "ready", {}, {**playbook.context, OPTIONS: options}, {}, 0)
+
+
+def expression_scope(playbook: Playbook, position: Position) -> JsonObject:
+    """What a condition or an expression can read."""
+    return {**position.context, VISITS: {**dict.fromkeys(playbook.counted, 0), **position.visits}}
+
+
+def staged_fields(position: Position) -> dict[str, Json]:
+    """The fields of all steps together. One script's exit 0 must not hide another's failure."""
+    fields: dict[str, Json] = {}
+    for step in position.steps.values():
+        earlier = fields.get(EXIT_STATUS)
+        fields |= step.staged or {}
+        if earlier and not fields[EXIT_STATUS]:
+            fields[EXIT_STATUS] = earlier
+    return fields
 
 
 _TAGS = {

@@ -20,13 +20,19 @@ from playcall.machine.each import EachState
 from playcall.machine.events import CancelBranches, Effect, Event, Fork, Invoke, Move, Retry
 from playcall.machine.items import failure_of, results_of
 from playcall.machine.playbook import Playbook
-from playcall.machine.position import Phase, Position, Step, StepKey, initial
+from playcall.machine.position import (
+    Phase,
+    Position,
+    Step,
+    StepKey,
+    expression_scope,
+    initial,
+    staged_fields,
+)
 from playcall.machine.states import (
-    EXIT_STATUS,
     FAILED,
     LAST_ERROR,
     OPTIONS,
-    VISITS,
     AskState,
     FinalState,
     Next,
@@ -220,17 +226,6 @@ def _joined(playbook: Playbook, position: Position, event: events.Joined) -> Mov
     )
 
 
-def staged_fields(position: Position) -> dict[str, Json]:
-    """The fields of all steps together. One script's exit 0 must not hide another's failure."""
-    fields: dict[str, Json] = {}
-    for step in position.steps.values():
-        earlier = fields.get(EXIT_STATUS)
-        fields |= step.staged or {}
-        if earlier and not fields[EXIT_STATUS]:
-            fields[EXIT_STATUS] = earlier
-    return fields
-
-
 def _child_parked(playbook: Playbook, position: Position, event: events.ChildParked) -> Move:
     position = _change(position, event.key, child=event.child)
     return _set_aside(playbook, position, event.key) or (replace(position, phase="suspended"), None)
@@ -289,8 +284,7 @@ def _follow(
     if git_agrees:  # No baseline is left to hand on.
         published = replace(published, steps={})
     if not isinstance(route, str):
-        visits = {**dict.fromkeys(playbook.counted, 0), **position.visits}
-        scope = {**published.context, VISITS: visits}
+        scope = expression_scope(playbook, published)
         try:
             route = next(
                 rule.to

@@ -20,12 +20,11 @@ from playcall.machine.events import Asked, Chose, Event, Failed
 from playcall.machine.fan_out import has_failed, has_room, is_decided, spread
 from playcall.machine.inputs import read_input
 from playcall.machine.items import each_at, results_of, scope_of
-from playcall.machine.position import FanOut, ItemLog, Step
+from playcall.machine.position import FanOut, ItemLog, Step, expression_scope, staged_fields
 from playcall.machine.states import (
     DONE,
     EXIT_STATUS,
     NEEDS_REPLY,
-    VISITS,
     AgentState,
     AskState,
     Condition,
@@ -35,7 +34,6 @@ from playcall.machine.states import (
     ScriptState,
 )
 from playcall.machine.template import StandIn, as_text, look_up, render
-from playcall.machine.transition import staged_fields
 from playcall.machine.wait import WaitState
 from playcall.ports.errors import WorkflowError
 from playcall.ports.results import (
@@ -333,10 +331,10 @@ class Walk(Simulation):
         routes: Mapping[str, tuple[Next | None, Mapping[str, Json]]],
         mishaps: list[str],
     ) -> Exit:
-        visits = {**dict.fromkeys(self.playbook.counted, 0), **self.position.visits}
+        before = expression_scope(self.playbook, self.position)
         exits: list[Exit] = []
         for guard, (route, fields) in routes.items():
-            scope = {**self.position.context, **fields, VISITS: visits}
+            scope = {**before, **fields}
             exits += dict.fromkeys(
                 exits_of(guard, route, scope, self.playbook.agent_fields, self._is_unknown)
             )
