@@ -66,11 +66,11 @@ class Crossing(ABC):
         backlog: Backlog | None,
     ) -> None:
         self._caller, self.context, self._port, self._backlog = caller, context, port, backlog
-        self.is_work = is_work
+        self.is_work = is_work and backlog is None
         """Whether it has got as far as a step's work. A sink, a store or an observer is none."""
         self.ending: outcome.Outcome[Any] | None = None
         self.cancelled = self.finished = self.withdrawn = False
-        self._unclaimed = [port] if backlog and port else []
+        self._unclaimed = [True] if is_work and backlog else []
         self._waiter: trio.lowlevel.Task | None = None
 
     def ports(self) -> Iterator[Port]:
@@ -84,8 +84,8 @@ class Crossing(ABC):
                 return
             backlog.enter_call()
             self.is_work = True
-        assert self._port is not None
-        yield self._port
+        if self._port is not None:
+            yield self._port
 
     async def wait(self) -> Any:
         """In Trio, wait until the host has really ended, and return what its last port returned.
@@ -128,6 +128,6 @@ class Crossing(ABC):
     def _claim(self) -> bool:
         """The host claims the work to begin it, and Trio to withdraw it. Popping picks one."""
         try:
-            return bool(self._unclaimed.pop())
+            return self._unclaimed.pop()
         except IndexError:
             return False

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import outcome
 import trio
@@ -31,7 +31,13 @@ class EngineCall(FunctionRunner, ABC, Generic[T]):
 
     def run_port(self, port: Port, *, is_work: bool) -> Awaitable[Any]:
         """From Trio, have the host run ``port``: a step's work, or else a sink or a store."""
+        if not self.crosses(port):
+            return cast(Awaitable[Any], port())
         return self.send(copy_context(), port, is_work=is_work).wait()
+
+    def crosses(self, port: Callable[..., Any]) -> bool:
+        """Whether the host runs it, and not the engine."""
+        return True
 
     def wait_briefly(self) -> None:
         self._trio.wait_briefly()
@@ -84,6 +90,13 @@ class EngineCall(FunctionRunner, ABC, Generic[T]):
         except BaseException as error:
             self._outcome = outcome.Error(error)
         self._wake_caller()
+
+
+def run_on_host(
+    function: Callable[..., Any], is_work: bool, /, *args: object, **kwargs: object
+) -> Awaitable[Any]:
+    """From Trio, have whoever called the engine run a function of the host's."""
+    return bridge_call.get().run_port(partial(function, *args, **kwargs), is_work=is_work)
 
 
 class Items(Generic[T]):

@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from contextvars import Context, ContextVar
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import outcome
 import trio
@@ -134,10 +134,8 @@ class ThreadCall(EngineCall[T]):
                     self._inbox.put(self._on_caller)  # It may have been taken and not answered.
         return self._conclude()
 
-    def run_port(self, port: Port, *, is_work: bool) -> Awaitable[Any]:
-        if inspect.iscoroutinefunction(port):
-            return cast(Awaitable[Any], port())
-        return super().run_port(port, is_work=is_work)
+    def crosses(self, port: Callable[..., Any]) -> bool:
+        return not inspect.iscoroutinefunction(port)
 
     def send(
         self, context: Context, port: Port | None, *, is_work: bool, backlog: Backlog | None = None

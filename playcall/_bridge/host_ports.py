@@ -9,7 +9,7 @@ from typing import Any
 import trio
 
 from playcall._bridge.crossing import Crossing, Port
-from playcall._bridge.engine_call import bridge_call
+from playcall._bridge.engine_call import bridge_call, run_on_host
 from playcall.ports.ports import Ports
 from playcall.ports.values import PendingCall, PlaybookRequest
 from playcall.runtime.buffered import BufferedPorts, Emission, OnFailure
@@ -33,11 +33,11 @@ class HostPorts(Ports):
         return self._call_agent(partial(self._ports.call_judge, prompt))
 
     def call_playbook(self, request: PlaybookRequest) -> Any:
-        return bridge_call.get().run_port(partial(self._ports.call_playbook, request), is_work=True)
+        return run_on_host(self._ports.call_playbook, True, request)
 
     async def dismiss_playbook(self, call: PendingCall) -> None:
         if dismiss := getattr(self._ports, "dismiss_playbook", None):
-            await bridge_call.get().run_port(partial(dismiss, call), is_work=False)
+            await run_on_host(dismiss, False, call)
 
     def _call_agent(self, port: Port) -> Awaitable[Any]:
         return bridge_call.get().run_port(port, is_work=True)
@@ -55,6 +55,7 @@ class BufferedHostPorts(HostPorts, BufferedPorts):
         self._deferred: tuple[OnFailure, Callable[[], bool], bool, Context] | None = None
         self._variables: Sequence[tuple[ContextVar[Any], object]] = ()
         self._start_clock: Callable[[], None] | None = None
+        self._flushed: trio.Event | None = None
         self._under_way: Crossing | None = None
         """One whose work was withdrawn, and which may still be in a sink."""
 
@@ -62,26 +63,36 @@ class BufferedHostPorts(HostPorts, BufferedPorts):
         self.emissions += batch
 
     async def flush(self, on_failure: OnFailure) -> None:
-        self._deferred = None
+        if self._flushed is not None:  # An agent's approvals can drain side by side.
+            with trio.CancelScope(shield=True):
+                await self._flushed.wait()
+            return
+        self._deferred, self._flushed = None, trio.Event()
         while self.emissions or self._under_way:
             crossing, self._under_way = self._under_way, None
             try:
-                await (crossing or self._send(copy_context(), None)).wait()
+                await (crossing or self._send(copy_context(), None, is_work=False)).wait()
             except BaseException as failure:
                 on_failure(failure)
+        self._flushed.set()
+        self._flushed = None
 
     def defer(self, on_failure: OnFailure, may_go_on: Callable[[], bool], timed: bool) -> None:
         # The sinks get this context, as they are not inside the call that they travel with.
         self._deferred = on_failure, may_go_on, timed, copy_context()
 
-    async def _call_agent(self, port: Port) -> Any:
+    async def catch_up(self) -> None:
+        await self._call_agent(None)
+        await trio.lowlevel.checkpoint_if_cancelled()
+
+    async def _call_agent(self, port: Port | None) -> Any:
         if self._deferred and self.emissions:
             on_failure, _, timed, outside = self._deferred
             self._variables = [
                 it for it in copy_context().items() if outside.get(it[0]) is not it[1]
             ]
             self._start_clock = pause_own_timeout() if timed else None
-            crossing = self._send(outside, port)
+            crossing = self._send(outside, port, is_work=True)
             try:
                 answer = await crossing.wait()
             except BaseException as failure:
@@ -97,11 +108,11 @@ class BufferedHostPorts(HostPorts, BufferedPorts):
             await trio.lowlevel.checkpoint_if_cancelled()
             if self._start_clock:  # The host saw a stop that is still on its way here.
                 self._start_clock()
-        return await super()._call_agent(port)
+        return port and await super()._call_agent(port)
 
-    def _send(self, context: Context, work: Port | None) -> Crossing:
+    def _send(self, context: Context, port: Port | None, *, is_work: bool) -> Crossing:
         try:
-            return bridge_call.get().send(context, work, is_work=False, backlog=self)
+            return bridge_call.get().send(context, port, is_work=is_work, backlog=self)
         except RuntimeError:  # The host's loop has been closed, so nobody is left to tell.
             self.emissions.clear()
             raise

@@ -9,8 +9,9 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, cast
 
 import attrs
 
-from playcall._bridge.engine_call import bridge_call
+from playcall._bridge.engine_call import run_on_host
 from playcall._bridge.handles import Abort, Handle, StoreHandle
+from playcall._bridge.host_observer import HostObserver
 from playcall._bridge.host_ports import BufferedHostPorts, HostPorts
 from playcall.git.runner import GitRunner
 from playcall.host import Observer, Settings
@@ -96,7 +97,10 @@ def _relayed_ports(ports: object, defaults: type) -> Ports:
     sinks = _own_methods(ports, _SINKS, defaults, Ports)
     if sinks and _can_travel_together(ports, defaults):
         return BufferedHostPorts(ports)
-    return _with_relays(HostPorts(ports), sinks)
+    relayed = HostPorts(ports)
+    for name, sink in sinks.items():
+        setattr(relayed, name, _relay(sink))
+    return relayed
 
 
 def _can_travel_together(ports: object, defaults: type) -> bool:
@@ -112,7 +116,7 @@ def _relayed_settings(settings: Settings) -> Settings:
     observations = _own_methods(settings.observer, _OBSERVATIONS, Observer)
     return attrs.evolve(
         settings,
-        observer=_with_relays(Observer(), observations),
+        observer=HostObserver(observations) if observations else Observer(),
         approve=settings.approve and _relay(settings.approve, is_work=True),
         run_script=_runner(settings.run_script),
     )
@@ -134,17 +138,5 @@ def _own_methods(source: object, names: Iterable[str], *bases: type) -> Methods:
     }
 
 
-def _with_relays(blank: T, methods: Methods) -> T:
-    for name, method in methods.items():
-        setattr(blank, name, _relay(method))
-    return blank
-
-
 def _relay(function: Callable[..., Any], *, is_work: bool = False) -> Callable[..., Awaitable[Any]]:
-    return partial(_run_on_host, function, is_work)
-
-
-def _run_on_host(
-    function: Callable[..., Any], is_work: bool, /, *args: object, **kwargs: object
-) -> Awaitable[Any]:
-    return bridge_call.get().run_port(partial(function, *args, **kwargs), is_work=is_work)
+    return partial(run_on_host, function, is_work)

@@ -31,6 +31,10 @@ class BufferedPorts(Ports):
         """
         raise NotImplementedError
 
+    async def catch_up(self) -> None:
+        """Do what a call of an agent would do first. This is for ports that pass events on."""
+        raise NotImplementedError
+
 
 def next_agent(playbook: Playbook, position: Position) -> AgentState | None:
     """The state at work, if the session will wait for nothing but a checkpoint before its port.

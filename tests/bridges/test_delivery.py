@@ -2,13 +2,17 @@
 
 import asyncio
 import contextlib
+import gc
 import time
+import weakref
+from types import SimpleNamespace
 
 import pytest
 import trio
 
 import playcall
 from playcall import aio, sync
+from playcall import host as hosting
 from playcall.supervision import shield
 from playcall.testing import check_trace
 from tests.bridges.books import DONE, OK, ONE, book
@@ -216,3 +220,81 @@ def test_a_trio_port_among_plain_ones_keeps_its_place():
 
     assert run("sync", TWO, host := Mixed()).success
     assert host.log == log_on_trio(TWO)
+
+
+@bridges
+def test_a_closed_session_is_freed_without_the_garbage_collector(interface):
+    host = Plain()
+    host.emit_telemetry = lambda *_: None
+    freed = weakref.ref(host)
+    gc.disable()
+    try:
+        assert run(interface, TWO, host).success
+        del host
+        assert freed() is None
+    finally:
+        gc.enable()
+
+
+def run_hosted(interface, host, folder, heard=("status", "telemetry", "call_started")):
+    def agent(turn):
+        host.note("WORK")
+        return DONE
+
+    methods = {
+        "status": lambda message, data: host.note(message),
+        "telemetry": lambda topic, payload: host.note(payload.get("type", topic)),
+        "call_started": lambda call: host.note(f"starting {call.call_id}"),
+    }
+    plain, observer = SimpleNamespace(**methods), hosting.Observer()
+    for name in heard:
+        setattr(observer, name, getattr(plain if interface == "sync" else Awaited(plain), name))
+    plan = hosting.prepare(TWO, players={"a": agent}, captain=agent, cwd=folder)
+    settings = hosting.Settings(observer=observer)
+
+    async def main(module):
+        async with module.open_run(plan, settings) as run:
+            return await run.start("go")
+
+    if interface == "sync":
+        with sync.open_run(plan, settings) as run:
+            return run.start("go")
+    return asyncio.run(main(aio)) if interface == "aio" else trio.run(main, hosting)
+
+
+@bridges
+@pytest.mark.parametrize("heard", [("status",), ("status", "telemetry", "call_started")])
+def test_an_observer_hears_the_same_as_on_trio(interface, heard, tmp_path):
+    here, there = Plain(), Plain()
+    assert run_hosted(interface, here, tmp_path, heard).status == "succeeded"
+    assert run_hosted("trio", there, tmp_path, heard).status == "succeeded"
+    assert here.log == there.log
+
+
+@bridges
+def test_no_work_follows_an_observers_error(interface, tmp_path):
+    run_hosted("trio", whole := Plain(), tmp_path)
+    for at in range(whole.log.index("boss.input.received"), whole.log.index("starting judge-2")):
+        host = Plain()
+        host.react = lambda _, log=host.log, at=at: len(log) == at + 1 and 1 / 0
+        if whole.log[at] != "WORK":
+            with contextlib.suppress(ZeroDivisionError):
+                assert run_hosted(interface, host, tmp_path).status == "failed"
+            assert "WORK" not in host.log[at:]
+
+
+def test_an_observer_hears_that_a_playbook_was_edited_since_its_run_began(tmp_path):
+    class Watcher(hosting.Observer):
+        def status(self, message, data):
+            heard.append(message)
+
+    heard, file = [], tmp_path / "ask.yaml"
+    text = "schema: 1\nid: ask\nstart: q\nstates:\n  q: {ask: Sure, next: z}\n  z: {final: success}"
+    file.write_text(text)
+    with sync.open_store(tmp_path / "db") as store:
+        with sync.open_run(hosting.prepare(file, cwd=tmp_path), store=store) as run:
+            session = run.start("go").session_id
+        file.write_text(text.replace("Sure", "Certain"))
+        with sync.reopen_run(store, session, settings=hosting.Settings(observer=Watcher())) as run:
+            run.reply("yes")
+    assert any("has changed" in message for message in heard)

@@ -2,11 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
 
-from playcall.host.observer import CallKind
+from playcall.host.observer import CallKind, Observer
 from playcall.host.planning.plan import Player
 from playcall.host.running.agent_calls import AgentCaller, Purpose
 from playcall.ports.current import CallInfo, current_call
@@ -22,6 +22,7 @@ from playcall.ports.results import (
 )
 from playcall.ports.values import PlaybookRequest
 from playcall.ports.wire import JsonObject
+from playcall.runtime.buffered import BufferedPorts, Emission, OnFailure
 
 
 @attrs.define
@@ -81,17 +82,22 @@ class AgentPorts(Ports):
         return result
 
     async def emit_status(self, message: str, data: JsonObject | None) -> None:
-        if data and "questionId" in data:
-            self._agents.context.inbox.note_news()
+        self._note(None, (message, data))
         await self._agents.context.observer.status(message, data)
 
     async def emit_notice(self, message: str, data: JsonObject | None) -> None:
         await self._agents.context.observer.notice(message, data)
 
     async def emit_telemetry(self, topic: str, payload: JsonObject) -> None:
-        if topic == STATE_TOPIC and self._agents.context.live.unanswered:
-            self._agents.context.inbox.note_news()  # A join may have dropped those who asked.
+        self._note(topic, payload)
         await self._agents.context.observer.telemetry(topic, payload)
+
+    def _note(self, topic: str | None, payload: Any) -> None:
+        context = self._agents.context
+        if topic is None and payload[1] and "questionId" in payload[1]:
+            context.inbox.note_news()
+        elif topic == STATE_TOPIC and context.live.unanswered:
+            context.inbox.note_news()  # A join may have dropped those who asked.
 
     def _caller(self, call: CallInfo) -> AgentCaller:
         """An item's calls have its directory, and conversations of their own."""
@@ -99,6 +105,53 @@ class AgentPorts(Ports):
             return self._agents
         scope = f"{call.identity.session_id}/{call.item.visit}.{call.item.index}"
         return self._agents.apart(call.key or "", scope, Path(call.cwd))
+
+
+class BufferedObserver(Observer):
+    """An observer that is costly to reach, and so would rather have events in batches."""
+
+    def new_buffer(self) -> BufferedPorts | None:
+        """Return what takes one session's events for it, if it can have them that way."""
+        raise NotImplementedError
+
+
+@attrs.define
+class _BufferedAgentPorts(AgentPorts, BufferedPorts):
+    _buffer: BufferedPorts
+
+    def keep(self, batch: list[Emission]) -> None:
+        for emission in batch:
+            self._note(*emission)
+        self._buffer.keep(batch)
+
+    async def flush(self, on_failure: OnFailure) -> None:
+        await self._buffer.flush(on_failure)
+
+    def defer(self, on_failure: OnFailure, may_go_on: Callable[[], bool], timed: bool) -> None:
+        self._buffer.defer(on_failure, may_go_on, timed)
+
+    async def call_player(self, role: str, prompt: str, *, resume: str | None) -> PlayerResult:
+        await self._buffer.catch_up()
+        return await super().call_player(role, prompt, resume=resume)
+
+    async def call_captain(self, prompt: str, **options: Any) -> CaptainResult:
+        await self._buffer.catch_up()
+        return await super().call_captain(prompt, **options)
+
+    async def call_judge(self, prompt: str) -> str:
+        await self._buffer.catch_up()
+        return await super().call_judge(prompt)
+
+
+def make_ports(
+    agents: AgentCaller,
+    roles: Mapping[str, Player],
+    call_playbook: Callable[[PlaybookRequest], Awaitable[Settled | Suspended]] | None,
+) -> AgentPorts:
+    observer = agents.context.observer
+    if isinstance(observer, BufferedObserver) and (buffer := observer.new_buffer()):
+        return _BufferedAgentPorts(agents, roles, call_playbook, buffer)
+    return AgentPorts(agents, roles, call_playbook)
 
 
 def _purpose(kind: CallKind, call: CallInfo) -> Purpose:

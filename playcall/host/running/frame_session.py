@@ -9,7 +9,7 @@ import trio
 from msgspec.structs import replace
 
 from playcall.host.running.agent_calls import AgentCaller
-from playcall.host.running.agent_ports import AgentPorts
+from playcall.host.running.agent_ports import AgentPorts, make_ports
 from playcall.host.running.conversations import RoleTokens
 from playcall.machine.position import Position, StepKey
 from playcall.ports.errors import SessionStateError
@@ -88,7 +88,7 @@ class FrameSession:
     async def _load(self, call_playbook: CallPlaybook | None) -> None:
         agents, context = self._agents, self._agents.context
         entry = context.plan.entries[self.identity.playbook_id]
-        ports = AgentPorts(agents, entry.roles, call_playbook)
+        ports = make_ports(agents, entry.roles, call_playbook)
         session = open_session(
             entry.playbook,
             ports,
