@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import math
 import sys
 
 from benchmarks import options, page, runner, setting
@@ -37,7 +38,8 @@ def main() -> None:
     arguments.json.parent.mkdir(parents=True, exist_ok=True)
     results = setting.describe(confined=confine())
     try:
-        results["rows"] = runner.run_rows(rows, runner.SCRATCH)
+        enough = math.inf if arguments.repeats else runner.ENOUGH_SECONDS
+        results["rows"] = runner.run_rows(rows, runner.SCRATCH, enough)
     except runner.MeasurementFailed as error:
         sys.exit(f"{error}\nThe measurement failed, so nothing was written.")
     arguments.json.write_text(json.dumps(results, indent=1) + "\n")

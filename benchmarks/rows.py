@@ -229,7 +229,7 @@ ROWS = (
     ),
     Row(
         "fan-wide-memory",
-        "The same, with `concurrency: {concurrency}`",
+        "The same, with {concurrency:,} items at once",
         replace(_FAN_OUT, concurrency=1000),
         "kb",
         ("playcall",),
@@ -314,7 +314,7 @@ ROWS = (
         "Start-up: `playcall --help`, `import langgraph.graph`",
         Job("start"),
         "wall_s",
-        ("playcall", "langgraph"),
-        (Beat("langgraph", 2),),
+        ("cli", "langgraph"),
+        (Beat("langgraph", 2, ours="cli"),),
     ),
 )

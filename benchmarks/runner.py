@@ -25,24 +25,32 @@ PLAYCALL = Path(sys.executable).with_name("playcall")
 SCRATCH = ROOT / ".tools/bench"
 
 _TIMEOUT = 300
+ENOUGH_SECONDS = 16
 
 
 class MeasurementFailed(Exception):
     """A side crashed, hung or failed its own check."""
 
 
-def run_rows(rows: Sequence[Row], scratch: Path) -> list[dict[str, Any]]:
-    """Measure the rows, round by round, and return each with its samples."""
+def run_rows(
+    rows: Sequence[Row], scratch: Path, enough: float = ENOUGH_SECONDS
+) -> list[dict[str, Any]]:
+    """Measure the rows, round by round, and return each with its samples.
+
+    A cell gets no third sample, or later one, once its samples have taken ``enough`` seconds.
+    """
+    spent: defaultdict[tuple[str, Job], float] = defaultdict(float)
     taken: defaultdict[tuple[str, Job], list[dict[str, float]]] = defaultdict(list)
     for turn in range(max(row.repeats for row in rows)):
         for row in sorted(rows, key=lambda row: row.job.count):  # A fault then shows early.
             first = turn % len(row.sides)
             for side in row.sides[first:] + row.sides[:first]:
-                samples = taken[_key(side, row.job)]
-                if len(samples) == turn < row.repeats:
+                samples = taken[key := _key(side, row.job)]
+                if len(samples) == turn < row.repeats and (turn < 2 or spent[key] < enough):
                     started = time.monotonic()
-                    samples.append(run_once(*_key(side, row.job), scratch))
+                    samples.append(run_once(*key, scratch))
                     figure, took = samples[-1][row.figure], time.monotonic() - started
+                    spent[key] += took
                     print(f"{row.name}, {side}: {figure:.4g}, in {took:.0f} s", file=sys.stderr)
     return [
         {
@@ -129,7 +137,7 @@ def output_of(command: list[Any], folder: Path, timeout: float = _TIMEOUT) -> st
 def _start_up(side: str, folder: Path) -> dict[str, float]:
     command: list[Any] = [PEERS_PYTHON, "-c", "import langgraph.graph as g; print(g.StateGraph)"]
     sign = "StateGraph"
-    if side == "playcall":
+    if side == "cli":
         command, sign = [PLAYCALL, "--help"], "resume"
     output_of(command, folder)  # Fills the file cache, and the cache of bytecode.
     started = time.perf_counter()

@@ -20,7 +20,7 @@ from benchmarks.breadth.watch import Timed, Watch
 from benchmarks.breadth.works import Work
 
 _MOST_SAMPLES = 3
-_ENOUGH_SECONDS = 0.4
+_ENOUGH_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -50,25 +50,25 @@ def _of_labs(command: Timed, function: Timed, driver: Driver | None = None) -> d
     return bridged | {"cli": command, "harness": function}
 
 
-_KILOBYTES, _LONG = (1, 1_000, 10_000), (20, 200, 2_000)
-_TENS, _FIVES, _TWOS, _FEW = (10, 100, 1_000), (5, 50, 500), (2, 20, 200), (1, 3, 30)
+_KILOBYTES = (1, 500, 5_000)
+_TENS, _FIVES, _TWOS, _FEW = (10, 100, 1_000), (5, 50, 500), (2, 20, 200), (1, 2, 20)
 CASES = {
-    "states": Case("Load and run a chain of {} states", _LONG, _everywhere(works.states)),
-    "check": Case("`check` and `graph` a chain of {} states", _LONG, {"cli": commands.check}),
+    "states": Case("Load and run a chain of {} states", _TENS, _everywhere(works.states)),
+    "check": Case("`check` and `graph` a chain of {} states", _TENS, {"cli": commands.check}),
     "reply": Case("Take a reply of {} KB, and pass it on", _KILOBYTES, _everywhere(works.reply)),
-    "steps": Case("Take {} steps", _LONG, _everywhere(works.steps)),
-    "context": Case("Take {} steps, with a 1 KB field for each", _LONG, _everywhere(works.context)),
+    "steps": Case("Take {} steps", _TENS, _everywhere(works.steps)),
+    "context": Case(
+        "Take {} steps, with a 1 KB field for each", _FIVES, _everywhere(works.context)
+    ),
     "branches": Case("Run {} parallel branches", (2, 20, 200), _everywhere(works.branches)),
-    "nesting": Case("Nest {} playbooks of ten steps", (2, 6, 60), _everywhere(works.nesting)),
-    "scripts": Case("Run and tear down {} scripts", (2, 10, 100), _everywhere(works.scripts)),
-    "items": Case("Fan out over {} items", _TENS, _everywhere(features.items)),
+    "nesting": Case("Nest {} playbooks of ten steps", (2, 3, 30), _everywhere(works.nesting)),
+    "scripts": Case("Run and tear down {} scripts", (2, 5, 50), _everywhere(works.scripts)),
+    "items": Case("Fan out over {} items", _FIVES, _everywhere(features.items)),
     "item-calls": Case("Fan out over {} playbooks", (1, 10, 100), _everywhere(features.item_calls)),
     "budget": Case(
-        "Fan out over {} paid calls, under a cap", _FIVES, _outside_labs(features.budget)
+        "Fan out over {} paid calls, under a cap", _TWOS, _outside_labs(features.budget)
     ),
-    "landing": Case(
-        "Land {} items from their worktrees", (1, 2, 20), _outside_labs(features.landing)
-    ),
+    "landing": Case("Land {} items from their worktrees", _FEW, _outside_labs(features.landing)),
     "changes": Case(
         "Check {} steps' commits, and keep their files", _FEW, _outside_labs(features.changes)
     ),
@@ -86,14 +86,14 @@ CASES = {
     "timers": Case("Wait out {} timers", _TWOS, _everywhere(features.timers)),
     "texts": Case(
         "Store 30 steps whose prompt holds the same {} KiB",
-        (40, 400, 4_000),
+        (40, 200, 2_000),
         _outside_labs(features.texts),
     ),
     "postgres": Case("Take {} steps on Postgres", _FIVES, _outside_labs(features.postgres)),
     "snapshot": Case("Park and restore {} KB", _KILOBYTES, through_each(library.snapshot)),
     "resume": Case(
         "Go on after {} stored steps, or trials",
-        _LONG,
+        _FIVES,
         through_each(library.resume) | {"cli": commands.resume, "harness": labs.resume},
     ),
     "reload": Case(
@@ -108,7 +108,7 @@ CASES = {
     ),
     "subscribe": Case(
         "Subscribe to a session of {} steps, or `watch` it",
-        _FIVES,
+        _TWOS,
         _with_command(stored.subscribe, stored.watch_command),
     ),
     "approvals": Case(
@@ -121,7 +121,7 @@ CASES = {
     ),
     "fork": Case(
         "Fork a session of {} steps at its last",
-        _FIVES,
+        _TWOS,
         _with_command(stored.fork, stored.fork_command),
     ),
     "prune": Case(
@@ -134,23 +134,23 @@ CASES = {
     ),
     "web": Case(
         "Serve a session of {} steps, or `show --html` it",
-        _TENS,
+        _FIVES,
         {"trio": service.pages, "cli": stored.html_command},
     ),
-    "show": Case("`show --trace` a session of {} steps", _LONG, {"cli": commands.show}),
-    "replay": Case("`replay` a trace of {} steps", _LONG, {"cli": commands.replay}),
+    "show": Case("`show --trace` a session of {} steps", _FIVES, {"cli": commands.show}),
+    "replay": Case("`replay` a trace of {} steps", _FIVES, {"cli": commands.replay}),
     "sessions": Case(
         "Hold and answer {} sessions, or list them",
-        (10, 100, 1_000),
+        _FIVES,
         through_each(library.sessions) | {"cli": commands.sessions},
     ),
     "redaction": Case(
         "Redact a reply of {} KB, with secrets on each line",
-        _KILOBYTES,
+        (1, 200, 2_000),
         {"sync": library.redact, "harness": labs.run(works.secrets)},
     ),
     "trials": Case(
-        "Run {} trials", _LONG, _of_labs(labs.trials_command, labs.trials, labs.trials_through)
+        "Run {} trials", _TENS, _of_labs(labs.trials_command, labs.trials, labs.trials_through)
     ),
     "sandboxed": Case(
         "Run and check {} trials in the sandbox",
@@ -164,7 +164,7 @@ CASES = {
     ),
     "suite": Case(
         "Validate a HumanEval suite of {} problems",
-        (1, 2, 20),
+        _FEW,
         _of_labs(workspaces.suite_command, workspaces.suite),
     ),
     "rescore": Case(
@@ -173,13 +173,15 @@ CASES = {
         _of_labs(workspaces.rescore_command, workspaces.rescore, workspaces.rescore_through),
     ),
     "compare": Case(
-        "Compare two runs of {} trials", _TENS, _of_labs(labs.compare_command, labs.compare)
+        "Compare two runs of {} trials", _FIVES, _of_labs(labs.compare_command, labs.compare)
     ),
-    "export": Case("Export {} trajectories", _TENS, _of_labs(labs.export_command, labs.export)),
+    "export": Case("Export {} trajectories", _FIVES, _of_labs(labs.export_command, labs.export)),
     "report": Case(
-        "Report on {} trials", _LONG, {"cli": labs.report_command, "harness": labs.report}
+        "Report on {} trials", _FIVES, {"cli": labs.report_command, "harness": labs.report}
     ),
-    "verify": Case("Verify {} trials", _LONG, {"cli": labs.verify_command, "harness": labs.verify}),
+    "verify": Case(
+        "Verify {} trials", _FIVES, {"cli": labs.verify_command, "harness": labs.verify}
+    ),
 }
 
 

@@ -13,7 +13,8 @@ class Watch:
     seconds = 0.0
 
     def __enter__(self) -> None:
-        gc.collect()
+        if not self.seconds:
+            gc.collect()
         self.seconds -= _cpu()
 
     def __exit__(self, *exc_info: object) -> None:

@@ -15,7 +15,9 @@ from benchmarks.work import EMISSIONS_PER_STEP, Agents, Job, WrongResult
 
 def tiny(row):
     job = dataclasses.replace(row.job, count=min(row.job.count, 3), steps=min(row.job.steps, 4))
-    ours = OURS if row.name in ("step", "hosted", "fan-out", "abort-short") else ("playcall",)
+    ours = (
+        OURS if row.name in ("step", "hosted", "fan-out", "abort-short", "start") else ("playcall",)
+    )
     sides = tuple(side for side in row.sides if side in (*ours, *FLOORS))
     return dataclasses.replace(row, job=job, sides=sides, repeats=1)
 
