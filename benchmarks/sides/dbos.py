@@ -63,6 +63,7 @@ class Dbos(Side):
                         DURABLE
                     )  # The file stays in WAL mode, and FULL is the default.
                 settings["system_database_url"] = f"sqlite:///{self.database}"
+                settings["sys_db_pool_size"] = 1  # More only wait for the lock, and are slower.
             DBOS(config=settings)
             DBOS.launch()
             try:
