@@ -73,7 +73,8 @@ class Records:
 
     def under(self, folder: str, kind: type[T]) -> Iterator[tuple[str, T]]:
         """The records in a folder, by key. Each of many items may ask for its own."""
-        first, end = (bisect.bisect_left(self._keys, folder + it) for it in "/0")  # 0 follows /.
+        first = bisect.bisect_left(self._keys, folder + "/")
+        end = bisect.bisect_left(self._keys, folder + "0")  # The character after the slash.
         for key in self._keys[first:end]:
             value = _decode(self.session_id, key, self._loaded[key], kind)
             yield key.removeprefix(f"{folder}/"), value

@@ -74,9 +74,14 @@ class Boundary:
             self._reason = Aborted("the caller was cancelled") if given is None else given
         return self._reason
 
-    def run(self, work: Awaitable[T]) -> Awaitable[T]:
-        """Run ``work`` to its end behind the shield. Failures are left in ``errors``."""
+    def run(self, work: Awaitable[T], only_traces: bool = False) -> Awaitable[T]:
+        """Run ``work`` to its end behind the shield. Failures are left in ``errors``.
+
+        Work that ``only_traces``, with nobody to take the trace, never waits and needs no shield.
+        """
         self.engine.emitter.connect(self.engine.setup.ports)
+        if only_traces and not self.engine.emitter.heard:
+            return work
         return self.shield.run(work, "playcall boundary", self._abort, self.absorb)
 
     def end(self) -> None:

@@ -38,6 +38,7 @@ class Emitter:
         "heard",
         "is_drained",
         "sequences",
+        "wants_telemetry",
     )
 
     def __init__(
@@ -48,8 +49,9 @@ class Emitter:
         self._header |= dict.fromkeys(("sequence", "timestamp", "type", "callId", "payload"))
         self.sequences = sequences
         self.checkpointer = checkpointer
-        self.has_sinks = self.heard = True
-        """Whether a sink or a store takes the events. If not, they are only numbered."""
+        self.has_sinks = self.wants_telemetry = True
+        self.heard = True
+        """Whether a sink or a store takes the trace. If not, its events are only numbered."""
         self.is_drained = True
         self._queue: list[Emission] = []
 
@@ -65,12 +67,15 @@ class Emitter:
             self._header["turnId"] = turn_id
 
     def connect(self, ports: Ports) -> None:
-        self.has_sinks = isinstance(ports, BufferedPorts) or not (
-            getattr(ports.emit_telemetry, "__func__", None) is Ports.emit_telemetry
-            and getattr(ports.emit_status, "__func__", None) is Ports.emit_status
+        self.wants_telemetry = (
+            isinstance(ports, BufferedPorts)
+            or getattr(ports.emit_telemetry, "__func__", None) is not Ports.emit_telemetry
+        )
+        self.has_sinks = self.wants_telemetry or not (
+            getattr(ports.emit_status, "__func__", None) is Ports.emit_status
             and getattr(ports.emit_notice, "__func__", None) is Ports.emit_notice
         )
-        self.heard = self.has_sinks or self.checkpointer is not None
+        self.heard = self.wants_telemetry or self.checkpointer is not None
 
     def count(self, sequence: str) -> int:
         self.sequences[sequence] = number = self.sequences[sequence] + 1
@@ -100,7 +105,7 @@ class Emitter:
             event["callId"] = call_id
         if self.checkpointer is not None:
             self.checkpointer.record(event)
-        if self.has_sinks:
+        if self.wants_telemetry:
             self._queue.append((TRACE_TOPIC, event))
             self.is_drained = False
 

@@ -71,16 +71,16 @@ class Engine:
         notice: bool = False,
     ) -> None:
         """``traced`` is for the trace alone. A ``notice`` goes to `Ports.emit_notice`."""
-        if not self.emitter.heard:
+        if self.emitter.heard:
+            payload = located(descriptor(self.position))
+            if traced:
+                payload |= traced
+            payload["message"] = message
+            if data is not None:
+                payload["data"] = to_json(data)
+            self.emitter.trace("status.emitted", payload)
+        else:
             self.emitter.count("trace")
-            return
-        payload = located(descriptor(self.position))
-        if traced:
-            payload |= traced
-        payload["message"] = message
-        if data is not None:
-            payload["data"] = to_json(data)
-        self.emitter.trace("status.emitted", payload)
         self.emitter.put(NOTICE if notice else None, (message, data))
 
     def trace_transition(
@@ -90,7 +90,7 @@ class Engine:
             self.emitter.count("trace")
             return
         self.emitter.trace("fsm.transition", self._transition(before, event, questions))
-        if self.emitter.has_sinks:
+        if self.emitter.wants_telemetry:
             self.emitter.put(STATE_TOPIC, self._transition(before, event, questions))
 
     def _transition(

@@ -253,8 +253,10 @@ class Session:
 
     async def _start(self) -> None:
         boundary = Boundary(self._engine)
-        await self._run(boundary, Driver.start)
+        await self._run(boundary, Driver.start, only_traces=True)
         try:
+            if not self._engine.emitter.heard:  # Entering is a checkpoint, whoever listens.
+                await trio.lowlevel.cancel_shielded_checkpoint()
             boundary.raise_failure()
             await boundary.shield.raise_if_cancelled()
         except BaseException:
@@ -272,7 +274,8 @@ class Session:
             await running.wait_ended()
         if boundary is None:
             return
-        await self._run(boundary, Driver.dispose)
+        has_children = bool(parked_calls(self._engine.position))
+        await self._run(boundary, Driver.dispose, only_traces=not has_children)
         self._engine.setup.conversations.forget()
         if len(boundary.errors) > 1:
             raise BaseExceptionGroup("disposal failed in several ways", boundary.errors)
@@ -286,13 +289,19 @@ class Session:
         return self._engine
 
     @trio.lowlevel.enable_ki_protection
-    async def _run(self, boundary: Boundary, body: Callable[..., Awaitable[T]], *args: object) -> T:
+    async def _run(
+        self,
+        boundary: Boundary,
+        body: Callable[..., Awaitable[T]],
+        *args: object,
+        only_traces: bool = False,
+    ) -> T:
         self._boundary = boundary
         if self._late_error is not None:
             boundary.fail(self._late_error)
             self._late_error = None
         try:
-            return await boundary.run(body(Driver(boundary), *args))
+            return await boundary.run(body(Driver(boundary), *args), only_traces)
         finally:
             boundary.end()
             if self._boundary is boundary:

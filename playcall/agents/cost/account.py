@@ -50,10 +50,10 @@ class Spend:
         return exact_usd(self.charged_usd + self.estimated_usd)
 
     def __add__(self, other: Self) -> Self:
-        return self._swap(_NOTHING, other)
+        return self._swap(NOTHING, other)
 
     def __sub__(self, other: Self) -> Self:
-        return self._swap(other, _NOTHING)
+        return self._swap(other, NOTHING)
 
     def _swap(self, old: "Spend", new: "Spend") -> Self:
         return type(self)(
@@ -93,7 +93,7 @@ def exact_usd(amount: float) -> float:
 UNKNOWN = Spend.of(Usage())
 """One call whose tokens and cost are not known."""
 
-_NOTHING = Spend()
+NOTHING = Spend()
 
 
 class SpendAccount:
@@ -109,7 +109,7 @@ class SpendAccount:
 
     __slots__ = ("_calls", "_rates", "cap", "spend")
 
-    def __init__(self, cap: float | None, rates: Rates | None, earlier: Spend = _NOTHING) -> None:
+    def __init__(self, cap: float | None, rates: Rates | None, earlier: Spend = NOTHING) -> None:
         self.cap = cap
         self.spend = earlier
         self._rates = rates
@@ -141,7 +141,7 @@ class SpendAccount:
 
     def update(self, call: Hashable, spend: Spend) -> None:
         """Take a call's running total, in the place of the one before."""
-        before, self._calls[call] = self._calls.get(call, _NOTHING), spend
+        before, self._calls[call] = self._calls.get(call, NOTHING), spend
         if before != spend:
             self.spend = self.spend._swap(before, spend)
 

@@ -27,7 +27,7 @@ class Forecast:
     """Expects a call to cost the mean of the finished calls of its kind, once there are any."""
 
     def __init__(self) -> None:
-        self._kinds = defaultdict[Hashable, _Kind](_Kind)
+        self._kinds: defaultdict[Hashable, _Kind] = defaultdict(_Kind)
 
     @property
     def usd(self) -> float:

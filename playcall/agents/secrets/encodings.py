@@ -4,6 +4,7 @@ import binascii
 import bisect
 import html
 import re
+import string
 from collections.abc import Callable, Iterator
 
 import attrs
@@ -31,6 +32,9 @@ _HEX = re.compile(r"[0-9a-fA-F]{2}(?:(?:[ :]|,? ?0x|\r?\n[ +-]?)?+[0-9a-fA-F]){1
 _DUMP_LINE = r"^[ +-]?[0-9a-f]{6,8}:?((?: {1,2}(?:[0-9a-f]{2}){1,2}\b){1,16}).*\n?"
 _DUMP = re.compile(rf"(?:{_DUMP_LINE})++", re.MULTILINE)
 _TEXT = rb"(?:[\t-\r -~]|[\xc2-\xf4][\x80-\xbf]{1,3}){%d,}+"
+# With every digit made a 0, a plain search tells whether a pattern has anything to find.
+_BASE64_DIGITS = bytes.maketrans(f"{string.ascii_letters}{string.digits}_+/-".encode(), b"0" * 66)
+_HEX_DIGITS = bytes.maketrans(string.hexdigits.encode(), b"0" * 22)
 _URL_SAFE = str.maketrans("-_", "+/", " \t\r\n=")
 
 
@@ -47,11 +51,12 @@ class Decoder:
         yield from self.find(text)
         if not depth:
             return
-        readable = re.compile(_TEXT % self.shortest)
         for run, readings in self._encoded_runs(text):
-            words = b"\n".join(readable.findall(b"\0".join(readings)))
+            words = b"\n".join(re.findall(_TEXT % self.shortest, b"\0".join(readings)))
             if words and any(self.spans(words.decode(errors="replace"), depth - 1)):
                 yield run
+        if not ("%" in text or "\\" in text or "&" in text):
+            return
         for line in _LINE_WITH_ESCAPES.finditer(text):
             if (plain := unescape(line[0])) != line[0] and (
                 spans := list(self.spans(plain, depth - 1))
@@ -60,13 +65,27 @@ class Decoder:
 
     def _encoded_runs(self, text: str) -> Iterator[tuple[Span, list[bytes]]]:
         """Each run that may be encoded, as read from every place where its groups could start."""
-        for run in re.finditer(_BASE64 % (self.shortest * 4 // 3), text, re.ASCII):
-            yield run.span(), _from_base64(run[0])
-        for run in _HEX.finditer(text):
-            yield run.span(), _from_hex(re.sub(r"0x|[^0-9a-f]", "", run[0].lower()))
-        for run in _DUMP.finditer(text):  # As xxd, hexdump and od print it.
-            digits = "".join(re.findall(_DUMP_LINE, run[0], re.MULTILINE)).replace(" ", "")
-            yield (run.start(), run.end() - run[0].endswith("\n")), _from_hex(digits)
+        data, digits_needed = text.encode("ascii", "replace"), self.shortest * 4 // 3
+        if b"0" * digits_needed in data.translate(_BASE64_DIGITS):
+            for run in re.finditer(_BASE64 % digits_needed, text, re.ASCII):
+                yield run.span(), _from_base64(run[0])
+        # Hex has twelve digits but for what is between them, and a dump's line has six in a row.
+        if b"0" * 12 in data.translate(_HEX_DIGITS, b" :,x\r\n+-"):
+            yield from _hex_runs(text)
+        if b"0" * 6 in data.translate(_HEX_DIGITS):
+            yield from _dumps(text)
+
+
+def _hex_runs(text: str) -> Iterator[tuple[Span, list[bytes]]]:
+    for run in _HEX.finditer(text):
+        yield run.span(), _from_hex(re.sub(r"0x|[^0-9a-f]", "", run[0].lower()))
+
+
+def _dumps(text: str) -> Iterator[tuple[Span, list[bytes]]]:
+    """As xxd, hexdump and od print them."""
+    for run in _DUMP.finditer(text):
+        digits = "".join(re.findall(_DUMP_LINE, run[0], re.MULTILINE)).replace(" ", "")
+        yield (run.start(), run.end() - run[0].endswith("\n")), _from_hex(digits)
 
 
 def unescape(text: str) -> str:

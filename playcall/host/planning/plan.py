@@ -43,6 +43,11 @@ class Entry:
             for role, player in self.roles.items()
         }
 
+    @functools.cached_property
+    def works_side_by_side(self) -> bool:
+        """Whether it has branches or items."""
+        return any(it.branches or it.kind == "each" for it in self.playbook.states.values())
+
 
 @attrs.frozen(kw_only=True)
 class Plan:

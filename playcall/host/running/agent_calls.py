@@ -6,7 +6,7 @@ from pathlib import Path
 import attrs
 import trio
 
-from playcall.agents.contract import Agent, Reply, Turn
+from playcall.agents.contract import Agent, Reply
 from playcall.agents.function import FunctionAgent
 from playcall.agents.limits import LimitWaits
 from playcall.host.observer import AgentCall, CallKind
@@ -130,16 +130,10 @@ class AgentCaller:
                     address=self.address,
                     resumed=resume is not None,
                 )
-                turn = Turn(
-                    prompt=prompt,
-                    cwd=self.cwd,
-                    resume=resume,
-                    tools=tools,
-                    read_only=purpose.read_only,
-                    reply_schema=purpose.schema,
+                reply, limit = await CallAttempt(context, call, self.cwd, purpose.read_only).run(
+                    self.agent(player), tools=tools, resume=resume, schema=purpose.schema
                 )
-                reply, limit = await CallAttempt(context, call, turn).run(self.agent(player))
-            if reply.status == "ok":
+            if reply.status == "ok" and context.providers.in_doubt:
                 with context.limits.abort.deferring():
                     await context.providers.confirm(player.agent)
             if not limit and reply.cause != "rate_limit":

@@ -107,6 +107,11 @@ class AgentPorts(Ports):
         return self._agents.apart(call.key or "", scope, Path(call.cwd))
 
 
+@attrs.define
+class _PortsWithoutTelemetry(AgentPorts):
+    emit_telemetry = Ports.emit_telemetry  # So the session does not build its events.
+
+
 class BufferedObserver(Observer):
     """An observer that is costly to reach, and so would rather have events in batches."""
 
@@ -151,6 +156,9 @@ def make_ports(
     observer = agents.context.observer
     if isinstance(observer, BufferedObserver) and (buffer := observer.new_buffer()):
         return _BufferedAgentPorts(agents, roles, call_playbook, buffer)
+    unwanted = getattr(observer.telemetry, "__func__", None) is Observer.telemetry
+    if unwanted and not agents.context.has_waker:
+        return _PortsWithoutTelemetry(agents, roles, call_playbook)
     return AgentPorts(agents, roles, call_playbook)
 
 

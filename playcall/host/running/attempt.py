@@ -1,6 +1,8 @@
 """One try of one agent call: it is reported, priced and recorded, and stopped at the cap."""
 
-import attrs
+import contextlib
+from pathlib import Path
+
 import trio
 
 from playcall.agents.contract import Agent, ApprovalRequest, Decision, Item, Reply, Turn, Usage
@@ -12,7 +14,8 @@ from playcall.host.running.asking import ask_approval
 from playcall.host.running.context import RunContext
 from playcall.host.running.conversations import Bookmark
 from playcall.host.running.guidance import CallGuidance
-from playcall.supervision import clock
+from playcall.ports.wire import JsonObject
+from playcall.supervision.clock import Timer
 from playcall.supervision.timeouts import timeout_paused
 
 _ANSWER_GRACE = 5.0
@@ -22,18 +25,19 @@ _TOOL_KINDS = ("tool_call", "command", "file_change")
 
 
 class CallAttempt:
-    """Runs ``turn`` on an agent, and follows it through the turn's callbacks.
+    """Gives an agent a call's `Turn`, and follows it through the turn's callbacks.
 
     The agent is cancelled once it reports usage that leaves the session over its cap. But agents
     report usage just before they answer too, and that answer is paid for. So after its first
     report, or one that follows a message, a call is only kept from doing anything more.
     """
 
-    def __init__(self, context: RunContext, call: AgentCall, turn: Turn) -> None:
+    def __init__(self, context: RunContext, call: AgentCall, cwd: Path, read_only: bool) -> None:
         self._context = context
         self._call = call
-        self._turn = turn
-        self._actions = ActionLog(context.records, call, turn.cwd)
+        self._cwd = cwd
+        self._read_only = read_only
+        self._actions = ActionLog(context.records, call, cwd)
         self._scope = trio.CancelScope()
         self._usage = Usage(model=call.agent.model)
         self._saved: tuple[Spend, str | None] | None = None
@@ -45,20 +49,11 @@ class CallAttempt:
         self._under_way = False
         self._just_spoke = False
 
-    async def run(self, agent: Agent) -> tuple[Reply, SpendCapReached | None]:
+    async def run(
+        self, agent: Agent, *, tools: bool, resume: str | None, schema: JsonObject | None
+    ) -> tuple[Reply, SpendCapReached | None]:
         """Return the agent's reply, and the limit that cut it short, if one did."""
-        context, turn, reply = self._context, self._turn, None
-        can_ask = context.settings.approve or context.stores_approvals
-        turn = attrs.evolve(
-            turn,
-            on_item=self._on_item,
-            on_usage=self._on_usage,
-            on_resume_token=self._on_resume_token,
-            next_message=self._guidance.next_message if self._guidance else None,
-            approve=self._approve if turn.tools and can_ask else None,
-            granted=context.approvals.granted(self._call.player_id, turn.read_only),
-            ask_always=turn.tools and context.settings.ask_always,
-        )
+        context, prompt, reply = self._context, self._call.prompt, None
         with context.limits.abort.deferring():
             try:
                 context.meter.expect(self._call)
@@ -66,17 +61,36 @@ class CallAttempt:
                 await context.observer.call_started(self._call)
                 if self._guidance:
                     await context.inbox.catch_up()  # A watch may be late with what is stored.
-                    opening = await self._guidance.opening(
-                        (agent.conversational and turn.resume) or None
-                    )
-                    turn = attrs.evolve(turn, prompt=opening + turn.prompt) if opening else turn
-                with self._scope:
+                    conversation = (agent.conversational and resume) or None
+                    prompt = await self._guidance.opening(conversation) + prompt
+                with contextlib.nullcontext() if context.meter.cap is None else self._scope:
                     await trio.lowlevel.checkpoint_if_cancelled()
-                    reply = await agent.run(turn)
+                    reply = await agent.run(self._turn(prompt, tools, resume, schema))
             finally:
                 reply = reply or Reply("aborted", None, self._resume_token, self._usage)
                 await self._finish(reply)
         return reply, self._limit if self._scope.cancelled_caught else None
+
+    def _turn(
+        self, prompt: str, tools: bool, resume: str | None, schema: JsonObject | None
+    ) -> Turn:
+        context = self._context
+        can_ask = context.settings.approve or context.stores_approvals
+        return Turn(
+            prompt=prompt,
+            cwd=self._cwd,
+            resume=resume,
+            tools=tools,
+            read_only=self._read_only,
+            reply_schema=schema,
+            on_item=self._on_item,
+            on_usage=self._on_usage,
+            on_resume_token=self._on_resume_token,
+            next_message=self._guidance.next_message if self._guidance else None,
+            approve=self._approve if tools and can_ask else None,
+            granted=context.approvals.granted(self._call.player_id, self._read_only),
+            ask_always=tools and context.settings.ask_always,
+        )
 
     async def _save(self) -> None:
         """Make the call known to the store, so that a crash cannot pass it off as free."""
@@ -101,7 +115,7 @@ class CallAttempt:
             bookmark = Bookmark(call.agent.adapter, reply.resume_token, reply.fork_token)
             context.records.put(f"bookmark/{call.number}", bookmark)
         context.summarise("running")
-        with clock.move_on_after(_OBSERVER_GRACE, shield=True):
+        with trio.CancelScope(shield=True) as scope, Timer(_OBSERVER_GRACE, scope.cancel):
             await context.observer.call_finished(call, reply, spend)
             if reply.status == "ok" and spend.unpriced_calls and context.meter.cap is not None:
                 warning = f"The cost of this call to {call.player_id} is unknown, despite the cap."
@@ -111,7 +125,7 @@ class CallAttempt:
         with timeout_paused():
             decision = await ask_approval(self._context, self._call, request)
         if decision.always and decision.decision == "accept":
-            self._context.approvals.grant(self._call, request, self._turn.cwd, self._turn.read_only)
+            self._context.approvals.grant(self._call, request, self._cwd, self._read_only)
         return decision
 
     def _on_resume_token(self, token: str) -> None:

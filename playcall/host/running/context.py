@@ -38,6 +38,9 @@ class RunContext:
         self.hook = NotificationHook(plan, records, settings.notify)
         self.queueing = Queueing(records)
         self.files = FileHistory(plan, records, settings)
+        entries = plan.entries.values()
+        self.has_waker = plan.root is not None and any(it.works_side_by_side for it in entries)
+        """Whether a step may take an answer or a timer while others work."""
 
     def summarise(self, status: Status, due: float | None = None) -> None:
         """Stage what listings show of the run."""

@@ -11,12 +11,12 @@ import trio
 from playcall.host.errors import HandedOver, Refused, RetryNeeded
 from playcall.host.planning.plan import Plan
 from playcall.host.records import Records
-from playcall.host.report import OVER, Report, Status
+from playcall.host.report import OVER, Report
 from playcall.host.running.agent_calls import AgentCaller
 from playcall.host.running.context import RunContext
 from playcall.host.running.conversations import Conversations
 from playcall.host.running.parked import give_answer, take_answers_and_timers
-from playcall.host.running.status import report_on
+from playcall.host.running.status import report_on, report_with
 from playcall.host.running.tree import Frame, FrameWork
 from playcall.host.running.waking import Waker
 from playcall.host.settings import Settings
@@ -51,24 +51,17 @@ class RunController:
         self._notices: Sequence[str] = ()
         self._busy = False
         self._aborted = False
-        states = (it for entry in plan.entries.values() for it in entry.playbook.states.values())
-        self._forks = bool(plan.root) and any(it.branches or it.kind == "each" for it in states)
 
     @property
     def report(self) -> Report:
-        meter, declined = self.context.meter, tuple(self.context.approvals.declined)
-        report = Report(session_id=self.records.session_id, status="running", spend=meter.spend)
-        report = report if self._busy else self.report_at_rest()
-        return attrs.evolve(report, max_usd=meter.cap, declined=declined)
+        return report_with(self.context, "running") if self._busy else self.report_at_rest()
 
     def report_at_rest(self) -> Report:
         """Where the playbooks are while none is moving, even in the middle of a turn."""
-        session_id, meter = self.records.session_id, self.context.meter
         if self.root is not None:
-            report = report_on(self.root, session_id, meter, self.context.waits)
+            report = report_on(self.root, self.context)
         else:
-            status: Status = "idle" if self.task is None else "interrupted"
-            report = Report(session_id=session_id, status=status, spend=meter.spend)
+            report = report_with(self.context, "idle" if self.task is None else "interrupted")
         if self.task and self.task.stopped:
             return attrs.evolve(
                 report, status="stopped", pending_questions=(), due=None, repeats=()
@@ -169,7 +162,8 @@ class RunController:
         assert task is not None
         new = self.root is None or self.context.queueing.queued
         self.context.queueing.begin_work()
-        self.context.hook.has_news |= self.report_at_rest().status not in ("waiting", *OVER)
+        if new or self.report_at_rest().status not in ("waiting", *OVER):
+            self.context.hook.has_news = True
         if self.root is None:
             self.root = await self._open(Identity(task.session_id, task.playbook_id))
         if new:
@@ -199,14 +193,16 @@ class RunController:
 
     async def notify(self) -> None:
         """Run the hook. It may want to answer or resume, so release the session's lock first."""
-        if self.context.hook.has_news and self.plan.root:
+        if self.context.hook.is_due:
             await self.context.hook.run_stopped(self.report)
 
     async def on_active(self, work: FrameWork, target: Frame | None = None) -> None:
         """As `Frame.on_active`, and close the root if that finishes it."""
         assert self.root is not None
-        waker = Waker(self.root, self.context) if self._forks else None
-        async with in_background(waker.run) if waker else contextlib.nullcontext():
+        if self.context.has_waker:
+            async with in_background(Waker(self.root, self.context).run):
+                await self.root.on_active(work, target)
+        else:
             await self.root.on_active(work, target)
         if self.root.result.outcome == "terminal" and not self.root.closed:
             await self.root.close(park=False)

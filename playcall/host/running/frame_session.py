@@ -1,6 +1,5 @@
 """A frame's session, which can be left to the store while it rests."""
 
-import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
@@ -110,8 +109,9 @@ class FrameSession:
         session, ports = self._loaded
         self._result, self._view = self.result, self.view
         self._position, self._loaded = replace(self.position, context={}), None
-        async with contextlib.AsyncExitStack() as stack:
-            stack.callback(ports.disconnect)
-            stack.push_async_exit(session)
+        try:
             if park:
                 session.park()
+        finally:
+            ports.disconnect()
+            await session.__aexit__()

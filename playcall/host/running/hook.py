@@ -33,6 +33,11 @@ class NotificationHook:
         self.has_news = False
         """Whether the run has worked since it was opened. If not, its state has been told."""
 
+    @property
+    def is_due(self) -> bool:
+        """Whether there is a command, and news of a run for `run_stopped` to give it."""
+        return bool(self._command and self.has_news and self._plan.root)
+
     async def run_stopped(self, report: Report) -> None:
         if report.status == "waiting":
             questions = "\n".join(it.question for it in report.pending_questions)

@@ -1,5 +1,6 @@
 """What a session's agent calls have used, and whether it may make another."""
 
+import functools
 import math
 
 import attrs
@@ -8,7 +9,7 @@ import trio
 from playcall._wording import counted, dollars
 from playcall.agents.contract import FailureCause, Usage
 from playcall.agents.cost import Spend, is_free, rate_for, unpriceable
-from playcall.agents.cost.account import SpendAccount, exact_usd
+from playcall.agents.cost.account import NOTHING, SpendAccount, exact_usd
 from playcall.agents.cost.forecast import Forecast
 from playcall.host.errors import Refused, SpendCapReached, SpendUnknown
 from playcall.host.observer import AgentCall
@@ -35,13 +36,13 @@ class Meter:
             cap = records.get("cap", float | None)  # type: ignore[arg-type]
         else:
             records.put("cap", None if cap == math.inf else cap)
-        earlier = sum((call.spend for call in self.calls.values()), Spend())
+        earlier = sum((call.spend for call in self.calls.values()), NOTHING)
         self.account = SpendAccount(None if cap == math.inf else cap, plan.rates, earlier)
         self._forecast = Forecast()
+        """It is kept up only under a cap."""
         for call in self.calls.values():
             if call.status == "ok":
                 self._forecast.learn((call.kind, call.player_id), call.spend.usd)
-        self._first_in_line = trio.Lock()
         self._call_ended = trio.lowlevel.ParkingLot()
 
     @property
@@ -65,6 +66,10 @@ class Meter:
         if self.cap is None or self.account.reached:  # Then there is nothing to wait for.
             return True
         return exact_usd(self.spend.usd + self._forecast.usd) < self.cap
+
+    @functools.cached_property
+    def _first_in_line(self) -> trio.Lock:
+        return trio.Lock()
 
     async def wait_for_room(self) -> None:
         async with self._first_in_line:
@@ -102,11 +107,14 @@ class Meter:
 
     def expect(self, call: AgentCall, usd: float = 0.0) -> None:
         """Count on a call in flight, which has spent ``usd``, to cost what others like it did."""
-        self._forecast.update((call.kind, call.player_id), call.number, usd)
+        if self.cap is not None:
+            self._forecast.update((call.kind, call.player_id), call.number, usd)
 
     def count_running(self, call: AgentCall, usage: Usage) -> SpendCapReached | None:
         """Count what a call in flight has used so far, and say why it must stop, if it must."""
         self.account.update(call.number, spend := self.account.price(usage, call.agent.model))
+        if self.cap is None:
+            return None
         self.expect(call, spend.usd)
         if limit := self.over_cap():
             return limit
@@ -126,10 +134,11 @@ class Meter:
         self.account.update(call.number, spend)
         if status != "unfinished":
             self.account.close(call.number)
+        if status != "unfinished" and self.cap is not None:
             self._forecast.close((call.kind, call.player_id), call.number)
+            if status == "ok":
+                self._forecast.learn((call.kind, call.player_id), spend.usd)
             self._call_ended.unpark_all()
-        if status == "ok":
-            self._forecast.learn((call.kind, call.player_id), spend.usd)
         self.calls[call.number] = record = CallRecord(
             number=call.number,
             kind=call.kind,

@@ -1,5 +1,6 @@
 """The limits that providers have said are reached, as every run on a store knows them."""
 
+import functools
 import json
 import re
 import time
@@ -44,7 +45,10 @@ class _Resets:
         self._store, self._key = store, f"limits/{adapter}"
         self._stored: dict[str, float] = {}
         self._stale_at = 0.0
-        self._lock = trio.Lock()
+
+    @functools.cached_property
+    def _lock(self) -> trio.Lock:
+        return trio.Lock()
 
     def extend(self, scope: str, until: float) -> None:
         reset = _Reset(until, trio.current_time() + until - time.time())
@@ -105,6 +109,11 @@ class ProviderLimits:
         self._doubt_all = True
         self._records.put("limited", True)
 
+    @property
+    def in_doubt(self) -> bool:
+        """Whether this turn disregards limits, so that a call which gets through must `confirm`."""
+        return self._disregarded is not None
+
     async def refresh(self, agent: AgentSpec) -> None:
         """Learn what other processes have been told."""
         await (resets := self._of(agent)).refresh()
@@ -112,6 +121,8 @@ class ProviderLimits:
             self._disregarded.setdefault(agent.adapter, dict(resets.by_scope))
 
     def seconds_left(self, agent: AgentSpec) -> float:
+        if not self._of(agent).by_scope:
+            return 0.0
         disregarded = (self._disregarded or {}).get(agent.adapter, {})
         live = self._live(agent).items()
         return max((it.left for scope, it in live if it != disregarded.get(scope)), default=0.0)

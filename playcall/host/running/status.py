@@ -1,10 +1,12 @@
 """Reading a tree of playbooks as one status."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
 from playcall.host.report import CallRecord, Report, Status
+from playcall.host.running.context import RunContext
 from playcall.host.running.limits import RateLimitWaits, step_key
 from playcall.host.running.meter import Meter
 from playcall.host.running.tree import Frame
@@ -12,10 +14,21 @@ from playcall.ports.errors import Aborted, Interrupted
 from playcall.ports.values import PendingQuestion
 
 
-def report_on(root: Frame, session_id: str, meter: Meter, waits: RateLimitWaits) -> Report:
+def report_with(context: RunContext, status: Status, **details: Any) -> Report:
+    return Report(
+        session_id=context.records.session_id,
+        status=status,
+        declined=tuple(context.approvals.declined),
+        spend=context.meter.spend,
+        max_usd=context.meter.cap,
+        **details,
+    )
+
+
+def report_on(root: Frame, context: RunContext) -> Report:
     stack, active = root.stack(), root.active()
     errors = [error for frame in stack if (error := frame.result.error)]
-    repeats = tuple(_repeats(root.frames(), waits))
+    repeats = tuple(_repeats(root.frames(), context.waits))
     status: Status
     if root.result.outcome == "terminal":
         status = "succeeded" if root.result.success else "ended"
@@ -30,17 +43,16 @@ def report_on(root: Frame, session_id: str, meter: Meter, waits: RateLimitWaits)
     else:
         status = "aborted" if errors[-1].is_a(Aborted, KeyboardInterrupt) else "failed"
     timed = root.next_timer() if status in ("waiting", "sleeping") else None
-    return Report(
-        session_id=session_id,
-        status=status,
+    return report_with(
+        context,
+        status,
         result=root.result,
         stack=tuple(frame.place for frame in stack),
         pending_questions=_questions(root) if status == "waiting" else (),
         due=timed.view.due if timed else None,
         error=errors[-1] if errors else None,
-        failed_call=_failed_call(stack[-1], meter) if status == "failed" else None,
+        failed_call=_failed_call(stack[-1], context.meter) if status == "failed" else None,
         repeats=repeats,
-        spend=meter.spend,
     )
 
 

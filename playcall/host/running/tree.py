@@ -26,8 +26,8 @@ from playcall.host.errors import HandedOver
 from playcall.host.inbox import OpenQuestion
 from playcall.host.report import Place
 from playcall.host.running.agent_calls import AgentCaller
-from playcall.host.running.forks import Fork, admit_call, fork_of
 from playcall.host.running.frame_session import FrameSession
+from playcall.host.running.side_calls import SideCall, admit_call, side_call_of
 from playcall.host.running.waiters import Callers, Waiter
 from playcall.machine.states import READY
 from playcall.ports.current import current_call
@@ -66,7 +66,7 @@ class Frame:
         self.entry = agents.context.plan.entries[identity.playbook_id]
         self.address = agents.address
         self.dismissed = False
-        self._fork: Fork | None = None
+        self._side: SideCall | None = None
         self._visit: int | None = None
         self._agents, self._context = agents, agents.context
         self._children: dict[str, Frame] = {}
@@ -95,10 +95,12 @@ class Frame:
         records = agents.context.records
         await frame._advancing()
         frame._restored_finished = frame.result.outcome == "terminal"
+        if records.store is None:
+            return frame
         parked = {call.child_session_id for call in (frame.view.pending_calls or {}).values()}
-        for child_id in frame._open_calls() if records.store else ():
+        for child_id in frame._open_calls():
             if child := await records.identity_of(child_id):
-                opened = await frame._open_child(child, records.get(f"child/{child_id}", Fork))
+                opened = await frame._open_child(child, records.get(f"child/{child_id}", SideCall))
                 await opened._rest()
             elif child_id in parked:
                 waits = f"session {identity.session_id} waits for {child_id}"
@@ -141,13 +143,15 @@ class Frame:
 
     def stack(self) -> list["Frame"]:
         """The frames from this one to the `active` one, and on to where a lone call stopped."""
-        lone = (child for child in self._called() if child._fork is None)
+        if not self._children:
+            return [self]
+        lone = (child for child in self._called() if child._side is None)
         child = self._toward(self.active()) or next(lone, None)
         return [self, *child.stack()] if child else [self]
 
     def active(self) -> "Frame":
         """The frame that takes the Boss's input: one that stopped short, asks, or else sleeps."""
-        return min(self._leaves(), key=lambda frame: frame._patience)
+        return min(self._leaves(), key=lambda frame: frame._rank) if self._children else self
 
     def next_timer(self) -> "Frame | None":
         """The frame, at any depth, that is parked with the earliest deadline."""
@@ -158,7 +162,7 @@ class Frame:
         await self.apply(f"timer:{self.place.state_id}")
 
     @property
-    def _patience(self) -> int:
+    def _rank(self) -> int:
         return 1 if self.view.pending_questions else 0 if self.view.due is None else 2
 
     def questions(self) -> dict[str, tuple["Frame", PendingQuestion]]:
@@ -172,7 +176,7 @@ class Frame:
     @property
     def is_parked(self) -> bool:
         """Whether all that is left waits for answers or timers."""
-        return not (self.closed or (active := self.active()).closed or active._patience == 0)
+        return not (self.closed or (active := self.active()).closed or active._rank == 0)
 
     def waiters(self, callers: Callers = ()) -> Iterator[Waiter]:
         """Each step with a question or a parked timer, at any depth. Frames may be at work."""
@@ -254,59 +258,62 @@ class Frame:
             park = await self._context.records.was_disposed(self.identity.session_id)
         live = set(self._called())
         self.closed = True
-        async with contextlib.AsyncExitStack() as closing:  # Its callbacks run in reverse.
-            closing.push_async_callback(self._session.close, park=park)
-            for child in self._children.values():
-                closing.push_async_callback(child.close, park=park and child in live)
+        try:
+            if self._children:
+                async with contextlib.AsyncExitStack() as closing:  # One failure stops no other.
+                    for child in self._children.values():
+                        closing.push_async_callback(child.close, park=park and child in live)
+        finally:
+            await self._session.close(park=park)
 
     async def _call(self, request: PlaybookRequest) -> Settled | Suspended:
-        fork = fork_of(current_call(), self.entry.playbook, self._agents.cwd)
-        admit_call(self._agents, self._path, request.playbook_id, fork)
+        side = side_call_of(current_call(), self.entry.playbook, self._agents.cwd)
+        admit_call(self._agents, self._path, request.playbook_id, side)
         identity = self.identity.child(request)
         if (child := self._children.get(identity.session_id)) is None:
-            if fork is not None:
-                self._context.records.put(f"child/{identity.session_id}", fork)
-            await self._close_earlier_children(fork)
-            child = await self._open_child(identity, fork)
+            if side is not None:
+                self._context.records.put(f"child/{identity.session_id}", side)
+            await self._close_earlier_children(side)
+            child = await self._open_child(identity, side)
             await child._say(f"/{child.entry.command} called by /{self.entry.command}")
         if identity.session_id in self._untold:  # Only `restart`, or a person, tries it again.
             self._untold.remove(identity.session_id)
         else:
             await child.on_active(lambda frame: frame.go_on(request.text))
-            if child._fork:
+            if child._side:
                 await self._unpark(child)
         await trio.lowlevel.checkpoint_if_cancelled()
         if (result := await self._collect(child)) is None:
             self._context.inbox.note_news()
             return Suspended(identity.session_id)
-        if child.closed and child._fork:  # Unless it is cancelled, the caller takes this result.
+        if child.closed and child._side:  # Unless it is cancelled, the caller takes this result.
             await trio.lowlevel.checkpoint_if_cancelled()
             del self._children[identity.session_id]
         return Settled(result)
 
-    async def _close_earlier_children(self, fork: Fork | None) -> None:
+    async def _close_earlier_children(self, side: SideCall | None) -> None:
         """Close those of earlier states, whose calls are over. Branches leave that to others."""
-        if fork and fork.visit in (None, self._visit):
+        if side and side.visit in (None, self._visit):
             return
-        self._visit = fork.visit if fork else None
+        self._visit = side.visit if side else None
         for child_id, child in list(self._children.items()):
-            if not (fork and child._fork and child._fork.visit == fork.visit):
+            if not (side and child._side and child._side.visit == side.visit):
                 await self._children.pop(child_id).close(park=False)
 
-    async def _open_child(self, identity: Identity, fork: Fork | None) -> "Frame":
+    async def _open_child(self, identity: Identity, side: SideCall | None) -> "Frame":
         agents = self._agents
-        if fork is not None:
-            cwd, shared = Path(fork.cwd or agents.cwd), fork.shared_under(agents)
-            agents = attrs.evolve(agents.apart(fork.key, identity.session_id, cwd), shared=shared)
+        if side is not None:
+            cwd, shared = Path(side.cwd or agents.cwd), side.shared_under(agents)
+            agents = attrs.evolve(agents.apart(side.key, identity.session_id, cwd), shared=shared)
         child = await Frame.open(agents, identity, self._unpark, self._path)
-        child._fork, self._children[identity.session_id] = fork, child
+        child._side, self._children[identity.session_id] = side, child
         return child
 
     async def _collect(self, child: "Frame") -> PlaybookResult | None:
         """Return a child's result and close it, or ``None`` if its caller is to wait for it."""
         if not child.dismissed and child.result.outcome != "terminal":
             await child._rest()
-            return child._failure() if child._fork else None
+            return child._failure() if child._side else None
         await child.close(park=False)
         how = "stopped; returning" if child.dismissed else "returned"
         await child._say(f"/{child.entry.command} {how} to /{self.entry.command}")
@@ -318,13 +325,13 @@ class Frame:
 
     async def _rest(self) -> None:
         """If it is an item's, leave its sessions to the store until they move again."""
-        if self._fork and self._fork.visit is not None:
+        if self._side and self._side.visit is not None:
             for frame in self.frames():
                 await frame._session.unload()
 
     def _has_failed(self) -> bool:
         """Whether it is an item's or a branch's, and stopped for a fault of its own."""
-        error = self._fork and (failure := self._failure()) and failure.error
+        error = self._side and (failure := self._failure()) and failure.error
         return bool(error and error.is_a(*with_subclasses(WorkflowError, AdjudicationError)))
 
     def _failure(self) -> PlaybookResult | None:
@@ -347,12 +354,15 @@ class Frame:
         return (*parked, *(self.view.stopped_calls or ()))
 
     def _called(self) -> list["Frame"]:
-        return [self._children[it] for it in self._open_calls() if it in self._children]
+        calls = self._open_calls() if self._children else ()
+        return [self._children[it] for it in calls if it in self._children]
 
     def _awaited(self) -> list["Frame"]:
         """The parked children whose results it could take now."""
-        calls = None if self.result.outcome == "failed" else self.view.pending_calls
-        return [self._children[call.child_session_id] for call in (calls or {}).values()]
+        if not self._children or self.result.outcome == "failed":
+            return []
+        calls = (self.view.pending_calls or {}).values()
+        return [self._children[call.child_session_id] for call in calls]
 
     def _leaves(self) -> Iterator["Frame"]:
         """The frames that wait for the Boss, and not only for children."""
@@ -365,7 +375,7 @@ class Frame:
         return next((child for child in self._awaited() if leaf in child._leaves()), None)
 
     async def _say(self, line: str) -> None:
-        if self._fork is None or self._fork.visit is None:  # Items have events of their own.
+        if self._side is None or self._side.visit is None:  # Items have events of their own.
             await self._context.observer.notice(f"◇ {line}", None)
 
     @contextlib.contextmanager

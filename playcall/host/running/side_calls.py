@@ -12,7 +12,7 @@ from playcall.ports.errors import WorkflowError
 
 
 @attrs.frozen
-class Fork:
+class SideCall:
     """It is stored, to restore the child with."""
 
     key: str
@@ -28,11 +28,11 @@ class Fork:
         return self.shared or (self.cwd is None and caller.shared)
 
 
-def fork_of(call: CallInfo, playbook: Playbook, cwd: Path) -> Fork | None:
+def side_call_of(call: CallInfo, playbook: Playbook, cwd: Path) -> SideCall | None:
     """Describe a call that a playbook in ``cwd`` makes, unless it is on the main line."""
     if call.key is None or call.state_id is None or call.key in playbook.states:
         return None
-    return Fork(
+    return SideCall(
         call.key,
         call.item.visit if call.item else None,
         None if Path(call.cwd) == cwd else call.cwd,
@@ -40,7 +40,9 @@ def fork_of(call: CallInfo, playbook: Playbook, cwd: Path) -> Fork | None:
     )
 
 
-def admit_call(agents: AgentCaller, path: tuple[str, ...], target: str, fork: Fork | None) -> None:
+def admit_call(
+    agents: AgentCaller, path: tuple[str, ...], target: str, side: SideCall | None
+) -> None:
     """Refuse a call of ``target`` that the last playbook of ``path`` may not make."""
     plan = agents.context.plan
     if target in path:
@@ -48,6 +50,6 @@ def admit_call(agents: AgentCaller, path: tuple[str, ...], target: str, fork: Fo
     if target not in plan.entries:
         reason = plan.unavailable.get(target, f"choose from {', '.join(plan.entries)}")
         raise WorkflowError(f"the playbook {target!r} is not enabled: {reason}")
-    shared = fork.shared_under(agents) if fork else agents.shared
+    shared = side.shared_under(agents) if side else agents.shared
     if shared and (fault := sharing_fault(plan.entries[target].playbook)):
         raise WorkflowError(str(fault))
