@@ -1,7 +1,6 @@
 """What an invocation may use. The runtime provides it."""
 
 import math
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from contextvars import Token
@@ -17,7 +16,7 @@ from playcall.machine.events import Event
 from playcall.machine.playbook import Playbook
 from playcall.machine.position import Step
 from playcall.machine.states import PlayerState, changes_of
-from playcall.ports.current import CallInfo, CallSource, ItemInfo, PortKind, active_call
+from playcall.ports.current import CallInfo, CallSource, ItemInfo, PortKind, active_call, visit_key
 from playcall.ports.ports import Ports, ScriptRunner
 from playcall.ports.values import Identity
 from playcall.ports.wire import Json, JsonObject, to_json
@@ -43,9 +42,8 @@ class SessionSetup:
     """Set in the copy that an item of an `each` state has for itself."""
 
     def step_key(self, step: Step) -> str:
-        """See `CallInfo.step_key`. Outside systems keep these, so the recipe must never change."""
-        visit = f"step {self.identity.session_id}/{step.first_number or step.number}"
-        return str(uuid.uuid5(uuid.NAMESPACE_OID, visit))
+        """See `CallInfo.step_key`."""
+        return visit_key(self.identity, step.first_number or step.number)
 
     @contextmanager
     def holding(self, worktree: Worktree) -> Iterator[None]:
@@ -138,7 +136,7 @@ class ActiveCall:
             kind=self._kind,
             identity=setup.identity,
             step_id=step.number if step else None,
-            step_key=setup.step_key(step) if step else None,
+            first_step_id=(step.first_number or step.number) if step else None,
             state_id=step.state_id if step else None,
             role=state.role if self._kind == "player" and type(state) is PlayerState else None,
             attempt=step.attempt if step else 1,

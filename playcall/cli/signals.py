@@ -36,13 +36,8 @@ class Signals:
     @contextlib.contextmanager
     def cancelling(self) -> Iterator[trio.CancelScope]:
         """Have a signal cancel the block, for work that takes no abort."""
-        abort = self.abort
-        with trio.CancelScope() as scope:
-            abort.attach(scope)
-            try:
-                yield scope
-            finally:
-                abort.detach(scope)
+        with trio.CancelScope() as scope, self.abort.cancelling(scope):
+            yield scope
 
     @contextlib.contextmanager
     def ignoring_hangup(self) -> Iterator[None]:

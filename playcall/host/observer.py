@@ -71,3 +71,7 @@ class Observer:
 
     async def script_finished(self, request: ScriptRequest, result: ScriptResult) -> None:
         """A script exited. ``result.output`` is the tail of what it printed."""
+
+
+class InstantObserver(Observer):
+    """One whose methods never wait, so that they need no shield and no time limit."""

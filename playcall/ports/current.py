@@ -1,5 +1,6 @@
 """What a port can learn about the call that it is serving."""
 
+import uuid
 from contextvars import ContextVar
 from typing import Literal, Protocol, TypeAlias
 
@@ -37,8 +38,7 @@ class CallInfo:
     """The session that calls."""
     step_id: int | None
     """Unique in the session. Work that failed gets a new one; work that was cut short keeps it."""
-    step_key: str | None
-    """A UUID for this visit to the state, the same in every try at it, after a crash too."""
+    _first_step_id: int | None
     state_id: str | None
     role: str | None
     """Set in a player's call."""
@@ -54,9 +54,20 @@ class CallInfo:
     item: ItemInfo | None = None
 
     @property
+    def step_key(self) -> str | None:
+        """A UUID for this visit to the state, the same in every try at it, after a crash too."""
+        first = self._first_step_id
+        return None if first is None else visit_key(self.identity, first)
+
+    @property
     def key(self) -> str | None:
         """The state's id, or ``port[3]`` for an item."""
         return f"{self.state_id}[{self.item.index}]" if self.item else self.state_id
+
+
+def visit_key(identity: Identity, first_step_id: int) -> str:
+    """Outside systems keep these, so the recipe must never change."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"step {identity.session_id}/{first_step_id}"))
 
 
 class CallSource(Protocol):

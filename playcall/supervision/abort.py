@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
+import attrs
 import trio
 
 from playcall.ports.errors import Aborted
@@ -51,6 +52,10 @@ class Abort:
     def detach(self, scope: Cancellable) -> None:
         self._scopes.discard(scope)
 
+    def cancelling(self, scope: trio.CancelScope) -> AbstractContextManager[None]:
+        """`attach` the scope for the length of a block."""
+        return _Attachment(self, scope)
+
     @property
     def wound_down(self) -> bool:
         """Whether it aborted at the end of `wind_down`, and so has cut no work short."""
@@ -64,10 +69,18 @@ class Abort:
         return nullcontext()
 
 
+@attrs.define
+class _Attachment:
+    _abort: Abort
+    _scope: trio.CancelScope
+
+    def __enter__(self) -> None:
+        self._abort.attach(self._scope)
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._abort.detach(self._scope)
+
+
 async def until_aborted(signal: Abort, work: Callable[[], Awaitable[object]]) -> None:
-    with trio.CancelScope() as scope:
-        signal.attach(scope)
-        try:
-            await work()
-        finally:
-            signal.detach(scope)
+    with trio.CancelScope() as scope, signal.cancelling(scope):
+        await work()

@@ -3,6 +3,7 @@ import time
 
 import pytest
 import trio
+import trio.testing
 
 import playcall
 from playcall.testing import ScriptedPorts, check_trace
@@ -214,3 +215,30 @@ async def test_events_that_nobody_hears_are_numbered_all_the_same():
             return it.park()
 
     assert await snapshot(Deaf) == await snapshot(ScriptedPorts)
+
+
+async def test_a_host_that_takes_only_statuses_gets_them_all():
+    class OnlyStatuses(ScriptedPorts):
+        emit_telemetry = playcall.Ports.emit_telemetry
+
+    async def heard(kind):
+        ports = kind({"coder": ["x"], "reviewer": ["y"]}, judge=[DONE, question()])
+        async with playcall.open_session(TWO, ports, identity=playcall.Identity("s", "book")) as it:
+            await it.handle_boss_input("it")
+            return ports.statuses, it.park()
+
+    statuses, snapshot = await heard(ScriptedPorts)
+    assert statuses
+    assert await heard(OnlyStatuses) == (statuses, snapshot)
+
+
+async def test_entering_a_session_is_a_checkpoint_with_no_sinks_too():
+    session = playcall.open_session(ONE, playcall.Ports())
+    with trio.testing.assert_checkpoints():
+        await session.__aenter__()
+    await session.dispose()
+    with trio.CancelScope() as scope:
+        scope.cancel()
+        async with playcall.open_session(ONE, playcall.Ports()):
+            pytest.fail("it was entered")
+    assert scope.cancelled_caught

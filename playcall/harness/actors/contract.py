@@ -175,6 +175,8 @@ class Actor(abc.ABC):
     """If not, it gets no sandbox, and may be given a folder that others have too."""
     works_through_programs: ClassVar[bool] = False
     """Whether only its programs touch the workspace, so that an overlay will do for a copy."""
+    waits_only_in_record: ClassVar[bool] = False
+    """If so, ``record`` keeps its deadline, and it needs no second one."""
     sees_answers: ClassVar[bool] = False
     """Whether it is given the reference solution, and may read the lab's folder."""
 

@@ -22,6 +22,7 @@ from playcall.harness.actors.folder import script_item
 from playcall.harness.actors.provider_failures import ending_of, is_provider_failure, note_wait
 from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.evidence.outcomes import Ending, excluded
+from playcall.host.observer import InstantObserver
 from playcall.host.planning.functions import with_functions
 from playcall.machine.each import EachState
 from playcall.ports.current import current_call
@@ -36,6 +37,7 @@ _CLEAN_UP = 60.0
 class PlaybookActor(agent_setup.AgentsActor):
     id = "playbook"
     works_through_programs = True
+    waits_only_in_record = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -84,8 +86,9 @@ class PlaybookActor(agent_setup.AgentsActor):
             if input.hidden
             else make_agent,
         )
-        plan = attrs.evolve(self._plan, cwd=input.cwd)
-        async with host.open_run(plan, settings, session_id=input.folder) as run:
+        if self._plan.cwd != input.cwd:  # Participants that need no workspace share a folder.
+            self._plan = attrs.evolve(self._plan, cwd=input.cwd)
+        async with host.open_run(self._plan, settings, session_id=input.folder) as run:
             try:
                 report = await run.start(prompt)
             except GitError as error:
@@ -123,7 +126,7 @@ class _AgentWithHiddenPaths:
         return await self._agent.run(attrs.evolve(turn, hidden=self._hidden))
 
 
-class _RecordingObserver(host.Observer):
+class _RecordingObserver(InstantObserver):
     def __init__(self, recorder: Recorder) -> None:
         self.last_reply = ""
         self.unanswered: dict[object, Reply] = {}

@@ -308,15 +308,16 @@ async def record(
     recorder = Recorder(input, driver, scope)
     stub = input.redaction.prompt_for_log(prompt)
     recorder.evidence.begin({"event": "started", "at": started_at, "prompt": stub})
-    input.signal.attach(scope)
     try:
-        with time_limit(input.timeout_ms / 1000, scope) as recorder.timer:
+        with (
+            input.signal.cancelling(scope),
+            time_limit(input.timeout_ms / 1000, scope) as recorder.timer,
+        ):
             try:
                 await trio.lowlevel.checkpoint_if_cancelled()
                 recorder.conclude(await work(recorder))
             except Exception as error:
                 recorder.fail(error)
     finally:
-        input.signal.detach(scope)
         result = recorder._result(prompt, started_at)
     return result

@@ -128,9 +128,12 @@ def _solution(case: Case) -> Solution | None:
 
 
 async def _act(participant: Participant, input: ActorInput) -> ActorResult:
+    actor = participant.seat.actor
     try:
+        if actor.waits_only_in_record:
+            return await actor.run(input)
         with time_limit(input.timeout_ms / 1000 + OVERTIME, trio.CancelScope()):
-            result = await participant.seat.actor.run(input)
+            result = await actor.run(input)
             if not isinstance(result, ActorResult):
                 raise TypeError(f"the actor returned {type(result).__name__}, not an ActorResult")
             return result

@@ -110,12 +110,8 @@ class Review:
 
     @contextlib.contextmanager
     def _in_time(self, seconds: float) -> Iterator[None]:
-        with time_limit(seconds, scope := trio.CancelScope()):
-            self._input.signal.attach(scope)
-            try:
-                yield
-            finally:
-                self._input.signal.detach(scope)
+        with time_limit(seconds, scope := trio.CancelScope()), self._input.signal.cancelling(scope):
+            yield
         if scope.cancelled_caught and self._input.signal.aborted:
             self._end(ABORTED)
 

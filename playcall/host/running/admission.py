@@ -3,9 +3,8 @@
 No wait here counts against a step's timeout, and after a kill in one the step needs no ``retry``.
 """
 
-import contextlib
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 import attrs
@@ -36,9 +35,11 @@ class Admission:
         self._places: dict[str, trio.Semaphore] = {}
         self._announced: dict[str, float] = {}
 
-    @contextlib.asynccontextmanager
-    async def admit(self, player: Player, step: str) -> AsyncIterator[None]:
-        """Wait until a call may begin, or abort the run. Begin it before any ``await``."""
+    async def acquire(self, player: Player, step: str) -> None:
+        """Wait until a call may begin, or abort the run.
+
+        Begin the call before any ``await``, and `release` its place when it is over.
+        """
         context, agent, waited = self._context, player.agent, 0.0
         places, meter = self._places_of(player), context.meter
         while True:
@@ -60,11 +61,15 @@ class Admission:
                 stopped = context.limits.reached or context.providers.seconds_left(agent)
                 if meter.has_room and not stopped:
                     context.waits.end(step)
-                    yield
                     return
-            finally:
-                if places is not None:
-                    places.release()
+            except BaseException:
+                self.release(player)
+                raise
+            self.release(player)
+
+    def release(self, player: Player) -> None:
+        if (places := self._places_of(player)) is not None:
+            places.release()
 
     async def wait_for_reset(self, player: Player, step: str, seconds: float) -> None:
         async def sleep() -> None:

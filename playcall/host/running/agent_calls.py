@@ -115,7 +115,8 @@ class AgentCaller:
         if wait := context.waits.seconds_left(step):
             await admission.wait_for_reset(player, step, wait)
         while True:
-            async with admission.admit(player, step):
+            await admission.acquire(player, step)
+            try:
                 call = AgentCall(
                     number=context.meter.next_number(),
                     kind=purpose.kind,
@@ -133,6 +134,8 @@ class AgentCaller:
                 reply, limit = await CallAttempt(context, call, self.cwd, purpose.read_only).run(
                     self.agent(player), tools=tools, resume=resume, schema=purpose.schema
                 )
+            finally:
+                admission.release(player)
             if reply.status == "ok" and context.providers.in_doubt:
                 with context.limits.abort.deferring():
                     await context.providers.confirm(player.agent)

@@ -8,19 +8,20 @@ import trio
 from playcall.agents.contract import Agent, ApprovalRequest, Decision, Item, Reply, Turn, Usage
 from playcall.agents.cost import Spend
 from playcall.host.errors import SpendCapReached
-from playcall.host.observer import AgentCall
+from playcall.host.observer import AgentCall, InstantObserver
 from playcall.host.running.actions import ActionLog
 from playcall.host.running.asking import ask_approval
 from playcall.host.running.context import RunContext
 from playcall.host.running.conversations import Bookmark
 from playcall.host.running.guidance import CallGuidance
 from playcall.ports.wire import JsonObject
-from playcall.supervision.clock import Timer
+from playcall.supervision import clock
 from playcall.supervision.timeouts import timeout_paused
 
 _ANSWER_GRACE = 5.0
 """Seconds that a call past the cap still gets, if it may only be handing over its answer."""
 _OBSERVER_GRACE = 5.0
+_NO_SCOPE = contextlib.nullcontext()
 _TOOL_KINDS = ("tool_call", "command", "file_change")
 
 
@@ -63,7 +64,7 @@ class CallAttempt:
                     await context.inbox.catch_up()  # A watch may be late with what is stored.
                     conversation = (agent.conversational and resume) or None
                     prompt = await self._guidance.opening(conversation) + prompt
-                with contextlib.nullcontext() if context.meter.cap is None else self._scope:
+                with _NO_SCOPE if context.meter.cap is None else self._scope:
                     await trio.lowlevel.checkpoint_if_cancelled()
                     reply = await agent.run(self._turn(prompt, tools, resume, schema))
             finally:
@@ -115,7 +116,8 @@ class CallAttempt:
             bookmark = Bookmark(call.agent.adapter, reply.resume_token, reply.fork_token)
             context.records.put(f"bookmark/{call.number}", bookmark)
         context.summarise("running")
-        with trio.CancelScope(shield=True) as scope, Timer(_OBSERVER_GRACE, scope.cancel):
+        instant = isinstance(context.observer, InstantObserver)
+        with _NO_SCOPE if instant else clock.move_on_after(_OBSERVER_GRACE, shield=True):
             await context.observer.call_finished(call, reply, spend)
             if reply.status == "ok" and spend.unpriced_calls and context.meter.cap is not None:
                 warning = f"The cost of this call to {call.player_id} is unknown, despite the cap."

@@ -1,8 +1,7 @@
 """Stopping a run at a limit without losing work under way, and waiting out rate limits."""
 
-import contextlib
 import time
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import NoReturn
 
 import attrs
@@ -18,6 +17,28 @@ from playcall.supervision.abort import Abort, Cancellable
 from playcall.supervision.timeouts import timeout_paused
 
 
+@attrs.define
+class _WorkUnderWay:
+    """Counts the blocks that it is entered for."""
+
+    _blocks: int = 0
+    _ended: trio.Event | None = None
+
+    def __enter__(self) -> None:
+        self._blocks += 1
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._blocks -= 1
+        if self._ended and not self._blocks:
+            self._ended.set()
+            self._ended = None
+
+    async def wait_for_none(self) -> None:
+        while self._blocks:
+            self._ended = self._ended or trio.Event()
+            await self._ended.wait()
+
+
 class TurnAbort(Abort):
     """The abort of one turn, set off by the caller's abort or by a limit.
 
@@ -26,14 +47,13 @@ class TurnAbort(Abort):
     has to be resumed at.
     """
 
-    __slots__ = ("_idle", "_outer", "_working", "limit")
+    __slots__ = ("_outer", "_work", "limit")
 
     def __init__(self, outer: Abort | None = None) -> None:
         super().__init__()
         self.limit: LimitReached | None = None
         self._outer = outer or Abort()
-        self._working = 0
-        self._idle = trio.lowlevel.ParkingLot()
+        self._work = _WorkUnderWay()
 
     @property
     def aborted(self) -> bool:
@@ -55,16 +75,9 @@ class TurnAbort(Abort):
         super().detach(scope)
         self._outer.detach(scope)
 
-    @contextlib.contextmanager
-    def deferring(self) -> Iterator[None]:
+    def deferring(self) -> AbstractContextManager[None]:
         """Have a limit wait for the block, whose work would otherwise be paid for and then lost."""
-        self._working += 1
-        try:
-            yield
-        finally:
-            self._working -= 1
-            if self.limit and not self._working:
-                self._idle.unpark_all()
+        return self._work
 
     async def wind_down(self) -> None:
         assert self.limit is not None
@@ -74,8 +87,7 @@ class TurnAbort(Abort):
         """Abort once the other branches' work is over, and wait to be cancelled."""
         self.limit = self.limit or limit
         with timeout_paused():
-            while self._working:
-                await self._idle.park()
+            await self._work.wait_for_none()
             self.abort(self.limit)
             await trio.sleep_forever()
         raise self.limit

@@ -21,6 +21,7 @@ from playcall.host.inbox import (
 from playcall.host.records import Records
 from playcall.host.running.guidance import GuidanceQueue
 from playcall.ports.errors import StoreError
+from playcall.snapshot.store import SessionStore
 from playcall.snapshot.watches import Watch
 from playcall.supervision.abort import Abort
 from playcall.supervision.background import in_background
@@ -45,13 +46,14 @@ class Listener:
         self._news = trio.Event()
         self._deciders: dict[str, Callable[[Decision], None]] = {}
 
-    @contextlib.asynccontextmanager
-    async def listening(self, abort: Abort) -> AsyncIterator[None]:
+    def listening(self, abort: Abort) -> contextlib.AbstractAsyncContextManager[None]:
         """Take messages during the block. One that asks for it sets off ``abort``."""
         self.aborted = False
-        if (store := self._records.store) is None:
-            yield
-            return
+        store = self._records.store
+        return contextlib.nullcontext() if store is None else self._listening(store, abort)
+
+    @contextlib.asynccontextmanager
+    async def _listening(self, store: SessionStore, abort: Abort) -> AsyncIterator[None]:
         with store.watch(self._records.session_id, inbox=True) as watch:
             with trio.CancelScope(shield=True):  # The runtime deals with a caller's cancellation.
                 await self.catch_up()

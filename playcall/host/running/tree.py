@@ -213,8 +213,11 @@ class Frame:
         if result is not None:
             abort = self._context.limits.abort
             session = await self._advancing()
-            with self._keeping_failures():
+            try:
                 await session.resume_playbook_call(call.call_id, result, abort=abort)
+            except PlaycallError as failure:
+                if not self._has_kept(failure):
+                    raise
 
     async def go_on(self, text: str) -> None:
         """Do what is left to do, if anything. ``text`` is the task, should it not have begun."""
@@ -230,10 +233,13 @@ class Frame:
         self, text: str, question_id: str | None = None, sent_at: float | None = None
     ) -> RunResult:
         session = await self._advancing()
-        with self._keeping_failures():
+        try:
             return await session.handle_boss_input(
                 text, abort=self._context.limits.abort, question_id=question_id, sent_at=sent_at
             )
+        except PlaycallError as failure:
+            if not self._has_kept(failure):
+                raise
         return self.result
 
     async def apply(self, action_id: str) -> None:
@@ -378,14 +384,9 @@ class Frame:
         if self._side is None or self._side.visit is None:  # Items have events of their own.
             await self._context.observer.notice(f"◇ {line}", None)
 
-    @contextlib.contextmanager
-    def _keeping_failures(self) -> Iterator[None]:
+    def _has_kept(self, error: PlaycallError) -> bool:
         """A judge that broke leaves its frame in ``failed``, with the work that it was to judge.
 
         Raising that into the caller would fail the whole call, and the work would be done again.
         """
-        try:
-            yield
-        except PlaycallError as error:
-            if isinstance(error, StoreError) or self.result.error != ErrorInfo.of(error):
-                raise
+        return not isinstance(error, StoreError) and self.result.error == ErrorInfo.of(error)

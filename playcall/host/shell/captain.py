@@ -41,13 +41,9 @@ class Captain:
     async def ask(self, prompt: str, schema: JsonObject | None = None) -> str:
         """Return the Captain's text, or raise `NoAnswer`."""
         abort = self._agents.context.limits.abort
-        with trio.CancelScope() as scope:
-            abort.attach(scope)
-            try:
-                await trio.lowlevel.checkpoint_if_cancelled()
-                reply = await self._converse(Purpose("chat", schema=schema), prompt)
-            finally:
-                abort.detach(scope)
+        with trio.CancelScope() as scope, abort.cancelling(scope):
+            await trio.lowlevel.checkpoint_if_cancelled()
+            reply = await self._converse(Purpose("chat", schema=schema), prompt)
             if reply.status != "ok" or not reply.text or reply.text.isspace():
                 raise NoAnswer(f"the Captain failed: {reply.error or 'it gave an empty reply'}")
             return reply.text.strip()
