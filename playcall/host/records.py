@@ -73,6 +73,8 @@ class Records:
 
     def under(self, folder: str, kind: type[T]) -> Iterator[tuple[str, T]]:
         """The records in a folder, by key. Each of many items may ask for its own."""
+        if not self._keys:
+            return
         first = bisect.bisect_left(self._keys, folder + "/")
         end = bisect.bisect_left(self._keys, folder + "0")  # The character after the slash.
         for key in self._keys[first:end]:

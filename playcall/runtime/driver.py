@@ -85,7 +85,7 @@ class Driver:
         except BaseException as failure:
             self._boundary.absorb(failure)
         result = await self._settle()
-        emitter.trace("boss.input.settled", settled_payload(result))
+        emitter.trace("boss.input.settled", settled_payload(result) if emitter.heard else {})
         await self._boundary.drain(save=True)
         return result
 

@@ -70,4 +70,4 @@ def _object(rest_of_line: str) -> JsonObject | None:
 
 
 def _in_code_block(body: str) -> bool:
-    return len(_FENCE_LINE.findall(body)) % 2 == 1
+    return ("`" in body or "~" in body) and len(_FENCE_LINE.findall(body)) % 2 == 1

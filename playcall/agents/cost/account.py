@@ -107,13 +107,14 @@ class SpendAccount:
         spend: The total, which starts at ``earlier``.
     """
 
-    __slots__ = ("_calls", "_rates", "cap", "spend")
+    __slots__ = ("_calls", "_priced", "_rates", "cap", "spend")
 
     def __init__(self, cap: float | None, rates: Rates | None, earlier: Spend = NOTHING) -> None:
         self.cap = cap
         self.spend = earlier
         self._rates = rates
         self._calls: dict[Hashable, Spend] = {}
+        self._priced: tuple[Usage, Spend] | None = None
 
     @property
     def reached(self) -> bool:
@@ -132,7 +133,9 @@ class SpendAccount:
             model: The model that was asked for, if not ``usage.model``. If the rates make it
                 free, the call needs no tokens to have a price.
         """
-        spend = Spend.of(usage, self._rates)
+        if self._priced is None or usage is not self._priced[0]:  # A reply repeats its last report.
+            self._priced = usage, Spend.of(usage, self._rates)
+        spend = self._priced[1]
         if not 0 <= spend.usd < math.inf:
             return UNKNOWN
         if spend.unpriced_calls and is_free(model or usage.model, self._rates):
@@ -142,7 +145,7 @@ class SpendAccount:
     def update(self, call: Hashable, spend: Spend) -> None:
         """Take a call's running total, in the place of the one before."""
         before, self._calls[call] = self._calls.get(call, NOTHING), spend
-        if before != spend:
+        if before is not spend:
             self.spend = self.spend._swap(before, spend)
 
     def close(self, call: Hashable) -> None:

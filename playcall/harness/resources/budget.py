@@ -97,8 +97,8 @@ class ParticipantAccount:
 
     def enter(self, call: int, usage: Usage, *, final: bool) -> Ending | None:
         """Take a call's running total. Return the ending that a cap demands, if one does."""
-        known, before = self._calls.get(call, (None, UNKNOWN))
-        spend = before if usage is known else self._total.price(usage)
+        _, before = self._calls.get(call, (None, UNKNOWN))
+        spend = self._total.price(usage)
         self._calls[call] = _NO_USAGE if spend is UNKNOWN else usage, spend
         self._total.update(call, spend)
         (self._open.discard if final else self._open.add)(call)

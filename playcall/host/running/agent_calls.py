@@ -1,6 +1,7 @@
 """Calling a session's agents: which one, in which conversation, and again after a rate limit."""
 
 import contextlib
+import functools
 from pathlib import Path
 
 import attrs
@@ -58,7 +59,6 @@ class AgentCaller:
     shared: bool = False
     """Whether other items or branches work in its directory meanwhile."""
     _agents: dict[tuple[str, str | None, str | None], Agent] = attrs.Factory(dict)
-    _captain_lock: trio.StrictFIFOLock = attrs.Factory(trio.StrictFIFOLock)
     _admission: Admission = attrs.Factory(lambda self: Admission(self.context), takes_self=True)
 
     @property
@@ -66,6 +66,10 @@ class AgentCaller:
         if self.context.plan.captain is None:
             raise PortError(f"this step needs a Captain after all; {NO_CAPTAIN_FIX}")
         return Player(CAPTAIN, self.context.plan.captain)
+
+    @functools.cached_property
+    def _captain_lock(self) -> trio.StrictFIFOLock:
+        return trio.StrictFIFOLock()
 
     def apart(self, key: str, scope: str, cwd: Path) -> "AgentCaller":
         """A caller for an item or a branch, with the conversations named ``scope``.
@@ -77,7 +81,6 @@ class AgentCaller:
             cwd=cwd,
             conversations=self.conversations.apart(scope),
             address=(*self.address, key),
-            captain_lock=trio.StrictFIFOLock(),
         )
 
     def agent(self, player: Player) -> Agent:

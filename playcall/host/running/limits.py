@@ -29,13 +29,14 @@ class _WorkUnderWay:
 
     def __exit__(self, *exc_info: object) -> None:
         self._blocks -= 1
-        if self._ended and not self._blocks:
+        if self._ended is not None and not self._blocks:
             self._ended.set()
             self._ended = None
 
     async def wait_for_none(self) -> None:
         while self._blocks:
-            self._ended = self._ended or trio.Event()
+            if self._ended is None:
+                self._ended = trio.Event()
             await self._ended.wait()
 
 

@@ -32,7 +32,6 @@ class Listener:
 
     def __init__(self, records: Records) -> None:
         self._records = records
-        self.guidance = GuidanceQueue(records)
         self.aborted = False
         """Whether a message aborted the latest turn."""
         self.takes_over = False
@@ -43,8 +42,12 @@ class Listener:
         self._rounds = dict(records.under(ROUNDS, int))
         self._answers: dict[tuple[str, str, int], str] = {}
         self._closing: dict[str, dict[str, Callable[[], bool]]] = {}
-        self._news = trio.Event()
+        self._news: trio.Event | None = None
         self._deciders: dict[str, Callable[[Decision], None]] = {}
+
+    @functools.cached_property
+    def guidance(self) -> GuidanceQueue:
+        return GuidanceQueue(self._records)
 
     def listening(self, abort: Abort) -> contextlib.AbstractAsyncContextManager[None]:
         """Take messages during the block. One that asks for it sets off ``abort``."""
@@ -105,7 +108,8 @@ class Listener:
         return self._news
 
     def note_news(self) -> None:
-        self._news.set()
+        if self._news is not None:
+            self._news.set()
 
     def lapse(self, question_id: str) -> None:
         """Close a question that has timed out. An answer on its way can then be refused."""

@@ -43,7 +43,6 @@ class Meter:
         for call in self.calls.values():
             if call.status == "ok":
                 self._forecast.learn((call.kind, call.player_id), call.spend.usd)
-        self._call_ended = trio.lowlevel.ParkingLot()
 
     @property
     def cap(self) -> float | None:
@@ -70,6 +69,10 @@ class Meter:
     @functools.cached_property
     def _first_in_line(self) -> trio.Lock:
         return trio.Lock()
+
+    @functools.cached_property
+    def _call_ended(self) -> trio.lowlevel.ParkingLot:
+        return trio.lowlevel.ParkingLot()
 
     async def wait_for_room(self) -> None:
         async with self._first_in_line:

@@ -22,13 +22,16 @@ class Crashes:
     """The number of the last `Excuse` that has been allowed for."""
 
 
+_NO_CRASHES = Crashes()
+
+
 class Queueing:
     def __init__(self, records: Records) -> None:
         self._records = records
         self.queued = bool(records.get("queued", bool))
         """Whether it has a task and has not begun."""
         self.host = records.get("host", str)
-        self.crashes = records.get("crashes", Crashes) or Crashes()
+        self.crashes = records.get("crashes", Crashes) or _NO_CRASHES
         self.left = records.get(LEFT, str)
         """Why the last worker that looked at it did not take it."""
 
@@ -57,7 +60,7 @@ class Queueing:
             self._records.delete("queued")
         if self.crashes.set_aside:
             self.count(Crashes(excuse=self.crashes.excuse))
-        if self.host != (host := socket.gethostname()):
+        if self._records.store is not None and self.host != (host := socket.gethostname()):
             self.host = host
             self._records.put("host", host)
 
