@@ -15,7 +15,7 @@ class LockingStore(Protocol):
 
 def has_locks(store: object) -> TypeGuard[LockingStore]:
     # `isinstance` with a protocol would cost as much as a step.
-    return all(hasattr(store, name) for name in ("path", "lock", "holds"))
+    return hasattr(store, "path") and hasattr(store, "lock") and hasattr(store, "holds")
 
 
 # A lock of this process is the host's, to share as it likes, unless a session has taken it.

@@ -12,10 +12,11 @@ from playcall.ports.wire import JsonObject
 
 MARKER = "FSM-RESULT:"
 _FENCE = "```"
-_FENCE_LINE = re.compile(r"^ {0,3}(?:```|~~~)[^`\n]*+$", re.MULTILINE)
+# A search for a line break is far quicker than one for `^`.
+_FENCE_LINE = re.compile(r"\n {0,3}(?:```|~~~)[^`\n]*+$", re.MULTILINE)
 _OWN_LINE = re.compile(rf" {{0,3}}[`*]*+{MARKER}")  # Any further in, it is a quoted block.
 _ANY_MARKER = re.compile(rf"{MARKER}[\s`*]*+(\{{.*)")
-_LOOSE_VERDICT = re.compile(rf'^ *+(?:{MARKER}|(?=\{{"guard"))(.*)', re.IGNORECASE | re.MULTILINE)
+_LOOSE_VERDICT = re.compile(rf'\n *+(?i:{MARKER}|(?=\{{"guard"))(.*)')
 
 
 def applies(playbook: Playbook, state: WorkingState) -> bool:
@@ -50,7 +51,7 @@ def split(reply: str) -> tuple[str, JsonObject | None]:
         return reply, None
     claim = _object(last[line.end() :])
     quoted = body.rstrip().endswith(":") or _in_code_block(body)
-    others = [*_markers(body), *map(_object, _LOOSE_VERDICT.findall(body))]
+    others = [*_markers(body), *map(_object, _LOOSE_VERDICT.findall(f"\n{body}"))]
     if quoted or any(other != claim for other in others):
         claim = None
     return whole.removesuffix(ending).rstrip(), claim
@@ -70,4 +71,4 @@ def _object(rest_of_line: str) -> JsonObject | None:
 
 
 def _in_code_block(body: str) -> bool:
-    return ("`" in body or "~" in body) and len(_FENCE_LINE.findall(body)) % 2 == 1
+    return len(_FENCE_LINE.findall(f"\n{body}")) % 2 == 1

@@ -8,7 +8,7 @@ _TAG = (
     rf"|(?P<closing></{_NAME}>|\[/THINK\]|◁/think▷|<channel\|>|<\|channel\|>final<\|message\|>)"
 )
 _ANY_TAG = re.compile(_TAG, re.IGNORECASE)
-_MAY_BE_TAG = re.compile(r"[<◁]|\[/?[Tt]")
+_TAG_STARTS = ("<", "◁", "[T", "[t", "[/")
 # A tag is only being talked about if it is in a JSON string, or in quotes of its own.
 _TAG_OR_MENTION = re.compile(
     rf"""[:,\[]\s*+"(?:[^"\\\n]++|\\.)*+"(?=\s*+[,\]}}])|([`'"])[<\[]/?{_NAME}[>\]]\1|{_TAG}""",
@@ -25,7 +25,7 @@ def without_reasoning(text: str) -> str | None:
     tag with no opening one ends a block that the server's prompt template opened, unless it looks
     like a part of a sentence or of a broken JSON string.
     """
-    if not (_MAY_BE_TAG.search(text) and _ANY_TAG.search(text)):
+    if not (any(map(text.__contains__, _TAG_STARTS)) and _ANY_TAG.search(text)):
         return text
     kept: list[str] = []
     start = depth = 0

@@ -66,11 +66,14 @@ _FORMATS = tuple(
         *(_token(prefix, rest) for rest, prefixes in _TOKENS.items() for prefix in prefixes),
     )
 )
+_CLUES = {clue for clue, _ in _FORMATS}
 
 
 def formatted_secrets(text: str) -> Iterator[Span]:
     """Where the text has a secret of a known format."""
+    if not (found := set(filter(text.__contains__, _CLUES))):
+        return
     for clue, pattern in _FORMATS:
-        if clue in text:
+        if clue in found:
             for match in pattern.finditer(text):
                 yield match.span(match.lastgroup or 0)

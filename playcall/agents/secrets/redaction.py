@@ -113,7 +113,7 @@ class Redaction:
         return "\n".join(map(_without_paths, text.split("\n"))) if _PATH_CLUE.search(text) else text
 
     def _find(self, text: str) -> Iterator[Span]:
-        if any(secret in text for secret in self._secrets):
+        if any(map(text.__contains__, self._secrets)):
             yield from (it.span() for it in self._literals.finditer(text) if it[0] != SECRET)
         yield from formatted_secrets(text)
         yield from named_secrets(text)

@@ -47,7 +47,7 @@ class RunController:
         self.agents = AgentCaller(self.context, plan.cwd, Conversations(records))
         self.root: Frame | None = None
         self.task = records.get("engagement", RootTask)
-        self._roots = sum(1 for _ in records.under("root", str))
+        self._roots = len(list(records.under("root", str)))
         self._notices: Sequence[str] = ()
         self._busy = False
         self._aborted = False
@@ -105,7 +105,8 @@ class RunController:
                 await context.observer.notice(context.meter.overspend_notice(), None)
         finally:
             self._busy = False
-            context.live.show_questions([])
+            if context.has_waker:
+                context.live.show_questions([])
             self._aborted = context.inbox.aborted or (abort is not None and abort.aborted)
             if records.store is not None:
                 report = self.report_at_rest()
