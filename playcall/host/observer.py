@@ -73,5 +73,8 @@ class Observer:
         """A script exited. ``result.output`` is the tail of what it printed."""
 
 
-class InstantObserver(Observer):
-    """One whose methods never wait, so that they need no shield and no time limit."""
+class CallObserver(Observer):
+    """Follows calls, scripts and the host's own notices, and may not get a playbook's statuses.
+
+    Its methods never wait, so they need no shield and no time limit.
+    """

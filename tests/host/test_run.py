@@ -7,7 +7,7 @@ import trio
 from playcall import Abort
 from playcall.agents.contract import ApprovalRequest, Decision, Reply
 from playcall.files import ValidationError
-from playcall.host import Refused, open_run, parse_config, prepare, reopen_run
+from playcall.host import Observer, Refused, open_run, parse_config, prepare, reopen_run
 from tests.host.support import (
     ONE_STEP,
     Actor,
@@ -67,6 +67,34 @@ async def test_nested_playbooks_share_a_players_conversation(tmp_path):
     disposed = [event["depth"] for event in team.seen.trace if event["type"] == "session.disposed"]
     assert disposed == [2, 1, 0]
     assert_whole(team.seen.trace)
+
+
+@pytest.mark.parametrize("method", ["status", "notice", "telemetry"])
+async def test_an_observer_of_one_kind_of_event_misses_none_of_them(tmp_path, method):
+    async def heard(*overridden):
+        observer, found = Observer(), []
+
+        async def ignore(first, second):
+            pass
+
+        async def keep(first, second):
+            found.append(first)
+
+        for name in overridden:
+            setattr(observer, name, keep if name == method else ignore)
+        team = Team(coder=Actor(BROKEN, DONE))
+        team.seen = observer
+        restarting = ONE_STEP.replace(
+            "next: done", "next: done, restart: {attempts: 2, backoff: 0}"
+        )
+        plan = team.plan(write(tmp_path, job=restarting), tmp_path)
+        async with open_run(plan, team.settings()) as run:
+            assert (await run.start("it")).status == "succeeded"
+        return found
+
+    alone = await heard(method)
+    assert len(alone) > 2
+    assert alone == await heard(method, "telemetry")
 
 
 async def test_a_reply_goes_to_the_leaf_and_is_never_classified(tmp_path):

@@ -22,7 +22,7 @@ from playcall.harness.actors.folder import script_item
 from playcall.harness.actors.provider_failures import ending_of, is_provider_failure, note_wait
 from playcall.harness.actors.recorder import Driver, Recorder, record
 from playcall.harness.evidence.outcomes import Ending, excluded
-from playcall.host.observer import InstantObserver
+from playcall.host.observer import CallObserver
 from playcall.host.planning.functions import with_functions
 from playcall.machine.each import EachState
 from playcall.ports.current import current_call
@@ -126,7 +126,7 @@ class _AgentWithHiddenPaths:
         return await self._agent.run(attrs.evolve(turn, hidden=self._hidden))
 
 
-class _RecordingObserver(InstantObserver):
+class _RecordingObserver(CallObserver):
     def __init__(self, recorder: Recorder) -> None:
         self.last_reply = ""
         self.unanswered: dict[object, Reply] = {}
@@ -134,7 +134,7 @@ class _RecordingObserver(InstantObserver):
         self._recorder = recorder
         self.has_worked = False
 
-    async def status(self, message: str, data: JsonObject | None) -> None:
+    async def notice(self, message: str, data: JsonObject | None) -> None:
         if data and isinstance(seconds := data.get("retryAfter"), float):
             note_wait(self._recorder, seconds)
 

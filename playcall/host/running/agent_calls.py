@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from pathlib import Path
+from typing import NamedTuple
 
 import attrs
 import trio
@@ -26,8 +27,7 @@ from playcall.ports.wire import JsonObject
 from playcall.supervision.timeouts import timeout_paused
 
 
-@attrs.frozen
-class Purpose:
+class Purpose(NamedTuple):
     """Why an agent is called, and from where."""
 
     kind: CallKind

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import attrs
 
-from playcall.host.observer import CallKind, Observer
+from playcall.host.observer import CallKind, CallObserver, Observer
 from playcall.host.planning.plan import Player
 from playcall.host.running.agent_calls import AgentCaller, Purpose
 from playcall.ports.current import CallInfo, current_call
@@ -112,6 +112,12 @@ class _PortsWithoutTelemetry(AgentPorts):
     emit_telemetry = Ports.emit_telemetry  # So the session does not build its events.
 
 
+@attrs.define
+class _PortsWithoutSinks(_PortsWithoutTelemetry):
+    emit_status = Ports.emit_status
+    emit_notice = Ports.emit_notice
+
+
 class BufferedObserver(Observer):
     """An observer that is costly to reach, and so would rather have events in batches."""
 
@@ -156,10 +162,16 @@ def make_ports(
     observer = agents.context.observer
     if isinstance(observer, BufferedObserver) and (buffer := observer.new_buffer()):
         return _BufferedAgentPorts(agents, roles, call_playbook, buffer)
-    unwanted = getattr(observer.telemetry, "__func__", None) is Observer.telemetry
-    if unwanted and not agents.context.has_waker:
+    if agents.context.has_waker or _overrides(observer, "telemetry"):
+        return AgentPorts(agents, roles, call_playbook)
+    hears = _overrides(observer, "status") or _overrides(observer, "notice")
+    if hears and not isinstance(observer, CallObserver):
         return _PortsWithoutTelemetry(agents, roles, call_playbook)
-    return AgentPorts(agents, roles, call_playbook)
+    return _PortsWithoutSinks(agents, roles, call_playbook)
+
+
+def _overrides(observer: Observer, method: str) -> bool:
+    return getattr(getattr(observer, method), "__func__", None) is not getattr(Observer, method)
 
 
 def _purpose(kind: CallKind, call: CallInfo) -> Purpose:

@@ -8,7 +8,7 @@ import trio
 from playcall.agents.contract import Agent, ApprovalRequest, Decision, Item, Reply, Turn, Usage
 from playcall.agents.cost import Spend
 from playcall.host.errors import SpendCapReached
-from playcall.host.observer import AgentCall, InstantObserver
+from playcall.host.observer import AgentCall, CallObserver
 from playcall.host.running.actions import ActionLog
 from playcall.host.running.asking import ask_approval
 from playcall.host.running.context import RunContext
@@ -116,7 +116,7 @@ class CallAttempt:
             bookmark = Bookmark(call.agent.adapter, reply.resume_token, reply.fork_token)
             context.records.put(f"bookmark/{call.number}", bookmark)
         context.summarise("running")
-        instant = isinstance(context.observer, InstantObserver)
+        instant = isinstance(context.observer, CallObserver)
         with _NO_SCOPE if instant else clock.move_on_after(_OBSERVER_GRACE, shield=True):
             await context.observer.call_finished(call, reply, spend)
             if reply.status == "ok" and spend.unpriced_calls and context.meter.cap is not None:

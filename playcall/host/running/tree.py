@@ -29,7 +29,6 @@ from playcall.host.running.agent_calls import AgentCaller
 from playcall.host.running.frame_session import FrameSession
 from playcall.host.running.side_calls import SideCall, admit_call, side_call_of
 from playcall.host.running.waiters import Callers, Waiter
-from playcall.machine.states import READY
 from playcall.ports.current import current_call
 from playcall.ports.errors import (
     AdjudicationError,
@@ -94,9 +93,9 @@ class Frame:
         frame._unpark = unpark
         records = agents.context.records
         await frame._advancing()
-        frame._restored_finished = frame.result.outcome == "terminal"
         if records.store is None:
             return frame
+        frame._restored_finished = frame.result.outcome == "terminal"
         parked = {call.child_session_id for call in (frame.view.pending_calls or {}).values()}
         for child_id in frame._open_calls():
             if child := await records.identity_of(child_id):
@@ -221,7 +220,7 @@ class Frame:
 
     async def go_on(self, text: str) -> None:
         """Do what is left to do, if anything. ``text`` is the task, should it not have begun."""
-        if self.result.state.state_id == READY:
+        if self._session.position.phase == "ready":
             await self.tell(text)
         elif resume := self.resume_action:
             cut_short = (error := self.result.error) and error.is_a(Interrupted, HandedOver)
