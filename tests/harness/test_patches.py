@@ -61,13 +61,15 @@ async def test_git_applies_the_patch_and_gets_the_same_files(tmp_path, monkeypat
     assert "new mode 100755" in diff
 
 
-async def test_a_check_that_rewrites_the_work_leaves_the_patch_as_it_was(tmp_path):
+@pytest.mark.parametrize("more", ["", "; truncate -s 20M 0"])
+async def test_a_check_that_rewrites_the_work_leaves_the_patch_as_it_was(tmp_path, more):
     fill(tmp_path / "lab/repo", {"a": "old\n"})
     scenario = {"check": "grep -q actor a && echo check > a"}
-    row, _ = await run_one(tmp_path, shell("echo actor > a"), subject=REPO, scenario=scenario)
+    actor = shell(f"echo actor > a{more}")
+    row, _ = await run_one(tmp_path, actor, subject=REPO, scenario=scenario)
     assert row.verdict == "pass"
     for name in "changes.patch", "changes.diff":
-        assert beside(tmp_path, row, name).read_text().endswith("-old\n+actor\n")
+        assert "-old\n+actor\n" in beside(tmp_path, row, name).read_text()
 
 
 async def test_share_ready_never_covers_a_patch(tmp_path):

@@ -57,7 +57,7 @@ class Review:
         self._evidence = Evidence(input)
         self._remarks: list[str] = []
         self._may_patch, self._patched = trio.Event(), trio.Event()
-        """The patch is made while the check runs. Any sooner, redaction would delay its start."""
+        """A small patch is made while the check runs. Sooner, redaction would delay its start."""
 
     @property
     def grading(self) -> Spending | None:
@@ -73,10 +73,11 @@ class Review:
                 self._add(TraceItem("changes", "file_change", "completed", "Changed the workspace"))
             files = patched(changes)
             trace.work.needs_patch = bool(files)
-            # The fresh workspace shares the actor's files, and the check may write to them.
-            staged = files if files and await self._stage(files) else []
+            staged, is_copied = await self._stage(files) if files else ([], True)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._keep_patch, staged)
+                if not is_copied:  # The check shares the actor's files, and may write to them.
+                    await self._wait_for_patch()
                 with self._reading():
                     await self._judge(changes)
                 self._may_patch.set()
@@ -132,11 +133,12 @@ class Review:
             except (TooLargeError, GitError) as error:
                 self._remarks.append(f"There is no patch: {error}.")
 
-    async def _stage(self, files: list[Change]) -> bool:
+    async def _stage(self, files: list[Change]) -> tuple[list[Change], bool]:
+        """Return the files that can be patched, and whether they were copied for that."""
+        attempt = self._attempt
         with self._patching():
-            await trio.to_thread.run_sync(stage, self._attempt.work, files, self._attempt.folder)
-            return True
-        return False
+            return files, await trio.to_thread.run_sync(stage, attempt.work, files, attempt.folder)
+        return [], True
 
     async def _keep_patch(self, staged: list[Change]) -> None:
         attempt, evidence = self._attempt, self._evidence

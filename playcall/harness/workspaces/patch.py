@@ -23,6 +23,8 @@ from playcall.supervision.sandboxes.workspace import Change, Workspace
 
 MAX_PATCHED = 256 * 2**20
 """The changed files in all, before and after."""
+MAX_COPIED = 2**20
+"""A copy of more could fill a disk that the work fits on, and the actor would be blamed."""
 MAX_SHOWN_FILE, MAX_SHOWN, MAX_DIFF = 2**20, 8 * 2**20, 2**20
 
 # In a bare repository Git reads no .gitattributes, which could have it rewrite what it compares.
@@ -101,8 +103,11 @@ def patched(changes: Sequence[Change]) -> list[Change]:
     ]
 
 
-def stage(work: Workspace, changes: Sequence[Change], folder: Path) -> None:
-    """Keep both sides of the changes in ``folder``, so that the work may change. This blocks.
+def stage(work: Workspace, changes: Sequence[Change], folder: Path) -> bool:
+    """Put both sides of the changes in ``folder``. This blocks.
+
+    Returns:
+        Whether all of the work was copied. If not, it must stay as it is until the patch is made.
 
     Raises:
         TooLargeError, OSError: There will be no patch.
@@ -114,7 +119,9 @@ def stage(work: Workspace, changes: Sequence[Change], folder: Path) -> None:
         if (total := total + size) > MAX_PATCHED:
             raise TooLargeError(f"the changed files hold over {MAX_PATCHED // 2**20} MiB")
         for label, path in sides.items():
-            _put(path, exact / label, os.link if label.startswith("a/") else shutil.copy)
+            is_copied = label.startswith("b/") and total <= MAX_COPIED
+            _put(path, exact / label, shutil.copy if is_copied else os.link)
+    return total <= MAX_COPIED
 
 
 def _sides(old: Path, new: Path, change: Change) -> tuple[dict[str, Path], int]:
