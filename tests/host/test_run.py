@@ -97,6 +97,22 @@ async def test_an_observer_of_one_kind_of_event_misses_none_of_them(tmp_path, me
     assert alone == await heard(method, "telemetry")
 
 
+@pytest.mark.parametrize("method", ["status", "telemetry"])
+async def test_a_patch_of_the_observer_class_hears_the_playbook(tmp_path, monkeypatch, method):
+    heard = []
+
+    async def keep(self, first, second):
+        heard.append(f"{first} {second}")
+
+    monkeypatch.setattr(Observer, method, keep)
+    team = Team(coder=Actor())
+    team.seen = Observer()
+    plan = team.plan(write(tmp_path, job=ONE_STEP), tmp_path)
+    async with open_run(plan, team.settings()) as run:
+        await run.start("it")
+    assert any("Working" in it for it in heard)
+
+
 async def test_a_reply_goes_to_the_leaf_and_is_never_classified(tmp_path):
     team = Team(coder=Actor(DONE, DONE, asks("Which?"), DONE), captain=Actor())
     async with open_run(team.plan(three_deep(tmp_path), tmp_path), team.settings()) as run:

@@ -24,6 +24,8 @@ from playcall.ports.values import PlaybookRequest
 from playcall.ports.wire import JsonObject
 from playcall.runtime.buffered import BufferedPorts, Emission, OnFailure
 
+_DEFAULTS = dict(vars(Observer))  # A copy, because a program may patch the class itself.
+
 
 @attrs.define
 class AgentPorts(Ports):
@@ -171,7 +173,7 @@ def make_ports(
 
 
 def _overrides(observer: Observer, method: str) -> bool:
-    return getattr(getattr(observer, method), "__func__", None) is not getattr(Observer, method)
+    return getattr(getattr(observer, method), "__func__", None) is not _DEFAULTS[method]
 
 
 def _purpose(kind: CallKind, call: CallInfo) -> Purpose:
