@@ -12,7 +12,7 @@ from playcall.ports.errors import StoreError
 from playcall.ports.ports import Checkpoint
 from playcall.ports.wire import JsonObject, detach
 from playcall.snapshot.batches import Batches
-from playcall.snapshot.blocks import entries_at, events_at
+from playcall.snapshot.blocks import UNREADABLE, entries_at, events_at
 from playcall.snapshot.changes import HostChange
 from playcall.snapshot.store import (
     AmbiguousSession,
@@ -65,7 +65,7 @@ class BaseStore(abc.ABC):
 
     @abc.abstractmethod
     async def _rows(self, span: Span, numbers: Sequence[int]) -> list[LogRow]:
-        """Return these rows of the span, in order."""
+        """Return those of these rows that the span still has, in order."""
 
     @abc.abstractmethod
     async def _entries(self, session_id: str) -> dict[str, bytes]:
@@ -161,7 +161,7 @@ class BaseStore(abc.ABC):
     async def history(self, root_id: str, after: int = 0) -> AsyncGenerator[StoredCheckpoint, None]:
         span = Span(root_id, True, after)
         for page in _pages(await self._numbers(span)):
-            for number, session_id, events, entries, place in await self._rows(span, page):
+            for number, session_id, events, entries, place in await self._all_rows(span, page):
                 with self._reporting_damage():
                     changed = None if place is None else entries_at(entries, place)
                     stored = StoredCheckpoint(number, session_id, changed, events_at(events, place))
@@ -169,8 +169,13 @@ class BaseStore(abc.ABC):
                     await restore_events(stored.events, self._pieces)
                 yield stored
 
+    async def _all_rows(self, span: Span, numbers: Sequence[int]) -> list[LogRow]:
+        if len(rows := await self._rows(span, numbers)) < len(numbers):
+            raise UnknownSession(f"session {span.session_id} was deleted while it was being read")
+        return rows
+
     async def _events(self, span: Span, numbers: Sequence[int]) -> list[JsonObject]:
-        rows = await self._rows(span, numbers)
+        rows = await self._all_rows(span, numbers)
         with self._reporting_damage():
             events = [event for row in rows for event in events_at(row.events, row.place)]
             await restore_events(events, self._pieces)
@@ -185,7 +190,7 @@ class BaseStore(abc.ABC):
     def _reporting_damage(self) -> Iterator[None]:
         try:
             yield
-        except ValueError as error:
+        except UNREADABLE as error:
             raise StoreError(f"cannot use the session store {self.path}: {error}") from error
 
 

@@ -13,6 +13,9 @@ import zstandard
 from playcall.ports.ports import Checkpoint
 from playcall.ports.wire import JsonObject
 
+UNREADABLE = (ValueError, IndexError, msgspec.DecodeError)
+"""What decoding damaged bytes raises. In msgspec 0.19 the last is not a ValueError."""
+
 _BLOCK_BYTES = 128 << 10
 """Before compression. To read one checkpoint is to read its block, so only one alone is larger."""
 
@@ -78,14 +81,14 @@ def events_at(part: bytes, place: int | None) -> list[JsonObject]:
     """With no place, the part is a row of store format 1, which is only lines of JSON."""
     try:
         return _decode_lines(part if place is None else _items(part)[place])
-    except (ValueError, IndexError) as error:
+    except UNREADABLE as error:
         raise ValueError(f"a stored trace is damaged ({error})") from error
 
 
 def entries_at(part: bytes, place: int) -> dict[str, bytes | None]:
     try:
         return _decode_entries(_items(part)[place])
-    except (ValueError, IndexError) as error:
+    except UNREADABLE as error:
         raise ValueError(f"a stored checkpoint is damaged ({error})") from error
 
 
@@ -93,7 +96,7 @@ def without(part: bytes, places: Collection[int]) -> bytes:
     """Return the part with nothing left in these places. Of a damaged one, nothing is left."""
     try:
         items = [b"" if place in places else it for place, it in enumerate(_items(part))]
-    except ValueError:
+    except UNREADABLE:
         return b""
     return _zstd.compressor.compress(_encode(items))
 

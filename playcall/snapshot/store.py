@@ -168,6 +168,9 @@ class SessionStore(Store, Protocol):
 
         Each page comes with a cursor. Pass it as ``after`` to read only what was saved later.
         With ``before``, the newest page comes first, and its cursor is the next ``before``.
+
+        Raises:
+            UnknownSession: It was deleted, and a page that was due is gone.
         """
 
     async def cursor(self, root_id: str) -> int:
@@ -200,4 +203,4 @@ class SessionStore(Store, Protocol):
         """Remove a root, its descendants, records and inbox. The caller holds its lock."""
 
     async def reclaim(self) -> None:
-        """Give back the space of what was deleted."""
+        """Erase the text of what was deleted, and give back its space. Call it after `delete`."""

@@ -3,8 +3,8 @@ CREATE SCHEMA format_1;
 SET search_path = format_1;
 CREATE TABLE playcall_formats (version integer PRIMARY KEY);
 \ir ../../playcall/snapshot/postgres/migrations/1.sql
-INSERT INTO format_1.blocks (number, remaining, gone, entries, events) OVERRIDING SYSTEM VALUE VALUES (1, 2, NULL, '\x28b52ffd2416b1000092c40b82a178c40131a179c40132c40681a178c4013926b48812', '\x28b52ffd2415a9000092c4087b226e223a20317dc4087b226e223a20327d1233669f');
-INSERT INTO format_1.blocks (number, remaining, gone, entries, events) OVERRIDING SYSTEM VALUE VALUES (2, 1, NULL, '\x28b52ffd2416b1000091c41382a179c0a46f70656ec4087b226e223a20337d29d087d0', '\x28b52ffd240b59000091c4087b226e223a20337d897e605e');
+INSERT INTO format_1.blocks (number, remaining, entries, events) OVERRIDING SYSTEM VALUE VALUES (1, 2, '\x28b52ffd2416b1000092c40b82a178c40131a179c40132c40681a178c4013926b48812', '\x28b52ffd2415a9000092c4087b226e223a20317dc4087b226e223a20327d1233669f');
+INSERT INTO format_1.blocks (number, remaining, entries, events) OVERRIDING SYSTEM VALUE VALUES (2, 1, '\x28b52ffd2416b1000091c41382a179c0a46f70656ec4087b226e223a20337d29d087d0', '\x28b52ffd240b59000091c4087b226e223a20337d897e605e');
 INSERT INTO format_1.entries (session_id, key, value) VALUES ('a', '\x78', '\x31');
 INSERT INTO format_1.entries (session_id, key, value) VALUES ('a', '\x79', '\x32');
 INSERT INTO format_1.locks (session_id, owner) VALUES ('a', NULL);

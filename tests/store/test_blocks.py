@@ -1,15 +1,14 @@
 """Checkpoints that were saved at once share blocks, and their sessions still stand alone."""
 
-import random
-
 import pytest
 import trio
 import zstandard
 
 from playcall.ports.errors import StoreError
 from playcall.snapshot.opening import open_store
+from playcall.snapshot.store import UnknownSession
 from tests.store.sessions import checkpoint, child, numbers
-from tests.store.test_texts import beside
+from tests.store.test_texts import beside, noise, size_of
 
 NAMES = [f"s{number:02}" for number in range(40)]
 
@@ -29,9 +28,14 @@ async def test_deleting_leaves_nothing_of_a_session_and_all_of_its_neighbours(st
                 nursery.start_soon(store.save, checkpoint(who, entries, 7000 + number))
     assert len(stored(address)) < len(NAMES)
 
+    async def delete(through, names):
+        for name in names:
+            await through.delete(name)
+            await through.reclaim()
+
     async with open_store(address) as other, trio.open_nursery() as nursery:
-        for name in NAMES[::2]:
-            nursery.start_soon(random.Random(name).choice([store, other]).delete, name)
+        nursery.start_soon(delete, store, NAMES[::4])
+        nursery.start_soon(delete, other, NAMES[2::4])
     left = b"".join(stored(address))
     for number, name in enumerate(NAMES):
         is_kept = number % 2
@@ -42,7 +46,45 @@ async def test_deleting_leaves_nothing_of_a_session_and_all_of_its_neighbours(st
 
     for name in NAMES[1::2]:
         await store.delete(name)
+    await store.reclaim()
     assert stored(address) == []
+
+
+@pytest.mark.parametrize("size", [200, 3000])
+async def test_deleting_many_copies_each_block_only_once(store, address, size):
+    empty = size_of(address)
+    for step in range(20):
+        async with trio.open_nursery() as nursery:
+            for name in NAMES:
+                text = noise(size, f"{name} {step}").encode()
+                nursery.start_soon(store.save, checkpoint(name, {"x": text}))
+    full = size_of(address)
+    for name in NAMES[::2]:
+        await store.delete(name)
+    await store.reclaim()
+    assert size_of(address) - empty < 2 * (full - empty)
+
+
+@pytest.mark.parametrize("read", ["trace_pages", "history"])
+async def test_a_reader_of_a_deleted_session_gets_an_error_and_not_the_next_session(store, read):
+    for number in range(70):
+        await store.save(checkpoint("a", {}, number))
+    reader = getattr(store, read)("a")
+    await anext(reader)
+    await store.delete("a")
+    for number in range(70):
+        await store.save(checkpoint("b", {}, number))
+    with pytest.raises(UnknownSession, match="session a was deleted while it was being read"):
+        _ = [it async for it in reader]
+
+
+async def test_a_nested_session_that_is_deleted_alone_takes_on_no_others_rows(store):
+    await store.save(checkpoint("a", {}, 1))
+    await store.save(checkpoint(child("kid", "a"), {"x": b"1"}, 2))
+    await store.delete("kid")
+    await store.save(checkpoint("b", {"y": b"2"}, 3))
+    assert await store.load("kid") == {}
+    assert numbers(await store.trace("a", nested=True)) == [1]
 
 
 async def test_a_block_stays_small_and_many_changes_commit_as_one(store, address):

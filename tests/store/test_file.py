@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 import pytest
+import trio
 
 from playcall.ports.errors import StoreError
 from playcall.snapshot.sqlite import open_store
@@ -133,6 +134,28 @@ async def test_deleted_sessions_give_their_space_back(path):
         await store.reclaim()
         assert path.stat().st_size < 500_000
     assert b"private" not in path.read_bytes()
+
+
+@pytest.mark.parametrize("kept", [0, 2_000_000])
+async def test_deleted_text_leaves_the_disk_while_the_store_is_open(path, monkeypatch, kept):
+    def connect(*args, real=sqlite3.connect, **keys):
+        db = real(*args, **keys)
+        db.execute("PRAGMA secure_delete = OFF")  # The default, but not in Debian's build.
+        return db
+
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    async with open_store(path) as store, open_store(path) as other:
+        await other.put("b", values := {"x": random.Random(1).randbytes(kept)})
+        await store.put("a", {"x": b"private" * 4000})
+        await store.put("a", {"x": b"private"})
+        await store.delete("a")
+        await store.reclaim()
+        log = Path(f"{path}-wal").read_bytes()
+        assert len(log) < 20_000
+        copy = await trio.run_process(["cat", path], capture_stdout=True)  # To keep our locks.
+        assert b"private" not in log + copy.stdout
+        await store.save(checkpoint("b", {"y": b"1"}))
+        assert (await other.records("b"), await other.load("b")) == (values, {"y": b"1"})
 
 
 async def test_a_long_checkpoint_is_compressed_and_damage_to_it_is_noticed(path):

@@ -29,7 +29,9 @@ _PARTING = 3.0
 """Seconds for which leaving a lock, or closing, waits for a server that does not answer."""
 _DOUBT = 2.0
 """Seconds in which an owner whose connection has closed either is back or counts as dead."""
-_VACUUM = "VACUUM log, blocks, sessions, entries, records, pieces, summaries, messages, locks"
+_VACUUM = (
+    "VACUUM log, blocks, unerased, sessions, entries, records, pieces, summaries, messages, locks"
+)
 
 
 @contextlib.asynccontextmanager
@@ -161,15 +163,11 @@ class PostgresStore(BaseStore):
 
     async def delete(self, root_id: str) -> None:
         await self._commit(Batch(delete=[root_id]), [Topic(root_id), LISTING], root_id)
-        await self._erase_deleted()
 
     async def reclaim(self) -> None:
-        await self._erase_deleted()  # A deletion may have been cut short.
-        await self._ask(lambda db: db.execute(_VACUUM), patience=math.inf)
-
-    async def _erase_deleted(self) -> None:
         while await self._ask(reads.erase_deleted):
             pass
+        await self._ask(lambda db: db.execute(_VACUUM), patience=math.inf)
 
     async def _open(self) -> None:
         try:

@@ -40,13 +40,15 @@ _UNFOLDED = f"""
     FROM sessions JOIN log ON session_id = id AND log.number > folded WHERE id = ANY (%(ids)b)
 """
 _FOLDED = "SELECT session_id, 0, 0, 0, key, value FROM entries WHERE session_id = ANY (%(ids)b)"
-_OUTDATED = "SELECT number, remaining, gone, events, entries FROM blocks WHERE gone IS NOT NULL"
-# If another deletion has come between, the block stays marked, and is read again.
-_REWRITE = """
-    UPDATE blocks SET events = new.events, entries = new.entries, gone = NULL
-    FROM unnest(%b::bigint[], %b::integer[], %b::bytea[], %b::bytea[])
-        AS new (number, remaining, events, entries)
-    WHERE blocks.number = new.number AND blocks.remaining = new.remaining
+_OUTDATED = """
+    SELECT number, remaining, places, events, entries FROM blocks JOIN (
+        SELECT block, array_agg(place) AS places FROM unerased GROUP BY 1 ORDER BY 1 LIMIT 256
+    ) AS it ON number = block ORDER BY 1
+"""
+_ERASE = """
+    SELECT erase(number, remaining, texts(places::jsonb)::integer[], events, entries)
+    FROM unnest(%b::bigint[], %b::integer[], %b::text[], %b::bytea[], %b::bytea[])
+        AS new (number, remaining, places, events, entries)
 """
 
 
@@ -97,11 +99,11 @@ def _fold(db: Connection, loaded: Loaded) -> None:
 def erase_deleted(db: Connection) -> bool:
     """Take deleted checkpoints out of some blocks that others share. Say if there were any."""
     rewritten = [
-        (number, remaining, without(events, gone), without(entries, gone))
-        for number, remaining, gone, events, entries in fetch(db, f"{_OUTDATED} LIMIT 256", ())
+        (number, remaining, str(places), without(events, places), without(entries, places))
+        for number, remaining, places, events, entries in fetch(db, _OUTDATED, ())
     ]
     if rewritten:
-        db.execute(_REWRITE, [list(column) for column in zip(*rewritten, strict=True)])
+        db.execute(_ERASE, [list(column) for column in zip(*rewritten, strict=True)])
     return bool(rewritten)
 
 

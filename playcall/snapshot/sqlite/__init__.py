@@ -19,7 +19,7 @@ from playcall.snapshot.sqlite import lock, reads, writes
 from playcall.snapshot.sqlite.busy import when_free
 from playcall.snapshot.sqlite.database import Database, Query
 from playcall.snapshot.sqlite.errors import explain
-from playcall.snapshot.sqlite.file import compact, connect
+from playcall.snapshot.sqlite.file import connect, reclaim
 from playcall.snapshot.sqlite.poller import Poller
 from playcall.snapshot.store import AmbiguousSession, SessionLocked, StoredSession, UnknownSession
 from playcall.snapshot.watches import LISTING, Topic, Watch, Watches
@@ -156,7 +156,7 @@ class SqliteStore(BaseStore):
         self._watches.wake([Topic(root_id), LISTING])
 
     async def reclaim(self) -> None:
-        await self._ask(lambda db: compact(db, self.path))
+        await self._ask(lambda db: reclaim(db, self.path))
 
     async def _starting_with(self, prefix: str, limit: int, *, whole: bool) -> list[StoredSession]:
         query = partial(reads.starting_with, prefix=prefix, limit=limit)
@@ -169,7 +169,7 @@ class SqliteStore(BaseStore):
         return await self._ask(lambda db: reads.numbers(db, span, newest), span.session_id)
 
     async def _rows(self, span: Span, numbers: Sequence[int]) -> list[LogRow]:
-        return await self._ask(lambda db: reads.rows(db, numbers), span.session_id)
+        return await self._ask(lambda db: reads.rows(db, span.session_id, numbers), span.session_id)
 
     async def _ask(self, run: Callable[[sqlite3.Connection], T], about: str | None = None) -> T:
         """Call ``run`` after every write that was asked for so far, pending ones included.

@@ -98,9 +98,11 @@ MIGRATIONS = [
 SCHEMA_VERSION = len(MIGRATIONS)
 
 # Without `fullfsync`, macOS leaves a commit in the drive's cache. Other systems ignore it.
+# Without `secure_delete`, a record that was replaced would outlast its session in a free page.
 _SETTINGS = f"""
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
+    PRAGMA secure_delete = ON;
     PRAGMA wal_autocheckpoint = 0;
     PRAGMA journal_size_limit = {_LOG_BYTES};
     PRAGMA temp_store = MEMORY;
@@ -130,7 +132,17 @@ def connect(path: Path) -> sqlite3.Connection:
     return db
 
 
-def compact(db: sqlite3.Connection, path: Path) -> None:
+def reclaim(db: sqlite3.Connection, path: Path) -> None:
+    """Leave nothing of what was deleted in the file or its log, even if others have them open."""
+    _compact(db)
+    trim_log(db, path, longer_than=0)
+    try:  # The next commit starts the log anew, and cuts off the rest. This one changes nothing.
+        db.executescript(f"PRAGMA journal_size_limit = 0; PRAGMA application_id = {APPLICATION_ID}")
+    finally:
+        db.executescript(_SETTINGS)
+
+
+def _compact(db: sqlite3.Connection) -> None:
     """Shrink the file if a tenth of it is free. That rewrites it, and less is soon used again."""
     free, pages = db.execute("SELECT * FROM pragma_freelist_count, pragma_page_count").fetchone()
     if free * 10 >= pages:
@@ -139,7 +151,6 @@ def compact(db: sqlite3.Connection, path: Path) -> None:
         finally:
             db.executescript(_SETTINGS)
             define_changes(db)  # A new `temp_store` drops all that is temporary.
-        trim_log(db, path, longer_than=0)
 
 
 def trim_log(db: sqlite3.Connection, path: Path, longer_than: int = _LOG_BYTES) -> None:

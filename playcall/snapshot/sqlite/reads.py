@@ -140,12 +140,14 @@ def numbers(db: sqlite3.Connection, span: Span, newest: int | None = None) -> li
     return sorted(msgspec.json.decode(found))
 
 
-def rows(db: sqlite3.Connection, numbers: Sequence[int]) -> list[LogRow]:
+def rows(db: sqlite3.Connection, session_id: str, numbers: Sequence[int]) -> list[LogRow]:
+    """After a deletion, SQLite may give the same numbers to the rows of other sessions."""
     query = f"""
         SELECT trace.number, session_id, coalesce(blocks.events, trace.events), entries, place
-        FROM {_LOG} WHERE trace.number IN ({",".join("?" * len(numbers))}) ORDER BY 1
+        FROM {_LOG} CROSS JOIN sessions ON id = session_id
+        WHERE ? IN (id, root_id) AND trace.number IN ({",".join("?" * len(numbers))}) ORDER BY 1
     """
-    return list(itertools.starmap(LogRow, db.execute(query, numbers)))
+    return list(itertools.starmap(LogRow, db.execute(query, (session_id, *numbers))))
 
 
 def pieces(db: sqlite3.Connection, session_id: str, digests: Sequence[bytes]) -> list[bytes]:

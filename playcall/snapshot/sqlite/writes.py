@@ -123,14 +123,13 @@ def send(db: sqlite3.Connection, root_id: str, message: bytes) -> None:
 
 
 def delete(db: sqlite3.Connection, root_id: str) -> None:
-    """Remove a session and all that is nested in it, leaving none of its text in free pages."""
+    """Remove a session and all that is nested in it."""
     family = "SELECT id FROM sessions WHERE root_id = ?1 UNION SELECT ?1"
-    db.execute("PRAGMA secure_delete = ON")
     with transaction(db):
         _delete_log(db, reads.numbers(db, Span(root_id, nested=True)))
         for table in ("entries", "records", "pieces", "summaries", "messages"):
             db.execute(f"DELETE FROM {table} WHERE session_id IN ({family})", (root_id,))
-        db.execute("DELETE FROM sessions WHERE root_id = ?", (root_id,))
+        db.execute(f"DELETE FROM sessions WHERE id IN ({family})", (root_id,))
 
 
 def _delete_log(db: sqlite3.Connection, numbers: list[int]) -> None:

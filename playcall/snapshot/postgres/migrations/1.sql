@@ -20,17 +20,18 @@ CREATE INDEX roots ON sessions (number) WHERE depth = 0;
 CREATE INDEX kinds ON sessions (playbook_id, number) WHERE depth = 0;
 CREATE INDEX families ON sessions (root_id);
 
--- Checkpoints that were compressed together. `remaining` counts their rows in the log, and `gone`
--- has the places of those that were deleted, until a client has made the block anew without them.
+-- Checkpoints that were compressed together. `remaining` counts those that it still holds.
 CREATE TABLE blocks (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     remaining integer NOT NULL,
-    gone integer[],
     entries bytea NOT NULL,
     events bytea NOT NULL
 ) WITH (toast_tuple_target = 8160);
 ALTER TABLE blocks ALTER entries SET STORAGE EXTERNAL, ALTER events SET STORAGE EXTERNAL;
-CREATE INDEX outdated ON blocks (number) WHERE gone IS NOT NULL;
+
+-- Checkpoints of deleted sessions, until a client has made their blocks anew without them.
+-- Any change to a block copies it, so that is done once for many deletions.
+CREATE TABLE unerased (block bigint, place integer, PRIMARY KEY (block, place));
 
 -- A family has one writer at a time, so its numbers rise in the order of their commits.
 CREATE TABLE log (
@@ -179,22 +180,37 @@ END $$;
 CREATE FUNCTION delete_family(root text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     family text[] := root || ARRAY(SELECT id FROM sessions WHERE root_id = root);
-    emptied bigint[];
 BEGIN
     WITH deleted AS (DELETE FROM log WHERE session_id = ANY (family) RETURNING block, place),
-    marked AS (
-        UPDATE blocks SET remaining = remaining - cardinality(places), gone = gone || places
-        FROM (SELECT block, array_agg(place) AS places FROM deleted GROUP BY 1 ORDER BY 1) AS it
-        WHERE number = block RETURNING number, remaining
+    unshared AS (
+        DELETE FROM blocks USING (SELECT block, count(*) AS gone FROM deleted GROUP BY 1) AS it
+        WHERE number = block AND remaining = gone RETURNING number
     )
-    SELECT array_agg(number) INTO emptied FROM marked WHERE remaining = 0;
-    DELETE FROM blocks WHERE number = ANY (emptied);
+    INSERT INTO unerased SELECT * FROM deleted
+    WHERE NOT EXISTS (SELECT FROM unshared WHERE number = block);
     DELETE FROM sessions WHERE id = ANY (family);  -- Before its entries: this waits for a fold.
     DELETE FROM entries WHERE session_id = ANY (family);
     DELETE FROM records WHERE session_id = ANY (family);
     DELETE FROM pieces WHERE session_id = ANY (family);
     DELETE FROM summaries WHERE session_id = ANY (family);
     DELETE FROM messages WHERE session_id = ANY (family);
+END $$;
+
+-- Replace a block with one that lacks these places, unless another client has changed it first.
+CREATE FUNCTION erase(
+    target bigint, had integer, places integer[], its_events bytea, its_entries bytea
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF cardinality(places) = had THEN
+        DELETE FROM blocks WHERE number = target AND remaining = had;
+    ELSE
+        UPDATE blocks
+        SET remaining = had - cardinality(places), events = its_events, entries = its_entries
+        WHERE number = target AND remaining = had;
+    END IF;
+    IF FOUND THEN
+        DELETE FROM unerased WHERE block = target AND place = ANY (places);
+    END IF;
 END $$;
 
 CREATE FUNCTION texts(list jsonb) RETURNS text[] IMMUTABLE LANGUAGE sql
