@@ -150,7 +150,7 @@ async def test_deleted_text_leaves_the_disk_while_the_store_is_open(path, monkey
         await store.put("a", {"x": b"private"})
         await store.delete("a")
         await store.reclaim()
-        log = Path(f"{path}-wal").read_bytes()
+        log = await trio.Path(f"{path}-wal").read_bytes()
         assert len(log) < 20_000
         copy = await trio.run_process(["cat", path], capture_stdout=True)  # To keep our locks.
         assert b"private" not in log + copy.stdout

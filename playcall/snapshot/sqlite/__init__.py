@@ -88,7 +88,7 @@ class SqliteStore(BaseStore):
         self, session_id: str, prefix: str, after: str, before: str | None, last: int | None
     ) -> dict[str, bytes]:
         return await self._ask(
-            lambda db: reads.values(db, "records", session_id, prefix, after, before, last),
+            lambda db: reads.records(db, session_id, prefix, after, before, last),
             session_id,
         )
 
@@ -148,7 +148,7 @@ class SqliteStore(BaseStore):
         await self._batches.write([HostChange(_SHARED, {key: value})])
 
     async def shared(self, key: str) -> bytes | None:
-        found = await self._ask(lambda db: reads.values(db, "records", _SHARED, key), "")
+        found = await self._ask(lambda db: reads.records(db, _SHARED, key), "")
         return found.get(key)
 
     async def delete(self, root_id: str) -> None:

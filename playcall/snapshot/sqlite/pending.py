@@ -80,7 +80,7 @@ class PendingWrites:
         return list(self.folder.glob("*.[0-9]*"))
 
     def _apply(self, db: sqlite3.Connection, writer: str) -> int:
-        done = int(reads.values(db, "records", _PROGRESS, writer).get(writer, 0))
+        done = int(reads.records(db, _PROGRESS, writer).get(writer, 0))
         for number in itertools.count(done + 1):
             if (changes := _read(self.folder / f"{writer}.{number}")) is None:
                 break

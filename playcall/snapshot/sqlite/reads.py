@@ -26,9 +26,8 @@ _JOINED = "sessions LEFT JOIN summaries ON session_id = id"
 _LOG = "trace LEFT JOIN blocks ON blocks.number = block"
 
 
-def values(
+def records(
     db: sqlite3.Connection,
-    table: str,
     session_id: str,
     prefix: str,
     after: str = "",
@@ -39,7 +38,7 @@ def values(
     low, end = max(prefix, after), prefix + _LAST_CHARACTER
     high = end if before is None else min(before, end)
     query = f"""
-        SELECT key, value FROM {table}
+        SELECT key, value FROM records
         WHERE session_id = ? AND key {">" if after and low == after else ">="} ? AND key < ?
         ORDER BY 1 DESC LIMIT ?
     """
