@@ -83,23 +83,33 @@ class AsyncioCall(EngineCall[T]):
 
 
 class _TaskCrossing(Crossing):
-    __slots__ = ("_task",)
+    __slots__ = ("_begun", "_task")
 
     cancellation = asyncio.CancelledError
     _caller: AsyncioCall[Any]
+    _task: asyncio.Task[None] | None
 
     def start(self, _: object = None) -> None:
-        loop = self._caller.loop
+        loop, self._task, self._begun = self._caller.loop, None, False
         self._task = loop.create_task(self._run(), name="playcall port", context=self.context)
-        # `asyncio.run` ends by cancelling every task, begun or not, but no event may be lost.
-        self._task.add_done_callback(self.start)
+        if not self._begun:  # An eager task factory has begun it already.
+            # `asyncio.run` ends by cancelling every task, begun or not, but no event may be lost.
+            self._task.add_done_callback(self.start)
 
     def _cancel(self) -> None:
-        # As under Trio, a port always gets as far as its first wait.
-        self._caller.tell(lambda: self._caller.loop.call_soon(self._task.cancel))
+        self._caller.tell(self._cancel_once_begun)
+
+    def _cancel_once_begun(self) -> None:
+        """As under Trio, a port always gets as far as its first wait."""
+        if self._begun and self._task is not None:
+            self._task.cancel()
+        else:
+            self._caller.loop.call_soon(self._cancel_once_begun)
 
     async def _run(self) -> None:
-        self._task.remove_done_callback(self.start)
+        self._begun = True
+        if self._task is not None:
+            self._task.remove_done_callback(self.start)
         result = None
         try:
             for port in self.ports():

@@ -169,3 +169,60 @@ def test_a_thousand_sessions_share_one_thread():
         assert all(await asyncio.gather(*[one() for _ in range(1000)]))
 
     asyncio.run(main())
+
+
+def begin_at_once(loop, coroutine, *, context):
+    """``asyncio.eager_task_factory`` for a Python that has none, and for ports that never wait."""
+    with pytest.raises(StopIteration):
+        context.run(coroutine.send, None)
+    (done := loop.create_future()).set_result(None)
+    return done
+
+
+def test_an_eager_task_factory_runs_each_port_once():
+    calls = []
+
+    async def work():
+        calls.append(playcall.current_call().call_id)
+
+    async def main():
+        loop = asyncio.get_running_loop()
+        loop.set_task_factory(getattr(asyncio, "eager_task_factory", begin_at_once))
+        try:
+            async with aio.open_session(ONE, team := Team(work)) as session:
+                assert (await session.handle_boss_input("go")).success
+        finally:
+            loop.set_task_factory(None)
+        check_trace(team.trace)
+
+    asyncio.run(main())
+    assert calls == ["player-1"]
+
+
+def test_an_abort_reaches_a_port_whose_task_was_cancelled_before_it_began():
+    abort, endings = aio.Abort(), []
+
+    class Slow(aio.Ports):
+        async def call_player(self, role, prompt, *, resume):
+            try:
+                await asyncio.sleep(10)
+            except asyncio.CancelledError:
+                endings.append("cancelled")
+                raise
+
+    def as_at_shutdown(loop, coroutine, **options):
+        loop.set_task_factory(None)
+        abort.abort()
+        session.export_snapshot()  # The engine answers this after it has taken the abort.
+        (task := asyncio.Task(coroutine, **options)).cancel()
+        return task
+
+    async def main():
+        nonlocal session
+        async with aio.open_session(ONE, Slow()) as session:
+            asyncio.get_running_loop().set_task_factory(as_at_shutdown)
+            assert (await session.handle_boss_input("go", abort=abort)).outcome == "aborted"
+
+    session = None
+    asyncio.run(main())
+    assert endings == ["cancelled"]
