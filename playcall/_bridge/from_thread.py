@@ -21,6 +21,7 @@ from playcall._bridge.engine_call import EngineCall, Items
 from playcall._bridge.handles import Handle
 from playcall._bridge.relay import inward
 from playcall._bridge.thread import hold, post_if_running
+from playcall.supervision.shield import is_cancelled
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -141,6 +142,8 @@ class ThreadCall(EngineCall[T]):
         self, context: Context, port: Port | None, *, is_work: bool, backlog: Backlog | None = None
     ) -> Crossing:
         crossing = _ThreadCrossing(self, context, port, is_work, backlog)
+        # The host may take it before Trio gets to pass on a cancellation that is already there.
+        crossing.cancelled = crossing.is_work and is_cancelled()
         if (self._on_caller is None or self._on_caller.finished) and not self._ended:
             self._on_caller = crossing
             self._inbox.put(crossing)

@@ -114,6 +114,7 @@ class InvocationChain:
 
     @trio.lowlevel.enable_ki_protection
     async def _invoke(self, nursery: trio.Nursery, key: StepKey, work: Awaitable[None]) -> None:
+        failed = False
         try:
             try:
                 await work
@@ -121,11 +122,13 @@ class InvocationChain:
                 if not self._fails_step(failure):
                     raise
                 self.send(Failed(key, ErrorInfo.of(failure)))
+                failed = True
         except BaseException as failure:
             self._boundary.absorb(failure)
             return
         if self._call.moved or not self._engine.emitter.is_drained:
-            await self._call.drain()
+            # A save delivers all: steps that keep failing may reach no port to take their events.
+            await self._call.drain(save=failed)
         self._start_next(nursery)
 
     def _back_off(self, step: Step) -> None:

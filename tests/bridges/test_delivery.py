@@ -298,3 +298,29 @@ def test_an_observer_hears_that_a_playbook_was_edited_since_its_run_began(tmp_pa
         with sync.reopen_run(store, session, settings=hosting.Settings(observer=Watcher())) as run:
             run.reply("yes")
     assert any("has changed" in message for message in heard)
+
+
+@bridges
+def test_steps_that_fail_before_their_port_are_heard_as_they_fail(interface):
+    playbook = book("role: a, prompt: '{{ task.key }}', on_error: work, max_visits: 50")
+    heard = {}
+    for name, abort in ("trio", playcall.Abort()), (interface, aio.Abort()):
+        host = heard[name] = Plain()
+        host.react = lambda _, log=host.log, abort=abort: len(log) > 20 and abort.abort()
+        assert run(name, playbook, host, abort).outcome == "aborted"
+    assert heard[interface].log == heard["trio"].log
+
+
+def test_a_plain_script_runner_is_not_begun_after_an_abort(tmp_path):
+    class Stopping(hosting.Observer):
+        def script_started(self, request):
+            abort.abort()
+
+    host, abort = Plain(), sync.Abort()
+    settings = hosting.Settings(observer=Stopping(), run_script=host.run_script)
+    playbook = playcall.loads(
+        "schema: 1\nid: s\nstart: s\nstates:\n  s: {run: 'true', next: z}\n  z: {final: success}"
+    )
+    with sync.open_run(hosting.prepare(playbook, cwd=tmp_path), settings) as hosted:
+        assert hosted.start("go", abort=abort).status == "aborted"
+    assert not host.work
