@@ -12,10 +12,10 @@ if __name__ == "__main__":
     fatal, *arguments = sys.argv[1:]
     apply, numbers = database.apply, itertools.count(1)
 
-    def dying_apply(db, changes):
+    def dying_apply(*write):
         if next(numbers) == int(fatal):
             os.kill(os.getpid(), signal.SIGKILL)
-        apply(db, changes)
+        apply(*write)
 
     database.apply = dying_apply
     sys.exit(main(arguments))

@@ -46,7 +46,9 @@ class Podman:
         real = shutil.which("podman", path=search)
         assert real, "`make test` installs Podman"
         (settings := folder / ".config/containers").mkdir(parents=True)
-        (settings / "containers.conf").write_text(_SETTINGS.format(folder=folder))
+        # Podman would prefer a crun of the machine's, which may be too old for it.
+        runtime = f'runtime = "{runc}"' if (runc := PREFIX / "bin/runc").exists() else ""
+        (settings / "containers.conf").write_text(_SETTINGS.format(folder=folder) + runtime)
         (settings / "policy.json").write_text('{"default": [{"type": "insecureAcceptAnything"}]}')
         (settings / "registries.conf").write_text("")  # So that no name leads to a registry.
         self.program.write_text(
