@@ -120,12 +120,6 @@ class Session:
         engine = self._idle()
         return result_of(engine.setup.playbook, engine.position)
 
-    @property
-    def failed_state_id(self) -> str | None:
-        """The state that a failed session would resume at."""
-        position = self._idle().position
-        return position.at if position.phase == "failed" else None
-
     async def handle_boss_input(
         self,
         text: str | Mapping[str, Json],
