@@ -12,6 +12,7 @@ from playcall.machine.states import FunctionState
 from playcall.ports.errors import WorkflowError
 from playcall.ports.wire import JsonObject, to_json
 from playcall.supervision.functions import call_function, describe_failure, find_function
+from playcall.supervision.shield import is_cancellation
 
 
 async def run_function(runtime: StepRuntime, step: Step, state: FunctionState) -> None:
@@ -25,9 +26,21 @@ async def run_function(runtime: StepRuntime, step: Step, state: FunctionState) -
     ):
         try:
             answer = await call_function(function, to_json(runtime.context))
-        except (Exception, SystemExit) as error:  # The process may have other runs.
+        except BaseException as error:  # The process may have other runs.
+            if is_interruption(error):
+                raise
             raise WorkflowError(f"{state.function} raised {describe_failure(error)}") from error
     runtime.send(read_answer(step, state, answer))
+
+
+def is_interruption(error: BaseException) -> bool:
+    """Whether it came from outside a user's function: the engine's cancellation, or Ctrl-C.
+
+    A ``CancelledError`` is the function's own. It gets one by awaiting a task that was cancelled.
+    """
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(is_interruption, error.exceptions))
+    return is_cancellation(error) or isinstance(error, KeyboardInterrupt)
 
 
 def read_answer(step: Step, state: FunctionState, answer: object) -> Chose:

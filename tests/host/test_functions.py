@@ -159,6 +159,53 @@ def test_a_mistaken_function_fails_its_step(given, message):
     assert message in report.error.message
 
 
+@pytest.mark.parametrize("call", [under_trio, under_asyncio, under_plain_code])
+@pytest.mark.parametrize("name", ["writer", "charge"])
+def test_a_cancelled_error_of_a_functions_own_fails_its_step(call, name):
+    async def careless():
+        (task := asyncio.create_task(asyncio.sleep(600))).cancel()
+        await task
+
+    report = call(order(**{name: lambda _: asyncio.run(careless())}))
+    assert report.status == "failed"
+    assert "CancelledError" in report.error.message
+
+
+@pytest.mark.parametrize(
+    ("writer", "message"),
+    [
+        (lambda turn: Reply(THANKS), "Reply.status must be 'ok' or 'aborted' or 'error'"),
+        (lambda turn: Reply("error", cause="timeout"), "Reply.cause must be 'rate_limit' or"),
+        (lambda turn: Reply("ok", {"text": THANKS}), "Reply.text must be str"),
+        (lambda turn: Reply("ok", THANKS, usage=None), "Reply.usage must be Usage"),
+        (lambda turn: Reply("ok", THANKS, usage=Usage(input=4.5)), "Usage.input must be int"),
+        (lambda turn: Reply("error", retry_after="1"), "Reply.retry_after must be float or int"),
+        (lambda turn: turn.on_usage(Usage(cost_usd="1")), "Usage.cost_usd must be float or int"),
+        (lambda turn: turn.on_item(Item("1", "search", "completed", "")), "Item.kind must be"),
+        (lambda turn: turn.on_item("Searching"), "is no Item"),
+    ],
+)
+async def test_a_value_of_the_wrong_type_fails_the_step_and_is_not_stored(
+    tmp_path, writer, message
+):
+    async with host.open_store(tmp_path / "s.db") as store:
+        async with host.open_run(order(writer), store=store) as run:
+            session = (await run.start(TASK)).session_id
+        report = (await host.explain(store, session)).report
+    assert report.status == "failed"
+    assert message in report.error.message
+
+
+def test_a_mistaken_reply_still_counts_what_it_cost():
+    report = under_trio(order(lambda turn: Reply("done", usage=Usage(cost_usd=2))))
+    assert (report.status, report.spend.usd) == ("failed", 2)
+
+
+def test_half_a_character_in_a_reply_is_replaced():
+    [asked] = under_trio(order(lambda turn: Reply("ok", "\ud83d" + THANKS))).pending_questions
+    assert asked.question == "Send this? \N{REPLACEMENT CHARACTER}Thanks"
+
+
 async def test_a_session_names_the_functions_that_it_cannot_reopen_without(tmp_path):
     plan = order()
     async with host.open_store(tmp_path / "s.db") as store:
