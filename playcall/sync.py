@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Literal, Protocol, Unpack, final
 from playcall import host
 from playcall._bridge.from_thread import (
     Cancelled,
+    WorkerCall,
     blocking,
     blocking_alone,
     check_cancelled,
@@ -193,7 +194,7 @@ explain = blocking(host.explain)
 find_session = blocking(host.find_session)
 latest_chat = blocking(host.latest_chat)
 list_sessions = blocking(host.list_sessions)
-run_worker = blocking(host.run_worker)
+run_worker = blocking(host.run_worker, WorkerCall)
 submit = blocking(host.submit)
 delete_session = blocking(host.delete_session)
 fork_session = blocking(host.fork_session)

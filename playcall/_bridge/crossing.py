@@ -11,6 +11,9 @@ import trio
 Port: TypeAlias = Callable[[], Any]
 """A function of the host's, with its arguments."""
 
+_UNTIL_ABORTED = 5.0
+"""The most seconds that a step waits for its caller's interruption to reach it."""
+
 
 class Caller(Protocol):
     """The host's call into the engine that a crossing belongs to."""
@@ -104,6 +107,9 @@ class Crossing(ABC):
             return self.ending.unwrap()
         except self.cancellation:
             await trio.lowlevel.checkpoint_if_cancelled()
+            if self.is_work and self._caller.interrupted:
+                # A worker aborts its runs a moment after it is cancelled. This step has not failed.
+                await trio.sleep(_UNTIL_ABORTED)
             raise
 
     def finish(self) -> None:

@@ -91,7 +91,16 @@ class _TaskCrossing(Crossing):
 
     def start(self, _: object = None) -> None:
         loop, self._task, self._begun = self._caller.loop, None, False
-        self._task = loop.create_task(self._run(), name="playcall port", context=self.context)
+        run = self._run()
+        try:
+            self._task = loop.create_task(run, name="playcall port", context=self.context)
+        except BaseException as error:
+            if self._begun:
+                return
+            # The task factory's error becomes the port's. The events before it are still sent.
+            run.close()
+            self._port = outcome.Error(error).unwrap
+            self._task = asyncio.Task(self._run(), loop=loop, context=self.context)
         if not self._begun:  # An eager task factory has begun it already.
             # `asyncio.run` ends by cancelling every task, begun or not, but no event may be lost.
             self._task.add_done_callback(self.start)
@@ -108,7 +117,9 @@ class _TaskCrossing(Crossing):
 
     async def _run(self) -> None:
         self._begun = True
-        if self._task is not None:
+        if self._task is None:
+            self._task = asyncio.current_task()
+        else:
             self._task.remove_done_callback(self.start)
         result = None
         try:

@@ -113,6 +113,8 @@ def check_cancelled() -> None:
 
 
 class ThreadCall(EngineCall[T]):
+    _runs_ports = True
+
     def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
         super().__init__(work)
         self._inbox: queue.SimpleQueue[_ThreadCrossing | None] = queue.SimpleQueue()
@@ -144,7 +146,8 @@ class ThreadCall(EngineCall[T]):
         crossing = _ThreadCrossing(self, context, port, is_work, backlog)
         # The host may take it before Trio gets to pass on a cancellation that is already there.
         crossing.cancelled = crossing.is_work and is_cancelled()
-        if (self._on_caller is None or self._on_caller.finished) and not self._ended:
+        is_free = self._runs_ports and (self._on_caller is None or self._on_caller.finished)
+        if is_free and not self._ended:
             self._on_caller = crossing
             self._inbox.put(crossing)
         else:  # Branches must overlap; and a block that is cancelled has no caller waiting.
@@ -205,6 +208,12 @@ class ThreadCall(EngineCall[T]):
             raise interrupt
 
 
+class WorkerCall(ThreadCall[T]):
+    """Only waits, so that what a signal handler raises stops the worker and is no step's error."""
+
+    _runs_ports = False
+
+
 @contextlib.contextmanager
 def entered(
     manager: AbstractAsyncContextManager[Inner], handle: Callable[[Inner, Block[Any]], T]
@@ -221,9 +230,11 @@ def entered(
             running.release()
 
 
-def _within(block: Block[Any], work: Callable[[], Awaitable[T]]) -> T:
+def _within(
+    block: Block[Any], work: Callable[[], Awaitable[T]], call: type[ThreadCall[T]] = ThreadCall
+) -> T:
     with block:
-        return ThreadCall(functools.partial(block.run, work)).wait()
+        return call(functools.partial(block.run, work)).wait()
 
 
 # As in `from_asyncio`, each of these gives a function of the engine to plain code.
@@ -231,12 +242,13 @@ def _within(block: Block[Any], work: Callable[[], Awaitable[T]]) -> T:
 
 def blocking(
     function: Callable[Concatenate[Inner, P], Awaitable[T]],
+    call: type[ThreadCall[T]] = ThreadCall,
 ) -> Callable[Concatenate[Handle[Inner], P], T]:
     """Bridge a coroutine function."""
 
     @functools.wraps(function)
     def bridged(handle: Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return _within(handle._block, inward(function, (handle, *args), kwargs))
+        return _within(handle._block, inward(function, (handle, *args), kwargs), call)
 
     return bridged
 

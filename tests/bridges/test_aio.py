@@ -226,3 +226,22 @@ def test_an_abort_reaches_a_port_whose_task_was_cancelled_before_it_began():
     session = None
     asyncio.run(main())
     assert endings == ["cancelled"]
+
+
+@pytest.mark.parametrize("hears", [True, False])
+def test_the_error_of_a_task_factory_is_raised_and_loses_no_event(hears):
+    class Deaf(aio.Ports):
+        call_player = call_judge = staticmethod(lambda *_, **__: forever())
+
+    async def main():
+        loop, team = asyncio.get_running_loop(), Team() if hears else Deaf()
+        async with aio.open_session(ONE, team) as session:
+            # A factory that was written before tasks took a context.
+            loop.set_task_factory(lambda loop, coroutine: asyncio.Task(coroutine, loop=loop))
+            with pytest.raises(TypeError, match="unexpected keyword argument"):
+                await session.handle_boss_input("go")
+        if hears:
+            check_trace(team.trace)
+            assert team.trace[-1]["type"] == "session.disposed"
+
+    asyncio.run(main())

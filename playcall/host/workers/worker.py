@@ -10,6 +10,7 @@ import attrs
 import trio
 
 from playcall._defaults import WORKER_CONCURRENCY, WORKER_GRACE
+from playcall.actors.function import is_interruption
 from playcall.host import inbox
 from playcall.host.errors import Refused, RetryNeeded
 from playcall.host.planning.functions import Functions
@@ -163,7 +164,9 @@ class _Worker:
             log.warning("session %s is left for now: %s", session_id, error)
             self._to_excuse.add(session_id)
             self._backlog.pause(session_id, longest=FIRST_PAUSE)
-        except (Exception, SystemExit) as error:  # A playbook's module may exit on import.
+        except BaseException as error:  # A module may exit on import, or an observer be cancelled.
+            if is_interruption(error):
+                raise
             await self._leave(session_id, error)
         else:
             await self._report(report)
@@ -184,7 +187,9 @@ class _Worker:
         if report and self._on_report:
             try:
                 await call_function(self._on_report, report)
-            except Exception:
+            except BaseException as error:
+                if is_interruption(error):
+                    raise
                 log.exception("on_report failed for session %s", report.session_id)
 
     async def _go_on(self, run: Run) -> bool:

@@ -1,0 +1,114 @@
+"""What stops a worker under asyncio and in plain code, and what does not."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import playcall
+from playcall import aio, host, sync
+from tests.support.processes import wait_for_pids
+
+STEP = playcall.loads("""
+schema: 1
+id: step
+start: work
+states:
+  work: {function: work, idempotent: true, next: done}
+  done: {final: success}
+""")
+PLAIN_WORKER = """
+import os, pathlib, signal, sys
+from playcall import sync
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+def work(context):
+    pathlib.Path("pids").write_text(f"{os.getpid()}\\n")
+    sync.sleep(600)
+try:
+    with sync.open_store("s.db") as store:
+        sync.run_worker(store, functions={"work": work})
+except KeyboardInterrupt:
+    sys.exit(8)
+"""
+
+
+def submit(folder, count=1):
+    plan = host.prepare(STEP, functions={"work": print}, cwd=folder)
+    with sync.open_store(folder / "s.db") as store:
+        return [sync.submit(store, plan) for _ in range(count)]
+
+
+def statuses(folder):
+    with sync.open_store(folder / "s.db") as store:
+        return sorted(it.status for it in sync.list_sessions(store))
+
+
+async def awaits_a_cancelled_task(*_):
+    (task := asyncio.create_task(asyncio.sleep(600))).cancel()
+    await task
+
+
+@pytest.mark.parametrize(
+    ("careless", "first"), [("work", "failed"), ("status", "failed"), ("on_report", "succeeded")]
+)
+def test_a_worker_outlives_code_that_awaits_a_cancelled_task(tmp_path, careless, first):
+    mistakes, drain = [careless], aio.Abort()
+
+    async def act(name):
+        if name in mistakes:
+            mistakes.clear()
+            await awaits_a_cancelled_task()
+
+    class Watcher(host.Observer):
+        async def status(self, message, data):
+            if "Calling" in message:
+                await act("status")
+
+    async def on_report(report):
+        if report.session_id == last:
+            drain.abort()
+        await act("on_report")
+
+    async def main():
+        given = {"functions": {"work": lambda context: act("work")}, "on_report": on_report}
+        async with aio.open_store(tmp_path / "s.db") as store:
+            settings = host.Settings(observer=Watcher())
+            await aio.run_worker(store, settings, concurrency=1, drain=drain, **given)
+
+    _, last = submit(tmp_path, 2)
+    asyncio.run(main())
+    assert statuses(tmp_path) == [first, "succeeded"]
+
+
+def test_the_end_of_the_loop_leaves_a_workers_runs_for_the_next(tmp_path):
+    async def work(context):
+        await all_begun.wait()
+        await asyncio.sleep(600)
+
+    async def serve():
+        async with aio.open_store(tmp_path / "s.db") as store:
+            await aio.run_worker(store, functions={"work": work})
+
+    async def main():
+        tasks.append(asyncio.create_task(serve()))
+        await all_begun.wait()
+
+    all_begun, tasks = asyncio.Barrier(len(submit(tmp_path, 8)) + 1), []
+    asyncio.run(main())
+    assert statuses(tmp_path) == ["queued"] * 8
+
+
+@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 8), (signal.SIGTERM, 7)])
+def test_what_a_signal_raises_stops_a_plain_worker_and_fails_no_step(tmp_path, sent, code):
+    submit(tmp_path)
+    with subprocess.Popen([sys.executable, "-c", PLAIN_WORKER], cwd=tmp_path) as worker:
+        try:
+            wait_for_pids(tmp_path / "pids")
+            worker.send_signal(sent)
+            assert worker.wait(20) == code
+        finally:
+            worker.kill()
+    assert statuses(tmp_path) == ["queued"]
