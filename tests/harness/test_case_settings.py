@@ -35,13 +35,22 @@ async def test_a_case_has_its_own_time_and_its_columns_are_in_its_row(tmp_path):
     assert row.data == {"level": 3, "tags": ["io"], "note": "use [REDACTED_SECRET]"}
 
 
+async def test_a_cases_time_may_be_written_as_pandas_writes_a_column_with_blanks(tmp_path):
+    times = {"text": "20.0", "number": 30.0, "blank": " ", "null": None}
+    cases = [{"id": name, "goal": "hang", "timeoutMs": it} for name, it in times.items()]
+    run = await run_lab(tmp_path, PUPPET, cases=cases, execution={"timeoutMs": 40})
+    seconds = {"text": 0.02, "number": 0.03, "blank": 0.04, "null": 0.04}
+    reasons = {name: f"Its time of {it} s ran out." for name, it in seconds.items()}
+    assert {row.case: row.reason for row in run.rows()} == reasons
+
+
 @pytest.mark.parametrize(
     ("keys", "said"),
     [
         ({"env": "just words"}, "one NAME=value on each line"),
         ({"env": {"A B": "1"}}, "cannot set 'A B'"),
-        ({"timeoutMs": "5 min"}, "timeoutMs"),
-        ({"timeoutMs": 0}, "timeoutMs"),
+        ({"timeoutMs": "5 min"}, "`timeoutMs` must be a whole number .* not '5 min'"),
+        *(({"timeoutMs": it}, "`timeoutMs` must") for it in (0, "5.000", "5,000", 0.5, True)),
     ],
 )
 async def test_a_bad_setting_of_a_case_is_refused(tmp_path, keys, said):

@@ -32,6 +32,8 @@ _GUARDED = ("id", "goal", "setup", "check", "checkFiles", "workspace", "successT
 """The keys that no other column may look like."""
 _KEYS = (*_GUARDED, "env", "image", "solution")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+# pandas writes 5000.0 in a column that has blanks. With three zeros, the point may group thousands.
+_WHOLE_NUMBER = re.compile(r"(\d+)(?:\.00?)?")
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 
@@ -144,8 +146,8 @@ def _case(record: JsonObject) -> Case:
             given[key] = list(filter(None, map(str.strip, value.splitlines())))
         elif key == "env" and isinstance(value, str | dict):
             given[key] = _variables(value)
-        elif key == "timeoutMs" and isinstance(value, str) and value.strip().isdecimal():
-            given[key] = int(value)
+        elif key == "timeoutMs" and value is not None:
+            given[key] = _milliseconds(str(value).strip())
         elif isinstance(value, str) or (key == "id" and type(value) is int):
             if text := str(value).strip():
                 given[key] = text
@@ -157,6 +159,14 @@ def _case(record: JsonObject) -> Case:
     if len(case.id) > MAX_ID or not case.id.isprintable():
         raise ValueError(f"an id must be one line of up to {MAX_ID} characters")
     return case
+
+
+def _milliseconds(text: str) -> int | None:
+    if not text:
+        return None
+    if not (whole := _WHOLE_NUMBER.fullmatch(text)) or not int(whole[1]):
+        raise ValueError(f"`timeoutMs` must be a whole number above 0, such as 60000, not {text!r}")
+    return int(whole[1])
 
 
 def _variables(given: str | JsonObject) -> JsonObject:
