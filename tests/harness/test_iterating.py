@@ -1,6 +1,7 @@
 """Choosing cases, adding to a run, rescoring and comparing. `calls` counts the agents' work."""
 
 import json
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -78,6 +79,25 @@ def test_a_repeat_a_rescoring_and_a_comparison_call_no_agent_for_work_that_is_do
     run("eval", "lab.yaml", "--out", "mended", code=0)
     assert calls(tmp_path) == []
     assert harness.verify_run(tmp_path / "mended").ok
+
+
+def test_the_command_that_a_refusal_names_rescores_with_the_lab_that_was_refused(tmp_path):
+    lab = write_lab(tmp_path, counting(tmp_path), scenario={"check": "false"}, execution=UNCONFINED)
+    assert command(tmp_path, "eval", lab, "--out", "my run").returncode == 2
+    (mended := lab.with_name("mended.yaml")).write_text(lab.read_text().replace("false", "true"))
+    refusal = command(tmp_path, "eval", mended, "--out", "my run").stderr
+    assert command(tmp_path, *shlex.split(refusal.split("`")[1])[1:]).returncode == 0
+    assert command(tmp_path, "eval", mended, "--out", "my run").returncode == 0
+    assert len(calls(tmp_path)) == 1
+
+
+async def test_a_repeat_of_only_some_cases_is_reported_as_unfinished_for_that_reason(tmp_path):
+    for repeats, limit in (1, None), (2, 1):
+        lab = write_lab(tmp_path, scripted("Done."), cases=2, execution={"repeats": repeats})
+        await harness.evaluate(lab, tmp_path / "out", limit=limit)
+    warning = harness.summarize(tmp_path / "out").warning
+    assert "results for 3 of 4" in warning
+    assert "only some of its cases were chosen" in warning
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -71,7 +71,7 @@ class Run(Record, kw_only=True):
     sandbox: str | None = None
     """What confined its programs: ``bubblewrap`` or ``none``. It is absent if there were none."""
     state: Literal["running", "stopped", "finished"]
-    """``stopped`` is by an abort or the total spend cap. A crashed run stays ``running``."""
+    """``stopped`` is by an abort, the total cap or chosen cases. A crash leaves ``running``."""
     verdict: Verdict
     started_at: str
     updated_at: str

@@ -1,6 +1,7 @@
 """Fits the rows that a run directory has to today's lab, or says why they no longer hold."""
 
 import bisect
+import shlex
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -59,10 +60,12 @@ class Earlier:
 
     def require_same_review(self) -> None:
         if self.outdated:
-            path = self.directory.path
+            path, file = self.directory.path, self.plan.lab.file
+            # Without --lab it would take the run's own file, which may not be the one that changed.
+            words = ["playcall", "rescore", str(path), *(["--lab", str(file)] if file else [])]
             raise RunDirectoryError(
                 f"the lab has changed (in its {self.outdated}) since {path} was judged. "
-                f"`playcall rescore {path}` judges the kept work again, with no agent; "
+                f"`{shlex.join(words)}` judges the kept work again, with no agent; "
                 "or choose another --out for a new run"
             )
 

@@ -248,9 +248,8 @@ async def _dispatch(
 
 def _way_to_lab(lab: Lab, run: Path) -> str | None:
     """A way that leads through the root or ``/home`` would put a user's name in the evidence."""
-    if not (name := lab.document.place(()).file):
+    if not (file := lab.file):
         return None
-    file = lab.folder / Path(name).name
     is_near = len(Path(os.path.commonpath([file, run])).parts) > 2
     return os.path.relpath(file, run) if is_near else None
 

@@ -296,6 +296,12 @@ class Lab(LabFile):
     warnings: tuple[str, ...] = ()
 
     @property
+    def file(self) -> Path | None:
+        """The one that it was read from, if any."""
+        name = self.document.place(()).file
+        return self.folder / Path(name).name if name else None
+
+    @property
     def live(self) -> bool:
         return self.scenario.mode == "live"
 

@@ -189,7 +189,7 @@ def _warnings(run: Run) -> Iterator[str]:
     elif ran < run.planned:
         why = {
             "running": "It is still going, or it crashed.",
-            "stopped": "It was stopped.",
+            "stopped": "It was stopped, or only some of its cases were chosen.",
             "finished": "Rows are missing.",
         }
         yield f"Unfinished run: results for {ran:,} of {planned}. {why[run.state]}"
