@@ -143,9 +143,14 @@ class BaseStore(abc.ABC):
         if before is None:
             for page in _pages(await self._numbers(span)):
                 yield page[-1], await self._events(span, page)
-        else:
-            while page := await self._numbers(span._replace(before=before), _ROWS_PER_PAGE):
-                yield (before := page[0]), await self._events(span, page)
+            return
+        # One more than a page is listed, so that a deletion is not taken for the trace's start.
+        numbers = await self._numbers(span._replace(before=before), _ROWS_PER_PAGE + 1)
+        while page := numbers[-_ROWS_PER_PAGE:]:
+            yield page[0], await self._events(span, page)
+            if numbers := numbers[:-_ROWS_PER_PAGE]:
+                earlier = span._replace(before=numbers[0])
+                numbers = await self._numbers(earlier, _ROWS_PER_PAGE) + numbers
 
     async def cursor(self, root_id: str) -> int:
         return max(await self._numbers(Span(root_id, nested=True), 1), default=0)

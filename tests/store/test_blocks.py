@@ -78,6 +78,17 @@ async def test_a_reader_of_a_deleted_session_gets_an_error_and_not_the_next_sess
         _ = [it async for it in reader]
 
 
+@pytest.mark.parametrize("count", [65, 128, 200])
+async def test_a_deletion_does_not_pass_for_the_start_of_a_trace(store, count):
+    for number in range(count):
+        await store.save(checkpoint("a", {}, number))
+    reader = store.trace_pages("a", before=await store.cursor("a") + 1)
+    await anext(reader)
+    await store.delete("a")
+    with pytest.raises(UnknownSession, match="session a was deleted while it was being read"):
+        await anext(reader)
+
+
 async def test_a_nested_session_that_is_deleted_alone_takes_on_no_others_rows(store):
     await store.save(checkpoint("a", {}, 1))
     await store.save(checkpoint(child("kid", "a"), {"x": b"1"}, 2))
