@@ -2,11 +2,13 @@
 
 import contextlib
 import gc
+import sqlite3
 import tracemalloc
 from collections import Counter
 
 import pytest
 import trio
+import zstandard
 
 from playcall import Abort, ValidationError
 from playcall.agents.contract import Reply
@@ -171,6 +173,28 @@ async def test_children_at_rest_keep_no_context_in_memory(tmp_path, store, reply
             tracemalloc.stop()
     assert len(team["coder"].turns) == 12
     assert kept < 4
+
+
+@pytest.mark.parametrize("then", ["done", "last"])
+async def test_failed_children_share_the_commits_that_close_them(tmp_path, store, then):
+    top = f"""
+    start: port
+    states:
+      port: {{each: {list(range(100))}, call: child, concurrency: 100, join: settled, next: tidy}}
+      tidy: {{run: "true", next: [{{when: "{then == "last"}", to: last}}, {{to: done}}]}}
+      last: {{call: child, text: last, next: done}}
+      done: {{final: success}}
+    """
+    team = Team(coder=Coder(**{f"first_{it}": BROKEN for it in range(100)}))
+    plan = team.plan(write(tmp_path, top=top, child=CHILD), tmp_path)
+    async with open_run(plan, team.settings(), store=store) as run:
+        assert (await run.start("go")).status == "succeeded"
+    trace = await store.trace(run.session_id, nested=True)
+    assert_whole(trace)
+    assert sum(it["type"] == "session.disposed" for it in trace) == 101 + (then == "last")
+    with contextlib.closing(sqlite3.connect(store.path)) as db:
+        blocks = [it for (it,) in db.execute("SELECT events FROM blocks")]
+    assert sum(b"session.disposed" in zstandard.decompress(it) for it in blocks) < 50
 
 
 async def test_a_child_that_fails_after_its_answer_fails_its_item(tmp_path, opening):

@@ -26,6 +26,7 @@ from playcall.host.errors import HandedOver
 from playcall.host.inbox import OpenQuestion
 from playcall.host.report import Place
 from playcall.host.running.agent_calls import AgentCaller
+from playcall.host.running.crowds import for_all
 from playcall.host.running.frame_session import FrameSession
 from playcall.host.running.side_calls import SideCall, admit_call, side_call_of
 from playcall.host.running.waiters import Callers, Waiter
@@ -264,10 +265,8 @@ class Frame:
         live = set(self._called())
         self.closed = True
         try:
-            if self._children:
-                async with contextlib.AsyncExitStack() as closing:  # One failure stops no other.
-                    for child in self._children.values():
-                        closing.push_async_callback(child.close, park=park and child in live)
+            if children := self._children.values():
+                await for_all(children, lambda child: child.close(park=park and child in live))
         finally:
             await self._session.close(park=park)
 
@@ -301,9 +300,12 @@ class Frame:
         if side and side.visit in (None, self._visit):
             return
         self._visit = side.visit if side else None
-        for child_id, child in list(self._children.items()):
-            if not (side and child._side and child._side.visit == side.visit):
-                await self._children.pop(child_id).close(park=False)
+        if earlier := [
+            self._children.pop(child_id)
+            for child_id, child in list(self._children.items())
+            if not (side and child._side and child._side.visit == side.visit)
+        ]:
+            await for_all(earlier, lambda child: child.close(park=False))
 
     async def _open_child(self, identity: Identity, side: SideCall | None) -> "Frame":
         agents = self._agents
