@@ -26,6 +26,8 @@ from playcall.ports.errors import GitError
 Prepare: TypeAlias = Callable[[str], Awaitable[None]]
 """Sets a new worktree up, given its top folder."""
 
+RUN = "run"
+"""The name of a whole run's worktree."""
 _READY = "playcall-ready"
 """A file in a worktree's own Git folder: how it stood once it was set up."""
 _IN_SANDBOX = "/tmp/playcall-worktrees"
@@ -129,6 +131,19 @@ class Checkouts:
     async def every(self) -> list[Checkout]:
         return list((await self._listed(self.branch(""))).values())
 
+    async def relink(self) -> None:
+        """Point the session's worktrees at a repository that has moved.
+
+        ``git worktree repair`` would also take the user's worktrees, and those of a repository of
+        which this is only a copy.
+        """
+        for folder in filter(None, (it.folder for it in await self.every())):
+            link = os.fsdecode(await self.runner.read(folder, ".git") or b"")
+            old = link.removeprefix("gitdir: ").removesuffix("\n")
+            new = f"{self.git_dir}/worktrees/{PurePosixPath(old).name}"
+            if old and not await self._exists(old) and await self._exists(new):
+                await self.runner.write(folder, ".git", os.fsencode(f"gitdir: {new}\n"))
+
     async def unlanded(self, checkout: Checkout) -> str | None:
         """Say in words what would be lost with it, or return ``None`` if nothing would."""
         tips, files = [f"refs/heads/{checkout.branch}"] if checkout.branch else [], 0
@@ -138,8 +153,12 @@ class Checkouts:
             if checkout.branch or now.branch:
                 files = len(await uncommitted(worktree, now))
                 tips += [now.head] if now.head else []
-        others = f"--exclude={self.branch('*')}", "--branches", "--remotes", "--tags", "--"
-        found = await self.query("rev-list", "--count", *tips, "--not", *others) if tips else None
+        others = [f"--exclude={self.branch('*')}", "--branches", "--remotes", "--tags"]
+        if checkout.name != RUN:
+            # Items start from the run's own branch. As a pattern, it need not exist.
+            others.append(f"--branches={self.branch(f'[{RUN[0]}]{RUN[1:]}')}")
+        count = "rev-list", "--count", *tips, "--not", *others, "--"
+        found = await self.query(*count) if tips else None
         counts = {"commit": int(found.stdout) if found else 0, "uncommitted file": files}
         return " and ".join(counted(n, it) for it, n in counts.items() if n) or None
 

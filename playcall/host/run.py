@@ -24,6 +24,7 @@ from playcall.host.report import OVER, CallRecord, Report
 from playcall.host.running.controller import RunController
 from playcall.host.sessions import find_session
 from playcall.host.settings import Settings
+from playcall.host.worktrees import follow_move
 from playcall.machine.playbook import Playbook
 from playcall.machine.states import AskState
 from playcall.ports.values import PendingQuestion
@@ -267,6 +268,8 @@ async def reopen_run(
             _require_own_agents(records, settings)
         if plan != before or reload or playbook:
             put_plan(records, plan)
+        if cwd is not None:
+            await follow_move(plan, session_id)
         async with contextlib.aclosing(RunController(plan, records, settings)) as controller:
             if config is not None or players or captain:
                 controller.context.waits.cut_short()

@@ -7,7 +7,7 @@ import attrs
 import trio
 
 from playcall._state_folder import state_folder
-from playcall.git.checkouts import Checkout, Checkouts
+from playcall.git.checkouts import RUN, Checkout, Checkouts
 from playcall.git.origin import Origin
 from playcall.git.runner import LOCAL_GIT, GitRunner
 from playcall.host.planning.plan import Plan
@@ -15,8 +15,6 @@ from playcall.ports.errors import GitError
 from playcall.supervision import clock
 from playcall.supervision.script import run_script
 
-RUN = "run"
-"""The name of a whole run's worktree."""
 _GIT_TIMEOUT = 10.0
 
 
@@ -42,6 +40,13 @@ async def in_worktree(
         with trio.CancelScope(shield=True):
             await origin.checkouts.remove_unless_unlanded(RUN)
         raise
+
+
+async def follow_move(plan: Plan, root_id: str) -> None:
+    """Make the items' worktrees usable again, after their repository has moved to the plan's."""
+    if any(it.worktree for it in plan.fan_outs):
+        with contextlib.suppress(GitError):  # An item that needs its worktree says what is wrong.
+            await (await Checkouts.of(LOCAL_GIT, str(plan.cwd), root_id)).relink()
 
 
 async def kept_worktrees(plan: Plan, root_id: str, described: int) -> dict[Checkout, str | None]:

@@ -2,13 +2,14 @@
 
 import json
 import re
+import shutil
 import time
 
 import pytest
 
 from playcall.cli import main
 from tests.support.fake_model import HttpError
-from tests.support.real_agents import agent_block, repository
+from tests.support.real_agents import agent_block, git, repository
 
 WORK = 'case $N in 1) [ -e mended ] || { echo "no good: $N"; exit 3; };; esac'
 
@@ -111,6 +112,50 @@ def test_the_questions_of_items_come_with_their_answers(cli):
     port = {"each": list(range(12)), "call": "child", "next": "done"}
     out = cli("run", cli.playbook("job", {"port": port})).out
     assert " no --question 'port[9]/gate'\n… and 2 more questions" in out
+
+
+def asking_first(cli, items, **keys):
+    gate = {"ask": "Go?", "outcomes": {"yes": {"next": "work"}}}
+    cli.playbook("child", {"gate": gate, "work": {"run": "touch made", "next": "done"}})
+    return cli.playbook("job", {"port": {"each": items, "call": "child", "next": "done"} | keys})
+
+
+def test_an_item_that_goes_on_in_a_later_process_is_named_in_its_steps(cli):
+    session = cli("run", asking_first(cli, ["a", "b"]), "--json").json["sessionId"]
+    assert "● port[1] child.work" in cli("reply", session, "yes", "--question", "port[1]/gate").err
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_worktrees_follow_a_repository_that_has_moved_but_not_a_copy(cli, is_copy):
+    playbook = asking_first(cli, ["a"], worktree=True, land={"check": "true"})
+    old, new = repository(cli.work / "old"), cli.work / "new"
+    first = cli("run", playbook, "--cwd", old, "--json").json
+    if is_copy:
+        shutil.copytree(old, new)
+        assert cli("resume", first["sessionId"], "--cwd", new).code == 3
+        folder = first["worktrees"][0]["folder"]
+        assert git(folder, "rev-parse", "--git-common-dir") == str(old / ".git")
+    else:
+        old.rename(new)
+        done = cli("reply", first["sessionId"], "yes", "--cwd", new, "--json").json
+        assert (done["status"], done["worktrees"]) == ("succeeded", [])
+        assert git(new, "ls-files") == "made"
+
+
+def test_an_item_is_not_said_to_hold_the_commits_of_the_runs_own_branch(cli):
+    repository(cli.work)
+    commit = "git -c user.name=A -c user.email=a@b.test commit --allow-empty -m A"
+    begun = cli.work / "begun"
+    loses, wins = f"touch {begun}; sleep 60", f"until [ -e {begun} ]; do sleep 0.05; done"
+    port = {"each": [loses, wins], "run": 'eval "$N"', "env": {"N": "{{ item }}"}, "next": "done"}
+    states = {
+        "first": {"run": commit, "next": "port"},
+        "port": port | {"worktree": True, "join": "any"},
+    }
+    done = cli("run", cli.playbook("job", states), "--worktree", "--json")
+    assert [it["branch"].rpartition("/")[2] for it in done.json["worktrees"]] == ["run"]
+    assert "/run, with 1 commit not landed" in done.err
+    assert cli("delete", done.json["sessionId"]).code == 1
 
 
 def test_a_real_agents_usage_limit_stops_the_other_items_and_the_next_command(cli, fake, tmp_path):

@@ -9,10 +9,9 @@ import trio
 
 from playcall.cli.signals import catch_signals
 from playcall.cli.terminal import output
-from playcall.git.checkouts import Checkouts
+from playcall.git.checkouts import RUN, Checkouts
 from playcall.git.runner import LOCAL_GIT
 from playcall.host import Plan, in_worktree
-from playcall.host.worktrees import RUN
 from playcall.ports.errors import PlaycallError
 
 

@@ -15,7 +15,7 @@ from playcall.cli.commands.store import enter_user_store
 from playcall.cli.signals import catch_signals
 from playcall.cli.terminal import output, status
 from playcall.cli.terminal.caveats import Caveats
-from playcall.cli.terminal.fan_out_summary import FanOutSummary
+from playcall.cli.terminal.fan_out_summary import FanOutSummary, read_stored
 from playcall.cli.terminal.progress import Progress
 from playcall.cli.trace_file import TraceFile
 from playcall.host import (
@@ -70,6 +70,8 @@ class SessionCommand:
                     run = await stack.enter_async_context(opener(store, settings))
                     if progress.trace:
                         await progress.trace.catch_up(store, run.session_id)
+                    # No new event says which item a parked playbook works for.
+                    await read_stored(progress.screen.fan_outs, store, run.plan, run.session_id)
                     # What a user's function prints must not get into the JSON.
                     printed = sys.stderr if self.as_json and not self.in_background else sys.stdout
                     with progress.following(run), contextlib.redirect_stdout(printed):

@@ -8,9 +8,9 @@ import attrs
 from playcall._wording import counted
 from playcall.cli.terminal.items import LABEL_LENGTH
 from playcall.cli.terminal.output import one_line
-from playcall.git.checkouts import Checkout
+from playcall.git.checkouts import RUN, Checkout
 from playcall.host import Plan, Report
-from playcall.host.worktrees import RUN, kept_worktrees
+from playcall.host.worktrees import kept_worktrees
 from playcall.ports.errors import ItemsFailed
 from playcall.ports.wire import JsonObject, to_json
 from playcall.snapshot.store import SessionStore
@@ -30,10 +30,7 @@ class FanOutSummary:
         """The trace is read from the store, since an earlier process may have run some items."""
         fan_outs, worktrees = FanOuts(), dict[Checkout, str | None]()
         for root in roots:
-            if plan.fan_outs:
-                async for _, events in store.trace_pages(root, nested=True):
-                    for event in events:
-                        fan_outs.read(event)
+            await read_stored(fan_outs, store, plan, root)
             worktrees |= await kept_worktrees(plan, root, MAX_LISTED)
         return cls(list(fan_outs), worktrees)
 
@@ -72,6 +69,14 @@ class FanOutSummary:
 
         worktrees = [{"branch": it.branch, "folder": it.folder} for it in self.worktrees]
         return {"fanOuts": list(map(entry, self.fan_outs)), "worktrees": worktrees}
+
+
+async def read_stored(fan_outs: FanOuts, store: SessionStore, plan: Plan, root_id: str) -> None:
+    """Give ``fan_outs`` the events that are stored so far."""
+    if plan.fan_outs:
+        async for _, events in store.trace_pages(root_id, nested=True):
+            for event in events:
+                fan_outs.read(event)
 
 
 def _name(item: ItemStatus) -> str:

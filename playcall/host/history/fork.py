@@ -11,7 +11,7 @@ import trio
 
 from playcall.agents.spec import AgentSpec
 from playcall.files.text import StrPath
-from playcall.git.checkouts import Checkouts
+from playcall.git.checkouts import RUN, Checkouts
 from playcall.git.origin import Origin
 from playcall.git.rules import MAX_NAMED
 from playcall.git.runner import LOCAL_GIT
@@ -39,7 +39,6 @@ from playcall.host.running.file_history import (
     shared_git_dir,
 )
 from playcall.host.settings import Settings
-from playcall.host.worktrees import RUN
 from playcall.machine.playbook import Playbook
 from playcall.ports.errors import GitError
 from playcall.snapshot.store import SessionStore
