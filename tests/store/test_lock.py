@@ -99,3 +99,31 @@ async def test_a_session_takes_the_lock_that_its_host_forgot(store):
     assert not store.holds("a")
     async with store.lock("a"), session() as third:
         assert third.result.success
+
+
+@only_sqlite
+@pytest.mark.parametrize("ask", ["find", "family", "sessions", "running"])
+async def test_an_owner_that_ends_during_a_look_is_not_taken_for_dead(store, monkeypatch, ask):
+    program = """
+        async with store.lock("a"):
+            await store.put("a", {}, summary=("/", {"status": "running"}))
+            print("running")
+            sys.stdin.read()
+            await store.put("a", {}, summary=("/", {"status": "waiting"}))
+    """
+
+    def after_it_has_ended(session_id, owner=store.owner):
+        user.stdin.close()
+        user.wait()
+        return owner(session_id)
+
+    await store.save(checkpoint("a"))
+    with start_user(store.address, program) as user:
+        assert user.stdout.readline() == "running\n"
+        monkeypatch.setattr(store, "owner", after_it_has_ended)
+        if ask == "running":
+            assert await store.sessions(status=["running"]) == []
+            return
+        found = await (store.sessions() if ask == "sessions" else getattr(store, ask)("a"))
+    [stored] = [found] if ask == "find" else found
+    assert (stored.summary, stored.owner) == ({"status": "waiting"}, None)

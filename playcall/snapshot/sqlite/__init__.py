@@ -116,10 +116,10 @@ class SqliteStore(BaseStore):
         cwd: str | None = None,
         status: Collection[str] | None = None,
     ) -> list[StoredSession]:
-        found = await self._ask(
+        found = await self._with_owners(
             lambda db: reads.roots(db, limit, playbook_id, summarised, cwd, status)
         )
-        return self._with_owners(found)
+        return [it for it in found if status is None or it.summary.get("status") in status]
 
     async def due(self, limit: int, skip: Collection[str] = ()) -> list[StoredSession]:
         def wanted(session_id: str) -> bool:
@@ -128,7 +128,7 @@ class SqliteStore(BaseStore):
         return await self._ask(lambda db: reads.due(db, limit, wanted))
 
     async def family(self, root_id: str) -> list[StoredSession]:
-        return self._with_owners(await self._ask(lambda db: reads.family(db, root_id), root_id))
+        return await self._with_owners(lambda db: reads.family(db, root_id), root_id)
 
     async def send(self, root_id: str, message: bytes) -> None:
         await self._ask(lambda db: writes.send(db, root_id, message), root_id)
@@ -160,7 +160,7 @@ class SqliteStore(BaseStore):
 
     async def _starting_with(self, prefix: str, limit: int, *, whole: bool) -> list[StoredSession]:
         query = partial(reads.starting_with, prefix=prefix, limit=limit)
-        return self._with_owners(await self._ask(query, prefix if whole else None))
+        return await self._with_owners(query, prefix if whole else None)
 
     async def _pieces(self, session_id: str, digests: Sequence[bytes]) -> list[bytes]:
         return await self._ask(lambda db: reads.pieces(db, session_id, digests), session_id)
@@ -179,10 +179,23 @@ class SqliteStore(BaseStore):
         answer: T = await when_free(lambda: self._batches.read(Query(run, about)))
         return answer
 
-    def _with_owners(self, sessions: list[StoredSession]) -> list[StoredSession]:
-        return [
-            attrs.evolve(it, owner=f"process {pid}" if pid else "a process of another container")
-            if not it.identity.depth and (pid := self.owner(it.session_id)) is not None
-            else it
-            for it in sessions
-        ]
+    async def _with_owners(
+        self, query: Callable[[sqlite3.Connection], list[StoredSession]], about: str | None = None
+    ) -> list[StoredSession]:
+        return await self._ask(
+            lambda db: [owned for it in query(db) if (owned := self._with_owner(db, it))], about
+        )
+
+    def _with_owner(self, db: sqlite3.Connection, session: StoredSession) -> StoredSession | None:
+        """A lock is no part of the row: an owner may finish between the two looks, and not die."""
+        while not session.identity.depth:
+            if (pid := self.owner(session.session_id)) is not None:
+                name = f"process {pid}" if pid else "a process of another container"
+                return attrs.evolve(session, owner=name)
+            if session.summary.get("status") != "running":
+                break
+            again = reads.session(db, session.session_id)
+            if again is None or again == session:
+                return again
+            session = again
+        return session

@@ -108,7 +108,11 @@ def due(db: sqlite3.Connection, limit: int, wanted: Callable[[str], bool]) -> li
     query = "SELECT session_id FROM summaries WHERE due <= ? ORDER BY due"
     with contextlib.closing(db.execute(query, (time.time(),))) as waiting:
         ids = list(itertools.islice(filter(wanted, (it for (it,) in waiting)), limit))
-    return [found for it in ids for found in _sessions(db, f"{_JOINED} WHERE id = ?", it)]
+    return [found for it in ids if (found := session(db, it))]
+
+
+def session(db: sqlite3.Connection, session_id: str) -> StoredSession | None:
+    return next(iter(_sessions(db, f"{_JOINED} WHERE id = ?", session_id)), None)
 
 
 def family(db: sqlite3.Connection, root_id: str) -> list[StoredSession]:
