@@ -16,7 +16,7 @@ from fastapi import Body, Depends, FastAPI, Header
 from fastapi.responses import JSONResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from playcall import aio, host
+from playcall import NotJsonError, aio, host
 from playcall.snapshot.store import UnknownSession
 
 
@@ -54,7 +54,11 @@ def answer_with(status):
 
 app = FastAPI(
     lifespan=lifespan,
-    exception_handlers={host.Refused: answer_with(409), UnknownSession: answer_with(404)},
+    exception_handlers={
+        host.Refused: answer_with(409),
+        UnknownSession: answer_with(404),
+        NotJsonError: answer_with(422),
+    },
 )
 
 

@@ -81,3 +81,5 @@ def test_the_service_recovers_from_a_kill_and_loses_no_event(tmp_path, request, 
         assert trace[-1]["type"] == "session.disposed"
         assert client.post(f"{session}/reply", json={"text": "yes"}).status_code == 409
         assert client.get("/sessions/nothing/events").status_code == 404
+        half = {"content": r'{"text": "\ud83d"}', "headers": {"Content-Type": "application/json"}}
+        assert client.post("/sessions", **half).status_code == 422
