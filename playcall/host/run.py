@@ -151,14 +151,15 @@ class Run:
         return question_id
 
 
-def choices_for(report: Report, plan: Plan, question: PendingQuestion) -> list[str]:
+def choices_for(report: Report | None, plan: Plan, question: PendingQuestion) -> list[str]:
     """The outcomes of the `ask` that put a question, unless its id could mean several.
 
-    An id such as ``port[3]/gate`` does not say which playbook has the state.
+    An id such as ``port[3]/gate`` does not say which playbook has the state. With no ``report``,
+    no id does.
     """
     state_id = question.question_id
-    playbooks = [plan.entries[report.stack[-1].playbook_id].playbook]
-    if "/" in state_id and state_id not in playbooks[0].working:
+    playbooks = [plan.entries[report.stack[-1].playbook_id].playbook] if report else []
+    if not playbooks or ("/" in state_id and state_id not in playbooks[0].working):
         state_id = state_id.rpartition("/")[2]
         playbooks = [entry.playbook for entry in plan.entries.values()]
     states = (it.working[state_id] for it in playbooks if state_id in it.working)

@@ -105,9 +105,13 @@ async def explain(
     With ``last_calls``, only so many calls are read, and a long session takes no longer than a
     short one. The spend of a longer session is then that of its last finished call.
     """
-    listing = await find_session(store, session_id)
-    async with restored(store, listing.session_id, last_calls) as controller:
-        report, records = controller.report, controller.records
+    listing, earlier = await find_session(store, session_id), None
+    while listing != earlier:
+        async with restored(store, listing.session_id, last_calls) as controller:
+            report, records = controller.report, controller.records
+        earlier = listing
+        if report.status == "interrupted" and listing.status != "running":
+            listing = await find_session(store, session_id)  # An owner may have come meanwhile.
     if listing.status == "running":
         # Its last checkpoint looks just like that of a crash.
         report = attrs.evolve(report, status="running", result=None, error=None, repeats=())

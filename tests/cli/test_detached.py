@@ -123,6 +123,20 @@ def test_a_branch_is_answered_while_another_works_and_forked_on_postgres(cli, po
     assert (len(cli.lines("lasts")), cli.lines("painted")) == (2, ["Blue."])
 
 
+def test_a_watcher_in_a_pipe_is_given_a_command_for_each_choice(cli):
+    outcomes = {"ship": {"next": "done"}, "hold": {"next": "done"}}
+    cli.playbook("child", {"gate": {"ask": "Ship it?", "outcomes": outcomes}})
+    both = {"parallel": {"a": {"call": "child"}, "b": {"run": waits_for("go")}}, "next": "done"}
+    session = cli("run", cli.playbook("job", {"both": both}), "--detach").out.strip()
+    commands = [f"playcall reply {session} {it} --question a/gate" for it in outcomes]
+    answer = "grep -m1 -o 'playcall reply .* hold .*' said >command && sh command && touch go"
+    watched = cli.shell(
+        f"playcall watch {session} 2>said & until {answer}; do sleep 0.1; done; wait $!"
+    )
+    assert watched.code == 0
+    assert suggested((cli.work / "said").read_text()) == commands
+
+
 def test_a_crash_leaves_its_cause_and_the_files_of_a_step_that_had_just_ended(cli, tmp_path):
     (slow_git := tmp_path / "slow/git").parent.mkdir()
     hangs = f"! rm {tmp_path}/hang 2>/dev/null || {{ touch {tmp_path}/hanging; exec sleep 60; }}"

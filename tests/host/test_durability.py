@@ -44,6 +44,31 @@ def reopened(store, run, team, **keys):
     return reopen_run(store, run.session_id, team.settings(), check_agents=False, **keys)
 
 
+async def test_a_run_that_goes_on_while_it_is_explained_is_not_called_interrupted(
+    tmp_path, store, monkeypatch
+):
+    at_work = trio.Event()
+
+    async def work(turn):
+        at_work.set()
+        await trio.sleep_forever()
+
+    async def answer(*arguments, **keys):
+        monkeypatch.undo()
+        nursery.start_soon(run.reply, "That one.")
+        await at_work.wait()
+        return await store.records(*arguments, **keys)
+
+    team = Team(coder=Actor(asks("Which?"), work))
+    plan = team.plan(write(tmp_path, job=ONE_STEP), tmp_path)
+    async with open_run(plan, team.settings(), store=store) as run, trio.open_nursery() as nursery:
+        await run.start("go")
+        monkeypatch.setattr(store, "records", answer)
+        found = await explain(store, run.session_id)
+        nursery.cancel_scope.cancel()
+    assert (found.listing.status, found.report.status) == ("running", "running")
+
+
 async def test_a_child_continues_its_conversation_after_its_files_are_gone(tmp_path, store):
     books = tmp_path / "books"
     books.mkdir()

@@ -18,6 +18,7 @@ from playcall.host import (
     Explanation,
     Notifications,
     PendingApproval,
+    Plan,
     Refused,
     Update,
     answer_approval,
@@ -86,7 +87,7 @@ class _Watcher:
             async with contextlib.aclosing(updates), trio.open_nursery() as self._nursery:
                 async for update in updates:
                     await relay.show(update)
-                    if update.caught_up and not self._attend_to(update):
+                    if update.caught_up and not self._attend_to(update, plan):
                         break
                 self._nursery.cancel_scope.cancel()
         return await explain(store, session_id, last_calls=_RECENT_CALLS)
@@ -103,7 +104,7 @@ class _Watcher:
         output.note("… `show` has the earlier steps")
         return cursor - 1
 
-    def _attend_to(self, update: Update) -> bool:
+    def _attend_to(self, update: Update, plan: Plan) -> bool:
         """Ask what needs asking, and say whether there is more to watch."""
         now = update.listing.status
         if now != self._status and (remark := _GOES_ON_BY_ITSELF.get(now)):
@@ -117,9 +118,9 @@ class _Watcher:
             for question in update.questions:
                 if question not in self._told:
                     self._told.add(question)
-                    flags = "YOUR ANSWER", "--question", question.question_id
-                    reply = output.command_line("reply", self._session_id, *flags)
-                    self._screen.line(f"{status.asking(question)}\nAnswer with:\n  {reply}")
+                    choices, name = choices_for(None, plan, question), question.question_id
+                    how = status.how_to_reply(self._session_id, choices, "--question", name)
+                    self._screen.line("\n".join([status.asking(question), *how]))
             return now in _GOES_ON_BY_ITSELF
         if update.approvals:
             first = update.approvals[0]

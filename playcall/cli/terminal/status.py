@@ -70,11 +70,14 @@ def _lines(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]
 
 
 def questions(report: Report, plan: Plan, flags: Sequence[object] = ()) -> Iterator[str]:
+    must_name = len(report.pending_questions) > 1 or report.status == "running"
     for question in report.pending_questions[:_QUESTIONS_SHOWN]:
         yield asking(question)
         if question.due is not None:
             yield f"It times out at {_local_time(question.due)}."
-        yield from _how_to_reply(report, plan, question, flags)
+        named = ("--question", question.question_id) if must_name else ()
+        choices = choices_for(report, plan, question)
+        yield from how_to_reply(report.session_id, choices, *named, *flags)
     if more := len(report.pending_questions[_QUESTIONS_SHOWN:]):
         yield f"… and {counted(more, 'more question')}; `show --json` lists them all"
 
@@ -83,15 +86,10 @@ def _local_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
 
 
-def _how_to_reply(
-    report: Report, plan: Plan, question: PendingQuestion, flags: Sequence[object]
-) -> Iterator[str]:
-    if len(report.pending_questions) > 1 or report.status == "running":
-        flags = ("--question", question.question_id, *flags)
-    answers = choices_for(report, plan, question)
+def how_to_reply(session_id: str, answers: Sequence[str], *flags: object) -> Iterator[str]:
     yield "Answer with one of:" if len(answers) > 1 else "Answer with:"
     for answer in answers if len(answers) > 1 else ["YOUR ANSWER"]:
-        yield f"  {command_line('reply', report.session_id, answer, *flags)}"
+        yield f"  {command_line('reply', session_id, answer, *flags)}"
 
 
 def _how_to_resume(report: Report, plan: Plan, flags: Sequence[object]) -> Iterator[str]:
