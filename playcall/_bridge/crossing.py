@@ -13,6 +13,7 @@ Port: TypeAlias = Callable[[], Any]
 
 _UNTIL_ABORTED = 5.0
 """The most seconds that a step waits for its caller's interruption to reach it."""
+_TAKEN = outcome.Value(None)
 
 
 class Caller(Protocol):
@@ -111,6 +112,8 @@ class Crossing(ABC):
                 # A worker aborts its runs a moment after it is cancelled. This step has not failed.
                 await trio.sleep(_UNTIL_ABORTED)
             raise
+        finally:
+            self.ending = _TAKEN  # An error's traceback refers back to this.
 
     def finish(self) -> None:
         """In Trio, learn that ``ending`` is set. A second time does nothing."""

@@ -27,6 +27,7 @@ class EngineCall(FunctionRunner, ABC, Generic[T]):
         self._scope = trio.CancelScope()
         self._outcome: outcome.Outcome[T] | None = None
         self._interruption: BaseException | None = None
+        self._was_interrupted = False
         self._trio = hold()
 
     def run_port(self, port: Port, *, is_work: bool) -> Awaitable[Any]:
@@ -44,7 +45,7 @@ class EngineCall(FunctionRunner, ABC, Generic[T]):
 
     @property
     def interrupted(self) -> bool:
-        return self._interruption is not None
+        return self._was_interrupted
 
     def post(self, callback: Callable[[], object]) -> None:
         """From the host, have Trio call ``callback``."""
@@ -72,16 +73,18 @@ class EngineCall(FunctionRunner, ABC, Generic[T]):
     def _interrupt(self, cause: BaseException) -> None:
         # In this order, a port that sees the interruption answers after the cancellation.
         self._trio.post(self._scope.cancel)
-        self._interruption = cause
+        self._interruption, self._was_interrupted = cause, True
 
     def _conclude(self) -> T:
         """An error wins over an interruption. A result does not: nothing would raise it later."""
         self._trio.release()
-        ending, self._outcome = self._outcome, None
-        if self._interruption is not None and not isinstance(ending, outcome.Error):
-            raise self._interruption
-        assert ending is not None
-        return ending.unwrap()
+        try:
+            if self._interruption is not None and not isinstance(self._outcome, outcome.Error):
+                raise self._interruption
+            assert self._outcome is not None
+            return self._outcome.unwrap()
+        finally:
+            self._outcome = self._interruption = None  # Their tracebacks refer back to this.
 
     async def _run(self) -> None:
         try:
