@@ -210,7 +210,15 @@ ROWS = (
         _FAN_OUT,
         "stored_kb",
         ("playcall", "langgraph"),
-        (Beat("playcall", 0.9, "fan-short-stored"),),
+    ),
+    Row(
+        "fan-long-stored",
+        "Stored for each item of a fan-out of {count:,}",
+        replace(_FAN_OUT, count=100_000),
+        "stored_kb",
+        ("playcall",),
+        (Beat("playcall", 0.9, "fan-stored"),),
+        repeats=1,
     ),
     Row(
         "fan-short-stored",

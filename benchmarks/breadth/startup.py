@@ -66,11 +66,11 @@ def _round(folder: Path) -> dict[str, float]:
     playcall("No request", "approve", session)
     playcall("not running", "abort", session, code=1)
     playcall("stopped", "stop", session, "--json")
-    playcall("Deleted 2", "prune", "--older-than", "0")
     playcall("-", "submit", *RUN[1:])
     until("waiting", "worker", "--json")
     until("token", "serve", "--json")
     playcall("Hello, Boss.", "chat", "Hello.", *_TEAM, "--with", "captain.yaml")
+    playcall("Deleted 4", "prune", "--older-than", "0")  # The next round gets an empty store.
     playcall("1/1", "eval", "lab/lab.yaml", "--out", "out")
     playcall("1/1", "report", "out")
     playcall("share_ready", "verify", "out")

@@ -236,6 +236,29 @@ def test_a_closed_session_is_freed_without_the_garbage_collector(interface):
         gc.enable()
 
 
+def test_a_cancelled_asyncio_session_is_freed_without_the_garbage_collector():
+    class Hanging(aio.Ports):
+        async def call_player(self, role, prompt, *, resume):
+            asyncio.get_running_loop().call_soon(time_limit.reschedule, 0)
+            await asyncio.Event().wait()
+
+    async def main(ports):
+        nonlocal time_limit
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as time_limit, aio.open_session(TWO, ports) as session:
+                await session.handle_boss_input("go")
+        return time_limit.expired()
+
+    time_limit, freed = None, weakref.ref(host := Hanging())
+    gc.disable()
+    try:
+        assert asyncio.run(main(host))
+        del host
+        assert freed() is None
+    finally:
+        gc.enable()
+
+
 def run_hosted(interface, host, folder, heard=("status", "telemetry", "call_started")):
     def agent(turn):
         host.note("WORK")
