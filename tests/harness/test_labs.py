@@ -56,6 +56,7 @@ TERMINAL = {"source": "terminal-product", "product": {"name": "p", "publicSurfac
         ([OK | {"reasoningEffort": "hi"}], {}, r"\.reasoningEffort: 'hi' is unknown"),
         ([{"type": "agent", "agent": {"adapter": "openai"}}], {}, "agent: the openai adapter"),
         ([OK], {"scenario": {"check": " "}}, "`check` is blank"),
+        ([OK], {"scenario": {"check": None}}, "`check` is blank"),
         ([OK], {"scenario": {"checkFiles": "."}}, "no `check` to run them"),
         ([{"type": "agent", "agent": "gemini:home-made"}], CAP, "home-made has no known price"),
         ([shell("true")], CAP, "reports no cost"),

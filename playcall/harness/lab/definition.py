@@ -28,6 +28,7 @@ DEVICES = {
     "narrow-mobile": (320, 700),
 }
 NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+_BLANK_CHECK = "`check` is blank, so it would pass anything"
 
 
 def _a_name(_: object, __: object, value: Any) -> None:
@@ -227,7 +228,7 @@ class ScenarioEntry:
                 "a `suite` has its own cases and checks: remove `cases`, `ref` and `check`"
             )
         if self.check is not None and not self.check.strip():
-            raise ValueError("`check` is blank, so it would pass anything")
+            raise ValueError(_BLANK_CHECK)
         for pattern in self.submit:
             if not pattern.strip(" !") or pattern.startswith("#") or ".." in pattern.split("/"):
                 raise ValueError(
@@ -333,6 +334,9 @@ def load_lab(path: str | os.PathLike[str]) -> Lab:
     if document.get("schema") == STUDY_SCHEMA:
         document = as_lab(document)
     document.refuse(unsupported(document))
+    scenario = document.get("scenario")
+    if isinstance(scenario, dict) and scenario.get("check", "") is None:
+        raise document.error([Fault(("scenario", "check"), _BLANK_CHECK)])
     idle = without_effect(document)
     keys = document.without(idle).structure(LabFile, keys="camel")
     return Lab(
