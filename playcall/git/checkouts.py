@@ -76,8 +76,7 @@ class Checkouts:
     async def of(cls, runner: GitRunner, cwd: str, session_id: str) -> Self:
         """``cwd`` is in any worktree of the repository. ``session_id`` is that of the root."""
         found = await runner.git(cwd, "rev-parse", "--path-format=absolute", "--git-common-dir")
-        start = re.sub(r"[^A-Za-z0-9]", "", session_id)[:8] or "x"
-        return cls(runner, os.fsdecode(found.stdout[:-1]), f"{start}-{_digest(session_id)}")
+        return cls(runner, os.fsdecode(found.stdout[:-1]), _label(session_id))
 
     def branch(self, name: str) -> str:
         return f"playcall/{self.label}/{name}"
@@ -86,7 +85,7 @@ class Checkouts:
         """Where a new worktree of this name is put."""
         path = PurePosixPath(self.git_dir)
         project = safe_name(path.parent.name if path.name == ".git" else path.name)[:30]
-        root = os.path.realpath(state_folder() / "worktrees") if self.runner.local else _IN_SANDBOX
+        root = local_root() if self.runner.local else _IN_SANDBOX
         return f"{root}/{project}-{_digest(self.git_dir)}/{self.label}-{name}"
 
     async def open(
@@ -221,14 +220,28 @@ class Checkouts:
         """Git refuses a worktree that is half removed, but not one that is gone."""
         folder = checkout.folder or self.folder(checkout.name)
         if await self._exists(folder):
-            # Without its link to Git, what a kill leaves of it is never taken for a worktree.
-            script = 'rm -f "$1/.git"; rm -rf "$1" || { chmod -R u+rwX "$1" && rm -rf "$1"; }'
-            await self.runner.shell(self.git_dir, script, folder)
+            await remove_folder(self.runner, folder)
         if checkout.folder:
             await self.manage("worktree", "remove", "--force", "--force", folder)
 
     async def _exists(self, path: str) -> bool:
         return bool(await self.runner.stat("/", [os.fsencode(path.lstrip("/"))]))
+
+
+def local_root() -> Path:
+    """Where the worktrees on this machine are, with a folder for each repository."""
+    return Path(os.path.realpath(state_folder() / "worktrees"))
+
+
+async def local_folders(session_id: str) -> list[str]:
+    """A session's worktrees on this machine, found without their repository, which may be gone."""
+    return sorted(map(str, await trio.Path(local_root()).glob(f"*/{_label(session_id)}-*")))
+
+
+async def remove_folder(runner: GitRunner, folder: str) -> None:
+    # Without its link to Git, what a kill leaves of it is never taken for a worktree.
+    script = 'rm -f "$1/.git"; rm -rf "$1" || { chmod -R u+rwX "$1" && rm -rf "$1"; }'
+    await runner.shell("/", script, folder)
 
 
 async def uncommitted(worktree: Worktree, now: WorktreeState) -> list[bytes]:
@@ -239,6 +252,11 @@ async def uncommitted(worktree: Worktree, now: WorktreeState) -> list[bytes]:
     except msgspec.DecodeError as error:
         raise GitError(f"{Path(worktree.git_dir, _READY)} is damaged: {error}") from None
     return [path for path in differences(set_up, now) if path in now.files]
+
+
+def _label(session_id: str) -> str:
+    start = re.sub(r"[^A-Za-z0-9]", "", session_id)[:8] or "x"
+    return f"{start}-{_digest(session_id)}"
 
 
 def _digest(text: str) -> str:

@@ -4,8 +4,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import attrs
+import trio
 
-from playcall.git.checkouts import Checkout, Checkouts
+from playcall.git.checkouts import Checkout, Checkouts, local_folders, remove_folder
 from playcall.git.runner import LOCAL_GIT
 from playcall.git.snapshots import forget
 from playcall.host.detached import log_path, previous_log
@@ -101,19 +102,23 @@ async def _delete(
         folder = git_folder(repository, Path(listing.cwd))
         roots = list(dict.fromkeys([*(it for _, it in records.under("root", str)), session_id]))
         owned = await _checkouts(folder, roots)
+        known = [it.folder for _, it in owned if it.folder]
+        orphans = [it for root in roots for it in await local_folders(root) if it not in known]
         if not force:
-            await _require_landed(session_id, owned)
+            await _require_landed(session_id, owned, orphans)
         if not dry_run:
             await end_leftovers(records.process_key)
             if repository and (found := await _repository(folder, session_id)):
                 await forget(LOCAL_GIT, found.git_dir, repository.name)
             for checkouts, checkout in owned:
                 await checkouts.remove(checkout)
+            for orphan in orphans:
+                await remove_folder(LOCAL_GIT, orphan)
             (log := log_path(store, session_id)).unlink(missing_ok=True)
             previous_log(log).unlink(missing_ok=True)
             for root_id in roots:  # Each playbook that a chat began is a root of its own.
                 await store.delete(root_id)
-    return Deleted(session_id, tuple(it.folder for _, it in owned if it.folder))
+    return Deleted(session_id, (*known, *orphans))
 
 
 async def _repository(folder: str, root_id: str) -> Checkouts | None:
@@ -131,11 +136,18 @@ async def _checkouts(folder: str, roots: list[str]) -> list[tuple[Checkouts, Che
     return owned
 
 
-async def _require_landed(session_id: str, owned: list[tuple[Checkouts, Checkout]]) -> None:
+async def _require_landed(
+    session_id: str, owned: list[tuple[Checkouts, Checkout]], orphans: list[str]
+) -> None:
     work = [
         f"{checkout.folder or checkout.branch}: {what}"
         for checkouts, checkout in owned
         if (what := await checkouts.unlanded(checkout))
+    ]
+    work += [
+        f"{folder}: its repository has moved or is gone, so what it holds may be nowhere else"
+        for folder in orphans
+        if await trio.Path(folder, ".git").exists()
     ]
     if work:
         raise UnlandedWork(session_id, tuple(work))

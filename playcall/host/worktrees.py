@@ -6,8 +6,7 @@ from pathlib import Path
 import attrs
 import trio
 
-from playcall._state_folder import state_folder
-from playcall.git.checkouts import RUN, Checkout, Checkouts
+from playcall.git.checkouts import RUN, Checkout, Checkouts, local_root
 from playcall.git.origin import Origin
 from playcall.git.runner import LOCAL_GIT, GitRunner
 from playcall.host.planning.plan import Plan
@@ -55,7 +54,7 @@ async def kept_worktrees(plan: Plan, root_id: str, described: int) -> dict[Check
     There are fewer or none if Git fails, or is slow.
     """
     kept: dict[Checkout, str | None] = {}
-    has_its_own = plan.cwd.is_relative_to((state_folder() / "worktrees").resolve())
+    has_its_own = plan.cwd.is_relative_to(local_root())
     if not (has_its_own or any(it.worktree for it in plan.fan_outs)):
         return kept
     with contextlib.suppress(GitError), clock.move_on_after(_GIT_TIMEOUT):

@@ -231,6 +231,22 @@ async def test_deleting_asks_for_the_files_that_a_fork_began_with(renamed, store
         await delete_session(store, made.session_id)
 
 
+@pytest.mark.parametrize("replaced", [False, True])
+async def test_deleting_asks_for_a_worktree_whose_repository_moved(replaced, store, tmp_path, work):
+    original = await run(store, Team(), write(tmp_path, rounds=ROUNDS), work)
+    made = await fork_session(store, original.session_id, at="grow:2")
+    work.rename(tmp_path / "moved")
+    if replaced:
+        git(tmp_path, "clone", "--quiet", "moved", work.name)
+    with pytest.raises(UnlandedWork, match="its repository has moved"):
+        await delete_session(store, made.session_id)
+    assert not (await delete_session(store, original.session_id)).worktrees
+    assert await trio.Path(made.cwd, "log").exists()
+
+    assert (await delete_session(store, made.session_id, force=True)).worktrees == (made.cwd,)
+    assert (await list_sessions(store), await trio.Path(made.cwd).exists()) == ([], False)
+
+
 async def test_deleting_asks_for_unlanded_work_and_leaves_nothing(store, tmp_path, work):
     team, path = Team(), write(tmp_path, rounds=ROUNDS)
     original = await run(store, team, path, work)
