@@ -124,7 +124,13 @@ class _TaskCrossing(Crossing):
         result = None
         try:
             for port in self.ports():
-                result = await port()
+                try:
+                    result = await port()
+                except asyncio.CancelledError:
+                    # A sink that ends with its caller, as the loop ends, has not failed.
+                    in_sink = self._backlog is not None and not self.is_work
+                    if self.cancelled or not (in_sink and self._caller.interrupted):
+                        raise
             self.ending = outcome.Value(result)
         except BaseException as error:
             self.ending = outcome.Error(error)

@@ -1,5 +1,6 @@
 """A run's observer, for a host that is on another thread."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import SimpleNamespace
@@ -18,7 +19,7 @@ class HostObserver(BufferedObserver):
     def __init__(self, methods: Mapping[str, Callable[..., Any]]) -> None:
         self._methods = methods
         for name, method in methods.items():
-            setattr(self, name, partial(run_on_host, method, False))
+            setattr(self, name, partial(_observe, method))
 
     def new_buffer(self) -> BufferedPorts | None:
         status = self._methods.get("status")
@@ -29,6 +30,14 @@ class HostObserver(BufferedObserver):
         )
         wanted = [sink for sink in vars(sinks).values() if sink]
         return _Buffer(sinks) if wanted and all(map(bridge_call.get().crosses, wanted)) else None
+
+
+async def _observe(method: Callable[..., Any], /, *args: object) -> None:
+    try:
+        await run_on_host(method, False, *args)
+    except asyncio.CancelledError:
+        if not bridge_call.get().interrupted:  # Otherwise it only ended with its caller's loop.
+            raise
 
 
 class _Buffer(BufferedHostPorts):

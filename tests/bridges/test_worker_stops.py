@@ -9,6 +9,7 @@ import pytest
 
 import playcall
 from playcall import aio, host, sync
+from tests.host.support import marked
 from tests.support.processes import wait_for_pids
 
 STEP = playcall.loads("""
@@ -17,6 +18,18 @@ id: step
 start: work
 states:
   work: {function: work, idempotent: true, next: done}
+  done: {final: success}
+""")
+STEPS = playcall.loads("""
+schema: 1
+id: steps
+roles: [coder]
+adjudicate: marker
+start: work
+states:
+  work: {function: work, idempotent: true, next: code}
+  code: {role: coder, prompt: Go on., idempotent: true, next: again}
+  again: {function: work, idempotent: true, next: done}
   done: {final: success}
 """)
 PLAIN_WORKER = """
@@ -83,20 +96,43 @@ def test_a_worker_outlives_code_that_awaits_a_cancelled_task(tmp_path, careless,
     assert statuses(tmp_path) == [first, "succeeded"]
 
 
-def test_the_end_of_the_loop_leaves_a_workers_runs_for_the_next(tmp_path):
-    async def work(context):
-        await all_begun.wait()
-        await asyncio.sleep(600)
+@pytest.mark.parametrize(
+    "slow", ["work", "Calling", "→ done", "⤷ Coder", "call_started", "item", "call_finished"]
+)
+def test_the_end_of_the_loop_leaves_a_workers_runs_for_the_next(tmp_path, slow):
+    async def pass_by(place):
+        if place.startswith(slow):
+            await all_begun.wait()
+            await asyncio.sleep(600)
+
+    class Watcher(host.Observer):
+        async def status(self, message, data):
+            await pass_by(message)
+
+        async def call_started(self, call):
+            await pass_by("call_started")
+
+        async def item(self, call, item):
+            await pass_by("item")
+
+        async def call_finished(self, call, reply, spend):
+            await pass_by("call_finished")
 
     async def serve():
         async with aio.open_store(tmp_path / "s.db") as store:
-            await aio.run_worker(store, functions={"work": work})
+            await aio.run_worker(store, host.Settings(observer=Watcher()), functions=functions)
 
     async def main():
         tasks.append(asyncio.create_task(serve()))
         await all_begun.wait()
 
-    all_begun, tasks = asyncio.Barrier(len(submit(tmp_path, 8)) + 1), []
+    functions = {"work": lambda context: pass_by("work"), "coder": lambda turn: marked("done")}
+    plan = host.prepare(
+        STEPS, players={"coder": functions["coder"]}, functions=functions, cwd=tmp_path
+    )
+    with sync.open_store(tmp_path / "s.db") as store:
+        all_begun = asyncio.Barrier(len([sync.submit(store, plan) for _ in range(8)]) + 1)
+    tasks = []
     asyncio.run(main())
     assert statuses(tmp_path) == ["queued"] * 8
 
