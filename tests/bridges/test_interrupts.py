@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from playcall import aio
+import playcall
+from playcall import aio, host, sync
 from playcall.testing import check_trace
 from tests.bridges.books import CALLER, PAIR
 from tests.bridges.test_aio import Team
@@ -45,10 +46,10 @@ except KeyboardInterrupt:
 STUBBORN = "trap 'echo $$ >> pids' TERM; echo $$ >> pids; until [ -e go ]; do sleep 0.05; done"
 
 
-@pytest.mark.parametrize("host", HOSTS)
-def test_a_second_ctrl_c_does_not_cut_teardown_short(host, tmp_path):
+@pytest.mark.parametrize("caller", HOSTS)
+def test_a_second_ctrl_c_does_not_cut_teardown_short(caller, tmp_path):
     (tmp_path / "stubborn.sh").write_text(STUBBORN)
-    argv = [sys.executable, "-c", PROGRAM.format(HOSTS[host]), tmp_path]
+    argv = [sys.executable, "-c", PROGRAM.format(HOSTS[caller]), tmp_path]
     with subprocess.Popen(argv, cwd=ROOT, stdout=subprocess.PIPE) as program:
         for count in 1, 2:
             pids = wait_for_pids(tmp_path / "pids", count)
@@ -84,3 +85,36 @@ def test_cancelling_at_any_event_pairs_the_trace(playbook):
             assert team.trace[-1]["type"] == "session.disposed"
 
     asyncio.run(main())
+
+
+RETRIED = """
+schema: 1
+id: retried
+start: work
+states:
+  work: {function: work, restart: {attempts: 2, backoff: 0}, next: done}
+  done: {final: success}
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_a_handler_that_exits_inside_a_plain_function_is_not_the_steps_failure(number):
+    calls = []
+
+    def work(context):
+        calls.append(context)
+        signal.raise_signal(number)
+
+    def leave(*_):
+        sys.exit(7)
+
+    plan = host.prepare(playcall.loads(RETRIED), functions={"work": work})
+    before = signal.signal(number, leave)
+    try:
+        with sync.open_run(plan) as run:
+            with pytest.raises(SystemExit, match="7"):
+                run.start("go")
+            assert (run.report.status, len(calls)) == ("aborted", 1)
+        assert signal.getsignal(number) is leave
+    finally:
+        signal.signal(number, before)
