@@ -1,6 +1,19 @@
 """The errors that a session raises or reports."""
 
 
+def message_of(error: BaseException) -> str:
+    """Return ``str(error)`` as valid text, or nothing if a user's ``__str__`` fails."""
+    try:
+        return str(error).encode(errors="backslashreplace").decode()
+    except Exception:
+        return ""
+
+
+def with_type(error: BaseException) -> str:
+    """Return ``Type: message``, as a traceback ends."""
+    return f"{type(error).__name__}: {message_of(error)}".removesuffix(": ")
+
+
 class PlaycallError(Exception):
     """The base of playcall's errors. The message is written for a person to read."""
 

@@ -5,7 +5,7 @@ from typing import Literal, Self, TypeAlias
 
 import attrs
 
-from playcall.ports.errors import WorkflowError
+from playcall.ports.errors import WorkflowError, message_of
 from playcall.ports.wire import Json, JsonObject, check_texts, checked_text
 
 RunOutcome: TypeAlias = Literal[
@@ -96,7 +96,7 @@ class ErrorInfo:
     @classmethod
     def of(cls, error: BaseException) -> Self:
         name = type(error).__name__
-        return cls(name, str(error).encode(errors="backslashreplace").decode() or name)
+        return cls(name, message_of(error) or name)
 
     def is_a(self, *kinds: type[BaseException]) -> bool:
         """Whether it was made of exactly one of these types. A store keeps only a type's name."""

@@ -16,7 +16,7 @@ from typing import Any
 
 import trio
 
-from playcall.ports.errors import PortError
+from playcall.ports.errors import PortError, with_type
 
 _OTHER_LOOP = ("no running event loop", "must be called from async context", "yield message")
 _LOOP_HINT = (
@@ -80,7 +80,7 @@ def describe_failure(error: BaseException) -> str:
     """Say what a user's function raised, and where. Nobody will see its traceback."""
     while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
-    said = f"{type(error).__name__}: {error}".removesuffix(": ")
+    said = with_type(error)
     hint = _LOOP_HINT if any(words in said for words in _OTHER_LOOP) else ""
     place = traceback.extract_tb(error.__traceback__)[-1]
     where = f"{os.path.basename(place.filename)}:{place.lineno}"  # noqa: PTH119

@@ -139,6 +139,15 @@ async def needs_asyncio(_):
     await asyncio.sleep(0.01)
 
 
+class Unprintable(Exception):
+    def __str__(self):
+        return self.misspelt
+
+
+def raises_unprintable(_):
+    raise Unprintable
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
@@ -146,6 +155,8 @@ async def needs_asyncio(_):
         ({"writer": lambda turn: None}, "must return text or a Reply, not NoneType"),
         ({"writer": needs_asyncio}, "runs on asyncio under playcall.aio"),
         ({"charge": lambda context: context["nope"]}, "charge raised KeyError: 'nope'"),
+        ({"writer": raises_unprintable}, "Unprintable (at test_functions"),
+        ({"charge": raises_unprintable}, "charge raised Unprintable (at test_functions"),
         ({"charge": lambda context: None}, "not one of paid, declined"),
         ({"charge": lambda context: True}, "there is a bool"),
         ({"charge": lambda context: "paid"}, "the outcome paid lacks receipt"),

@@ -25,7 +25,7 @@ from playcall.harness.evidence.outcomes import (
 from playcall.harness.evidence.trace import ItemKind, ScreenshotRef, Trace, TraceItem, now
 from playcall.harness.lab.personas import COMPILER_VERSION
 from playcall.harness.resources.budget import ParticipantAccount
-from playcall.ports.errors import SpawnError, TeardownError
+from playcall.ports.errors import SpawnError, TeardownError, message_of, with_type
 from playcall.supervision.clock import Timer
 from playcall.supervision.timeouts import time_limit
 
@@ -145,7 +145,7 @@ class Recorder:
         try:
             answer = policy.on_request(request, self.input.cwd)
         except Exception as error:
-            answer = Decision("decline", f"the approval policy failed: {error}")
+            answer = Decision("decline", f"the approval policy failed: {message_of(error)}")
         title = f"{request.tool}: {request.subject}" if request.subject else request.tool
         name = item_id or self.next_id("approval")
         self.put(TraceItem(name, "approval", "completed", title, answer.decision, answer.reason))
@@ -192,7 +192,7 @@ class Recorder:
         while isinstance(error, BaseExceptionGroup):
             error = (error.subgroup(_OF_THE_HARNESS) or error).exceptions[0]
         ours = isinstance(error, _OF_THE_HARNESS)
-        message = self.censor(str(error) if ours else f"{type(error).__name__}: {error}")
+        message = self.censor(str(error) if ours else with_type(error))
         text = f"{message}\n{self.error_context}".strip()
         notice = TraceItem(self.next_id("notice"), "notice", "completed", "Error", "error", text)
         notice.screenshot_ref = self.last_frame

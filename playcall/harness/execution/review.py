@@ -33,7 +33,7 @@ from playcall.harness.suites.grading import Grade, by_exit_status
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError
 from playcall.harness.workspaces.commands import last_line, run_command
 from playcall.harness.workspaces.patch import TooLargeError, patched, stage
-from playcall.ports.errors import GitError, PlaycallError, WorkflowError
+from playcall.ports.errors import GitError, PlaycallError, WorkflowError, with_type
 from playcall.supervision.sandboxes.workspace import Change, Workspace
 from playcall.supervision.timeouts import time_limit
 
@@ -239,8 +239,7 @@ class Review:
         return None
 
     def _scorer_broke(self, cause: BaseException | str) -> None:
-        is_plain = isinstance(cause, str | PlaycallError)
-        problem = str(cause) if is_plain else f"{type(cause).__name__}: {cause}"
+        problem = str(cause) if isinstance(cause, str | PlaycallError) else with_type(cause)
         actual = shorten(self._evidence.clean(problem), MAX_OUTPUT)
         self.trace.adapter_score = None
         # No score could have saved one that has failed, and its failure may be what broke it.

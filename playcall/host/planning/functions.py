@@ -22,6 +22,7 @@ from playcall.host.planning.config import CAPTAIN
 from playcall.host.planning.plan import Plan, Player
 from playcall.machine.graph import post_order
 from playcall.machine.states import CallState, FunctionState
+from playcall.ports.errors import with_type
 
 AgentChoice: TypeAlias = str | AgentSpec | AgentFunction
 Functions: TypeAlias = Mapping[str, Any]
@@ -76,7 +77,7 @@ def with_functions(plan: Plan, given: Functions | None, *, check: bool) -> Plan:
             try:
                 function = _imported(name, folder)
             except (Exception, SystemExit) as error:
-                message = f"{use}: cannot import {name}: {type(error).__name__}: {error}"
+                message = f"{use}: cannot import {name}: {with_type(error)}"
                 faults += [Fault((), message, "install it, or set PYTHONPATH")] * certain
                 continue
         if function is None and not certain:

@@ -15,6 +15,7 @@ from playcall.host.planning.config import Config
 from playcall.machine.load import load
 from playcall.machine.playbook import Playbook
 from playcall.machine.prompts import in_prompt_file
+from playcall.ports.errors import with_type
 
 BUILTINS = Path(__file__).resolve().parents[2] / "playbooks"
 
@@ -128,7 +129,7 @@ def import_playbook(reference: str) -> Source:
     try:
         playbook = pkgutil.resolve_name(reference)
     except Exception as error:
-        message = f"cannot import {reference}: {type(error).__name__}: {error}"
+        message = f"cannot import {reference}: {with_type(error)}"
         raise ValidationError([Fault((), message, "install it, or set PYTHONPATH")]) from error
     if not isinstance(playbook, Playbook):
         message = f"{reference} is a {type(playbook).__name__}, not a Playbook"
