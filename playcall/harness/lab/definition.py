@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,7 +28,7 @@ DEVICES = {
     "narrow-mobile": (320, 700),
 }
 NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
-_BLANK_CHECK = "`check` is blank, so it would pass anything"
+_JUDGING_KEYS = ("scenario", "check"), ("scenario", "checkFiles"), ("review", "scorer")
 
 
 def _a_name(_: object, __: object, value: Any) -> None:
@@ -228,7 +228,7 @@ class ScenarioEntry:
                 "a `suite` has its own cases and checks: remove `cases`, `ref` and `check`"
             )
         if self.check is not None and not self.check.strip():
-            raise ValueError(_BLANK_CHECK)
+            raise ValueError("`check` is blank, so it would pass anything")
         for pattern in self.submit:
             if not pattern.strip(" !") or pattern.startswith("#") or ".." in pattern.split("/"):
                 raise ValueError(
@@ -334,9 +334,7 @@ def load_lab(path: str | os.PathLike[str]) -> Lab:
     if document.get("schema") == STUDY_SCHEMA:
         document = as_lab(document)
     document.refuse(unsupported(document))
-    scenario = document.get("scenario")
-    if isinstance(scenario, dict) and scenario.get("check", "") is None:
-        raise document.error([Fault(("scenario", "check"), _BLANK_CHECK)])
+    document.refuse(_left_blank(document))
     idle = without_effect(document)
     keys = document.without(idle).structure(LabFile, keys="camel")
     return Lab(
@@ -345,3 +343,10 @@ def load_lab(path: str | os.PathLike[str]) -> Lab:
         document=document,
         warnings=tuple(str(document.locate(Fault(key, "has no effect here"))) for key in idle),
     )
+
+
+def _left_blank(document: Document) -> Iterator[Fault]:
+    """Any other key with no value counts as left out. These would then let unjudged work pass."""
+    for section, key in _JUDGING_KEYS:
+        if isinstance(keys := document.get(section), dict) and keys.get(key, "") is None:
+            yield Fault((section, key), "has no value", "give it one, or remove the key")
