@@ -206,10 +206,9 @@ class Checkouts:
     async def _listed(self, pattern: str) -> dict[str, Checkout]:
         refs = await self.query("for-each-ref", "--format=%(refname)", f"refs/heads/{pattern}")
         branches = {it.rpartition("/")[2] for it in os.fsdecode(refs.stdout).split()}
+        _, *linked = await self.worktrees()  # The first is the repository's own, and never ours.
         # By the folder's name, not by its branch: the user may have that in a worktree of theirs.
-        names = (
-            (it.rpartition("/")[2].partition(f"{self.label}-"), it) for it in await self.worktrees()
-        )
+        names = ((it.rpartition("/")[2].partition(f"{self.label}-"), it) for it in linked)
         folders = {name: it for (before, _, name), it in names if name and not before}
         return {
             name: Checkout(name, self.branch(name) if name in branches else None, folders.get(name))
@@ -234,8 +233,14 @@ def local_root() -> Path:
 
 
 async def local_folders(session_id: str) -> list[str]:
-    """A session's worktrees on this machine, found without their repository, which may be gone."""
-    return sorted(map(str, await trio.Path(local_root()).glob(f"*/{_label(session_id)}-*")))
+    """A session's worktrees on this machine, found without their repository, which may be gone.
+
+    Only a folder with a link to Git is one. Anything else of such a name is the user's.
+    """
+    links = sorted(await trio.Path(local_root()).glob(f"*/{_label(session_id)}-*/.git"))
+    return [
+        str(it.parent) for it in links if await it.is_file() and not await it.parent.is_symlink()
+    ]
 
 
 async def remove_folder(runner: GitRunner, folder: str) -> None:

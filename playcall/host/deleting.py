@@ -4,7 +4,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import attrs
-import trio
 
 from playcall.git.checkouts import Checkout, Checkouts, local_folders, remove_folder
 from playcall.git.runner import LOCAL_GIT
@@ -147,7 +146,6 @@ async def _require_landed(
     work += [
         f"{folder}: its repository has moved or is gone, so what it holds may be nowhere else"
         for folder in orphans
-        if await trio.Path(folder, ".git").exists()
     ]
     if work:
         raise UnlandedWork(session_id, tuple(work))

@@ -247,6 +247,20 @@ async def test_deleting_asks_for_a_worktree_whose_repository_moved(replaced, sto
     assert (await list_sessions(store), await trio.Path(made.cwd).exists()) == ([], False)
 
 
+@pytest.mark.parametrize("reinit", [False, True])
+async def test_deleting_leaves_a_folder_that_the_user_took_over(reinit, store, tmp_path, work):
+    original = await run(store, Team(), write(tmp_path, rounds=ROUNDS), work)
+    made = await fork_session(store, original.session_id, at="grow:2")
+    work.rename(tmp_path / "moved")
+    await trio.Path(made.cwd, ".git").unlink()
+    if reinit:
+        git(made.cwd, "init", "--quiet")
+    await (backup := trio.Path(f"{made.cwd}.tar")).write_text("A backup")
+    assert not (await delete_session(store, made.session_id, force=True)).worktrees
+    assert await trio.Path(made.cwd, "log").exists()
+    assert await backup.exists()
+
+
 async def test_deleting_asks_for_unlanded_work_and_leaves_nothing(store, tmp_path, work):
     team, path = Team(), write(tmp_path, rounds=ROUNDS)
     original = await run(store, team, path, work)
