@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import uuid
 from pathlib import Path
@@ -148,3 +149,10 @@ def browser():
     with sync_playwright() as playwright:
         program = os.environ.get("PLAYCALL_CHROMIUM") or shutil.which("chromium")
         yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def exits_on_sigterm():
+    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+    yield
+    signal.signal(signal.SIGTERM, before)

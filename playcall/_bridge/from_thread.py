@@ -10,10 +10,8 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from contextvars import Context, ContextVar
-from types import FrameType
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-import attrs
 import outcome
 import trio
 
@@ -29,8 +27,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Inner = TypeVar("Inner")
 Outer = TypeVar("Outer")
-
-_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 class Cancelled(BaseException):
@@ -116,22 +112,6 @@ def check_cancelled() -> None:
     sleep(0)
 
 
-@attrs.define(eq=False)
-class _Handler:
-    """Calls a host's signal handler, and gives what that raises to ``on_error``."""
-
-    handler: Callable[[int, FrameType | None], object]
-    on_error: Callable[[BaseException], None] | None
-
-    def __call__(self, number: int, frame: FrameType | None) -> None:
-        try:
-            self.handler(number, frame)
-        except BaseException as error:
-            if self.on_error is None:  # Someone has kept this past the end of its call.
-                raise
-            self.on_error(error)
-
-
 class ThreadCall(EngineCall[T]):
     _runs_ports = True
 
@@ -143,7 +123,7 @@ class ThreadCall(EngineCall[T]):
 
     @trio.lowlevel.enable_ki_protection
     def wait(self) -> T:
-        with self._catching_signals(), self._cancelled_with_port():
+        with self._catching_ctrl_c(), self._cancelled_with_port():
             self._begin()
             patience = _longest_wait()
             while not self._ended:
@@ -152,7 +132,7 @@ class ThreadCall(EngineCall[T]):
                         self._serve(crossing)
                 except queue.Empty:
                     pass
-                except BaseException as error:  # From the host's handler of another signal.
+                except BaseException as error:  # From a signal handler of the host's own.
                     self._interrupt(error)
                     self._inbox.put(self._on_caller)  # It may have been taken and not answered.
         return self._conclude()
@@ -204,29 +184,28 @@ class ThreadCall(EngineCall[T]):
             port.nested.discard(self._interrupt)
 
     @contextlib.contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        """A handler raises anywhere: it could lose an event, or pass for a step's own error."""
-        replaced = []
-        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
-            if callable(before := signal.getsignal(number)):
-                hosts_own = before.handler if isinstance(before, _Handler) else before
-                signal.signal(number, ours := _Handler(hosts_own, self._signalled))
-                replaced.append((number, before, ours))
+    def _catching_ctrl_c(self) -> Iterator[None]:
+        """Python's handler raises anywhere, which could lose an event or a port's answer."""
+        before = signal.getsignal(signal.SIGINT)
+        nested = isinstance(getattr(before, "__self__", None), ThreadCall)
+        if threading.current_thread() is not threading.main_thread() or not (
+            nested or before is signal.default_int_handler
+        ):
+            yield
+            return
+        signal.signal(signal.SIGINT, self._ctrl_c)
         try:
             yield
         finally:
-            for number, before, ours in replaced:
-                if signal.getsignal(number) is ours:  # A port may have set one of its own.
-                    signal.signal(number, before)
-                ours.on_error = None
+            signal.signal(signal.SIGINT, before)
 
-    def _signalled(self, error: BaseException) -> None:
-        self._interrupt(error)
+    def _ctrl_c(self, *_: object) -> None:
+        self._interrupt(interrupt := KeyboardInterrupt())
         port = self._on_caller
         # A sink is spared, until the engine itself gives up on it.
         stoppable = port is not None and (port.is_work or port.cancelled)
         if stoppable and not trio.lowlevel.currently_ki_protected():
-            raise error if isinstance(error, KeyboardInterrupt) else Cancelled
+            raise interrupt
 
 
 class WorkerCall(ThreadCall[T]):

@@ -13,6 +13,7 @@ from playcall.ports.errors import WorkflowError
 from playcall.ports.wire import JsonObject, to_json
 from playcall.supervision.functions import call_function, describe_failure, find_function
 from playcall.supervision.shield import is_cancellation
+from playcall.supervision.signals import is_from_signal
 
 
 async def run_function(runtime: StepRuntime, step: Step, state: FunctionState) -> None:
@@ -34,13 +35,13 @@ async def run_function(runtime: StepRuntime, step: Step, state: FunctionState) -
 
 
 def is_interruption(error: BaseException) -> bool:
-    """Whether it came from outside a user's function: the engine's cancellation, or Ctrl-C.
+    """Whether it came from outside a user's function: the engine's cancellation, or a signal.
 
     A ``CancelledError`` is the function's own. It gets one by awaiting a task that was cancelled.
     """
     if isinstance(error, BaseExceptionGroup):
         return any(map(is_interruption, error.exceptions))
-    return is_cancellation(error) or isinstance(error, KeyboardInterrupt)
+    return is_cancellation(error) or is_from_signal(error)
 
 
 def read_answer(step: Step, state: FunctionState, answer: object) -> Chose:

@@ -141,3 +141,8 @@ class RefusedField(AdjudicationError):
 def with_subclasses(*kinds: type[Exception]) -> list[type[Exception]]:
     """For `ErrorInfo.is_a`, which knows an error only by the name of its own class."""
     return [it for kind in kinds for it in (kind, *with_subclasses(*kind.__subclasses__()))]
+
+
+def first_leaf(error: BaseException) -> BaseException:
+    """The first error in a group, however deep, or the error itself if it is no group."""
+    return first_leaf(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -37,6 +37,7 @@ from playcall.supervision.shield import (
     is_cancellation,
     is_cancelled,
 )
+from playcall.supervision.signals import is_from_signal
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ T = TypeVar("T")
 class Boundary:
     """Runs one call into a session, delivers what it emits, and keeps why it stopped.
 
-    It stops for an abort (the caller's cancellation, its `Abort`, Ctrl-C) or for a control error:
+    It stops for an abort (the caller's cancellation, its `Abort`, a signal) or for a control error:
     any failure but a step's own ``WorkflowError``, which is the machine's to deal with.
     """
 
@@ -59,7 +60,7 @@ class Boundary:
     wake: Callable[[StepKey, str | None], bool] | None = None
     """Set while branches or items work. It has one that waits go on, or says that it cannot."""
     _reason: BaseException | None = None
-    _interrupt: KeyboardInterrupt | None = None
+    _interrupt: BaseException | None = None
     _step_error: ErrorInfo | None = None
     _drains: SharedDrains | None = None
     _ended: trio.Event | None = None
@@ -231,8 +232,9 @@ class Boundary:
         return self._abort is not None and failure is self._abort.reason
 
     def _is_abort(self, failure: BaseException) -> bool:
-        if isinstance(failure, KeyboardInterrupt):
+        if is_from_signal(failure):
             self._interrupt = failure
-            self.abort(failure)
+            is_exit = isinstance(failure, SystemExit)
+            self.abort(Aborted("a signal handler ended the program") if is_exit else failure)
             return True
         return is_cancellation(failure) or self._is_reason(failure)

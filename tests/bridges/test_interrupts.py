@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import trio
 
 import playcall
 from playcall import aio, host, sync
@@ -97,24 +98,41 @@ states:
 """
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
-def test_a_handler_that_exits_inside_a_plain_function_is_not_the_steps_failure(number):
-    calls = []
+def retried(work):
+    return host.prepare(playcall.loads(RETRIED), functions={"work": work})
 
-    def work(context):
-        calls.append(context)
-        signal.raise_signal(number)
 
-    def leave(*_):
-        sys.exit(7)
+def terminate(context):
+    signal.raise_signal(signal.SIGTERM)
 
-    plan = host.prepare(playcall.loads(RETRIED), functions={"work": work})
-    before = signal.signal(number, leave)
-    try:
-        with sync.open_run(plan) as run:
+
+def terminate_a_child(context):
+    with sync.open_run(retried(terminate)) as child:
+        child.start("go")
+
+
+@pytest.mark.parametrize("work", [terminate, terminate_a_child])
+def test_a_handler_that_exits_inside_a_plain_function_aborts_the_run(exits_on_sigterm, work):
+    with sync.open_run(retried(work)) as run:
+        with pytest.raises(SystemExit, match="7"):
+            run.start("go")
+        assert run.report.status == "aborted"
+
+
+@pytest.mark.parametrize("api", [host, aio])
+def test_a_handler_that_exits_inside_an_async_function_aborts_the_run(exits_on_sigterm, api):
+    async def work(context):
+        terminate(context)
+
+    async def main():
+        async with api.open_run(retried(work)) as run:
             with pytest.raises(SystemExit, match="7"):
-                run.start("go")
-            assert (run.report.status, len(calls)) == ("aborted", 1)
-        assert signal.getsignal(number) is leave
-    finally:
-        signal.signal(number, before)
+                await run.start("go")
+            return run.report.status
+
+    assert (asyncio.run(main()) if api is aio else trio.run(main)) == "aborted"
+
+
+def test_a_function_that_exits_by_itself_only_fails(exits_on_sigterm):
+    with sync.open_run(retried(lambda context: sys.exit(7))) as run:
+        assert "work raised SystemExit: 7" in run.start("go").error.message

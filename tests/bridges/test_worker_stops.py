@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import trio
 
 import playcall
 from playcall import aio, host, sync
@@ -148,3 +149,20 @@ def test_what_a_signal_raises_stops_a_plain_worker_and_fails_no_step(tmp_path, s
         finally:
             worker.kill()
     assert statuses(tmp_path) == ["queued"]
+
+
+@pytest.mark.parametrize("api", [host, aio])
+def test_a_handler_that_exits_inside_an_async_function_stops_its_worker(
+    exits_on_sigterm, tmp_path, api
+):
+    async def work(context):
+        signal.raise_signal(signal.SIGTERM)
+
+    async def main():
+        async with api.open_store(tmp_path / "s.db") as store:
+            with pytest.raises(SystemExit, match="7"):
+                await api.run_worker(store, concurrency=1, functions={"work": work})
+
+    submit(tmp_path, 2)
+    asyncio.run(main()) if api is aio else trio.run(main)
+    assert statuses(tmp_path) == ["aborted", "queued"]

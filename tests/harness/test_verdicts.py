@@ -1,5 +1,6 @@
 """A budget, a timeout, a crash or an empty run is never a pass."""
 
+import signal
 import time
 
 import pytest
@@ -171,6 +172,28 @@ async def test_an_abort_does_not_excuse_a_broken_scorer(tmp_path):
 
     row, _ = await run_one(tmp_path, scripted("Hi."), options={"scorer": Broken(), "abort": abort})
     assert row.verdict == "excluded"
+
+
+async def test_a_scorers_error_need_not_be_printable(tmp_path):
+    class Unprintable(PlaycallError):
+        def __str__(self):
+            return self.misspelt
+
+    class Broken:
+        async def score(self, ctx):
+            raise Unprintable
+
+    row, _ = await run_one(tmp_path, scripted("Hi."), options={"scorer": Broken()})
+    assert (row.verdict, row.feedback[0].actual) == ("excluded", "Unprintable")
+
+
+async def test_a_handler_that_exits_inside_a_scorer_ends_the_evaluation(exits_on_sigterm, tmp_path):
+    class Terminated:
+        async def score(self, ctx):
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(SystemExit, match="7"):
+        await run_one(tmp_path, scripted("Hi."), options={"scorer": Terminated()})
 
 
 async def test_rows_with_and_without_a_scorer_are_not_mixed(tmp_path):

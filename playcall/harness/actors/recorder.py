@@ -192,7 +192,7 @@ class Recorder:
         while isinstance(error, BaseExceptionGroup):
             error = (error.subgroup(_OF_THE_HARNESS) or error).exceptions[0]
         ours = isinstance(error, _OF_THE_HARNESS)
-        message = self.censor(str(error) if ours else with_type(error))
+        message = self.censor((ours and message_of(error)) or with_type(error))
         text = f"{message}\n{self.error_context}".strip()
         notice = TraceItem(self.next_id("notice"), "notice", "completed", "Error", "error", text)
         notice.screenshot_ref = self.last_frame

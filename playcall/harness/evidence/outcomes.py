@@ -5,7 +5,8 @@ import errno
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
-from playcall.ports.errors import PlaycallError
+from playcall.ports.errors import PlaycallError, first_leaf
+from playcall.supervision.signals import ungrouped_signals
 
 CompletionReason: TypeAlias = Literal[
     "goal_satisfied",
@@ -178,13 +179,11 @@ def judge_by_success_text(success_text: Iterable[str], final_message: str) -> En
 def plain_errors() -> Iterator[None]:
     """Raise what a user can mend as one `PlaycallError`, however deep in nurseries it arose."""
     try:
-        yield
+        with ungrouped_signals():
+            yield
     except (OSError, ExceptionGroup) as raised:
-        error: Exception = raised
         if isinstance(raised, ExceptionGroup) and raised.split((OSError, PlaycallError))[1]:
             raise
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
-        if isinstance(error, OSError):
+        if isinstance(error := first_leaf(raised), OSError):
             raise HarnessError(f"the run cannot go on: {error}") from error
         raise error from None

@@ -33,8 +33,9 @@ from playcall.harness.suites.grading import Grade, by_exit_status
 from playcall.harness.workspaces.attempts import Attempt, LabChangedError
 from playcall.harness.workspaces.commands import last_line, run_command
 from playcall.harness.workspaces.patch import TooLargeError, patched, stage
-from playcall.ports.errors import GitError, PlaycallError, WorkflowError, with_type
+from playcall.ports.errors import GitError, PlaycallError, WorkflowError, message_of, with_type
 from playcall.supervision.sandboxes.workspace import Change, Workspace
+from playcall.supervision.signals import is_from_signal
 from playcall.supervision.timeouts import time_limit
 
 MAX_WITHHELD = 20
@@ -235,11 +236,16 @@ class Review:
             self.trace.adapter_score = score and self._evidence.clean_all(score)
             self.feedback += map(self._evidence.clean_all, feedback)
         except (Exception, SystemExit) as error:
+            if is_from_signal(error):
+                raise
             return error
         return None
 
     def _scorer_broke(self, cause: BaseException | str) -> None:
-        problem = str(cause) if isinstance(cause, str | PlaycallError) else with_type(cause)
+        if isinstance(cause, str):
+            problem = cause
+        else:
+            problem = (isinstance(cause, PlaycallError) and message_of(cause)) or with_type(cause)
         actual = shorten(self._evidence.clean(problem), MAX_OUTPUT)
         self.trace.adapter_score = None
         # No score could have saved one that has failed, and its failure may be what broke it.

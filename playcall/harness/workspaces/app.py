@@ -19,6 +19,7 @@ from playcall.harness.lab.serving import SeedTime, Serve
 from playcall.harness.planning.served import app_folder, clone_address, passed_variables
 from playcall.harness.workspaces import commands
 from playcall.harness.workspaces.attempts import Attempt
+from playcall.ports.errors import first_leaf
 from playcall.ports.results import is_cut
 from playcall.supervision.abort import until_aborted
 from playcall.supervision.confinement import confined, current_sandbox
@@ -54,8 +55,8 @@ async def open_app(attempt: Attempt, input: ActorInput) -> AsyncIterator[ActorIn
             error = raised  # Raised below, where the nursery cannot put it in a group.
         nursery.cancel_scope.cancel()
     app.store_log(Evidence(input))
-    if error := error or app.error:
-        raise error
+    if failure := error or app.error:
+        raise failure
 
 
 class _App:
@@ -69,7 +70,7 @@ class _App:
         self._start_up: str | None = None
         self._settled = trio.Event()
         self.proxy_url: str | None = None
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
 
     async def start(self, nursery: trio.Nursery) -> None:
         """Return once it answers. It then runs until the nursery is cancelled."""
@@ -93,9 +94,7 @@ class _App:
                 async with self._open_workspace() as work, self._attempt.confine(work):
                     await self._serve_from(work.path)
         except Exception as error:
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
-            self.error = error
+            self.error = first_leaf(error)
         self._settled.set()
 
     async def _serve_from(self, cwd: Path) -> None:

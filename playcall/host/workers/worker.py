@@ -34,6 +34,7 @@ from playcall.snapshot.store import (
 from playcall.supervision.abort import Abort, until_aborted
 from playcall.supervision.background import in_background
 from playcall.supervision.functions import call_function
+from playcall.supervision.signals import ungrouped_signals
 
 PARK_AFTER = 10.0
 """Seconds of a ``wait`` for which a run keeps its place in a worker."""
@@ -80,13 +81,14 @@ async def run_worker(
     if settings.park_after is None:
         settings = attrs.evolve(settings, park_after=PARK_AFTER)
     worker = _Worker(store, settings, reopening, concurrency, on_report)
-    async with trio.open_nursery() as runs:
-        try:
-            await until_aborted(drain or Abort(), lambda: worker.take_work(runs))
-            with trio.move_on_after(grace):
-                await worker.drain()
-        finally:
-            worker.interrupt()
+    with ungrouped_signals():
+        async with trio.open_nursery() as runs:
+            try:
+                await until_aborted(drain or Abort(), lambda: worker.take_work(runs))
+                with trio.move_on_after(grace):
+                    await worker.drain()
+            finally:
+                worker.interrupt()
 
 
 @attrs.define
