@@ -35,6 +35,9 @@ class Guard:
                 "frame-ancestors 'none'"
             ),
             "Cache-Control": "no-store",
+            # Hypercorn hangs up unannounced if an answer, such as a refusal, comes before the
+            # request's body. A client that kept the connection would lose its next request.
+            "Connection": "close",
             "Cross-Origin-Opener-Policy": "same-origin",
             "Cross-Origin-Resource-Policy": "same-origin",
             "Referrer-Policy": "same-origin",

@@ -1,6 +1,7 @@
 """The JSON API and its guards, over HTTP."""
 
 import contextlib
+import http.client
 import json
 
 import httpx
@@ -50,6 +51,21 @@ def test_only_the_holder_of_the_token_on_its_own_pages_is_served(server, waiting
     for rule in ("default-src 'none'", "frame-ancestors 'none'", "script-src 'sha256-"):
         assert rule in served.headers["content-security-policy"]
     assert server.status(waiting) == "waiting"
+
+
+def test_an_answer_that_comes_before_the_body_does_not_lose_the_next_request(server, waiting):
+    token = {"Authorization": f"Bearer {server.token}"}
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as client:
+        for status, path, headers, length in [
+            (401, f"/api/sessions/{waiting}/answer", {}, 2),
+            (404, "/nothing", token, 2),
+            (413, f"/api/sessions/{waiting}/answer", token, 2**30),
+        ]:
+            client.request("POST", path, headers=headers | {"Content-Length": length})
+            with client.getresponse() as early:
+                assert (early.status, bool(early.read())) == (status, True)
+            client.request("GET", f"/api/sessions/{waiting}", headers=token)
+            assert json.load(client.getresponse())["status"] == "waiting"
 
 
 def test_a_bad_request_is_explained_and_changes_nothing(server, waiting):
