@@ -153,6 +153,10 @@ def browser():
 
 @pytest.fixture
 def exits_on_sigterm():
-    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+    def leave(number, frame):
+        del number, frame
+        sys.exit(7)
+
+    before = signal.signal(signal.SIGTERM, leave)
     yield
     signal.signal(signal.SIGTERM, before)

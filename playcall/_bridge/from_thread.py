@@ -4,7 +4,6 @@ import contextlib
 import functools
 import inspect
 import queue
-import signal
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
@@ -18,6 +17,7 @@ import trio
 from playcall._bridge.block import Block
 from playcall._bridge.crossing import Backlog, Caller, Crossing, Port
 from playcall._bridge.engine_call import EngineCall, Items
+from playcall._bridge.exits import catching_exits
 from playcall._bridge.handles import Handle
 from playcall._bridge.relay import inward
 from playcall._bridge.thread import hold, post_if_running
@@ -123,7 +123,7 @@ class ThreadCall(EngineCall[T]):
 
     @trio.lowlevel.enable_ki_protection
     def wait(self) -> T:
-        with self._catching_ctrl_c(), self._cancelled_with_port():
+        with catching_exits(self._signalled), self._cancelled_with_port():
             self._begin()
             patience = _longest_wait()
             while not self._ended:
@@ -132,7 +132,7 @@ class ThreadCall(EngineCall[T]):
                         self._serve(crossing)
                 except queue.Empty:
                     pass
-                except BaseException as error:  # From a signal handler of the host's own.
+                except BaseException as error:  # Whatever else a signal handler raises.
                     self._interrupt(error)
                     self._inbox.put(self._on_caller)  # It may have been taken and not answered.
         return self._conclude()
@@ -183,29 +183,13 @@ class ThreadCall(EngineCall[T]):
         finally:
             port.nested.discard(self._interrupt)
 
-    @contextlib.contextmanager
-    def _catching_ctrl_c(self) -> Iterator[None]:
-        """Python's handler raises anywhere, which could lose an event or a port's answer."""
-        before = signal.getsignal(signal.SIGINT)
-        nested = isinstance(getattr(before, "__self__", None), ThreadCall)
-        if threading.current_thread() is not threading.main_thread() or not (
-            nested or before is signal.default_int_handler
-        ):
-            yield
-            return
-        signal.signal(signal.SIGINT, self._ctrl_c)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, before)
-
-    def _ctrl_c(self, *_: object) -> None:
-        self._interrupt(interrupt := KeyboardInterrupt())
+    def _signalled(self, error: BaseException) -> bool:
+        """Abort the call, even if a port swallows the error. Return whether to raise it now."""
+        self._interrupt(error)
         port = self._on_caller
         # A sink is spared, until the engine itself gives up on it.
         stoppable = port is not None and (port.is_work or port.cancelled)
-        if stoppable and not trio.lowlevel.currently_ki_protected():
-            raise interrupt
+        return stoppable and not trio.lowlevel.currently_ki_protected()
 
 
 class WorkerCall(ThreadCall[T]):

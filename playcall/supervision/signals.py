@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import itertools
+import signal
 import traceback
 from collections.abc import Iterator
 from types import FrameType
@@ -30,7 +31,13 @@ def ungrouped_signals() -> Iterator[None]:
 
 
 def _is_handler(caller: FrameType, callee: FrameType) -> bool:
-    """Python calls a handler from whatever frame is running, and passes it that frame."""
+    """Python calls a handler from whatever frame is running, and passes it that frame.
+
+    A handler may drop that argument, or replace itself, so either sign will do.
+    """
+    handlers = map(signal.getsignal, signal.valid_signals())
+    if any(callee.f_code is getattr(it, "__code__", None) for it in handlers):
+        return True
     names, rest, _, values = inspect.getargvalues(callee)
     more = values.get(rest) if rest else None
     arguments = *map(values.get, names), *(more if isinstance(more, tuple) else ())

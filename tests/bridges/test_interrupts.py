@@ -11,7 +11,7 @@ import trio
 import playcall
 from playcall import aio, host, sync
 from playcall.testing import check_trace
-from tests.bridges.books import CALLER, PAIR
+from tests.bridges.books import CALLER, PAIR, book
 from tests.bridges.test_aio import Team
 from tests.support.docs import ROOT
 from tests.support.processes import is_running, wait_for_pids
@@ -111,12 +111,54 @@ def terminate_a_child(context):
         child.start("go")
 
 
-@pytest.mark.parametrize("work", [terminate, terminate_a_child])
-def test_a_handler_that_exits_inside_a_plain_function_aborts_the_run(exits_on_sigterm, work):
+def swallow_the_exit(context):
+    with contextlib.suppress(SystemExit):
+        terminate(context)
+
+
+def swallow_a_childs_exit(context):
+    with contextlib.suppress(SystemExit, sync.Cancelled):
+        terminate_a_child(context)
+
+
+def fail_on_the_way_out(context):
+    try:
+        terminate(context)
+    finally:
+        raise OSError("Nothing to clean up")
+
+
+@pytest.mark.parametrize(
+    ("work", "status"),
+    [
+        (terminate, "aborted"),
+        (terminate_a_child, "aborted"),
+        (swallow_the_exit, "aborted"),
+        (swallow_a_childs_exit, "aborted"),
+        (fail_on_the_way_out, "failed"),
+    ],
+)
+def test_a_handler_that_exits_inside_a_plain_function_stops_the_run(exits_on_sigterm, work, status):
     with sync.open_run(retried(work)) as run:
         with pytest.raises(SystemExit, match="7"):
             run.start("go")
-        assert run.report.status == "aborted"
+        assert run.report.status == status
+
+
+@pytest.mark.parametrize("at", range(1, 8))
+def test_a_handler_that_exits_inside_a_plain_sink_loses_no_event(exits_on_sigterm, at):
+    class Terminated(sync.Ports):
+        def emit_telemetry(self, topic, payload):
+            if len(trace) == at and topic == "playbook.trace":
+                signal.raise_signal(signal.SIGTERM)
+            trace.extend([payload] * (topic == "playbook.trace"))
+
+    trace, before = [], signal.getsignal(signal.SIGTERM)
+    playbook = book("run: 'true'")
+    with pytest.raises(SystemExit, match="7"), sync.open_session(playbook, Terminated()) as session:
+        session.handle_boss_input("go")
+    check_trace(trace)
+    assert (trace[-1]["type"], signal.getsignal(signal.SIGTERM)) == ("session.disposed", before)
 
 
 @pytest.mark.parametrize("api", [host, aio])
