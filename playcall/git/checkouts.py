@@ -30,6 +30,8 @@ RUN = "run"
 """The name of a whole run's worktree."""
 _READY = "playcall-ready"
 """A file in a worktree's own Git folder: how it stood once it was set up."""
+_REMOVING = ".removing"
+"""Ends a folder's name while it is removed, so that what a kill leaves is never taken for work."""
 _IN_SANDBOX = "/tmp/playcall-worktrees"
 _MAX_NAME = 80
 _PAUSES = (0.05, 0.2, 0.5, 1.0)
@@ -102,6 +104,8 @@ class Checkouts:
         found = await self.find(name)
         if worktree := await self.ready(found):
             return worktree
+        if branch and await self._has_unlinked_files(found):
+            raise GitError(f"{self._place(found)} is no longer a worktree; move it away to go on")
         await self._remove_folder(found)
         folder, add = self.folder(name), ("worktree", "add", "--quiet", "--no-checkout")
         if branch and not found.branch:
@@ -152,6 +156,8 @@ class Checkouts:
             if checkout.branch or now.branch:
                 files = len(await uncommitted(worktree, now))
                 tips += [now.head] if now.head else []
+        elif await self._has_unlinked_files(checkout):
+            return f"files in {self._place(checkout)}, which is no longer a worktree"
         others = [f"--exclude={self.branch('*')}", "--branches", "--remotes", "--tags"]
         if checkout.name != RUN:
             # Items start from the run's own branch. As a pattern, it need not exist.
@@ -217,14 +223,25 @@ class Checkouts:
 
     async def _remove_folder(self, checkout: Checkout) -> None:
         """Git refuses a worktree that is half removed, but not one that is gone."""
-        folder = checkout.folder or self.folder(checkout.name)
-        if await self._exists(folder):
+        folder = self._place(checkout)
+        if await self._exists(folder, folder + _REMOVING):
             await remove_folder(self.runner, folder)
         if checkout.folder:
             await self.manage("worktree", "remove", "--force", "--force", folder)
 
-    async def _exists(self, path: str) -> bool:
-        return bool(await self.runner.stat("/", [os.fsencode(path.lstrip("/"))]))
+    async def _has_unlinked_files(self, checkout: Checkout) -> bool:
+        """Whether Git cannot vouch for its folder, as after ``rm .git`` or ``git init`` there."""
+        if not await self._exists(folder := self._place(checkout)):
+            return False
+        names = (await self.runner.shell(folder, "ls -Ap")).stdout.splitlines()
+        return not (checkout.folder and b".git" in names) and names not in ([], [b".git"])
+
+    def _place(self, checkout: Checkout) -> str:
+        return checkout.folder or self.folder(checkout.name)
+
+    async def _exists(self, *paths: str) -> bool:
+        """Whether any of them does."""
+        return bool(await self.runner.stat("/", [os.fsencode(it.lstrip("/")) for it in paths]))
 
 
 def local_root() -> Path:
@@ -235,18 +252,22 @@ def local_root() -> Path:
 async def local_folders(session_id: str) -> list[str]:
     """A session's worktrees on this machine, found without their repository, which may be gone.
 
-    Only a folder with a link to Git is one. Anything else of such a name is the user's.
+    One has a link to Git, or is half removed. Anything else of such a name is the user's.
     """
-    links = sorted(await trio.Path(local_root()).glob(f"*/{_label(session_id)}-*/.git"))
-    return [
-        str(it.parent) for it in links if await it.is_file() and not await it.parent.is_symlink()
-    ]
+    found = set()
+    for path in await trio.Path(local_root()).glob(f"*/{_label(session_id)}-*"):
+        is_linked = await (path / ".git").is_file() and not await path.is_symlink()
+        if is_linked or path.suffix == _REMOVING:
+            found.add(str(path).removesuffix(_REMOVING))
+    return sorted(found)
 
 
 async def remove_folder(runner: GitRunner, folder: str) -> None:
-    # Without its link to Git, what a kill leaves of it is never taken for a worktree.
-    script = 'rm -f "$1/.git"; rm -rf "$1" || { chmod -R u+rwX "$1" && rm -rf "$1"; }'
-    await runner.shell("/", script, folder)
+    script = """
+        erase() { [ ! -e "$1" ] || rm -rf "$1" || { chmod -R u+rwX "$1" && rm -rf "$1"; }; }
+        erase "$2" && if [ -e "$1" ]; then mv "$1" "$2" && erase "$2"; fi
+    """
+    await runner.shell("/", script, folder, folder + _REMOVING)
 
 
 async def uncommitted(worktree: Worktree, now: WorktreeState) -> list[bytes]:

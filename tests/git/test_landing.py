@@ -1,6 +1,7 @@
 """Items in worktrees of their own, landed behind a check, beside a user who is at work too."""
 
 import pytest
+import trio
 
 import playcall
 from playcall.git import GitRunner
@@ -210,6 +211,16 @@ async def test_work_whose_branch_was_deleted_is_no_success(repo):
         folder = repo.git("worktree", "list").splitlines()[1].split()[0]
         repo.sh(f"git worktree remove {folder}; git branch -qD $(git branch --list 'playcall/*')")
         assert "has been deleted, with its work" in (await resume(session)).error.message
+
+
+@pytest.mark.parametrize("careless", ["rm .git", "rm .git; git init -q"])
+async def test_a_resume_keeps_the_work_of_an_item_that_broke_its_worktree(repo, careless):
+    async with repo.open(fan_out(f"touch a.py; {careless}", join="all"), mender()) as session:
+        assert not (await session.handle_boss_input("go")).success
+        folder = trio.Path(repo.git("worktree", "list").splitlines()[1].split()[0])
+        assert "no longer a worktree" in (await resume(session)).error.message
+        assert await (folder / "a.py").exists()
+    assert landings(repo) == []
 
 
 @pytest.mark.parametrize(

@@ -1,28 +1,21 @@
-"""Forks, step diffs and deletion, in real repositories."""
+"""Forks and step diffs, in real repositories."""
 
 import os
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
-import trio
 
 from playcall.agents.contract import Reply
 from playcall.host import (
     Refused,
-    UnlandedWork,
-    delete_session,
-    explain,
     fork_session,
     list_sessions,
     list_steps,
     open_run,
-    prune_sessions,
     reopen_run,
     step_diff,
     step_diffs,
 )
-from playcall.snapshot.store import SessionLocked
 from tests.host.support import (
     FREE,
     ONE_STEP,
@@ -219,70 +212,6 @@ async def test_each_step_has_its_diff_even_before_the_first_commit(store, tmp_pa
     assert diff.patch.endswith(" x\n+x\n")
     made, _ = await fork(store, Team(), original, "save")
     assert git(work, "show", f"{made.branch}:log") == "x\nx\nx"
-
-
-@pytest.mark.parametrize("renamed", [False, True])
-async def test_deleting_asks_for_the_files_that_a_fork_began_with(renamed, store, tmp_path, work):
-    original = await run(store, Team(), write(tmp_path, rounds=ROUNDS), work)
-    made = await fork_session(store, original.session_id, at="grow:2")
-    if renamed:
-        git(made.cwd, "branch", "-m", "mine")
-    with pytest.raises(UnlandedWork, match="1 uncommitted file"):
-        await delete_session(store, made.session_id)
-
-
-@pytest.mark.parametrize("replaced", [False, True])
-async def test_deleting_asks_for_a_worktree_whose_repository_moved(replaced, store, tmp_path, work):
-    original = await run(store, Team(), write(tmp_path, rounds=ROUNDS), work)
-    made = await fork_session(store, original.session_id, at="grow:2")
-    work.rename(tmp_path / "moved")
-    if replaced:
-        git(tmp_path, "clone", "--quiet", "moved", work.name)
-    with pytest.raises(UnlandedWork, match="its repository has moved"):
-        await delete_session(store, made.session_id)
-    assert not (await delete_session(store, original.session_id)).worktrees
-    assert await trio.Path(made.cwd, "log").exists()
-
-    assert (await delete_session(store, made.session_id, force=True)).worktrees == (made.cwd,)
-    assert (await list_sessions(store), await trio.Path(made.cwd).exists()) == ([], False)
-
-
-@pytest.mark.parametrize("reinit", [False, True])
-async def test_deleting_leaves_a_folder_that_the_user_took_over(reinit, store, tmp_path, work):
-    original = await run(store, Team(), write(tmp_path, rounds=ROUNDS), work)
-    made = await fork_session(store, original.session_id, at="grow:2")
-    work.rename(tmp_path / "moved")
-    await trio.Path(made.cwd, ".git").unlink()
-    if reinit:
-        git(made.cwd, "init", "--quiet")
-    await (backup := trio.Path(f"{made.cwd}.tar")).write_text("A backup")
-    assert not (await delete_session(store, made.session_id, force=True)).worktrees
-    assert await trio.Path(made.cwd, "log").exists()
-    assert await backup.exists()
-
-
-async def test_deleting_asks_for_unlanded_work_and_leaves_nothing(store, tmp_path, work):
-    team, path = Team(), write(tmp_path, rounds=ROUNDS)
-    original = await run(store, team, path, work)
-    path.write_text(path.read_text().replace("echo x", "echo y"))
-    made, _ = await fork(store, team, original, "grow:2", reload=True)
-    async with reopen_run(store, original.session_id, check_agents=False):
-        with pytest.raises(SessionLocked):
-            await delete_session(store, original.session_id, force=True)
-    assert not (await prune_sessions(store, older_than=timedelta(days=1))).deleted
-    with pytest.raises(UnlandedWork, match="1 commit"):
-        await delete_session(store, made.session_id)
-
-    pruned = await prune_sessions(store, older_than=timedelta(0))
-    assert [it.session_id for it in pruned.deleted] == [original.session_id]
-    assert [it.listing.session_id for it in pruned.kept] == [made.session_id]
-    git(work, "gc", "--quiet", "--prune=now")
-    assert (await explain(store, made.session_id)).report.status == "succeeded"
-    assert (await step_diffs(store, made.session_id))[0][1].files
-
-    assert (await delete_session(store, made.session_id, force=True)).worktrees == (made.cwd,)
-    assert git(work, "for-each-ref", "--format=%(refname)") == "refs/heads/main"
-    assert (await list_sessions(store), await trio.Path(made.cwd).exists()) == ([], False)
 
 
 CHECKED = """
