@@ -4,6 +4,7 @@ Python raises these anywhere, where they could lose an event or be swallowed by 
 """
 
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -24,14 +25,15 @@ class _Handler:
     """Stands in for the program's own, with a listener for each call, from the outermost in."""
 
     own: _Function
-    listeners: list[OnExit]
+    listeners: list[OnExit] = attrs.Factory(list)
+    pid: int = attrs.Factory(os.getpid)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         try:
             self.own(number, frame)
         except (KeyboardInterrupt, SystemExit) as error:
-            should_raise = True  # With no listener, someone has kept this past the end of its call.
-            for listener in self.listeners:
+            should_raise = True  # There is no call to tell, if this outlived it or was forked.
+            for listener in self.listeners if os.getpid() == self.pid else ():
                 should_raise = listener(error)
             if should_raise:
                 raise
@@ -43,7 +45,11 @@ def catching_exits(on_exit: OnExit) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
             if callable(before := signal.getsignal(number)):
-                handler = before if isinstance(before, _Handler) else _Handler(before, [])
+                match before:
+                    case _Handler(pid=pid) if pid == os.getpid():  # This call is inside another.
+                        handler = before
+                    case _:
+                        handler = _Handler(before)
                 handler.listeners.append(on_exit)
                 stack.callback(handler.listeners.remove, on_exit)
                 stack.callback(_restore, number, before, handler)

@@ -1,6 +1,7 @@
 """What stops a worker under asyncio and in plain code, and what does not."""
 
 import asyncio
+import multiprocessing
 import signal
 import subprocess
 import sys
@@ -149,6 +150,23 @@ def test_what_a_signal_raises_stops_a_plain_worker_and_fails_no_step(tmp_path, s
         finally:
             worker.kill()
     assert statuses(tmp_path) == ["queued"]
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork:DeprecationWarning")
+def test_a_process_that_a_step_forks_still_exits_on_sigterm(exits_on_sigterm, tmp_path):
+    def work(context):
+        fork = multiprocessing.get_context("fork")
+        child = fork.Process(target=signal.raise_signal, args=[signal.SIGTERM])
+        child.start()
+        child.join()
+        codes.append(child.exitcode)
+        drain.abort("done")
+
+    codes, drain = [], sync.Abort()
+    submit(tmp_path)
+    with sync.open_store(tmp_path / "s.db") as store:
+        sync.run_worker(store, functions={"work": work}, drain=drain)
+    assert codes == [7]
 
 
 @pytest.mark.parametrize("api", [host, aio])
