@@ -105,7 +105,10 @@ class Checkouts:
         if worktree := await self.ready(found):
             return worktree
         if branch and await self._has_unlinked_files(found):
-            raise GitError(f"{self._place(found)} is no longer a worktree; move it away to go on")
+            raise GitError(
+                f"{self._place(found)} is no longer a worktree; commit what you need of it to "
+                f"{self.branch(name)}, then move it away"
+            )
         await self._remove_folder(found)
         folder, add = self.folder(name), ("worktree", "add", "--quiet", "--no-checkout")
         if branch and not found.branch:

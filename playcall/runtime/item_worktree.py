@@ -121,7 +121,7 @@ class ItemWorktree:
             await self._note(branch=origin.checkouts.branch(self._name), start=start, target=target)
         with runtime.cancellable(None):
             if notes.ready:
-                await self._require_branch(origin)
+                await self._require_work(origin)
             with self._running_script(self._state.timeout):
                 worktree = await origin.open(self._name, start, *self._setup)
             runtime.setup.cwd = await origin.directory_in(worktree.top)
@@ -163,12 +163,16 @@ class ItemWorktree:
                 if await checkouts.remove_unless_unlanded(self._name):
                     await self._note(branch=None)
 
-    async def _require_branch(self, origin: Origin) -> None:
-        """A new, empty branch would land as a success, with the work lost."""
-        step = self._runtime.step
-        has_worked = step.finished is not None or step.reply is not None or self._state.work.nests
-        if has_worked and not (await origin.checkouts.find(self._name)).branch:
-            raise GitError(f"its branch {self._notes.branch} has been deleted, with its work")
+    async def _require_work(self, origin: Origin) -> None:
+        """A new worktree on an empty branch would land as a success, with the work lost."""
+        step, notes, checkouts = self._runtime.step, self._notes, origin.checkouts
+        if step.finished is None and step.reply is None and not self._state.work.nests:
+            return
+        if not (found := await checkouts.find(self._name)).branch:
+            raise GitError(f"its branch {notes.branch} has been deleted, with its work")
+        is_gone = not (await checkouts.ready(found) or await checkouts.unlanded(found))
+        if is_gone and await Target(checkouts, found.branch).tip() == notes.start:
+            raise GitError(f"its worktree is gone; commit its work to {notes.branch}, and resume")
 
     async def _keep(self, origin: Origin) -> None:
         worktree = await self.enter()

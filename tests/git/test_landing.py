@@ -1,7 +1,6 @@
 """Items in worktrees of their own, landed behind a check, beside a user who is at work too."""
 
 import pytest
-import trio
 
 import playcall
 from playcall.git import GitRunner
@@ -217,10 +216,15 @@ async def test_work_whose_branch_was_deleted_is_no_success(repo):
 async def test_a_resume_keeps_the_work_of_an_item_that_broke_its_worktree(repo, careless):
     async with repo.open(fan_out(f"touch a.py; {careless}", join="all"), mender()) as session:
         assert not (await session.handle_boss_input("go")).success
-        folder = trio.Path(repo.git("worktree", "list").splitlines()[1].split()[0])
+        folder, _, branch = repo.git("worktree", "list").splitlines()[1].split()[:3]
         assert "no longer a worktree" in (await resume(session)).error.message
-        assert await (folder / "a.py").exists()
-    assert landings(repo) == []
+        repo.sh(f"mv {folder} ../saved")
+        assert "its worktree is gone" in (await resume(session)).error.message
+
+        repo.sh(f"git worktree prune; git switch -q {branch.strip('[]')}")
+        repo.sh("cp ../saved/a.py .; git add a.py; git commit -qm Saved; git switch -q main")
+        assert (await resume(session)).success
+    assert (landings(repo), leftovers(repo)) == ([0], (0, 0))
 
 
 @pytest.mark.parametrize(
