@@ -199,6 +199,8 @@ def soak(size: int, seed: int, folder: Path) -> Counts:
 async def _soak(size: int, seed: int, folder: Path, counts: Counts) -> list[dict[str, float]]:
     gauges = []
     async with playcall.open_store(folder / "sessions.db") as store:
+        # From its first checkpoint on, SQLite keeps one more descriptor. This makes that one now.
+        await store.reclaim()
         # A small soak has fewer lanes, or each would overshoot its share of a wave.
         lanes = [Lane(n, seed, counts, store) for n in range(min(LANES, size // 1000 + 2))]
         for lane in lanes:
