@@ -1,5 +1,6 @@
 """What holds for every test: no network, no real home folder, no keys, and no skipping in CI."""
 
+import functools
 import os
 import shutil
 import signal
@@ -151,12 +152,14 @@ def browser():
         yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
-@pytest.fixture
-def exits_on_sigterm():
-    def leave(number, frame):
-        del number, frame
-        sys.exit(7)
+def drop_arguments(number, frame):
+    del number, frame
+    sys.exit(7)
 
-    before = signal.signal(signal.SIGTERM, leave)
+
+@pytest.fixture(params=[drop_arguments, functools.partial(lambda *_: sys.exit(7))])
+def exits_on_sigterm(request):
+    """One handler is known only by its code, and the other only by its arguments."""
+    before = signal.signal(signal.SIGTERM, request.param)
     yield
     signal.signal(signal.SIGTERM, before)

@@ -143,7 +143,10 @@ async def test_a_long_log_is_folded_and_keeps_its_history(store, sql):
     async with trio.open_nursery() as nursery:
         for number in range(600):
             nursery.start_soon(store.save, checkpoint("a", {f"k{number}": b"1"}))
-    assert sql("SELECT FROM entries").rowcount >= 256  # The rest depends on how commits grouped.
+    folded = sql("SELECT FROM entries").rowcount
+    logged = sql("SELECT FROM log WHERE number > (SELECT folded FROM sessions)").rowcount
+    assert folded >= 256  # The rest depends on how commits grouped.
+    assert folded + logged == 600
     for _ in range(300):
         await store.save(checkpoint("a", {"k1": None, "k2": b"2"}, status="waiting"))
     expected = {f"k{number}": b"1" for number in range(600) if number != 1} | {"k2": b"2"}
